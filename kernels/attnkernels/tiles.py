@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from triton import cdiv
+
 from attnkernels.hardware import Hardware
 from attnkernels.problem import Problem
 
@@ -17,6 +19,12 @@ class Tiles(NamedTuple):
     block_n: int  # streamed columns
     num_warps: int
     num_stages: int
+
+
+# For Hopper at d=64. They have one area, and about one speed. But if the keys end within a block,
+# square tiles slow down by more than their padding, and tall ones do not.
+SQUARE, TALL = Tiles(128, 128, 8, 3), Tiles(256, 64, 8, 3)
+RAGGED_COST = 1.05
 
 
 class Knobs(NamedTuple):
@@ -38,6 +46,8 @@ class Knobs(NamedTuple):
 
 
 def forward_tiles(kernel: Kernel, problem: Problem, hardware: Hardware, knobs: Knobs) -> Tiles:
+    if kernel == "hopper" and not any(knobs) and _suits_tall_tiles(problem, hardware):
+        return TALL
     default = _default(kernel, problem, hardware)
     block_m = knobs.block_m or default.block_m
     block_n = knobs.block_n or default.block_n
@@ -61,11 +71,24 @@ def _default(kernel: Kernel, problem: Problem, hardware: Hardware) -> Tiles:
             return Tiles(rows, keys // 2, 4, 2)
         return Tiles(rows, keys, 4, 3)
     if kernel == "hopper":
-        return Tiles(128, 128 if dim <= 128 else 64, 8, 3 if dim <= 64 else 2)
+        return SQUARE if dim <= 64 else Tiles(128, 128 if dim <= 128 else 64, 8, 2)
     if hardware.is_hopper:
         # Small enough that several programs share a multiprocessor, and hide each other's waits.
         return Tiles(64, 64, 4, 3) if dim <= 128 else Tiles(128, 64, 8, 2)
     return Tiles(128, 64, 8, 3) if dim <= 128 else Tiles(64, 32, 4, 2)
+
+
+def _suits_tall_tiles(problem: Problem, hardware: Hardware) -> bool:
+    def waves_of_products(tiles: Tiles) -> int:
+        count = problem.batch * problem.heads * cdiv(problem.q_len, tiles.block_m)
+        return int(cdiv(count, hardware.multiprocessors) * cdiv(problem.kv_len, tiles.block_n))
+
+    return (
+        problem.padded_dim <= 64
+        and not problem.causal
+        and problem.kv_len % SQUARE.block_n != 0
+        and waves_of_products(TALL) <= RAGGED_COST * waves_of_products(SQUARE)
+    )
 
 
 def backward_tiles(problem: Problem, hardware: Hardware) -> Tiles:

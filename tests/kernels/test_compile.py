@@ -20,6 +20,7 @@ def call(gpu, dim, q_len=4096, kv_len=None, dtype="bfloat16", **options):
 
 SPILL_FREE = [
     call("sm_90", 64, causal=True),
+    call("sm_90", 64, q_len=4000),
     call("sm_90", 128, dtype="float16"),
     call("sm_90", 128, causal=True, backward=True),
     call("sm_90", 128, q_len=1000, causal=True, window=300),

@@ -135,6 +135,13 @@ def test_blocks_that_take_many_tiles(dim, causal):
 
 
 @needs_hopper
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(("q_len", "kv_len", "dim"), [(1000, 1000, 64), (900, 40, 32)])
+def test_narrow_heads_whose_keys_end_within_a_block(q_len, kv_len, dim, dtype):
+    assert_exact(random_inputs(q_len, kv_len, dim, batch=3, heads=21, dtype=dtype), path="hopper")
+
+
+@needs_hopper
 @pytest.mark.parametrize(
     ("sizes", "options"),
     [

@@ -12,8 +12,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from attnbench.sweep.case import Case
 from attnbench.sweep.counts import useful_flops
 from attnbench.sweep.io_model import hbm_bytes, model_cost
-from attnbench.sweep.tiling import walk
+from attnbench.sweep.tiling import forward_blocks, walk
 from attnkernels import naive_attention
+from attnkernels.problem import describe
+from attnkernels.tiles import Knobs, forward_tiles
+from kernels.cross_compile import GPUS
 
 
 def case(impl="flash", n=4096, **fields):
@@ -107,3 +110,13 @@ def test_no_algorithm_moves_less_than_its_inputs_and_outputs():
     for impl, pass_, shape, mask in product(["naive", "flash"], ["forward", "both"], shapes, masks):
         one = case(impl, pass_=pass_, **shape, **mask)
         assert hbm_bytes(one, impl) >= hbm_bytes(one, None), one.id
+
+
+@pytest.mark.parametrize("kernel", ["hopper", "portable"])
+def test_the_model_cuts_tiles_as_the_kernels_do(kernel):
+    for n, d, causal, batch in product((200, 1000, 4096, 4097), (40, 64, 128, 256), (0, 1), (1, 8)):
+        q = torch.empty(batch, 16, n, d, dtype=torch.bfloat16, device="meta")
+        problem = describe(q, q, q, causal=bool(causal), scale=None, window=None)
+        tiles = forward_tiles(kernel, problem, GPUS["sm_90"], Knobs())
+        modelled = case(n=n, head_dim=d, causal=bool(causal), batch=batch)
+        assert forward_blocks(modelled, portable=kernel == "portable") == tiles[:2], modelled.id

@@ -10,12 +10,11 @@ from functools import lru_cache
 from attnbench.sweep.case import ELEMENT_BYTES, Case
 from attnbench.sweep.counts import visible_pairs
 from attnbench.sweep.implementations import Algorithm
-from attnbench.sweep.tiling import forward_blocks, v1_blocks, walk
+from attnbench.sweep.tiling import MULTIPROCESSORS, forward_blocks, v1_blocks, walk
 
 FP32 = 4
 # The card is an H100. Its 50 MB of L2 is two halves, and what all SMs read is kept in both.
 L2_BYTES = 25 * 2**20
-MULTIPROCESSORS = 132
 GEMM_BLOCK = 128
 BACKWARD_BLOCKS = (128, 64)  # resident, streamed
 QUERIES_TO_FUSE = 2048

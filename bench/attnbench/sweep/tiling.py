@@ -6,7 +6,9 @@ from attnbench.sweep.case import ELEMENT_BYTES, Case
 
 SMALLEST_BLOCK = 16
 MOST_DECODE_QUERIES = 32
-DEFAULT_SRAM_KB = 227  # an H100's
+DEFAULT_SRAM_KB, MULTIPROCESSORS = 227, 132  # an H100's
+SQUARE, TALL = (128, 128), (256, 64)
+RAGGED_COST = 1.05  # of square tiles at d=64
 
 
 class Walk(NamedTuple):
@@ -54,8 +56,10 @@ def forward_blocks(case: Case, portable: bool) -> tuple[int, int]:
         default = (16 if wide else 32), 32
     elif wide:
         default = 128, 64
+    elif portable:
+        default = 64, 64
     else:
-        default = (64, 64) if portable else (128, 128)
+        default = TALL if _suits_tall_tiles(case) else SQUARE
     return int(_knob(case, "block_m", default[0])), int(_knob(case, "block_n", default[1]))
 
 
@@ -69,6 +73,19 @@ def v1_blocks(case: Case) -> tuple[int, int]:
 
 def padded(size: int) -> int:
     return max(1 << (size - 1).bit_length(), SMALLEST_BLOCK)
+
+
+def _suits_tall_tiles(case: Case) -> bool:
+    def waves_of_products(block_m: int, block_n: int) -> int:
+        tiles = case.batch * case.heads * -(-case.seq_len // block_m)
+        return -(-tiles // MULTIPROCESSORS) * -(-case.kv_len // block_n)
+
+    return (
+        case.head_dim <= 64
+        and not (case.causal or case.knobs)
+        and case.kv_len % SQUARE[1] != 0
+        and waves_of_products(*TALL) <= RAGGED_COST * waves_of_products(*SQUARE)
+    )
 
 
 def _knob(case: Case, name: str, default: int) -> float:
