@@ -36,6 +36,16 @@ def test_python_before_the_launch_is_host_time_and_not_device_time(supervisor):
     assert slow.host_seconds > 200e-6 > plain.host_seconds
 
 
+def test_the_profiler_does_not_add_to_host_time(supervisor, monkeypatch):
+    def least_host_seconds(supervisor):
+        return min(supervisor.measure(job("sdpa", "cuda")).host_seconds for _ in range(5))
+
+    profiled = least_host_seconds(supervisor)
+    monkeypatch.setenv("ATTNBENCH_TIMER", "events")
+    with Supervisor(SUBJECT) as never_profiled:
+        assert profiled < 1.25 * least_host_seconds(never_profiled)
+
+
 def test_inputs_that_fit_in_l2_still_come_from_memory(supervisor):
     shape = {"heads": 32, "kv_heads": 8, "seq_len": 1, "kv_len": 4096, "head_dim": 128}
     case = job("flash", "cuda", **shape)

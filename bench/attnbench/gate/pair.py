@@ -119,6 +119,7 @@ class WorkerPair:
 
         self._each(random.sample(names, len(names)), load, at_once=load_at_once)
         device, firsts = job.case.device, list[SideName]()
+        host_orders = []
         interpreted = any(self._runs[name].outcome.timer == "interpreter" for name in names)
         for block in range(0 if interpreted else MOST_BLOCKS[device]):
             order = random.sample(names, len(names))
@@ -129,9 +130,11 @@ class WorkerPair:
             if not samples:
                 break
             if device == "cuda" and (block == 0 or median(samples) < CHEAP_CALL_SECONDS):
-                self._each(order, time_host)
+                host_orders.append(order)
             if block + 1 >= FEWEST_BLOCKS and sum(samples) > LONG_ENOUGH[device] * len(names):
                 break
+        for order in host_orders:  # last, as they detach the profiler
+            self._each(order, time_host)
         self._each(names, lambda name: self._supervisors[name].finish(), at_once=True)
         return firsts
 

@@ -148,6 +148,7 @@ def _worker_variables(device: Device) -> dict[str, str]:
         }
         return {**steady, **os.environ, "CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
     variables = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    variables["TEARDOWN_CUPTI"] = "0"  # or torch may do it in a thread, during our next trace
     if card := find_card():
         variables["CUDA_VISIBLE_DEVICES"] = card.uuid
     return variables

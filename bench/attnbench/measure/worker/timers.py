@@ -1,8 +1,10 @@
 """Ways to time a burst of calls. Each gives one sample a call, in seconds."""
 
+import ctypes
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, Protocol
 
@@ -17,6 +19,8 @@ from attnbench.sweep.case import Device
 FLUSH_SIZE_IN_L2S = 4
 CYCLES_A_SECOND = 2e9  # roughly: it only sizes a delay
 TRACE_ATTEMPTS = 3  # CUPTI now and then drops records
+# Before this CUDA, CUPTI can crash when it returns to a process that has captured a graph.
+CUDA_THAT_DETACHES = (12, 6)
 
 
 class BurstTimer(Protocol):
@@ -116,6 +120,15 @@ class CuptiTimer(ColdStart):
 def _span(events: Sequence[Any]) -> float:
     start = min(event.start_ns() for event in events)
     return float(max(event.end_ns() for event in events) - start) / 1e9
+
+
+def detach_cupti() -> None:
+    """CUPTI stays after a trace, and slows every launch. The next trace attaches it again."""
+    cuda = tuple(map(int, str(torch.version.cuda).split(".")))
+    if cuda >= CUDA_THAT_DETACHES:
+        torch.cuda.synchronize()
+        with suppress(OSError):  # a torch that has CUPTI linked in
+            ctypes.CDLL(f"libcupti.so.{cuda[0]}", mode=os.RTLD_NOLOAD).cuptiFinalize()
 
 
 def gpu_timer() -> BurstTimer:

@@ -12,13 +12,14 @@ from attnbench.measure.results import Measurement
 from attnbench.measure.worker.check import check_results, check_unchanged
 from attnbench.measure.worker.memory import device_bytes, held_bytes, peak_bytes, poisoned
 from attnbench.measure.worker.spy import spy_on_triton
-from attnbench.measure.worker.timers import BurstTimer, WallTimer, synchronise
+from attnbench.measure.worker.timers import BurstTimer, WallTimer, detach_cupti, synchronise
 from attnbench.measure.worker.workload import Call, Inputs, Workload
 
 # Where the tensors lie biases a kernel by up to a per cent, so each sample of a round has its own.
 PLACEMENTS_SHARE_OF_MEMORY = 1 / 32
 SAMPLES_A_ROUND = 8
 HOST_SAMPLES_A_ROUND = range(5, 41)
+COLD_HOST_CALLS = 2  # after a rest, these take several times as long as those that follow
 # The power cap lowers the clocks after about 0.13 s of load, so bursts are short and rested.
 BURST_SECONDS = 0.02
 PATHS = ("hopper", "portable")
@@ -77,8 +78,11 @@ class Trial:
     def host_round(self) -> tuple[float, ...]:
         affordable = int(BURST_SECONDS / 2 / self._seconds)
         count = min(max(affordable, HOST_SAMPLES_A_ROUND[0]), HOST_SAMPLES_A_ROUND[-1])
-        with self._burst(count):
-            return tuple(WallTimer().time(self._calls[:1] * count))
+        calls = self._calls[:1] * (COLD_HOST_CALLS + count)
+        if self._timer.name == "cupti":
+            detach_cupti()
+        with self._burst(len(calls)):
+            return tuple(WallTimer().time(calls)[COLD_HOST_CALLS:])
 
     def finish(self) -> None:
         self._calls.clear()
