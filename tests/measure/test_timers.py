@@ -1,11 +1,16 @@
 """What device times must and must not depend on. Each compares two times from one card."""
 
 import time
+from functools import partial
 
 import pytest
+import torch
+import triton
+import triton.language as tl
 
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.supervisor import Supervisor
+from attnbench.measure.worker.timers import CuptiTimer
 from measure.jobs import SUBJECT, job
 
 pytestmark = pytest.mark.gpu
@@ -26,6 +31,21 @@ def test_a_case_takes_as_long_after_idling_as_after_work(supervisor):
     first = supervisor.measure(case)
     supervisor.measure(job("sdpa", "cuda", heads=32, seq_len=16384))
     assert supervisor.measure(case).seconds == pytest.approx(first.seconds, rel=0.02)
+
+
+@triton.jit
+def note_multiprocessors(places):
+    own = tl.inline_asm_elementwise("mov.u32 $0, %smid;", "=r", [], tl.int32, is_pure=False, pack=1)
+    tl.store(places + tl.program_id(0), own)
+
+
+def test_no_one_placement_of_blocks_decides_a_time():
+    blocks = torch.cuda.get_device_properties().multi_processor_count
+    samples = torch.empty(64, blocks, dtype=torch.int32, device="cuda")
+    calls = [partial(note_multiprocessors[(blocks,)], row, num_warps=32) for row in samples]
+    calls[0]()
+    CuptiTimer().time(calls, 100e-6)
+    assert samples.unique(dim=0, return_counts=True)[1].max() < len(samples) / 2
 
 
 def test_python_before_the_launch_is_host_time_and_not_device_time(supervisor):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import random
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -51,6 +52,8 @@ class ColdStart:
     def __init__(self) -> None:
         l2_bytes = torch.cuda.get_device_properties().L2_cache_size
         self._buffer = torch.ones(FLUSH_SIZE_IN_L2S * l2_bytes // 4, device="cuda")
+        self._scratch = torch.empty(l2_bytes, dtype=torch.uint8, device="cuda")
+        self._dice = random.Random()  # a subject may seed the shared one
         # A stream of its own marks the flush in a trace. Subjects seldom use this priority.
         self._stream = torch.cuda.Stream(priority=-2)
         torch.cuda.synchronize()
@@ -61,7 +64,17 @@ class ColdStart:
             self._buffer.sum()
         self._stream.synchronize()
 
-    def flush_and_delay(self, host_seconds: float) -> None:
+    def shuffle_multiprocessors(self) -> None:
+        """Changes which multiprocessor each block of the next kernel lands on.
+
+        The card deals blocks out from a starting point that outlasts most kernels, and is worth
+        over a per cent of a time. A grid of many short blocks leaves it at a random place.
+        """
+        with torch.cuda.stream(self._stream):
+            self._scratch[self._dice.randrange(len(self._scratch) // 32) * 16 :].fill_(1)
+
+    def prepare(self, host_seconds: float) -> None:
+        self.shuffle_multiprocessors()
         self.flush()
         # The launches queue up behind the delay, so that no host time falls between kernels.
         delay = min(3 * host_seconds + 200e-6, 0.05)
@@ -78,7 +91,7 @@ class EventTimer(ColdStart):
         samples = []
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         for call in calls:
-            self.flush_and_delay(host_seconds)
+            self.prepare(host_seconds)
             start.record()
             call()
             end.record()
@@ -104,7 +117,7 @@ class CuptiTimer(ColdStart):
     def _trace(self, calls: Sequence[Call], host_seconds: float) -> list[list[Any]]:
         with profile(use_device="cuda", use_cpu=False, use_kineto=True) as trace:
             for call in calls:
-                self.flush_and_delay(host_seconds)
+                self.prepare(host_seconds)
                 call()
                 torch.cuda.synchronize()
         assert trace.kineto_results
