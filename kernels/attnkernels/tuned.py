@@ -10,12 +10,13 @@ from typing import Any, Literal
 from attnkernels.hardware import Hardware
 from attnkernels.portable import decode
 from attnkernels.problem import Problem
-from attnkernels.tiles import Knobs
+from attnkernels.tiles import SQUARE, Knobs
 
 TABLES = Path(__file__).parent / "tables"
 TABLE_VERSION = 1
 ELEMENT_BYTES = {"bf16": 2, "fp16": 2, "fp32": 4}
 REACH = 2  # an entry serves lengths within this factor of its own
+MOST_PADDING = 1.02  # beyond that of untuned tiles; more would cost what tuning gains
 
 Entry = dict[str, Any]
 
@@ -26,6 +27,11 @@ def tuned_knobs(path: Literal["hopper", "portable"], problem: Problem, hardware:
     def ratios(entry: Entry) -> tuple[float, float]:
         return problem.q_len / entry["seq_len"], problem.kv_len / entry["kv_len"]
 
+    def pads_little(entry: Entry) -> bool:
+        blocks = _knobs(entry).block_m or 1, SQUARE.block_m
+        tuned, untuned = (math.ceil(problem.q_len / block) * block for block in blocks)
+        return bool(problem.q_len == entry["seq_len"] or tuned <= MOST_PADDING * untuned)
+
     def serves(entry: Entry) -> bool:
         return bool(
             (entry["backend"], entry["pass"]) == (path, "forward")
@@ -35,13 +41,18 @@ def tuned_knobs(path: Literal["hopper", "portable"], problem: Problem, hardware:
             and entry["causal"] == problem.causal
             and (entry["window"] is None) == (problem.window is None)
             and all(1 / REACH <= ratio <= REACH for ratio in ratios(entry))
+            and pads_little(entry)
         )
 
     def distance(entry: Entry) -> float:
         return sum(abs(math.log(ratio)) for ratio in ratios(entry))
 
     nearest = min(filter(serves, _entries(TABLES, hardware.name)), key=distance, default=None)
-    knobs = Knobs(**nearest["knobs"]) if nearest else Knobs()
+    return _knobs(nearest) if nearest else Knobs()
+
+
+def _knobs(entry: Entry) -> Knobs:
+    knobs = Knobs(**entry["knobs"])
     knobs.check()
     return knobs
 

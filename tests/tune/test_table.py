@@ -59,6 +59,16 @@ def test_flash_takes_the_nearest_length_of_the_same_kind(tmp_path, look_up):
         assert look_up(1024, **{name: value}) == Knobs(), name
 
 
+@pytest.mark.parametrize(
+    ("n", "serves"), [(4000, True), (4097, False), (4100, True), (4352, True), (8000, True)]
+)
+def test_a_tall_tile_serves_other_lengths_only_if_it_pads_them_little(tmp_path, look_up, n, serves):
+    table = table_of([result(4100, block_m=256)])
+    write_table(tmp_path / "gpu.json", table)
+    assert look_up(n) == (Knobs(block_m=256) if serves else Knobs())
+    assert table.entries[0].serves(job("flash", "cuda", seq_len=n).case, "hopper") == serves
+
+
 def test_a_retune_changes_only_what_it_showed_to_be_faster():
     first = [result(1024, block_m=64)]
     second = [

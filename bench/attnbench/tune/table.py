@@ -12,10 +12,11 @@ from attnbench.drafts import replacing
 from attnbench.errors import AttnbenchError, UsageError
 from attnbench.measure.results import Environment
 from attnbench.sweep.case import ELEMENT_BYTES, Case, DType, KnobValue, Pass
-from attnbench.sweep.tiling import MOST_DECODE_QUERIES, padded
+from attnbench.sweep.tiling import MOST_DECODE_QUERIES, SQUARE, padded
 from attnbench.tune.confirm import Result
 
 REACH = 2  # an entry serves lengths within this factor of its own
+MOST_PADDING = 1.02  # beyond that of untuned tiles
 
 
 class Entry(BaseModel):
@@ -51,7 +52,15 @@ class Entry(BaseModel):
             and padded(self.head_dim) == padded(case.head_dim)
             and (self.seq_len <= MOST_DECODE_QUERIES) == (case.seq_len <= MOST_DECODE_QUERIES)
             and all(1 / REACH <= ratio <= REACH for ratio in self.ratios(case))
+            and self._pads_little(case.seq_len)
         )
+
+    def _pads_little(self, queries: int) -> bool:
+        block_m = self.knobs.get("block_m")
+        if queries == self.seq_len or not (isinstance(block_m, int) and block_m > 0):
+            return True
+        tuned, untuned = (math.ceil(queries / block) * block for block in (block_m, SQUARE[0]))
+        return tuned <= MOST_PADDING * untuned
 
 
 class Table(BaseModel):
