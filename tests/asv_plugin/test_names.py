@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from attnbench.asv_plugin import machine
-from attnbench.asv_plugin.repository import commit_url
 from attnbench.history.asv_form import METRICS, benchmark_name
-from attnbench.measure.environment import probe_environment
+from attnbench.history.provenance import commit_url
+from attnbench.measure import environment
+from attnbench.measure.environment import name_this_machine, probe_environment
 from attnbench.project import read_project
 
 
@@ -15,9 +15,9 @@ from attnbench.project import read_project
 def test_no_machine_name_mixes_two_models_of_gpu(monkeypatch, given):
     names = []
     for gpu in ("NVIDIA H100", "NVIDIA H200"):
-        environment = replace(probe_environment(), host="pool", gpu=gpu)
-        monkeypatch.setattr(machine, "probe_environment", lambda found=environment: found)
-        names.append(machine.name_machine(given))
+        probed = replace(probe_environment(), host="pool", gpu=gpu)
+        monkeypatch.setattr(environment, "probe_environment", lambda found=probed: found)
+        names.append(name_this_machine(given))
     assert names[0] == "pool-NVIDIA-H100" and names[1].endswith("-NVIDIA-H200")
 
 

@@ -21,10 +21,10 @@ from asv.runner import run_benchmarks
 from asv.util import ProcessError, UserError
 
 from attnbench.asv_plugin.derive import derive_all
-from attnbench.asv_plugin.machine import name_machine
 from attnbench.asv_plugin.runner import SweepRunner
 from attnbench.errors import AttnbenchError, UsageError
 from attnbench.history.asv_form import VERSION
+from attnbench.measure.environment import name_this_machine
 from attnbench.suite import CONFIG_VARIABLE, NO_PROFILE, asv_project
 
 INTERRUPTED = 130
@@ -97,7 +97,7 @@ def read(stock: Stock, conf: Any, args: Namespace) -> int | None:
 
 def compare(stock: Stock, conf: Any, args: Namespace) -> int | None:
     """Takes `--machine` as `asv run` does, unless it is the full name of another machine."""
-    here = name_machine(args.machine)
+    here = name_this_machine(args.machine)
     if Path(conf.results_dir, here).is_dir():
         args.machine = here
     return read(stock, conf, args)

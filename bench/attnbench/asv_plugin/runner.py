@@ -15,15 +15,16 @@ from asv.results import Results
 
 from attnbench.asv_plugin.derive import put_outcomes
 from attnbench.asv_plugin.environment import CheckoutEnvironment
-from attnbench.asv_plugin.machine import name_machine
 from attnbench.asv_plugin.printing import print_sweep
-from attnbench.asv_plugin.repository import check_pinned, commit_url, warn_of_edits
+from attnbench.asv_plugin.repository import check_pinned, warn_of_edits
 from attnbench.cpu_load import CpuLoad
 from attnbench.errors import UsageError
 from attnbench.git import Commit
 from attnbench.history.asv_form import METRICS, benchmark_name
+from attnbench.history.provenance import commit_url
 from attnbench.history.recorder import Recorder
 from attnbench.history.store import CaseKey
+from attnbench.measure.environment import name_this_machine
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import FAULTS, Measurement
 from attnbench.measure.supervisor import Supervisor
@@ -54,7 +55,7 @@ class SweepRunner:
             log.info(f"Left out, for want of a GPU: {', '.join(left_out)}")
         self.recorder = Recorder(
             results_dir=project.root / project.results,
-            machine=name_machine(args.machine),
+            machine=name_this_machine(args.machine),
             commit_url=commit_url(project),
             shard=(self._shard.index, self._shard.count) if self._shard else None,
             quick="quick" in flags,

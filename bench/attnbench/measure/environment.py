@@ -5,6 +5,7 @@ import platform
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,15 @@ def probe_environment(python: str = sys.executable) -> Environment:
 def machine_name(environment: Environment) -> str:
     """Holds the GPU's model, so that results of different models never share a series."""
     return _slug(f"{environment.host}-{environment.gpu or environment.cpu}")
+
+
+def name_this_machine(given: str | None) -> str:
+    """`--machine` stands in for the host alone, so that no name can mix two models of GPU."""
+    environment = probe_environment()
+    if given is None:
+        return machine_name(environment)
+    model = machine_name(replace(environment, host=""))
+    return machine_name(replace(environment, host=given.removesuffix(model)))
 
 
 def environment_name(environment: Environment) -> str:

@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
 
-from attnbench.asv_plugin.machine import name_machine
-from attnbench.asv_plugin.repository import commit_url, uncommitted_edits
 from attnbench.errors import UsageError
 from attnbench.git import Commit, read_commit
+from attnbench.history.provenance import commit_url, uncommitted_edits
 from attnbench.history.recorder import Recorder
 from attnbench.history.records import CountersRecord
 from attnbench.history.store import CaseKey, Warn
+from attnbench.measure.environment import name_this_machine
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import CaseFailed, Measurement
 from attnbench.measure.subject import Subject
@@ -60,7 +60,7 @@ def find_destination(
         return None
     recorder = Recorder(
         results_dir=project.root / project.results,
-        machine=name_machine(machine),
+        machine=name_this_machine(machine),
         commit_url=commit_url(project),
         shard=None,
         quick=False,
