@@ -158,6 +158,20 @@ def test_sequences_long_enough_to_fuse_dq(sizes, options):
     assert_exact(inputs, path="hopper", **options)
 
 
+@needs_hopper
+@pytest.mark.parametrize(
+    ("sizes", "dtype", "causal"),
+    [
+        pytest.param((4200, 4200, 128), torch.bfloat16, True, id="fused"),
+        pytest.param((1100, 300, 40), torch.float16, False, id="separate"),
+        pytest.param((2100, 2100, 256), torch.bfloat16, True, id="wide"),
+    ],
+)
+def test_too_few_key_heads_to_fill_the_card(sizes, dtype, causal):
+    inputs = random_inputs(*sizes, heads=8, kv_heads=2, layout="bshd", dtype=dtype)
+    assert_exact(inputs, causal=causal, path="hopper")
+
+
 @pytest.mark.gpu
 @both_paths
 @pytest.mark.parametrize("causal", [False, True])

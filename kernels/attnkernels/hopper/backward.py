@@ -48,6 +48,7 @@ def _fill_residents(
     step: gl.tensor, inputs: Operands, rings: Operands, corner: gl.tuple, C: gl.constexpr
 ) -> None:
     batch, head, first = corner
+    head //= C.shares
     for member in gl.static_range(GROUPS):
         fill(rings.r1, step * GROUPS + member, inputs.r1, batch, head, first + member * ROWS)
         if C.sums_r1:
@@ -187,7 +188,9 @@ def hopper_backward(
     scale: gl.tensor,
     C: gl.constexpr,
 ) -> None:
-    """`heads` counts the resident heads. `statistics` is a descriptor if they are keys' heads."""
+    """`heads` counts the resident heads, or their shares. If keys are resident, `statistics` is a
+    descriptor.
+    """
     r1_ring = new_ring(r1, GROUPS * C.resident_stages, 1)
     rings = Operands(
         r1_ring,

@@ -29,6 +29,8 @@ from attnkernels.problem import Problem, Saved
 
 # Fusing saves two products of seven, and costs two passes over dQ in fp32. It pays from here on.
 FUSE_FROM_QUERIES_A_KEY = 2048
+# A share of a group costs a dK and a dV of its own, so it must be long, and save this much.
+FEWEST_QUERIES_A_SHARE, GAIN_WORTH_SHARING = 2048, 1.15
 
 Gradients = tuple[Tensor, Tensor, Tensor, Tensor | None]  # dQ, dK, dV, and dQ's sums if fused
 
@@ -45,6 +47,7 @@ class Config(Constants):
     t2_stages: int
     resident_stages: int
     paired: bool
+    shares: int  # into which each resident head's group is cut
     low_binds: bool  # whether the band's lower edge can hide anything
     high_binds: bool
 
@@ -78,7 +81,8 @@ def plan_backward(problem: Problem, hardware: Hardware, repeatable: bool) -> Cal
     fused = not repeatable and dim in FUSED and _queries_a_key(problem) >= FUSE_FROM_QUERIES_A_KEY
     sweeps = (FUSED[dim],) if fused else SEPARATE[dim]
     row_statistics = plan_statistics(problem)
-    launches = [_plan_sweep(sweep, problem, hardware) for sweep in sweeps]
+    shares = _shares(problem, hardware)
+    launches = [_plan_sweep(sweep, problem, hardware, shares) for sweep in sweeps]
     length = padded_length(problem)
     finish_dq = Launch(
         scale_dq,
@@ -99,7 +103,27 @@ def plan_backward(problem: Problem, hardware: Hardware, repeatable: bool) -> Cal
         if fused:
             finish_dq(d_q_sums, d_q)
 
-    return run
+    def run_in_shares(saved: Saved, d_q: Tensor, d_k: Tensor, d_v: Tensor) -> None:
+        batch, kv_heads, *matrix = d_k.shape
+        d_ks, d_vs = d_k.new_empty(2, batch, kv_heads, shares, *matrix)
+        run(saved, d_q, d_ks.flatten(1, 2), d_vs.flatten(1, 2))
+        torch.sum(d_ks, 2, out=d_k)
+        torch.sum(d_vs, 2, out=d_v)
+
+    return run if shares == 1 else run_in_shares
+
+
+def _shares(problem: Problem, hardware: Hardware) -> int:
+    """Few key/value heads may have too few tiles to fill the card. Their groups are then cut."""
+    tiles = problem.batch * problem.kv_heads * triton.cdiv(problem.kv_len, BLOCK_M.value)
+    equal_jobs = triton.cdiv(tiles, 2) if problem.causal else tiles
+    most = max(problem.group * _queries_a_key(problem) // FEWEST_QUERIES_A_SHARE, 1)
+    times = {
+        shares: triton.cdiv(equal_jobs * shares, hardware.multiprocessors) / shares
+        for shares in range(1, problem.group + 1)
+        if problem.group % shares == 0 and shares <= most
+    }
+    return min(n for n, time in times.items() if time <= GAIN_WORTH_SHARING * min(times.values()))
 
 
 def _queries_a_key(problem: Problem) -> int:
@@ -110,10 +134,12 @@ def _queries_a_key(problem: Problem) -> int:
     return min(length - length**2 // (2 * problem.kv_len), problem.keys_a_row)
 
 
-def _plan_sweep(sweep: Sweep, problem: Problem, hardware: Hardware) -> Callable[..., None]:
+def _plan_sweep(
+    sweep: Sweep, problem: Problem, hardware: Hardware, shares: int
+) -> Callable[..., None]:
     keys_resident, adds_dq = sweep.gradients != "q", sweep.gradients == "qkv"
     band = band_of(problem).transposed() if keys_resident else band_of(problem)
-    heads = problem.kv_heads if keys_resident else problem.heads
+    heads, shares = (problem.kv_heads * shares, shares) if keys_resident else (problem.heads, 1)
     tiles = problem.batch * heads * triton.cdiv(band.rows, BLOCK_M.value)
     programs, paired = plan_grid(problem, hardware, tiles)
     windowed, dim = problem.window is not None, tile_dim(problem)
@@ -133,6 +159,7 @@ def _plan_sweep(sweep: Sweep, problem: Problem, hardware: Hardware) -> Callable[
         t2_stages=sweep.t2_stages,
         resident_stages=sweep.resident_stages,
         paired=paired,
+        shares=shares,
         low_binds=low_binds,
         high_binds=high_binds,
     )
@@ -142,7 +169,7 @@ def _plan_sweep(sweep: Sweep, problem: Problem, hardware: Hardware) -> Callable[
         _operands(sweep, problem),
         problem.batch,
         heads,
-        problem.group,
+        problem.group // shares,
         *band,
         padded_length(problem),
         problem.scale_log2,
