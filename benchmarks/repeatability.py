@@ -18,7 +18,8 @@ from attnbench.sweep.implementations import BUILT_IN
 from attnbench.sweep.model import Job
 
 PROCESSES = 5
-SHAPES = [(1, 4, 512), (1, 16, 1536), (16, 16, 1024), (4, 16, 4096)]  # batch, heads, length
+# Batch, heads and length.
+SHAPES = [(1, 4, 512), (1, 16, 1536), (1, 20, 2048), (16, 16, 1024), (4, 16, 4096)]
 
 DO_BENCH = """
 import json, sys, torch
