@@ -160,6 +160,15 @@ def test_sequences_long_enough_to_fuse_dq(sizes, options):
 
 @needs_hopper
 @pytest.mark.parametrize(
+    "sizes", [(900, 1100, 64), (1100, 900, 128), (700, 900, 256)], ids=["64", "128", "256"]
+)
+def test_causal_groups_with_many_key_tiles(sizes):
+    inputs = random_inputs(*sizes, batch=3, heads=21, kv_heads=7, dtype=torch.bfloat16)
+    assert_exact(inputs, causal=True, path="hopper")
+
+
+@needs_hopper
+@pytest.mark.parametrize(
     ("sizes", "dtype", "causal"),
     [
         pytest.param((4200, 4200, 128), torch.bfloat16, True, id="fused"),

@@ -32,15 +32,35 @@ BLOCK_M = gl.constexpr(GROUPS.value * ROWS.value)
 
 @gluon.jit
 def _locate(step: gl.tensor, sizes: gl.tuple, band: Band, C: gl.constexpr) -> gl.tuple:
-    """This block's tile, its blocks of columns, and the heads that it streams them from."""
+    """This block's tile, and the ranges of its outer and inner loops: heads, and column blocks."""
     _, heads, group, _ = sizes
     batch, head, first = locate_tile(step, heads, band.rows, BLOCK_M, C.paired)
     begin, _, _, end = column_blocks(band, first, first + BLOCK_M - 1, C.block_n)
     if C.keys_resident:
-        first_head, last_head = head * group, head * group + group
+        streamed = (head * group, head * group + group)
     else:
-        first_head, last_head = head // group, head // group + 1
-    return (batch, head, first), begin, end, first_head, last_head
+        streamed = (head // group, head // group + 1)
+    if C.in_step:
+        outer, inner = (begin, end), streamed
+    else:
+        outer, inner = streamed, (begin, end)
+    return (batch, head, first), outer, inner
+
+
+@gluon.jit
+def _head_and_block(
+    i: gl.tensor, j: gl.tensor, outer: gl.tuple, step: gl.tensor, C: gl.constexpr
+) -> gl.tuple:
+    """`in_step` keeps the card on the same queries at the same time, or a group would overflow L2.
+
+    Causal key tiles have their last queries in common, and pairs of them take equally long. So the
+    first tile of a pair starts from the last queries, and the second ends there.
+    """
+    if C.in_step:
+        head, block = j, i if step % 2 == 1 else outer[0] + outer[1] - 1 - i
+    else:
+        head, block = i, j
+    return head, block
 
 
 @gluon.jit
@@ -68,12 +88,14 @@ def _produce(
     steps, heads, group, length = sizes
     count = 0
     for step in range(steps):
-        corner, begin, end, first_head, last_head = _locate(step, sizes, band, C)
+        corner, outer, inner = _locate(step, sizes, band, C)
         batch, start = corner[0], count
-        if begin == end:
+        if outer[0] == outer[1] or inner[0] == inner[1]:
             _fill_residents(step, inputs, rings, corner, C)
-        for head in range(first_head, last_head):
-            for column in range(begin * C.block_n, end * C.block_n, C.block_n):
+        for i in range(outer[0], outer[1]):
+            for j in range(inner[0], inner[1]):
+                head, block = _head_and_block(i, j, outer, step, C)
+                column = block * C.block_n
                 if C.keys_resident:  # the queries' statistics travel with them
                     index = claim(rings.t1, count, inputs.t1.block_type.nbytes + 8 * C.block_n)
                     full, slot = rings.t1.full.index(index), rings.t1.slots.index(index)
@@ -107,7 +129,7 @@ def _consume(
     steps, heads, _, length = sizes
     count = 0
     for step in range(steps):
-        corner, begin, end, first_head, last_head = _locate(step, sizes, band, C)
+        corner, outer, inner = _locate(step, sizes, band, C)
         batch, own_head, first = corner
         first += MEMBER * ROWS
         rows = first + gl.arange(0, ROWS, gl.SliceLayout(1, accumulator_layout(C.block_n)))
@@ -130,8 +152,9 @@ def _consume(
         if C.sums_r1:
             take(rings.r2, resident)
         sums = (new_accumulator(ROWS, C.dim), new_accumulator(ROWS, C.dim))
-        for head in range(first_head, last_head):
-            for block in range(begin, end):
+        for i in range(outer[0], outer[1]):
+            for j in range(inner[0], inner[1]):
+                head, block = _head_and_block(i, j, outer, step, C)
                 sums = add_block(
                     sums, tile, rings, exchange, count, (batch, head, block), MEMBER, C
                 )

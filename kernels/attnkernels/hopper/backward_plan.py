@@ -47,6 +47,7 @@ class Config(Constants):
     t2_stages: int
     resident_stages: int
     paired: bool
+    in_step: bool
     shares: int  # into which each resident head's group is cut
     low_binds: bool  # whether the band's lower edge can hide anything
     high_binds: bool
@@ -159,6 +160,7 @@ def _plan_sweep(
         t2_stages=sweep.t2_stages,
         resident_stages=sweep.resident_stages,
         paired=paired,
+        in_step=keys_resident and paired and not windowed and problem.group > shares,
         shares=shares,
         low_binds=low_binds,
         high_binds=high_binds,
