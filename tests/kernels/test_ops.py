@@ -4,11 +4,14 @@ import gc
 import os
 import subprocess
 import sys
+from collections import defaultdict
+from contextlib import contextmanager
 
 import pytest
 import torch
 
 from attnkernels import flash_attention
+from attnkernels.launch import Launch
 from kernels.exactness import DEVICE, PATHS, assert_exact, differentiate, random_inputs
 
 
@@ -126,6 +129,27 @@ def test_a_cuda_graph_captured_on_a_side_stream_replays_on_new_values(q_len):
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_a_device_that_is_not_the_current_one():
     assert_exact([tensor.to("cuda:1") for tensor in random_inputs(200, 200, 64)])
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="would mislead torch about a real GPU")
+def test_each_simulated_device_has_its_own_launches_made_while_it_is_current(monkeypatch):
+    current, launches = [0], defaultdict(set)
+
+    @contextmanager
+    def switch_to(index):
+        current.append(index)
+        yield
+        current.pop()
+
+    inputs = random_inputs(43, 47, 16)
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: current[-1], raising=False)
+    monkeypatch.setattr(torch.cuda, "device", switch_to)
+    monkeypatch.setattr(Launch, "__call__", lambda launch, *_: launches[current[-1]].add(launch))
+    for index in (0, 1):
+        monkeypatch.setattr(torch.Tensor, "get_device", lambda _, index=index: index)
+        differentiate(flash_attention, *inputs)
+    assert len(launches[0]) == len(launches[1]) > 1
+    assert not launches[0] & launches[1]
 
 
 @pytest.mark.gpu
