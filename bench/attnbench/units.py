@@ -21,6 +21,10 @@ def flop_rate(value: float | None) -> str:
     return _scaled(value, 1e6, ("MFLOP/s", "GFLOP/s", "TFLOP/s"))
 
 
+def significant(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
+
+
 def _scaled(value: float | None, smallest: float, names: Sequence[str]) -> str:
     if value is None:
         return MISSING

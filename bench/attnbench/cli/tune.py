@@ -10,7 +10,7 @@ from attnbench.cli.options import CaseGlobs, JsonFlag
 from attnbench.cli.output import note
 from attnbench.cli.progress import with_progress
 from attnbench.errors import Exit, UsageError
-from attnbench.measure.environment import machine_name, probe_environment
+from attnbench.measure.environment import model_name, probe_environment
 from attnbench.measure.results import FAULTS
 from attnbench.project import Project, find_project
 from attnbench.sweep.model import Job
@@ -59,7 +59,7 @@ def command(
     environment = probe_environment()
     if sweeps[0].device == "cpu":
         environment = replace(environment, gpu=None)
-    file_name = f"{machine_name(replace(environment, host=''))}.json"
+    file_name = f"{model_name(environment)}.json"
     paths = [(folder or _folder_for(search.default, project)) / file_name for search in searches]
     # Read now, so that a bad file does not cost a search.
     tables = {path: read_table(path, environment.gpu or environment.cpu) for path in paths}

@@ -47,7 +47,7 @@ def _chunk_name(index: int, machine: Machine, track: int) -> str:
 
 def _machine(index: int, machine: Machine) -> Json:
     analysis = analyse(machine)
-    on_branch = sum(revision.on_branch for revision in machine.commits)
+    on_branch = machine.on_branch
     tracks = []
     for number, track in enumerate(machine.tracks):
         benchmark = track.benchmark

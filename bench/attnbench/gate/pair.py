@@ -15,6 +15,7 @@ from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.sweep.case import Device
 from attnbench.sweep.model import Job
+from attnbench.units import significant
 
 # Rounds come in blocks of two, each side going first in one. Short calls are the noisy ones and
 # also the cheap ones, so they get more blocks, until each side has been timed for long enough.
@@ -188,4 +189,4 @@ def _pair(base: _Run, head: _Run, firsts: Sequence[SideName]) -> Pair:
 
 def _shortened(samples: Iterable[float]) -> tuple[float, ...]:
     """Rounded before anything is decided, so that a replay sees the very same numbers."""
-    return tuple(float(f"{sample:.{DIGITS_KEPT}g}") for sample in samples)
+    return tuple(significant(sample, DIGITS_KEPT) for sample in samples)

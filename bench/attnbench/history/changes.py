@@ -46,7 +46,7 @@ class Analysis:
 
 
 def analyse(machine: Machine) -> Analysis:
-    on_branch = sum(revision.on_branch for revision in machine.commits)
+    on_branch = machine.on_branch
     every = {
         (index, column): Series(track, column, on_branch)
         for index, track in enumerate(machine.tracks)

@@ -104,3 +104,8 @@ class Machine:
     tracks: list[Track]
     ceilings: dict[str, Ceilings]  # the latest, by device
     lacks_shards: bool  # some shard of the latest commit never ran
+
+    @property
+    def on_branch(self) -> int:
+        """How many of the commits are on the branch. They come first."""
+        return sum(revision.on_branch for revision in self.commits)

@@ -9,6 +9,7 @@ from attnbench.history.records import CaseRecord
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Kernel, Measurement
 from attnbench.sweep.case import case_from_id
+from attnbench.units import significant
 
 PARTS = 10_000
 
@@ -75,4 +76,4 @@ def unpack(record: CaseRecord, kernels: Mapping[str, Kernel]) -> Outcome:
 
 
 def _shortened(seconds: float | None) -> float | None:
-    return None if seconds is None else float(f"{seconds:.6g}")
+    return None if seconds is None else significant(seconds, 6)

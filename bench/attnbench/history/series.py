@@ -14,6 +14,7 @@ from attnbench.history.model import Benchmark, Facts, Floats, Track
 from attnbench.history.steps import noise_level, scatter
 from attnbench.sweep.implementations import BUILT_IN
 from attnbench.sweep.model import DEFAULT_THRESHOLDS
+from attnbench.units import significant
 
 # The smallest changes that are reported. For a case's time, that is the gate's default threshold.
 _MEMORY_FLOOR = 0.02
@@ -63,7 +64,7 @@ class Series:
         self.kind = column, track.benchmark.unit, self.floor, self.usual_spread, is_short
 
     def unscaled(self, level: float) -> float:
-        return float(f"{level * self._unit if self._unit else math.exp(level):.9g}")
+        return significant(level * self._unit if self._unit else math.exp(level), 9)
 
     def facts(self, index: int) -> Facts:
         return self.track.facts[int(self.rows[index])]

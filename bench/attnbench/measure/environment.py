@@ -34,13 +34,17 @@ def machine_name(environment: Environment) -> str:
     return _slug(f"{environment.host}-{environment.gpu or environment.cpu}")
 
 
+def model_name(environment: Environment) -> str:
+    """The part of a machine's name that its GPU, or else its CPU, gives."""
+    return machine_name(replace(environment, host=""))
+
+
 def name_this_machine(given: str | None) -> str:
     """`--machine` stands in for the host alone, so that no name can mix two models of GPU."""
     environment = probe_environment()
     if given is None:
         return machine_name(environment)
-    model = machine_name(replace(environment, host=""))
-    return machine_name(replace(environment, host=given.removesuffix(model)))
+    return machine_name(replace(environment, host=given.removesuffix(model_name(environment))))
 
 
 def environment_name(environment: Environment) -> str:

@@ -14,6 +14,7 @@ from attnbench.measure.results import Environment
 from attnbench.sweep.case import ELEMENT_BYTES, Case, DType, KnobValue, Pass
 from attnbench.sweep.tiling import MOST_DECODE_QUERIES, SQUARE, padded
 from attnbench.tune.confirm import Result
+from attnbench.units import significant
 
 REACH = 2  # an entry serves lengths within this factor of its own
 MOST_PADDING = 1.02  # beyond that of untuned tiles
@@ -142,4 +143,4 @@ def write_table(path: Path, table: Table) -> None:
 
 
 def _rounded(seconds: float | None) -> float | None:
-    return seconds and float(f"{seconds:.4g}")
+    return seconds and significant(seconds, 4)
