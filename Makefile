@@ -15,10 +15,10 @@ test: $(VENV)/.installed-dev
 	$(BIN)/python -m mypy
 	ATTNBENCH_OLDEST_TRITON="$(OLDEST_TRITON)" $(BIN)/python -m pytest -n 2 --dist loadfile
 
-$(VENV)/.installed: pyproject.toml scripts/make_venv.py
-	$(PYTHON) scripts/make_venv.py $(VENV)
+$(VENV)/.installed: pyproject.toml tools/make_venv.py
+	$(PYTHON) tools/make_venv.py $(VENV)
 	touch $@
 
-$(VENV)/.installed-dev: pyproject.toml scripts/make_venv.py
-	$(PYTHON) scripts/make_venv.py $(VENV) --dev --oldest-triton "$(OLDEST_TRITON)"
+$(VENV)/.installed-dev: pyproject.toml tools/make_venv.py
+	$(PYTHON) tools/make_venv.py $(VENV) --dev --oldest-triton "$(OLDEST_TRITON)"
 	touch $@ $(VENV)/.installed

@@ -5,7 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+from attnbench.store.files import find_records, print_warning, read_records
+
 ROOT = Path(__file__).parents[1]
+
+
+def read_results(folder, warn=print_warning):
+    return [stored for paths in find_records(folder) if (stored := read_records(paths, warn))]
 
 
 class Repo:

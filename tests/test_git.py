@@ -1,7 +1,7 @@
 import pytest
 
 from attnbench.errors import UsageError
-from attnbench.git import export_commit, read_commit
+from attnbench.project.git import export_commit, read_commit
 from support import Repo
 
 

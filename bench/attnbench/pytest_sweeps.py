@@ -13,9 +13,9 @@ from attnbench.measure.environment import probe_environment
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import FAULTS
 from attnbench.measure.supervisor import Supervisor
-from attnbench.project import find_project
+from attnbench.project.config import find_project
+from attnbench.project.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 from attnbench.sweep.model import Job, Sweep
-from attnbench.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 
 JOB = pytest.StashKey[Job]()
 

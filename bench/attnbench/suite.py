@@ -10,10 +10,10 @@ from contextlib import chdir
 from pathlib import Path
 
 from attnbench.errors import UsageError
-from attnbench.history.asv_form import METRICS, Metric, benchmark_name, describe
-from attnbench.project import Project, read_project
+from attnbench.project.config import Project, read_project
+from attnbench.project.work_tree import can_run, load_sweeps
+from attnbench.store.asv_form import METRICS, Metric, benchmark_name, describe
 from attnbench.sweep.model import Sweep
-from attnbench.work_tree import can_run, load_sweeps
 
 SWEEPS_VARIABLE = "ATTNBENCH_SWEEPS"
 # Set by the plugin: asv imports the suite in another process, and in a scratch folder.

@@ -8,9 +8,8 @@ import sysconfig
 import venv
 from pathlib import Path
 
-from attnbench.history.store import read_results
-from attnbench.scaffold import plan_scaffold
-from support import ROOT, Repo
+from attnbench.project.scaffold import plan_scaffold
+from support import ROOT, Repo, read_results
 
 # For pip, which reads this second name backwards: 0 turns the isolation off.
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}

@@ -7,11 +7,10 @@ from dataclasses import replace
 import pytest
 
 from asv_plugin.projects import Project
-from attnbench.build import BuildFailed, build_checkout
 from attnbench.errors import UsageError
-from attnbench.history.store import read_results
-from attnbench.project import read_project
-from support import ROOT
+from attnbench.project.build import BuildFailed, build_checkout
+from attnbench.project.config import read_project
+from support import ROOT, read_results
 
 EXAMPLE = ROOT / "examples" / "compiled"
 SOURCE = "kernels/cattention/attention.c"

@@ -11,9 +11,8 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from asv_plugin.projects import OFFLINE, Project, case, kernel, make_venv, sweep
-from attnbench.history.store import read_results
 from attnbench.measure.environment import machine_name, probe_environment
-from support import ROOT, program_environment
+from support import ROOT, program_environment, read_results
 
 PYPROJECT = """\
 [build-system]

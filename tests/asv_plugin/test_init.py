@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from attnbench.gate.workflows import workflow_files
-from attnbench.project import read_project
-from attnbench.scaffold import plan_scaffold
+from attnbench.project.config import read_project
+from attnbench.project.scaffold import plan_scaffold
+from attnbench.project.workflows import workflow_files
 from support import ROOT
 
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from attnbench.history.asv_form import METRICS, benchmark_name
-from attnbench.history.provenance import commit_url
 from attnbench.measure import environment
 from attnbench.measure.environment import name_this_machine, probe_environment
-from attnbench.project import read_project
+from attnbench.project.config import read_project
+from attnbench.project.provenance import commit_url
+from attnbench.store.asv_form import METRICS, benchmark_name
 
 
 @pytest.mark.parametrize("given", [None, "pool", "pool-NVIDIA-H100", "../pool"])

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from asv_plugin.projects import Project, case, kernel, sweep
-from attnbench.history.store import read_results
+from support import read_results
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from asv_plugin.projects import Project, case, kernel, sweep
-from attnbench.history.store import read_results
+from support import read_results
 
 INTERPRETED = "device: cpu\nmatrix: {impl: flash, seq_len: 16, head_dim: 64, heads: 1}\n"
 ORDINARY = "def track_answer():\n    import mypkg\n    return mypkg.ANSWER\n"

@@ -8,14 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from attnbench.history.packing import kernel_key, pack, unpack
-from attnbench.history.recorder import Recorder
-from attnbench.history.records import decode, encode
-from attnbench.history.store import RecordWriter, read_results
+from attnbench.implementations import Implementation
 from attnbench.measure.results import Conditions, Kernel, Measurement
-from attnbench.sweep.case import Case
-from attnbench.sweep.implementations import Implementation
+from attnbench.store.files import RecordWriter
+from attnbench.store.packing import kernel_key, pack, unpack
+from attnbench.store.recorder import Recorder
+from attnbench.store.records import decode, encode
 from attnbench.sweep.model import Job
+from attnbench.workload.case import Case
+from support import read_results
 
 # Never regenerate this: it stands for what users have stored.
 (VERSION_1,) = read_results(Path(__file__).with_name("records-v1"), pytest.fail)

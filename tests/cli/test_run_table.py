@@ -2,10 +2,10 @@
 
 from attnbench.cli.comparison import compare
 from attnbench.cli.run_table import run_table
+from attnbench.implementations import BUILT_IN
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Ceilings, Conditions, Environment, Measurement
 from attnbench.sweep.axes import make_case
-from attnbench.sweep.implementations import BUILT_IN
 from attnbench.sweep.model import Job
 
 CEILINGS = {"cuda": Ceilings(bytes_per_second=1e12, flops_per_second={"bf16": 1e14})}

@@ -3,8 +3,8 @@
 import pytest
 from pytest import approx
 
-from attnbench.history.records import CountersRecord
-from attnbench.sweep.io_model import model_cost
+from attnbench.store.records import CountersRecord
+from attnbench.traffic.io_model import model_cost
 from history.made_up import outcome, record
 
 MINE = "<i>mine</i>"

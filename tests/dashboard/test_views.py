@@ -8,8 +8,8 @@ from urllib.parse import quote
 import pytest
 from pytest import approx
 
-from attnbench.history.records import CountersRecord
 from attnbench.measure.results import Kernel
+from attnbench.store.records import CountersRecord
 from history.made_up import COMMIT_URL, commit, hash_of, outcome, record
 
 FLASH = "flash/forward/bf16/B1-H8-N1024-d64"

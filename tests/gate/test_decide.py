@@ -1,8 +1,8 @@
 import pytest
 
-from attnbench.gate.recording import Acceptance, Pair, Recording
+from attnbench.compare.recording import Acceptance, Pair, Recording
+from attnbench.compare.statistics import MAX_PAIRS
 from attnbench.gate.schedule import unsettled
-from attnbench.gate.statistics import MAX_PAIRS
 from attnbench.measure.results import Conditions
 from gate_support import ended, make_case, report_on, rounds
 

@@ -1,4 +1,4 @@
-"""A quick, seeded version of benchmarks/gate_replay.py."""
+"""A quick, seeded version of tools/gate_replay.py."""
 
 import math
 import random
@@ -6,12 +6,12 @@ import runpy
 
 import pytest
 
-from attnbench.gate.recording import Recording, read_recording
-from attnbench.gpu_noise import device_spread
+from attnbench.compare.recording import Recording, read_recording
+from attnbench.measure.gpu_noise import device_spread
 from gate_support import make_case
 from support import ROOT
 
-replay = runpy.run_path(str(ROOT / "benchmarks" / "gate_replay.py"))
+replay = runpy.run_path(str(ROOT / "tools" / "gate_replay.py"))
 GATES = 100
 
 

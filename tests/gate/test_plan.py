@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from attnbench.checkout import lay_out
 from attnbench.errors import UsageError
 from attnbench.gate.comparison import prepare_comparison
 from attnbench.gate.pins import find_pins
 from attnbench.gate.selection import Selection
 from attnbench.gate.side import Side
-from attnbench.project import find_project
+from attnbench.project.checkout import lay_out
+from attnbench.project.config import find_project
 from attnbench.sweep.select import Shard
 
 CONFIG = {"attnbench": {"sources": ["src"]}}

@@ -3,7 +3,7 @@ import shutil
 import pytest
 import yaml
 
-from attnbench.gate.workflows import workflow_files
+from attnbench.project.workflows import workflow_files
 from support import ROOT, Repo
 
 

@@ -3,12 +3,12 @@
 import hashlib
 import json
 
-from attnbench.git import Commit
-from attnbench.history.records import RunRecord
-from attnbench.history.store import RecordWriter
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Ceilings, Environment, Measurement
-from attnbench.sweep.case import Case
+from attnbench.project.git import Commit
+from attnbench.store.files import RecordWriter
+from attnbench.store.records import RunRecord
+from attnbench.workload.case import Case
 
 DAY = 86_400
 COMMIT_URL = "https://example.invalid/commit/"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from attnbench.git import read_commit
+from attnbench.project.git import read_commit
 from history.made_up import commit, hash_of, outcome, record, write_asv, write_units
 
 ALARM = ("attnbench", "history", "--fail-on-regression")

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from attnbench.git import read_commit
 from attnbench.history.direction import better_direction
 from attnbench.history.load import load_history
+from attnbench.project.git import read_commit
 from history.made_up import commit, hash_of, outcome, record, write_asv, write_units
 
 

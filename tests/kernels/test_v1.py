@@ -5,8 +5,8 @@ from itertools import pairwise
 import pytest
 import torch
 
-from attnbench.sweep.case import Case
-from attnbench.sweep.tiling import v1_blocks
+from attnbench.traffic.tiling import v1_blocks
+from attnbench.workload.case import Case
 from attnkernels import flash_attention_v1, naive_attention
 from attnkernels.portable.v1 import block_sizes, run_steps
 from attnkernels.problem import describe

@@ -1,9 +1,9 @@
 from pathlib import Path
 
+from attnbench.implementations import BUILT_IN, Implementation
 from attnbench.measure.subject import Subject
-from attnbench.sweep.case import Case
-from attnbench.sweep.implementations import BUILT_IN, Implementation
 from attnbench.sweep.model import Job
+from attnbench.workload.case import Case
 
 SUBJECT = Subject.at([Path(__file__).parent / "subjects"])
 

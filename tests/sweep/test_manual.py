@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from attnbench.implementations import BUILT_IN
 from attnbench.sweep.axes import AXES
-from attnbench.sweep.implementations import BUILT_IN
 from support import ROOT
 
 SWEEPS_PAGE = (ROOT / "docs" / "sweeps.md").read_text()

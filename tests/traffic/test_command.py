@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from attnbench.history.store import read_results
 from attnbench.traffic.ncu import find_ncu
-from support import ROOT, Repo
+from support import ROOT, Repo, read_results
 
 KERNELS = """\
 import os

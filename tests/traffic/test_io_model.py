@@ -9,10 +9,10 @@ from pytest import approx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from attnbench.sweep.case import Case
-from attnbench.sweep.counts import useful_flops
-from attnbench.sweep.io_model import hbm_bytes, model_cost
-from attnbench.sweep.tiling import forward_blocks, walk
+from attnbench.traffic.io_model import hbm_bytes, model_cost
+from attnbench.traffic.tiling import forward_blocks, walk
+from attnbench.workload.case import Case
+from attnbench.workload.counts import useful_flops
 from attnkernels import naive_attention
 from attnkernels.problem import describe
 from attnkernels.tiles import Knobs, forward_tiles

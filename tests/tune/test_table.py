@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from attnbench.gate.verdicts import Metric
+from attnbench.compare.evidence import Difference
 from attnbench.measure.environment import probe_environment
 from attnbench.measure.results import Measurement
 from attnbench.tune.confirm import Result
@@ -25,7 +25,9 @@ TIMED = Measurement(status="ok", timer="cupti", samples=(1e-3,), backend="hopper
 def result(n, ratio=0.9, *, margin=0.005, **knobs):
     default = job("flash", "cuda", seq_len=n)
     screening = Screening(default, TIMED, ((with_setting(default, tuple(knobs.items())), TIMED),))
-    return Result(screening, Metric(base=1e-3, head=ratio * 1e-3, ratio=ratio, high=ratio + margin))
+    return Result(
+        screening, Difference(base=1e-3, head=ratio * 1e-3, ratio=ratio, high=ratio + margin)
+    )
 
 
 def table_of(*runs):

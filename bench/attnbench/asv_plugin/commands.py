@@ -23,8 +23,8 @@ from asv.util import ProcessError, UserError
 from attnbench.asv_plugin.derive import derive_all
 from attnbench.asv_plugin.runner import SweepRunner
 from attnbench.errors import AttnbenchError, UsageError
-from attnbench.history.asv_form import VERSION
 from attnbench.measure.environment import name_this_machine
+from attnbench.store.asv_form import VERSION
 from attnbench.suite import CONFIG_VARIABLE, NO_PROFILE, asv_project
 
 INTERRUPTED = 130

@@ -15,10 +15,10 @@ from asv.runner import BenchmarkResult
 
 from attnbench.asv_plugin.files import set_aside
 from attnbench.asv_plugin.machine import describe_machine
-from attnbench.history.asv_form import METRICS, describe
-from attnbench.history.store import CaseKey, StoredFile, find_records, locate, read_records
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Measurement
+from attnbench.store.asv_form import METRICS, describe
+from attnbench.store.files import CaseKey, StoredFile, find_records, locate, read_records
 
 # Our key in a result file: which records it was made from, and which cases they hold.
 STAMP = "attnbench"

@@ -13,12 +13,12 @@ from asv.console import log
 from asv.environment import Environment
 from asv.repo import get_repo
 
-from attnbench.build import BuildFailed, build_checkout
 from attnbench.errors import UsageError
-from attnbench.git import Commit, read_commit
 from attnbench.measure.environment import environment_name, probe_environment
 from attnbench.measure.subject import Subject, top_level_modules
-from attnbench.project import CONFIG_NAME
+from attnbench.project.build import BuildFailed, build_checkout
+from attnbench.project.config import CONFIG_NAME
+from attnbench.project.git import Commit, read_commit
 from attnbench.suite import asv_project
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

@@ -10,7 +10,7 @@ from asv.util import UserError
 
 from attnbench.drafts import replacing
 from attnbench.errors import AttnbenchError
-from attnbench.history.store import find_records, locate
+from attnbench.store.files import find_records, locate
 
 
 def write_json_atomically(

@@ -8,9 +8,9 @@ from asv.results import Results
 from asv.runner import log_benchmark_result
 
 from attnbench.asv_plugin.derive import put_outcomes
-from attnbench.history.store import CaseKey
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import FAULTS, Measurement
+from attnbench.store.files import CaseKey
 from attnbench.wording import printable
 
 CASES_NAMED = 4

@@ -7,9 +7,9 @@ from pathlib import Path
 from asv.console import log
 
 from attnbench.errors import UsageError
-from attnbench.history.provenance import uncommitted_edits
 from attnbench.measure.subject import Subject
-from attnbench.project import CONFIG_NAME, Project
+from attnbench.project.config import CONFIG_NAME, Project
+from attnbench.project.provenance import uncommitted_edits
 from attnbench.sweep.model import Job
 
 FILES_NAMED = 3

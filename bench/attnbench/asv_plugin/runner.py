@@ -17,22 +17,22 @@ from attnbench.asv_plugin.derive import put_outcomes
 from attnbench.asv_plugin.environment import CheckoutEnvironment
 from attnbench.asv_plugin.printing import print_sweep
 from attnbench.asv_plugin.repository import check_pinned, warn_of_edits
-from attnbench.cpu_load import CpuLoad
 from attnbench.errors import UsageError
-from attnbench.git import Commit
-from attnbench.history.asv_form import METRICS, benchmark_name
-from attnbench.history.provenance import commit_url
-from attnbench.history.recorder import Recorder
-from attnbench.history.store import CaseKey
+from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import name_this_machine
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import FAULTS, Measurement
 from attnbench.measure.supervisor import Supervisor
-from attnbench.project import Project
+from attnbench.project.config import Project
+from attnbench.project.git import Commit
+from attnbench.project.provenance import commit_url
+from attnbench.project.work_tree import can_run, work_tree_subject
+from attnbench.store.asv_form import METRICS, benchmark_name
+from attnbench.store.files import CaseKey
+from attnbench.store.recorder import Recorder
 from attnbench.suite import named_sweeps
 from attnbench.sweep.model import Job
 from attnbench.sweep.select import Shard
-from attnbench.work_tree import can_run, work_tree_subject
 
 SHARD_VARIABLE = "ATTNBENCH_SHARD"
 

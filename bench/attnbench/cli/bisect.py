@@ -10,8 +10,8 @@ from attnbench.cli.gate_options import DEFAULT_BUDGET, Budget, Threshold
 from attnbench.cli.options import CaseGlobs, JsonFlag, SweepNames
 from attnbench.cli.output import err, out, print_json
 from attnbench.errors import Exit
-from attnbench.git import read_commit
-from attnbench.project import Project, require_project
+from attnbench.project.config import Project, require_project
+from attnbench.project.git import read_commit
 from attnbench.wording import printable
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from attnbench.cli.comparison import Comparison
-from attnbench.sweep.case import Case
-from attnbench.sweep.counts import useful_flops
+from attnbench.workload.case import Case
+from attnbench.workload.counts import useful_flops
 
 
 def planned_case(sweep: str, case: Case) -> dict[str, Any]:

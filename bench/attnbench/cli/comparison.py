@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from attnbench.implementations import BUILT_IN
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Ceilings
-from attnbench.sweep.implementations import BUILT_IN
 
 _SDPA = [name for name in BUILT_IN if name.startswith("sdpa")]
 

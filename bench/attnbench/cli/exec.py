@@ -8,18 +8,24 @@ from typing import Annotated
 
 import typer
 
-from attnbench.build import build_checkout
-from attnbench.checkout import check_out, resolve_commit
 from attnbench.cli.output import note
 from attnbench.errors import Exit, UsageError
 from attnbench.measure.bare import run_bare
 from attnbench.measure.results import FAULTS, CaseFailed
 from attnbench.measure.subject import Subject, top_level_modules
-from attnbench.project import Project, find_project, require_project
+from attnbench.project.build import build_checkout
+from attnbench.project.checkout import check_out, resolve_commit
+from attnbench.project.config import Project, find_project, require_project
+from attnbench.project.work_tree import (
+    NO_GPU,
+    can_run,
+    configs_folder,
+    read_each,
+    work_tree_subject,
+)
 from attnbench.sweep.model import Job, Sweep
 from attnbench.sweep.select import all_sweeps, find_sweeps, select_jobs
 from attnbench.wording import printable
-from attnbench.work_tree import NO_GPU, can_run, configs_folder, read_each, work_tree_subject
 
 MATCHES_SHOWN = 10
 

@@ -12,10 +12,10 @@ from attnbench.cli.gate_options import DEFAULT_BUDGET, Budget, Threshold
 from attnbench.cli.options import CaseGlobs, JsonFlag, ShardOption, SweepNames
 from attnbench.cli.output import err, out, print_json
 from attnbench.errors import UsageError
-from attnbench.git import top_of
-from attnbench.project import require_project
-from attnbench.sweep.case import Device
+from attnbench.project.config import require_project
+from attnbench.project.git import top_of
 from attnbench.wording import counted
+from attnbench.workload.case import Device
 
 if TYPE_CHECKING:
     from attnbench.gate.comment import PullRequest
@@ -80,10 +80,10 @@ def command(
         outputs.check(inputs=files)
         report = _replay(files, threshold)
     elif base:
-        from attnbench.checkout import lay_out
         from attnbench.gate.comparison import Effort, prepare_comparison
         from attnbench.gate.selection import Selection
         from attnbench.gate.side import Side
+        from attnbench.project.checkout import lay_out
 
         selection = Selection(
             sweeps=names or (), case_globs=case_globs or (), device=device, shard=shard

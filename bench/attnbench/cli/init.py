@@ -22,8 +22,8 @@ def command(
     ] = False,
 ) -> None:
     """Set up this git repository for asv, the gate and the dashboard."""
-    from attnbench.gate.workflows import workflow_files
-    from attnbench.scaffold import create, plan_scaffold
+    from attnbench.project.scaffold import create, plan_scaffold
+    from attnbench.project.workflows import workflow_files
 
     scaffold = plan_scaffold(Path.cwd(), sources or [])
     for name, text in (scaffold.files | (workflow_files() if workflows else {})).items():

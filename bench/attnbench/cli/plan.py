@@ -7,10 +7,10 @@ import typer
 from attnbench.cli.case_json import planned_case
 from attnbench.cli.options import CaseGlobs, JsonFlag, ShardOption, SweepNames
 from attnbench.cli.output import print_json
-from attnbench.project import find_project
+from attnbench.project.config import find_project
+from attnbench.project.work_tree import load_sweeps
 from attnbench.sweep.select import select_jobs
 from attnbench.wording import counted, printable
-from attnbench.work_tree import load_sweeps
 
 SchemaFlag = Annotated[
     bool, typer.Option("--schema", help="Print the JSON Schema of a sweep file instead.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from attnbench.cli.options import ResultsOption
-from attnbench.project import find_project
+from attnbench.project.config import find_project
 
 _ASV_PAGE = "asv/index.html"  # where `asv publish` leaves asv's own site
 

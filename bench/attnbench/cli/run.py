@@ -11,16 +11,16 @@ from attnbench.cli.options import CaseGlobs, JsonFlag, ShardOption, SweepNames
 from attnbench.cli.output import note, out, print_json
 from attnbench.cli.progress import with_progress
 from attnbench.cli.run_table import run_table
-from attnbench.cpu_load import CpuLoad
 from attnbench.errors import AttnbenchError, Exit
+from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import probe_environment
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import FAULTS, Ceilings
 from attnbench.measure.supervisor import Supervisor
-from attnbench.project import find_project
+from attnbench.project.config import find_project
+from attnbench.project.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 from attnbench.sweep.model import Sweep
 from attnbench.sweep.select import Shard, select_jobs
-from attnbench.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 
 
 def command(

@@ -8,7 +8,7 @@ from attnbench import units
 from attnbench.cli.columns import aligned
 from attnbench.cli.output import out, print_json
 from attnbench.measure.environment import probe_environment
-from attnbench.sweep.io_model import Cost, model_cost
+from attnbench.traffic.io_model import Cost, model_cost
 from attnbench.traffic.ncu import Counts
 from attnbench.traffic.survey import Traffic
 from attnbench.wording import change, printable

@@ -12,12 +12,12 @@ from attnbench.cli.progress import with_progress
 from attnbench.errors import Exit, UsageError
 from attnbench.measure.environment import model_name, probe_environment
 from attnbench.measure.results import FAULTS
-from attnbench.project import Project, find_project
+from attnbench.project.config import Project, find_project
+from attnbench.project.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 from attnbench.sweep.model import Job
 from attnbench.sweep.select import select_jobs
 from attnbench.tune.space import USUAL_VALUES, plan_searches
 from attnbench.wording import counted
-from attnbench.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 
 FLASH_TABLES = Path("attnkernels", "tables")
 OTHER_TABLES = Path("tuned")

@@ -13,8 +13,8 @@ from attnbench.history.changes import analyse
 from attnbench.history.load import History
 from attnbench.history.model import COLUMNS, Facts, Floats, Machine, Track
 from attnbench.history.series import PEERS
-from attnbench.sweep.implementations import BUILT_IN
-from attnbench.sweep.io_model import model_cost
+from attnbench.implementations import BUILT_IN
+from attnbench.traffic.io_model import model_cost
 
 Json = dict[str, Any]
 

@@ -6,7 +6,7 @@ from statistics import median
 from typing import Literal
 
 from attnbench import units
-from attnbench.gpu_noise import POWER_CAP, is_held_down
+from attnbench.measure.gpu_noise import POWER_CAP, is_held_down
 from attnbench.measure.results import Conditions, Environment, Measurement
 
 # "warn" costs a feature or some precision. After a "fail", no time can be believed.

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from statistics import median
 
 from attnbench.doctor.findings import Noise
+from attnbench.implementations import BUILT_IN
 from attnbench.measure.results import Conditions, Measurement, Timer
 from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.sweep.axes import make_case
-from attnbench.sweep.case import Device
-from attnbench.sweep.implementations import BUILT_IN
 from attnbench.sweep.model import Job
+from attnbench.workload.case import Device
 
 PROCESSES = 3
 ROUNDS = 4

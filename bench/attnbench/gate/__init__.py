@@ -1,1 +1,1 @@
-"""The merge gate: paired runs of two commits, the decision, and its reports."""
+"""The merge gate: what it compares, its decision, and its reports."""

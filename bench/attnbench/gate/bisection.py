@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from attnbench.checkout import DEEPEN, check_out, resolve_commit
+from attnbench.compare.recording import CaseLog, Recording
 from attnbench.errors import UsageError
 from attnbench.gate.comparison import Comparison, Effort, prepare_comparison
 from attnbench.gate.decide import decide
-from attnbench.gate.recording import CaseLog, Recording
 from attnbench.gate.selection import Selection, read_sweeps
 from attnbench.gate.side import Side
 from attnbench.gate.verdicts import RED, CaseReport, Report
-from attnbench.git import git, is_shallow, top_of
-from attnbench.project import Project
+from attnbench.project.checkout import DEEPEN, check_out, resolve_commit
+from attnbench.project.config import Project
+from attnbench.project.git import git, is_shallow, top_of
 
 Mark = Literal["good", "bad", "stepped over"]
 

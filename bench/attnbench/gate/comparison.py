@@ -7,10 +7,10 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from attnbench.gate.pair import WorkerPair
+from attnbench.compare.pair import WorkerPair
+from attnbench.compare.recording import Recording, SideName
 from attnbench.gate.pins import moved_pins
 from attnbench.gate.plan import plan_gate
-from attnbench.gate.recording import Recording, SideName
 from attnbench.gate.schedule import unsettled
 from attnbench.gate.selection import Selection, read_sweeps
 from attnbench.gate.side import Side

@@ -5,18 +5,24 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from attnbench.compare.evidence import (
+    Difference,
+    Peaks,
+    Timing,
+    as_ratio,
+    call_timings,
+    host_timings,
+)
+from attnbench.compare.recording import CaseLog, Recording
 from attnbench.gate.disturbances import cause_of_doubt, low_clocks, moved_control
-from attnbench.gate.evidence import Peaks, Timing, as_ratio, call_timings, host_timings
 from attnbench.gate.failures import rule_on_failure
 from attnbench.gate.limits import rule_on_host, rule_on_memory, rule_on_time
-from attnbench.gate.recording import CaseLog, Recording
 from attnbench.gate.shards import missing_shards
 from attnbench.gate.verdicts import (
     CASE_VERDICTS,
     RED,
     CaseReport,
     GateVerdict,
-    Metric,
     MetricName,
     Report,
     Ruling,
@@ -76,7 +82,7 @@ def _judge(
             log=case, verdict=failure.verdict, reason=failure.reason, metrics=_head_alone(case)
         )
     rulings = [_rule_on_clocks(case, call, host, tests, moved)]
-    metrics: dict[MetricName, Metric] = {}
+    metrics: dict[MetricName, Difference] = {}
     if peaks := Peaks.of(case):
         rulings.append(rule_on_memory(case, peaks))
         metrics["memory"] = peaks.metric
@@ -103,10 +109,13 @@ def _judge(
     )
 
 
-def _head_alone(case: CaseLog) -> dict[MetricName, Metric]:
+def _head_alone(case: CaseLog) -> dict[MetricName, Difference]:
     if not (case.head and case.head.seconds):
         return {}
-    return {"time": Metric(head=case.head.seconds), "memory": Metric(head=case.head.peak_bytes)}
+    return {
+        "time": Difference(head=case.head.seconds),
+        "memory": Difference(head=case.head.peak_bytes),
+    }
 
 
 def _rule_on_clocks(

@@ -2,9 +2,9 @@
 
 import math
 
-from attnbench.gate.evidence import Timing
-from attnbench.gate.recording import CaseLog
-from attnbench.gpu_noise import is_held_down
+from attnbench.compare.evidence import Timing
+from attnbench.compare.recording import CaseLog
+from attnbench.measure.gpu_noise import is_held_down
 from attnbench.wording import change, counted
 
 

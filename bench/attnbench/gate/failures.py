@@ -1,6 +1,6 @@
 """The verdict on a case that one side, or both, could not run."""
 
-from attnbench.gate.recording import CaseLog
+from attnbench.compare.recording import CaseLog
 from attnbench.gate.verdicts import Ruling
 from attnbench.measure.results import FAULTS, Measurement
 

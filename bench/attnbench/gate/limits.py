@@ -6,9 +6,9 @@ from dataclasses import replace
 from statistics import median
 
 from attnbench import units
-from attnbench.gate.evidence import Peaks, Timing
-from attnbench.gate.recording import CaseLog
-from attnbench.gate.statistics import PAIRS_FOR_RED, Finding, compare
+from attnbench.compare.evidence import Peaks, Timing
+from attnbench.compare.recording import CaseLog
+from attnbench.compare.statistics import PAIRS_FOR_RED, Finding, compare
 from attnbench.gate.verdicts import CaseVerdict, MetricName, Ruling
 from attnbench.wording import change, percent
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from attnbench.compare.recording import Recording, dump_recording
 from attnbench.drafts import replacing
 from attnbench.errors import AttnbenchError, UsageError
-from attnbench.gate.recording import Recording, dump_recording
 from attnbench.gate.reports.junit import render_junit
 from attnbench.gate.reports.markdown import render_markdown
 from attnbench.gate.verdicts import Report

@@ -4,8 +4,8 @@ import re
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
-from attnbench.checkout import Checkout
-from attnbench.git import git
+from attnbench.project.checkout import Checkout
+from attnbench.project.git import git
 
 PIN_FILES = (
     "pyproject.toml",

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from attnbench.gate.recording import Acceptance, CaseLog, Lister, ShardOf
+from attnbench.compare.recording import Acceptance, CaseLog, Lister, ShardOf
 from attnbench.gate.selection import Selection
 from attnbench.gate.side import Side
-from attnbench.history.packing import digest
 from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
+from attnbench.store.packing import digest
 from attnbench.sweep.model import Accept, Job, Sweep
 from attnbench.sweep.select import select_jobs
 from attnbench.wording import counted, percent

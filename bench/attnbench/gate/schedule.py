@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from attnbench.compare.recording import Recording
+from attnbench.compare.statistics import MAX_PAIRS
 from attnbench.gate.decide import judge_cases
-from attnbench.gate.recording import Recording
-from attnbench.gate.statistics import MAX_PAIRS
 from attnbench.gate.verdicts import CaseReport
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench.checkout import Checkout
 from attnbench.errors import UsageError
-from attnbench.sweep.case import Device
+from attnbench.project.checkout import Checkout
 from attnbench.sweep.load import load_sweep
 from attnbench.sweep.model import Sweep
 from attnbench.sweep.select import Shard, find_sweeps
+from attnbench.workload.case import Device
 
 
 @dataclass(frozen=True, kw_only=True)

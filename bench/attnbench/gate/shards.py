@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from attnbench.compare.recording import Recording, read_recording
 from attnbench.errors import UsageError
-from attnbench.gate.recording import Recording, read_recording
 
 
 def read_recordings(paths: Sequence[Path]) -> list[Recording]:

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from attnbench.build import BuildFailed, build_checkout
-from attnbench.checkout import Checkout
-from attnbench.gate.recording import Version
+from attnbench.compare.recording import Version
 from attnbench.measure.environment import probe_environment
 from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject, top_level_modules
+from attnbench.project.build import BuildFailed, build_checkout
+from attnbench.project.checkout import Checkout
 from attnbench.sweep.model import Job, Sweep
 
 

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from attnbench.compare.evidence import Difference
+from attnbench.compare.recording import CaseLog, Version
 from attnbench.errors import Exit
-from attnbench.gate.recording import CaseLog, Version
 
 MetricName = Literal["time", "memory", "host"]
 METRICS: tuple[MetricName, ...] = get_args(MetricName)
@@ -33,17 +34,6 @@ EXIT_STATUS: Mapping[GateVerdict, Exit] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Metric:
-    """`ratio` is head / base, between `low` and `high`. What is not known is None."""
-
-    base: float | None = None
-    head: float | None = None
-    ratio: float | None = None
-    low: float | None = None
-    high: float | None = None
-
-
 @dataclass(frozen=True)
 class Ruling:
     verdict: CaseVerdict
@@ -59,11 +49,11 @@ class CaseReport:
     reason: str | None
     wants_pairs: bool = False
     ratio: float = 1.0
-    metrics: Mapping[MetricName, Metric] = field(default_factory=dict)
+    metrics: Mapping[MetricName, Difference] = field(default_factory=dict)
     detectable: float | None = None  # the smallest slowdown that these pairs would call red
 
-    def metric(self, name: MetricName) -> Metric:
-        return self.metrics.get(name, Metric())
+    def metric(self, name: MetricName) -> Difference:
+        return self.metrics.get(name, Difference())
 
 
 @dataclass(frozen=True, kw_only=True)

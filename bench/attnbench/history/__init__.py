@@ -1,1 +1,1 @@
-"""Stored results, and what changed between them."""
+"""Results as series across commits, and where they changed."""

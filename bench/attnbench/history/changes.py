@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from attnbench.gpu_noise import POWER_CAP_COST
 from attnbench.history.model import Machine, Revision, Setup
 from attnbench.history.series import Series, estimate_noise, floor_of, is_peer
 from attnbench.history.steps import Shift, find_shifts
+from attnbench.measure.gpu_noise import POWER_CAP_COST
 
 
 @dataclass(frozen=True, kw_only=True)

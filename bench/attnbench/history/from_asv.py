@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from attnbench.git import Commit
 from attnbench.history.direction import better_direction
 from attnbench.history.model import COLUMNS, Benchmark, Facts, Run, Setup, shared
-from attnbench.history.store import Warn
+from attnbench.project.git import Commit
+from attnbench.store.files import Warn
 
 Json = dict[str, Any]
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from attnbench.history.model import COLUMNS, Benchmark, Facts, Run, Setup, shared
-from attnbench.history.records import CountersRecord
-from attnbench.history.store import Warn, find_records, read_records
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Environment, Measurement
+from attnbench.store.files import Warn, find_records, read_records
+from attnbench.store.records import CountersRecord
 
 _FILES_A_TASK = 32
 _SETUP_FIELDS = ("driver", "torch", "triton", "cuda", "cudnn", "python")

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from attnbench.errors import UsageError
-from attnbench.git import read_commit
 from attnbench.history.changes import Change, analyse
 from attnbench.history.load import History
 from attnbench.history.model import Machine
 from attnbench.history.order import read_graph
+from attnbench.project.git import read_commit
 
 Listed = Sequence[tuple[Machine, Change]]
 

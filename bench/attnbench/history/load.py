@@ -9,8 +9,8 @@ from attnbench.history.from_asv import read_asv_runs
 from attnbench.history.from_records import read_record_runs
 from attnbench.history.model import Machine, Run
 from attnbench.history.order import Graph, read_graph
-from attnbench.history.store import print_warning
-from attnbench.project import CONFIG_NAME, Project, find_project
+from attnbench.project.config import CONFIG_NAME, Project, find_project
+from attnbench.store.files import print_warning
 
 
 @dataclass(frozen=True, kw_only=True)

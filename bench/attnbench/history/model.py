@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from attnbench.git import Commit
 from attnbench.measure.outcome import BytesSource
 from attnbench.measure.results import Ceilings, Kernel, Status, Timer
-from attnbench.sweep.case import Case
+from attnbench.project.git import Commit
+from attnbench.workload.case import Case
 
 Floats = NDArray[np.float64]
 Better = Literal["lower", "higher"] | None  # None when the unit does not tell

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench.errors import UsageError
-from attnbench.git import Commit, git, is_shallow
 from attnbench.history.model import Revision, Run
+from attnbench.project.git import Commit, git, is_shallow
 
 _HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 

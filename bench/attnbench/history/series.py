@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from attnbench.gpu_noise import POWER_CAP, device_spread
 from attnbench.history.jumps import LONG, repeatability, sure_jumps
 from attnbench.history.model import Benchmark, Facts, Floats, Track
 from attnbench.history.steps import noise_level, scatter
-from attnbench.sweep.implementations import BUILT_IN
+from attnbench.implementations import BUILT_IN
+from attnbench.measure.gpu_noise import POWER_CAP, device_spread
 from attnbench.sweep.model import DEFAULT_THRESHOLDS
 from attnbench.units import significant
 

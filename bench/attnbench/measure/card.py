@@ -10,10 +10,10 @@ from typing import Any
 
 import pynvml
 
-from attnbench.gpu_noise import POWER_CAP
+from attnbench.measure.gpu_noise import POWER_CAP
 from attnbench.measure.results import Conditions
 from attnbench.measure.turn import Turn
-from attnbench.sweep.case import Device
+from attnbench.workload.case import Device
 
 # NVML's clock event bits, less those for idling and for clocks that were set on purpose.
 THROTTLES = {

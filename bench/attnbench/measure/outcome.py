@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from attnbench.measure.results import Measurement
-from attnbench.sweep.case import Case
-from attnbench.sweep.counts import useful_flops
-from attnbench.sweep.io_model import hbm_bytes
 from attnbench.sweep.model import Job
+from attnbench.traffic.io_model import hbm_bytes
+from attnbench.workload.case import Case
+from attnbench.workload.counts import useful_flops
 
 BytesSource = Literal["counters", "model", "minimum"]
 

@@ -15,7 +15,7 @@ from attnbench.errors import AttnbenchError
 from attnbench.measure.card import Watch, find_card, gpu_turn, own_workers
 from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
-from attnbench.sweep.case import Device
+from attnbench.workload.case import Device
 
 BOOT_SCRIPT = Path(__file__).parent / "worker" / "boot.py"
 START_TIMEOUT = 300.0  # importing torch from a network file system can take minutes

@@ -13,8 +13,8 @@ from attnbench.measure.precompile import precompile
 from attnbench.measure.process import WorkerProcess
 from attnbench.measure.results import FAULTS, CaseFailed, Ceilings, Conditions, Measurement, Round
 from attnbench.measure.subject import Subject
-from attnbench.sweep.case import Device
 from attnbench.sweep.model import Job
+from attnbench.workload.case import Device
 
 # Short kernels are the noisy ones, and cheap: they get more rounds, while time allows.
 FEWEST_ROUNDS, MOST_ROUNDS, ROUNDS_SECONDS = 4, 12, 0.1

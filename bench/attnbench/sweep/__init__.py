@@ -1,1 +1,1 @@
-"""From YAML files to cases, with their FLOP and byte counts."""
+"""From YAML files to cases."""

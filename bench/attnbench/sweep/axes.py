@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from attnbench.sweep import values
-from attnbench.sweep.case import Case, Device, KnobValue
 from attnbench.sweep.nodes import Node
+from attnbench.workload.case import Case, Device, KnobValue
 
 Value = KnobValue | None
 Reader = Callable[[Node], Value]

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from attnbench.implementations import BUILT_IN, Implementation
 from attnbench.sweep import values
 from attnbench.sweep.axes import ALIASES, AXES, STANDS_FOR, Reader, Value
-from attnbench.sweep.implementations import BUILT_IN, Implementation
 from attnbench.sweep.nodes import (
     Mistake,
     Node,

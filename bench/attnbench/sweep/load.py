@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from attnbench.errors import UsageError
+from attnbench.implementations import BUILT_IN, Implementation
 from attnbench.sweep import values
 from attnbench.sweep.axes import ALIASES, STANDS_FOR, Reader
-from attnbench.sweep.case import Device
 from attnbench.sweep.document import MAX_BYTES, read_document
 from attnbench.sweep.grid import axis_readers, read_entry
-from attnbench.sweep.implementations import BUILT_IN, Implementation
 from attnbench.sweep.matrix import expand_matrix
 from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, GateSettings, Job, Pattern, Sweep
 from attnbench.sweep.nodes import Mistake, fold, named_pairs, text_of
 from attnbench.sweep.sections import AcceptSection, ImplementationSection, SweepFile
+from attnbench.workload.case import Device
 
 
 def load_sweep(path: Path, *, has_gpu: bool | Callable[[], bool]) -> Sweep:

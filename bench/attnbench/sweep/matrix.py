@@ -6,12 +6,12 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
+from attnbench.implementations import Implementation
 from attnbench.sweep.axes import ALIASES, AXES, REQUIRED, Value, make_case, objection
-from attnbench.sweep.case import Case, Device
 from attnbench.sweep.grid import Grid, axis_readers, knobs_of, read_entry, read_grid
-from attnbench.sweep.implementations import Implementation
 from attnbench.sweep.model import axis_values
 from attnbench.sweep.nodes import Mistake, Node, fold, is_null, items_of, named_pairs
+from attnbench.workload.case import Case, Device
 
 MAX_CASES = 100_000
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from attnbench.sweep.case import Case, Device, KnobValue
-from attnbench.sweep.implementations import Implementation
+from attnbench.implementations import Implementation
+from attnbench.workload.case import Case, Device, KnobValue
 
 DEFAULT_THRESHOLDS: dict[Device, float] = {"cuda": 0.02, "cpu": 0.10}
 

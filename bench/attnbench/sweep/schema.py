@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from attnbench.implementations import BUILT_IN
 from attnbench.sweep.axes import ALIASES, AXES
-from attnbench.sweep.implementations import BUILT_IN
 from attnbench.sweep.sections import SweepFile
 
 

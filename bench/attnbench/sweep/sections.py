@@ -16,9 +16,9 @@ from pydantic import (
 from pydantic import WithJsonSchema as Schema
 from pydantic.json_schema import SkipJsonSchema
 
+from attnbench.implementations import BUILT_IN
 from attnbench.sweep import values
 from attnbench.sweep.axes import ALIASES, AXES, FLAG_SCHEMA
-from attnbench.sweep.implementations import BUILT_IN
 from attnbench.sweep.nodes import (
     Mistake,
     Node,

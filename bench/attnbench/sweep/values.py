@@ -7,7 +7,6 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from attnbench.sweep.case import KnobValue
 from attnbench.sweep.nodes import (
     Items,
     Mistake,
@@ -21,6 +20,7 @@ from attnbench.sweep.nodes import (
     suggest,
     text_of,
 )
+from attnbench.workload.case import KnobValue
 
 T = TypeVar("T")
 

@@ -1,1 +1,1 @@
-"""Counts the bytes that a case really moves, with Nsight Compute."""
+"""The bytes that a case moves: modelled, and counted with Nsight Compute."""

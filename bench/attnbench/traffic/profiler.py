@@ -10,7 +10,6 @@ from attnbench.measure.bare import EXIT_TIMEOUT
 from attnbench.measure.process import START_TIMEOUT, WorkerProcess
 from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
-from attnbench.sweep.case import Device
 from attnbench.sweep.model import Job
 from attnbench.traffic.ncu import (
     HOW_TO_PERMIT,
@@ -21,6 +20,7 @@ from attnbench.traffic.ncu import (
     launcher,
     read_counts,
 )
+from attnbench.workload.case import Device
 
 # ncu stops the card at every kernel, and some implementations launch thousands.
 TIMEOUT_FACTOR = 5

@@ -6,17 +6,17 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from attnbench.errors import UsageError
-from attnbench.git import Commit, read_commit
-from attnbench.history.provenance import commit_url, uncommitted_edits
-from attnbench.history.recorder import Recorder
-from attnbench.history.records import CountersRecord
-from attnbench.history.store import CaseKey, Warn
 from attnbench.measure.environment import name_this_machine
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import CaseFailed, Measurement
 from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
-from attnbench.project import Project
+from attnbench.project.config import Project
+from attnbench.project.git import Commit, read_commit
+from attnbench.project.provenance import commit_url, uncommitted_edits
+from attnbench.store.files import CaseKey, Warn
+from attnbench.store.recorder import Recorder
+from attnbench.store.records import CountersRecord
 from attnbench.sweep.model import Job
 from attnbench.traffic.ncu import Counts
 from attnbench.traffic.profiler import Profiler

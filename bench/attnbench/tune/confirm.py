@@ -9,10 +9,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Literal
 
-from attnbench.gate.evidence import call_timings
-from attnbench.gate.pair import Contender, WorkerPair
-from attnbench.gate.recording import SIDES, CaseLog, SideName
-from attnbench.gate.verdicts import Metric
+from attnbench.compare.evidence import Difference, call_timings
+from attnbench.compare.pair import Contender, WorkerPair
+from attnbench.compare.recording import SIDES, CaseLog, SideName
 from attnbench.measure.card import gpu_turn
 from attnbench.measure.subject import Subject
 from attnbench.sweep.model import Job
@@ -30,7 +29,7 @@ class Result:
     """`faster`: the contender won. `default`: it did not. `unopposed`: the default does not run."""
 
     screening: Screening
-    paired: Metric | None = None  # base is the default, and head the contender
+    paired: Difference | None = None  # base is the default, and head the contender
 
     @property
     def verdict(self) -> Verdict:
@@ -62,7 +61,7 @@ def confirm(subject: Subject, screenings: Sequence[Screening]) -> list[Result]:
     return [Result(one, paired.get(index)) for index, one in enumerate(screenings)]
 
 
-def _run_pairs(subject: Subject, jobs: Sequence[Job]) -> list[Metric | None]:
+def _run_pairs(subject: Subject, jobs: Sequence[Job]) -> list[Difference | None]:
     logs = [CaseLog(sweep=job.sweep, id=job.case.id, pairs=[]) for job in jobs]
     sides: dict[SideName, Contender] = {"base": _Default(), "head": _Tuned()}
     # Workers are killed before the pool is joined, or Ctrl-C would wait for a hung kernel.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from attnbench.sweep.case import KnobValue
 from attnbench.sweep.model import Job
+from attnbench.workload.case import KnobValue
 
 Setting = tuple[tuple[str, KnobValue], ...]
 

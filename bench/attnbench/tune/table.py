@@ -11,10 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 from attnbench.drafts import replacing
 from attnbench.errors import AttnbenchError, UsageError
 from attnbench.measure.results import Environment
-from attnbench.sweep.case import ELEMENT_BYTES, Case, DType, KnobValue, Pass
-from attnbench.sweep.tiling import MOST_DECODE_QUERIES, SQUARE, padded
+from attnbench.traffic.tiling import MOST_DECODE_QUERIES, SQUARE, padded
 from attnbench.tune.confirm import Result
 from attnbench.units import significant
+from attnbench.workload.case import ELEMENT_BYTES, Case, DType, KnobValue, Pass
 
 REACH = 2  # an entry serves lengths within this factor of its own
 MOST_PADDING = 1.02  # beyond that of untuned tiles

@@ -10,7 +10,8 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
-from attnkernels.band import Band, column_blocks
+from attnkernels.common.band import Band, column_blocks
+from attnkernels.common.softmax import LN_2
 from attnkernels.compat import barrier, tma_load, tma_store
 from attnkernels.hopper.backward_block import Operands, Tile, add_block
 from attnkernels.hopper.fragments import (
@@ -25,7 +26,6 @@ from attnkernels.hopper.ring import as_matrix, claim, fill, new_ring, release, s
 from attnkernels.hopper.schedule import count_steps, locate_tile
 from attnkernels.launch import SIZES
 from attnkernels.portable.row_statistics import DELTA, PLANES, SHIFT, plane
-from attnkernels.softmax import LN_2
 
 BLOCK_M = gl.constexpr(GROUPS.value * ROWS.value)
 

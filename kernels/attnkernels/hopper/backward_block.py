@@ -6,7 +6,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import warpgroup_mma, warpgroup_mma_wait
 
-from attnkernels.band import visible
+from attnkernels.common.band import visible
 from attnkernels.hopper.fragments import Shared, accumulator_layout, as_left, new_accumulator
 from attnkernels.hopper.fused_dq import GROUPS, ROWS, Exchange, add_dq, start_dq
 from attnkernels.hopper.ring import as_matrix, keep_order, place, release, slot_of, take

@@ -10,7 +10,7 @@ from torch import Tensor
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from attnkernels.band import band_of
+from attnkernels.common.band import band_of
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.backward import BLOCK_M, hopper_backward
 from attnkernels.hopper.fragments import WARP_GROUP_ROWS, tile_dim, tiled

@@ -11,7 +11,11 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from attnkernels.band import Band, column_blocks
+from attnkernels.common.band import Band, column_blocks
+from attnkernels.common.softmax import (
+    log_sum_exp,
+    reciprocal,
+)
 from attnkernels.compat import barrier, tma_store
 from attnkernels.hopper.forward_tile import Rings, attend, per_row
 from attnkernels.hopper.fragments import (
@@ -33,10 +37,6 @@ from attnkernels.hopper.ring import (
 )
 from attnkernels.hopper.schedule import count_steps, locate_tile
 from attnkernels.launch import SIZES
-from attnkernels.softmax import (
-    log_sum_exp,
-    reciprocal,
-)
 
 
 @gluon.jit

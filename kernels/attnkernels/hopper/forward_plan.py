@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 import triton
 
-from attnkernels.band import band_of
+from attnkernels.common.band import band_of
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.forward import hopper_forward
 from attnkernels.hopper.fragments import (

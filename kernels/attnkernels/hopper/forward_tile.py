@@ -17,7 +17,12 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from attnkernels.band import Band, column_blocks, visible
+from attnkernels.common.band import Band, column_blocks, visible
+from attnkernels.common.softmax import (
+    NO_MAXIMUM,
+    weigh,
+    weigh_masked,
+)
 from attnkernels.hopper.fragments import (
     Shared,
     as_left,
@@ -29,11 +34,6 @@ from attnkernels.hopper.ring import (
     keep_order,
     release,
     take,
-)
-from attnkernels.softmax import (
-    NO_MAXIMUM,
-    weigh,
-    weigh_masked,
 )
 
 

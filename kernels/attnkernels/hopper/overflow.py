@@ -6,9 +6,9 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
+from attnkernels.common.softmax import LARGEST_SUM
 from attnkernels.compat import barrier
 from attnkernels.hopper.ring import new_barriers
-from attnkernels.softmax import LARGEST_SUM
 
 
 class Verdict(NamedTuple):

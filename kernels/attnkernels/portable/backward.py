@@ -10,7 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from attnkernels.band import Band, band_of, column_blocks, visible
+from attnkernels.common.band import Band, band_of, column_blocks, visible
+from attnkernels.common.softmax import LN_2
 from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Launch
 from attnkernels.operands import pointer, strided
@@ -26,7 +27,6 @@ from attnkernels.portable.row_statistics import (
     score_tiles,
 )
 from attnkernels.problem import Problem, Saved
-from attnkernels.softmax import LN_2
 from attnkernels.tiles import backward_tiles
 
 

@@ -12,14 +12,14 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from attnkernels.band import Band, band_of, column_blocks
+from attnkernels.common.band import Band, band_of, column_blocks
+from attnkernels.common.softmax import NO_MAXIMUM, log_sum_exp, reciprocal
 from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Launch
 from attnkernels.operands import pointer, strided
 from attnkernels.portable.blocks import Matrices, load_rows, padded, store_rows
 from attnkernels.portable.forward import Config, attend, operand
 from attnkernels.problem import Problem
-from attnkernels.softmax import NO_MAXIMUM, log_sum_exp, reciprocal
 from attnkernels.tiles import Tiles
 
 MOST_QUERIES = 32

@@ -9,13 +9,8 @@ import triton.language as tl
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from attnkernels.band import Band, band_of, column_blocks, visible
-from attnkernels.hardware import Hardware
-from attnkernels.launch import SIZES, Constants, Launch
-from attnkernels.operands import Operand, described, pointer, strided, suits_tma
-from attnkernels.portable.blocks import Matrices, load_block, store_block
-from attnkernels.problem import Problem
-from attnkernels.softmax import (
+from attnkernels.common.band import Band, band_of, column_blocks, visible
+from attnkernels.common.softmax import (
     LARGEST_SUM,
     NO_MAXIMUM,
     log_sum_exp,
@@ -23,6 +18,11 @@ from attnkernels.softmax import (
     weigh,
     weigh_masked,
 )
+from attnkernels.hardware import Hardware
+from attnkernels.launch import SIZES, Constants, Launch
+from attnkernels.operands import Operand, described, pointer, strided, suits_tma
+from attnkernels.portable.blocks import Matrices, load_block, store_block
+from attnkernels.problem import Problem
 from attnkernels.tiles import Tiles
 
 

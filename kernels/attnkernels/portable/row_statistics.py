@@ -12,12 +12,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from attnkernels.band import Band, band_of, column_blocks, visible
+from attnkernels.common.band import Band, band_of, column_blocks, visible
+from attnkernels.common.softmax import LN_2, NO_MAXIMUM, reciprocal, weigh_masked
 from attnkernels.launch import SIZES, Launch
 from attnkernels.operands import pointer, strided
 from attnkernels.portable.blocks import Matrices, load_block, padded
 from attnkernels.problem import Problem, Saved
-from attnkernels.softmax import LN_2, NO_MAXIMUM, reciprocal, weigh_masked
 from attnkernels.tiles import Tiles
 
 SHIFT, DELTA, WEIGHT, PLANES = (tl.constexpr(index) for index in range(4))

@@ -12,14 +12,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from attnkernels.band import Band, band_of, column_blocks, visible
+from attnkernels.common.band import Band, band_of, column_blocks, visible
+from attnkernels.common.softmax import NO_MAXIMUM, reciprocal
 from attnkernels.compat import INTERPRETED
 from attnkernels.hardware import hardware_of
 from attnkernels.launch import SIZES, Launch
 from attnkernels.operands import pointer, strided
 from attnkernels.portable.blocks import Matrices, load_block, store_block
 from attnkernels.problem import Problem, check_limits, describe
-from attnkernels.softmax import NO_MAXIMUM, reciprocal
 
 SMALLEST_BLOCK = 16  # for tensor cores
 

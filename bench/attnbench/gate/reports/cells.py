@@ -4,7 +4,7 @@ import re
 import shlex
 
 from attnbench import units
-from attnbench.gate.recording import SIDES, Version
+from attnbench.compare.recording import SIDES, Version
 from attnbench.gate.verdicts import RED, CaseReport, Report
 from attnbench.measure.results import Kernel, Measurement
 from attnbench.wording import change, percent

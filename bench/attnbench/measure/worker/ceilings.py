@@ -8,7 +8,7 @@ import torch
 from attnbench.measure.results import Ceilings
 from attnbench.measure.worker.timers import BurstTimer
 from attnbench.measure.worker.workload import TORCH_DTYPES, Call
-from attnbench.sweep.case import Device, DType
+from attnbench.workload.case import Device, DType
 
 COPY_BYTES: dict[Device, int] = {"cuda": 2**30, "cpu": 2**26}
 MATRIX_SIZES: dict[Device, dict[DType, int]] = {

@@ -10,7 +10,7 @@ import torch
 from torch.autograd.profiler import profile
 
 from attnbench.measure.worker.workload import Call
-from attnbench.sweep.case import Device
+from attnbench.workload.case import Device
 
 POISON = 0xFF  # all bits set is NaN in every floating-point type
 LARGEST_SMALL_BLOCK = 2**20  # a larger request is served from another pool

@@ -12,7 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from attnbench.measure.worker.reference import visible
 from attnbench.measure.worker.workload import Call
-from attnbench.sweep.case import Case
+from attnbench.workload.case import Case
 
 BACKENDS = {
     "cudnn": SDPBackend.CUDNN_ATTENTION,

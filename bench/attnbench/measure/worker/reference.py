@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from attnbench.measure.worker.workload import Inputs
-from attnbench.sweep.case import Case
+from attnbench.workload.case import Case
 
 # Budgets, in elements, that keep a check to milliseconds. Small cases are checked whole.
 SAMPLED_KEYS = 2**22

@@ -14,8 +14,8 @@ from attnbench.measure.worker.peers import pinned_backends
 from attnbench.measure.worker.timers import BurstTimer, WallTimer, gpu_timer, synchronise
 from attnbench.measure.worker.trial import Trial
 from attnbench.measure.worker.workload import Call, Workload
-from attnbench.sweep.case import Device
 from attnbench.sweep.model import Job
+from attnbench.workload.case import Device
 
 # Returning memory to the driver is slow, but a gate's other side needs room too.
 SHARE_OF_MEMORY_KEPT = 0.1

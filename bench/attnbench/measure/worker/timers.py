@@ -15,7 +15,7 @@ from torch.autograd.profiler import profile
 
 from attnbench.measure.results import CaseFailed, Timer
 from attnbench.measure.worker.workload import Call
-from attnbench.sweep.case import Device
+from attnbench.workload.case import Device
 
 FLUSH_SIZE_IN_L2S = 4
 CYCLES_A_SECOND = 2e9  # roughly: it only sizes a delay

@@ -10,8 +10,8 @@ from torch import Tensor
 from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
 from attnbench.measure.worker.pinning import resolve
-from attnbench.sweep.case import DType
 from attnbench.sweep.model import Job
+from attnbench.workload.case import DType
 
 TORCH_DTYPES: dict[DType, torch.dtype] = {
     "bf16": torch.bfloat16,

@@ -1,0 +1,1 @@
+"""A user's repository: its settings, git, checkouts, builds, and what `init` writes."""

@@ -1,0 +1,79 @@
+"""Between an `Outcome` and its record, which is a third of the size."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import astuple
+from functools import lru_cache
+
+from attnbench.measure.outcome import Outcome
+from attnbench.measure.results import Kernel, Measurement
+from attnbench.store.records import CaseRecord
+from attnbench.units import significant
+from attnbench.workload.case import case_from_id
+
+PARTS = 10_000
+
+
+def digest(value: object) -> str:
+    return hashlib.blake2b(ascii(value).encode(), digest_size=4).hexdigest()
+
+
+@lru_cache(maxsize=4096)
+def kernel_key(kernel: Kernel) -> str:
+    return digest(astuple(kernel))
+
+
+def pack(outcome: Outcome, *, quick: bool = False, recipe: str = "") -> CaseRecord:
+    measurement = outcome.measurement
+    median = measurement.seconds
+    return CaseRecord(
+        sweep=outcome.sweep,
+        id=outcome.case.id,
+        knobs=outcome.case.knobs,
+        device=outcome.case.device,
+        status=measurement.status,
+        reason=measurement.reason,
+        timer=measurement.timer,
+        seconds=_shortened(median),
+        offsets=tuple(
+            round(PARTS * (sample / median - 1)) if median else 0 for sample in measurement.samples
+        ),
+        host_seconds=_shortened(measurement.host_seconds),
+        peak_bytes=measurement.peak_bytes,
+        flops=outcome.flops,
+        bytes=outcome.bytes,
+        bytes_source=outcome.bytes_source,
+        backend=measurement.backend,
+        kernels=tuple(map(kernel_key, measurement.kernels)),
+        conditions=measurement.conditions,
+        quick=quick,
+        recipe=recipe,
+    )
+
+
+def unpack(record: CaseRecord, kernels: Mapping[str, Kernel]) -> Outcome:
+    """Raises ValueError if the record's id is not a case's."""
+    median = record.seconds or 0.0
+    part = median / PARTS
+    return Outcome(
+        sweep=record.sweep,
+        case=case_from_id(record.id, record.device, record.knobs),
+        measurement=Measurement(
+            status=record.status,
+            reason=record.reason,
+            timer=record.timer,
+            samples=tuple([median + part * offset for offset in record.offsets]),
+            host_seconds=record.host_seconds,
+            peak_bytes=record.peak_bytes,
+            backend=record.backend,
+            kernels=tuple([kernels[key] for key in record.kernels if key in kernels]),
+            conditions=record.conditions,
+        ),
+        flops=record.flops,
+        bytes=record.bytes,
+        bytes_source=record.bytes_source,
+    )
+
+
+def _shortened(seconds: float | None) -> float | None:
+    return None if seconds is None else significant(seconds, 6)

@@ -1,0 +1,124 @@
+"""The lines of a records file. Each is a JSON object with a `version` and a `kind`.
+
+Fields at their defaults are left out, and unknown ones are ignored: so add fields with defaults,
+rename none, and change no default. docs/formats.md describes them all.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+from attnbench.measure.outcome import BytesSource
+from attnbench.measure.results import Ceilings, Conditions, Environment, Kernel, Status, Timer
+from attnbench.project.git import Commit
+from attnbench.workload.case import Device, KnobValue
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    """What the lines after it were measured on."""
+
+    version: Literal[1] = 1
+    kind: Literal["run"] = "run"
+    started: float  # Unix time
+    commit: Commit
+    environment: Environment
+    ceilings: dict[str, Ceilings]  # by device
+    commit_url: str | None = None  # followed by a hash, it leads to that commit's diff
+    shard: tuple[int, int] | None = None  # K of N
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelRecord:
+    """Kernels' names are long and recur, so cases refer to them by a key."""
+
+    version: Literal[1] = 1
+    kind: Literal["kernel"] = "kernel"
+    key: str
+    kernel: Kernel
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseRecord:
+    """An `Outcome`, packed by `history.packing`."""
+
+    version: Literal[1] = 1
+    kind: Literal["case"] = "case"
+    sweep: str
+    id: str
+    knobs: tuple[tuple[str, KnobValue], ...] = ()  # the id has them too, but not their types
+    device: Device = "cuda"
+    status: Status
+    reason: str | None = None
+    timer: Timer | None = None
+    seconds: float | None = None  # the median
+    offsets: tuple[int, ...] = ()  # each sample's from the median, in parts per 10,000
+    host_seconds: float | None = None
+    peak_bytes: int | None = None
+    flops: int
+    bytes: int
+    bytes_source: BytesSource
+    backend: str | None = None
+    kernels: tuple[str, ...] = ()
+    conditions: Conditions = Conditions()  # noqa: RUF009 (it is frozen)
+    quick: bool = False  # from `asv run --quick`: never stands over a full measurement
+    recipe: str = ""  # a digest of how the case was called; a run resumes only if it is unchanged
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountersRecord:
+    """Bytes that the hardware counted for one call."""
+
+    version: Literal[1] = 1
+    kind: Literal["counters"] = "counters"
+    sweep: str
+    id: str
+    hbm_read_bytes: int
+    hbm_write_bytes: int
+    l2_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndRecord:
+    """The run was not interrupted, so the next one starts afresh."""
+
+    version: Literal[1] = 1
+    kind: Literal["end"] = "end"
+
+
+Record = RunRecord | KernelRecord | CaseRecord | CountersRecord | EndRecord
+
+_RECORD: TypeAdapter[Record] = TypeAdapter(
+    Annotated[Record, Field(discriminator="kind")], config=ConfigDict(allow_inf_nan=False)
+)
+
+
+def encode(record: Record) -> bytes:
+    fields = _RECORD.dump_python(record, exclude_defaults=True)
+    line = json.dumps(
+        {"version": record.version, "kind": record.kind, **fields},
+        separators=(",", ":"),
+        ensure_ascii=False,
+        allow_nan=False,
+    )
+    return line.encode(errors="replace") + b"\n"
+
+
+def decode(line: bytes) -> Record | None:
+    """None for a kind of line that a later release added. Raises ValueError for a bad line."""
+    try:
+        return _RECORD.validate_json(line)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+    if error["type"] == "json_invalid":
+        raise ValueError("not JSON")
+    fields = json.loads(line)
+    if isinstance(fields, dict) and fields.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise ValueError(f"format version {fields['version']!r} needs a newer attnbench")
+    if error["type"] == "union_tag_invalid":
+        return None
+    raise ValueError(f"{'.'.join(map(str, error['loc'])) or 'record'}: {error['msg']}")

@@ -1,0 +1,177 @@
+"""What an algorithm moves and computes, from a case's shape alone. docs/traffic.md derives it.
+
+Two kinds of bytes are kept apart. Tiles *request* bytes, again and again, by their block sizes.
+L2 serves most of those, and only the rest *cross HBM*.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from attnbench.implementations import Algorithm
+from attnbench.traffic.tiling import MULTIPROCESSORS, forward_blocks, v1_blocks, walk
+from attnbench.workload.case import ELEMENT_BYTES, Case
+from attnbench.workload.counts import visible_pairs
+
+FP32 = 4
+# The card is an H100. Its 50 MB of L2 is two halves, and what all SMs read is kept in both.
+L2_BYTES = 25 * 2**20
+GEMM_BLOCK = 128
+BACKWARD_BLOCKS = (128, 64)  # resident, streamed
+QUERIES_TO_FUSE = 2048
+
+
+@dataclass(frozen=True)
+class Cost:
+    hbm_bytes: int
+    requested_bytes: int
+    executed_flops: int  # of matrix products, with masked and recomputed ones
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.hbm_bytes + other.hbm_bytes,
+            self.requested_bytes + other.requested_bytes,
+            self.executed_flops + other.executed_flops,
+        )
+
+
+def hbm_bytes(case: Case, algorithm: Algorithm | None, path: str | None = None) -> int:
+    """The algorithm's own traffic; inputs plus outputs when the algorithm is unknown."""
+    if algorithm:
+        return model_cost(case, algorithm, path).hbm_bytes
+    q, k = _tensor_bytes(case)
+    return {"forward": 2, "backward": 4, "both": 6}[case.pass_] * (q + k)
+
+
+@lru_cache(maxsize=4096)
+def model_cost(case: Case, algorithm: Algorithm, path: str | None = None) -> Cost:
+    """`path` is the one that flash took, if that is known."""
+    if algorithm == "flash-v1":
+        return _v1_forward(case)
+    if algorithm == "naive":
+        forward, backward = _naive_forward(case), _naive_backward(case)
+    else:
+        portable = path == "portable" or case.impl == "flash-portable" or case.dtype == "fp32"
+        forward, backward = _flash_forward(case, portable), _flash_backward(case, portable)
+    return {"forward": forward, "backward": backward, "both": forward + backward}[case.pass_]
+
+
+def _naive_forward(case: Case) -> Cost:
+    cost = _product(case) + _once(2 * _score_bytes(case)) + _product(case)  # QKᵀ, softmax, PV
+    if not case.causal:
+        return cost
+    # One more pass over S. Each head reads the mask, a byte a score, which S may push out of L2.
+    mask, heads = case.seq_len * case.kv_len, case.batch * case.heads
+    stays = mask * (1 + ELEMENT_BYTES[case.dtype]) <= L2_BYTES
+    return (
+        cost + _once(2 * _score_bytes(case)) + Cost(mask * (1 if stays else heads), mask * heads, 0)
+    )
+
+
+def _naive_backward(case: Case) -> Cost:
+    # torch's softmax takes two kernels, each with two inputs and an output: P ∘ dP, and then dS.
+    softmax = _once(6 * _score_bytes(case))
+    scaling = _once(2 * sum(_tensor_bytes(case)))  # of dQ and dK
+    return sum([_product(case)] * 4, softmax + scaling)  # dV, dP, dQ and dK
+
+
+def _product(case: Case) -> Cost:
+    """Each of naive's products touches one N×N matrix, one tensor like Q and one like K."""
+    scores = _score_bytes(case)
+    pairs = scores // ELEMENT_BYTES[case.dtype]
+    k = case.batch * case.kv_heads * case.kv_len * _row_bytes(case)
+    operands = _tensor_bytes(case)[0] + k
+    tiles = max(2 * scores * case.head_dim // GEMM_BLOCK, operands)
+    return Cost(scores + operands, scores + tiles, 2 * pairs * case.head_dim)
+
+
+def _flash_forward(case: Case, portable: bool) -> Cost:
+    q, _ = _tensor_bytes(case)
+    lse = 0 if case.pass_ == "forward" else _statistic_bytes(case)
+    return _once(2 * q + lse) + _stream_keys(case, forward_blocks(case, portable), products=2)
+
+
+def _flash_backward(case: Case, portable: bool) -> Cost:
+    q, k = _tensor_bytes(case)
+    statistics = _once(2 * q + 3 * _statistic_bytes(case))  # from O and dO
+    queries_a_key = visible_pairs(case) * case.heads / (case.kv_heads * case.kv_len)
+    if not portable and case.head_dim <= 128 and queries_a_key >= QUERIES_TO_FUSE:
+        # dQ's fp32 sums are zeroed, added to by each tile, and at last read and converted.
+        sums = _statistic_bytes(case) * case.head_dim
+        fused = _stream_queries(case, products=5, sums_row=FP32 * case.head_dim)
+        return statistics + _once(4 * k) + fused + _once(2 * sums + q)
+    # Each launch reads Q, K, V and dO, and computes P again.
+    cost = statistics + _once(3 * q) + _stream_keys(case, BACKWARD_BLOCKS, products=3)
+    if portable or case.head_dim <= 128:
+        return cost + _once(4 * k) + _stream_queries(case, products=4)
+    d_k, d_v = (_once(3 * k) + _stream_queries(case, products=count) for count in (3, 2))
+    return cost + d_k + d_v
+
+
+def _stream_keys(case: Case, blocks: tuple[int, int], *, products: int) -> Cost:
+    """K and V pass each resident block of queries."""
+    passed = walk(case, *blocks, resident="queries")
+    requested = 2 * passed.rows * _row_bytes(case)
+    held = 2 * _tensor_bytes(case)[1]
+    return Cost(_misses(case, held, requested), requested, passed.flops(case, products))
+
+
+def _stream_queries(case: Case, *, products: int, sums_row: int = 0) -> Cost:
+    """Q, dO and two statistics pass each resident block of keys, and perhaps dQ's sums."""
+    passed = walk(case, *BACKWARD_BLOCKS, resident="keys")
+    row = 2 * _row_bytes(case) + 2 * FP32 + sums_row
+    queries = case.batch * case.heads * case.seq_len
+    misses = _misses(case, queries * row, passed.rows * row)
+    written_back = misses * sums_row // row
+    return Cost(misses + written_back, passed.rows * row, passed.flops(case, products))
+
+
+def _misses(case: Case, held: int, requested: int) -> int:
+    """Streamed tensors cross HBM once if a head's fit in L2, and else once a wave of tiles."""
+    heads = case.batch * case.kv_heads
+    a_head = held // heads
+    if a_head <= L2_BYTES:
+        return held
+    waves = -(-requested // (a_head * MULTIPROCESSORS))
+    return (waves + heads - 1) * a_head  # a wave in which one head ends fetches the next one too
+
+
+def _v1_forward(case: Case) -> Cost:
+    block_r, block_c = v1_blocks(case)
+    passed = walk(case, block_c, block_r, resident="keys")
+    q, k = _tensor_bytes(case)
+    queries = case.batch * case.heads * case.seq_len
+    state = FP32 * (case.head_dim + 2)  # a row of O, with l and m
+    # The state is cleared at the start, and O is converted at the end.
+    ends = queries * state + (0 if case.dtype == "fp32" else queries * FP32 * case.head_dim + q)
+    step = _row_bytes(case) + 2 * state  # Q is read, and the state is read and written
+    # A program works through a head, so all heads in flight compete for L2, in its two halves.
+    in_flight = min(case.batch * case.heads, MULTIPROCESSORS) * case.seq_len
+    stays = in_flight * (_row_bytes(case) + state) <= L2_BYTES
+    return Cost(
+        ends + 2 * k + (queries if stays else passed.rows) * step,
+        ends + 2 * k * case.heads // case.kv_heads + passed.rows * step,
+        passed.flops(case, products=2),
+    )
+
+
+def _once(size: int) -> Cost:
+    return Cost(size, size, 0)
+
+
+def _row_bytes(case: Case) -> int:
+    return case.head_dim * ELEMENT_BYTES[case.dtype]
+
+
+def _tensor_bytes(case: Case) -> tuple[int, int]:
+    """Of Q, and of as much of K as some query sees."""
+    keys = min(case.kv_len, case.seq_len + case.window - 1) if case.window else case.kv_len
+    row = case.batch * _row_bytes(case)
+    return row * case.heads * case.seq_len, row * case.kv_heads * keys
+
+
+def _score_bytes(case: Case) -> int:
+    return case.batch * case.heads * case.seq_len * case.kv_len * ELEMENT_BYTES[case.dtype]
+
+
+def _statistic_bytes(case: Case) -> int:
+    return case.batch * case.heads * case.seq_len * FP32

@@ -1,0 +1,1 @@
+"""What is computed: cases and their ids, features, inputs, the reference, FLOPs and bytes."""

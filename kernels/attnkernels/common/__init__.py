@@ -1,0 +1,1 @@
+"""What the portable and the Hopper kernels share."""
