@@ -2,10 +2,7 @@ import os
 
 import pytest
 
-from attnbench.measure.environment import probe_environment
-from support import Repo
-
-HAS_GPU = probe_environment().gpu is not None
+from support import HAS_GPU, Repo
 
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when triton is imported

@@ -5,9 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from attnbench.measure.environment import probe_environment
 from attnbench.store.files import find_records, print_warning, read_records
 
 ROOT = Path(__file__).parents[1]
+HAS_GPU = probe_environment().gpu is not None
 
 
 def read_results(folder, warn=print_warning):

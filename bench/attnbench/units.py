@@ -21,6 +21,12 @@ def flop_rate(value: float | None) -> str:
     return _scaled(value, 1e6, ("MFLOP/s", "GFLOP/s", "TFLOP/s"))
 
 
+def in_unit(value: float | None, unit: str) -> str:
+    if show := {"seconds": seconds, "bytes": size}.get(unit):
+        return show(value)
+    return MISSING if value is None else f"{value:.{2 if unit == 'rms' else 4}g} {unit}"
+
+
 def significant(value: float, digits: int) -> float:
     return float(f"{value:.{digits}g}")
 

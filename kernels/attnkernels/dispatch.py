@@ -82,7 +82,7 @@ def _plan_forward(q: Tensor, k: Tensor, v: Tensor, out: Tensor, options: Options
     hardware = hardware_of(q.device)
     if not (q.numel() and k.numel()):
         return _see_no_keys
-    tiles = _tiles("hopper", problem, hardware, options.knobs)
+    tiles, tuned = _tiles("hopper", problem, hardware, options.knobs)
     obstacle = _obstacle_to_hopper(problem, hardware, q, k, v)
     if not obstacle and not hopper_forward.covers(tiles):
         obstacle = "4 or 8 for num_warps, and a block_m of at least 16 a warp"
@@ -92,9 +92,11 @@ def _plan_forward(q: Tensor, k: Tensor, v: Tensor, out: Tensor, options: Options
         tiles = forward_tiles("decode", problem, hardware, options.knobs)
         return decode.plan_decode(problem, hardware, tiles, k, v)
     if options.path != "portable" and not obstacle:
-        return hopper_forward.plan_forward(problem, hardware, tiles)
-    tiles = _tiles("portable", problem, hardware, options.knobs)
-    return portable_forward.plan_forward(problem, hardware, tiles, q, k, v, out)
+        return hopper_forward.plan_forward(problem, hardware, tiles).reporting(tuned=tuned)
+    tiles, tuned = _tiles("portable", problem, hardware, options.knobs)
+    return portable_forward.plan_forward(problem, hardware, tiles, q, k, v, out).reporting(
+        tuned=tuned
+    )
 
 
 def _plan_backward(saved: Saved, options: Options, repeatable: bool) -> Plan:
@@ -110,10 +112,11 @@ def _plan_backward(saved: Saved, options: Options, repeatable: bool) -> Plan:
 
 def _tiles(
     path: Literal["hopper", "portable"], problem: Problem, hardware: Hardware, knobs: Knobs
-) -> Tiles:
-    # A table's knobs were tuned together, so they are not mixed with the caller's.
-    chosen = knobs if any(knobs) else tuned_knobs(path, problem, hardware)
-    return forward_tiles(path, problem, hardware, chosen)
+) -> tuple[Tiles, tuple[tuple[str, int], ...]]:
+    """Also the knobs from the table. They were tuned together, so the caller's replace them all."""
+    tuned = Knobs() if any(knobs) else tuned_knobs(path, problem, hardware)
+    tiles = forward_tiles(path, problem, hardware, knobs if any(knobs) else tuned)
+    return tiles, tuple((name, size) for name, size in tuned._asdict().items() if size)
 
 
 def _obstacle_to_hopper(problem: Problem, hardware: Hardware, *tensors: Tensor) -> str | None:

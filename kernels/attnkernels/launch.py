@@ -1,5 +1,6 @@
 """Launching a kernel many times on tensors of one shape, at little cost to the host."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ SIZES = ("batch", "heads", "group", "rows", "columns", "low", "high", "splits", 
 MOST_ADDRESSES = 256  # a model calls one shape from each of its layers
 
 _hooks = triton.knobs.runtime
+_tile_log = logging.getLogger("attnkernels.tiles")
 
 
 class Constants:
@@ -46,6 +48,12 @@ class Launch:
         self._operands, self._fixed = operands, fixed
         self._launcher: tuple[Callable[..., Any], Callable[..., None]] | None = None
         self._finished: dict[tuple[int | None, ...], Any] = {}
+        self._tiling: dict[str, Any] = {}
+
+    def reporting(self, **tiling: Any) -> "Launch":
+        """Says how it cuts its work. A launch that goes through Triton's dispatch logs that."""
+        self._tiling |= tiling
+        return self
 
     def __call__(self, *tensors: Tensor | None) -> None:
         if self._launcher is None or _is_hooked():
@@ -74,6 +82,8 @@ class Launch:
                 f"block_m, block_n and num_stages need {error.required:,} of {error.name}, "
                 f"and this GPU has {error.limit:,}"
             ) from None
+        if self._tiling:
+            _tile_log.debug("%(sums)s in tiles of %(block_m)d × %(block_n)d", self._tiling)
         if not INTERPRETED:
             self._device = torch.cuda.current_device()
             self._launcher = split_launcher(compiled)

@@ -19,6 +19,7 @@ class Problem:
     q_len: int
     kv_len: int
     head_dim: int
+    value_dim: int
     dtype: torch.dtype
     device: torch.device
     causal: bool
@@ -84,7 +85,7 @@ def describe(
         raise ValueError(
             f"k is {tuple(k.shape)}, but must have q's batch ({batch}) and head_dim ({head_dim})"
         )
-    if v.shape != k.shape:
+    if v.shape[:3] != k.shape[:3]:
         raise ValueError(f"v is {tuple(v.shape)}, but k is {tuple(k.shape)}")
     if head_dim == 0:
         raise ValueError("q must have a head_dim of at least 1")
@@ -108,6 +109,7 @@ def describe(
         q_len=q_len,
         kv_len=kv_len,
         head_dim=head_dim,
+        value_dim=v.shape[3],
         dtype=q.dtype,
         device=q.device,
         causal=causal,
@@ -120,5 +122,7 @@ def check_limits(problem: Problem) -> None:
     """Those of the Triton kernels. Naive attention has none."""
     if problem.dtype not in DTYPES:
         raise TypeError(f"q must be float16, bfloat16 or float32, not {problem.dtype}")
+    if problem.value_dim != problem.head_dim:
+        raise ValueError(f"v has a head size of {problem.value_dim}, but k of {problem.head_dim}")
     if problem.head_dim > LARGEST_HEAD_DIM:
         raise ValueError(f"q has a head_dim of {problem.head_dim}; the most is {LARGEST_HEAD_DIM}")

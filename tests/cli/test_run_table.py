@@ -5,8 +5,8 @@ from attnbench.cli.run_table import run_table
 from attnbench.implementations import BUILT_IN
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Ceilings, Conditions, Environment, Measurement
-from attnbench.sweep.axes import make_case
 from attnbench.sweep.model import Job
+from attnbench.sweep.points import make_case
 
 CEILINGS = {"cuda": Ceilings(bytes_per_second=1e12, flops_per_second={"bf16": 1e14})}
 MACHINE = Environment(

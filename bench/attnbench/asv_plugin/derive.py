@@ -17,7 +17,7 @@ from attnbench.asv_plugin.files import set_aside
 from attnbench.asv_plugin.machine import describe_machine
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Measurement
-from attnbench.store.asv_form import METRICS, describe
+from attnbench.store.asv_form import METRICS, asv_value, describe
 from attnbench.store.files import CaseKey, StoredFile, find_records, locate, read_records
 
 # Our key in a result file: which records it was made from, and which cases they hold.
@@ -40,7 +40,7 @@ def put_outcomes(
     for sweep, cases in sweeps.items():
         for metric in METRICS:
             benchmark = describe(sweep, metric, cases)
-            values = [metric.value(measurement) for measurement in cases.values()]
+            values = [asv_value(metric, measurement) for measurement in cases.values()]
             # asv works out the median and its interval wherever there is a `number`.
             numbers = [1 if isinstance(value, list) and value[1:] else None for value in values]
             found = BenchmarkResult(

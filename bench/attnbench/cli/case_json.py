@@ -4,27 +4,26 @@ from dataclasses import asdict
 from typing import Any
 
 from attnbench.cli.comparison import Comparison
+from attnbench.metrics import METRICS
 from attnbench.workload.case import Case
-from attnbench.workload.counts import useful_flops
+from attnbench.workload.counts import needs_counting
 
 
-def planned_case(sweep: str, case: Case) -> dict[str, Any]:
-    fields = {name.rstrip("_"): value for name, value in vars(case).items()}
-    return {
-        "sweep": sweep,
-        "id": case.id,
-        **fields,
-        "knobs": dict(case.knobs),
-        "flops": useful_flops(case),
-    }
+def planned_case(sweep: str, case: Case, flops: int | None) -> dict[str, Any]:
+    return {"sweep": sweep, "id": case.id, **case.axes, "knobs": dict(case.knobs), "flops": flops}
 
 
 def measured_case(row: Comparison) -> dict[str, Any]:
-    outcome = row.outcome
+    outcome, measurement = row.outcome, row.outcome.measurement
+    fields = asdict(measurement)
+    del fields["figures"], fields["seen"]
+    for metric in METRICS.values():
+        fields |= metric.json_keys(measurement)
+    is_counted = measurement.seen or not needs_counting(outcome.case)
     return {
-        **planned_case(outcome.sweep, outcome.case),
-        "seconds": outcome.measurement.seconds,
-        **asdict(outcome.measurement),
+        **planned_case(outcome.sweep, outcome.case, outcome.flops if is_counted else None),
+        "seconds": measurement.seconds,
+        **fields,
         "bytes": outcome.bytes,
         "bytes_source": outcome.bytes_source,
         "bytes_per_second": outcome.bytes_per_second,

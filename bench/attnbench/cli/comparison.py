@@ -1,4 +1,4 @@
-"""Each outcome of a run beside SDPA on the same problem, and beside the device's ceilings."""
+"""Each outcome of a run beside its baseline on the same problem, and the device's ceilings."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -32,10 +32,22 @@ class Comparison:
         return _share(self.outcome.bytes_per_second, ceiling)
 
 
-def compare(outcomes: Sequence[Outcome], ceilings: Mapping[str, Ceilings]) -> list[Comparison]:
-    """The baseline is `sdpa` or, where the sweep lacks it, the fastest pinned back end."""
-    timed = [one for one in outcomes if one.case.impl in _SDPA and one.flops_per_second]
-    timed.sort(key=lambda one: (one.case.impl == "sdpa", one.flops_per_second))
+def compare(
+    outcomes: Sequence[Outcome],
+    ceilings: Mapping[str, Ceilings],
+    named: Mapping[str, str | None] | None = None,
+) -> list[Comparison]:
+    """The baseline is the one `named` for the sweep, or else `sdpa`, or else a pinned back end.
+
+    Among several, one with no knob set comes first, and then the fastest.
+    """
+
+    def may_be_baseline(one: Outcome) -> bool:
+        name = (named or {}).get(one.sweep)
+        return one.case.impl == name if name else one.case.impl in _SDPA
+
+    timed = [one for one in outcomes if one.flops_per_second and may_be_baseline(one)]
+    timed.sort(key=lambda one: (one.case.impl == "sdpa", not one.case.knobs, one.flops_per_second))
     baselines = {(one.sweep, one.case.problem): one for one in timed}  # the last one stands
     return [
         Comparison(one, baselines.get((one.sweep, one.case.problem)), ceilings.get(one.case.device))

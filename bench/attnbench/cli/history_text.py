@@ -8,6 +8,7 @@ from attnbench import units
 from attnbench.history.changes import Change
 from attnbench.history.listing import Listed, unit_of
 from attnbench.history.model import Machine
+from attnbench.metrics import METRICS
 from attnbench.wording import printable
 
 
@@ -38,13 +39,11 @@ def _heading(machine: Machine, change: Change) -> str:
 
 def _line(machine: Machine, change: Change) -> Text:
     benchmark, unit = machine.tracks[change.track].benchmark, unit_of(machine, change)
-    words = {"seconds": ("faster", "slower"), "bytes": ("less memory", "more memory")}
-    verdict = (
-        "changed" if change.worse is None else words.get(unit, ("better", "worse"))[change.worse]
+    words = next(
+        (each.words for each in METRICS.values() if each.unit == unit), ("better", "worse")
     )
-    human = {"seconds": units.seconds, "bytes": units.size}.get(
-        unit, lambda v: f"{v:.4g} {printable(unit)}"
-    )
+    verdict = "changed" if change.worse is None else words[change.worse]
+    before, after = (printable(units.in_unit(each, unit)) for each in (change.before, change.after))
     notes = [
         f"direction unknown for the unit {unit!r}" if change.worse is None else "",
         f"environment: {change.note}" if change.cause == "environment" else change.note,
@@ -52,7 +51,7 @@ def _line(machine: Machine, change: Change) -> Text:
         "" if change.open else "since undone",
     ]
     ratio = units.MISSING if change.ratio is None else f"{change.ratio:.3f}×"
-    levels = f"{human(change.before):>8} → {human(change.after):<8}"
+    levels = f"{before:>8} → {after:<8}"
     name = f"{benchmark.name}: {benchmark.id}" if benchmark.case else benchmark.id
     is_gain = change.worse is False and change.cause == "code"
     return Text.assemble(

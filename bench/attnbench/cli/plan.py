@@ -1,16 +1,20 @@
 """`attnbench plan`: validates sweeps and lists their cases."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from attnbench.cli.case_json import planned_case
 from attnbench.cli.options import CaseGlobs, JsonFlag, ShardOption, SweepNames
-from attnbench.cli.output import print_json
-from attnbench.project.config import find_project
-from attnbench.project.work_tree import load_sweeps
+from attnbench.cli.output import note, print_json
+from attnbench.measure.results import CaseFailed
+from attnbench.project.config import Project, find_project
+from attnbench.project.work_tree import load_sweeps, work_tree_subject
+from attnbench.sweep.model import Job, Sweep
 from attnbench.sweep.select import select_jobs
 from attnbench.wording import counted, printable
+from attnbench.workload.counts import needs_counting, useful_flops
 
 SchemaFlag = Annotated[
     bool, typer.Option("--schema", help="Print the JSON Schema of a sweep file instead.")
@@ -30,10 +34,12 @@ def command(
 
         print(schema_text(), end="")
         return
-    sweeps = load_sweeps(names or (), find_project())
+    project = find_project()
+    sweeps = load_sweeps(names or (), project)
     jobs = select_jobs(sweeps, case_globs=case_globs or (), shard=shard)
     if as_json:
-        print_json({"cases": [planned_case(job.sweep, job.case) for job in jobs]})
+        flops = _count_flops(project, sweeps, jobs)
+        print_json({"cases": [planned_case(job.sweep, job.case, flops[job.key]) for job in jobs]})
         return
     lines = []
     for sweep in sweeps:
@@ -43,3 +49,23 @@ def command(
                 *ids,
             ]
     print(*lines, f"{counted(len(jobs), 'case')} in all", sep="\n")
+
+
+def _count_flops(
+    project: Project | None, sweeps: Sequence[Sweep], jobs: Sequence[Job]
+) -> dict[tuple[str, str], int | None]:
+    """A user's mask is code, so a worker evaluates it. If that fails, the count is unknown."""
+    flops: dict[tuple[str, str], int | None] = {job.key: useful_flops(job.case) for job in jobs}
+    if not (masked := [job for job in jobs if needs_counting(job.case)]):
+        return flops
+    from attnbench.measure.supervisor import Supervisor
+
+    by_problem: dict[str, int | None] = {}
+    with work_tree_subject(project, sweeps) as subject, Supervisor(subject) as supervisor:
+        for job in {job.case.problem: job for job in masked}.values():
+            try:
+                by_problem[job.case.problem] = useful_flops(job.case, supervisor.evaluate_mask(job))
+            except CaseFailed as failure:
+                by_problem[job.case.problem] = None
+                note(f"{job.case.problem}: its FLOPs are unknown: {failure.reason}")
+    return flops | {job.key: by_problem[job.case.problem] for job in masked}

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import typer
 
 from attnbench.cli.case_json import measured_case
-from attnbench.cli.comparison import compare
+from attnbench.cli.comparison import Comparison, compare
 from attnbench.cli.options import CaseGlobs, JsonFlag, ShardOption, SweepNames
 from attnbench.cli.output import note, out, print_json
 from attnbench.cli.progress import with_progress
@@ -48,10 +48,12 @@ def command(
             ceilings = _ceilings(supervisor, outcomes)
         finally:
             # Whatever stopped the run, Ctrl-C included, what was measured is shown.
+            baselines = {sweep.name: sweep.baseline for sweep in sweeps}
+            rows = compare(outcomes, ceilings, baselines)
             if as_json:
-                _print_json(outcomes, ceilings, complete=len(outcomes) == len(jobs), shard=shard)
+                _print_json(rows, ceilings, complete=len(outcomes) == len(jobs), shard=shard)
             elif outcomes:
-                table = run_table(compare(outcomes, ceilings), probe_environment())
+                table = run_table(rows, probe_environment(), baselines)
                 out.print(*table, sep="\n", soft_wrap=True)
     if busy := load.warning():
         note(busy)
@@ -76,7 +78,7 @@ def _ceilings(supervisor: Supervisor, outcomes: Sequence[Outcome]) -> dict[str, 
 
 
 def _print_json(
-    outcomes: Sequence[Outcome],
+    rows: Sequence[Comparison],
     ceilings: Mapping[str, Ceilings],
     *,
     complete: bool,
@@ -88,7 +90,7 @@ def _print_json(
             "shard": shard and str(shard),
             "environment": asdict(probe_environment()),
             "ceilings": {device: asdict(found) for device, found in ceilings.items()},
-            "cases": [measured_case(row) for row in compare(outcomes, ceilings)],
+            "cases": [measured_case(row) for row in rows],
         }
     )
 

@@ -30,10 +30,8 @@ def print_traffic(found: Sequence[Traffic], commit: str | None, *, as_json: bool
 
 
 def _cost(traffic: Traffic) -> Cost | None:
-    algorithm = traffic.job.implementation.algorithm
-    return (
-        model_cost(traffic.job.case, algorithm, traffic.measurement.backend) if algorithm else None
-    )
+    job = traffic.job
+    return model_cost(job.case, job.implementation.algorithm, traffic.measurement.tiles)
 
 
 def _as_row(traffic: Traffic) -> tuple[str, ...]:

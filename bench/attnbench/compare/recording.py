@@ -64,7 +64,7 @@ def _minima(rounds: tuple[PairedRound, ...]) -> Summary:
 class Acceptance(BaseModel, frozen=True):
     """An `accept` entry that the change adds, and that matches the case."""
 
-    metric: Literal["time", "memory", "host", "removed"]
+    metric: str  # a metric's name, or "removed"
     up_to: Share | None = None
     reason: str
 

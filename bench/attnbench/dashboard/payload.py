@@ -11,22 +11,41 @@ import numpy as np
 
 from attnbench.history.changes import analyse
 from attnbench.history.load import History
-from attnbench.history.model import COLUMNS, Facts, Floats, Machine, Track
-from attnbench.history.series import PEERS
+from attnbench.history.model import COLUMNS, METRIC_OF, Facts, Floats, Machine, Track
+from attnbench.history.series import is_peer
 from attnbench.implementations import BUILT_IN
 from attnbench.traffic.io_model import model_cost
+from attnbench.workload.case import Case, find_feature
+from attnbench.workload.features import FEATURES
+from attnbench.workload.titles import title
 
 Json = dict[str, Any]
 
 _POINTS_A_CHUNK = 20_000
 _DIGITS = 6
+_WHOLE = [column for column, metric in METRIC_OF.items() if metric.unit == "bytes"]
+_METRIC_KEYS = ("name", "title", "label", "unit", "words", "followed", "timed")
 
 
 def summary_document(history: History, asv_link: str | None) -> Json:
+    tracks = [track for machine in history.machines for track in machine.tracks]
+    cases = filter(None, (track.benchmark.case for track in tracks))
+    features = {name for case in cases for name, _ in case.features}
     return {
         "asv_link": asv_link,
         "warnings": history.warnings,
-        "peers": sorted(PEERS),
+        "peers": sorted(
+            {case.impl for track in tracks if (case := track.benchmark.case) and is_peer(track)}
+        ),
+        "metrics": [
+            {
+                "column": column,
+                "share": metric.limit.share,
+                **{key: getattr(metric, key) for key in _METRIC_KEYS},
+            }
+            for column, metric in METRIC_OF.items()
+        ],
+        "features": [name for name in FEATURES if name in features],
         "machines": [_machine(index, machine) for index, machine in enumerate(history.machines)],
     }
 
@@ -56,7 +75,7 @@ def _machine(index: int, machine: Machine) -> Json:
         tracks.append(
             {
                 **benchmark._asdict(),
-                "case": case and {**asdict(case), "problem": case.problem},
+                "case": case and _case(case),
                 "model": _model(track),
                 "chunk": _chunk_name(index, machine, number),
                 "latest": _points(track, slice(end - 1, end)) if end else None,
@@ -84,11 +103,24 @@ def _machine(index: int, machine: Machine) -> Json:
     }
 
 
+def _case(case: Case) -> Json:
+    return {
+        **vars(case),
+        "features": {name: find_feature(name).spell(value) for name, value in case.features},
+        "problem": case.problem,
+        "title": title(case),
+        "family": title(case, with_lengths=False),  # what cases of other lengths share with it
+    }
+
+
 def _model(track: Track) -> Json | None:
-    case = track.benchmark.case
-    if case and case.impl in BUILT_IN and (algorithm := BUILT_IN[case.impl].algorithm):
-        return asdict(model_cost(case, algorithm, track.facts[-1].backend))
-    return None
+    case, facts = track.benchmark.case, track.facts[-1]
+    if not (case and case.impl in BUILT_IN and facts.estimated_bytes):
+        return None
+    if cost := model_cost(case, BUILT_IN[case.impl].algorithm, facts.tiles):
+        return asdict(cost)
+    # A record with no tiles still holds the HBM bytes that were modelled when it was made.
+    return {"hbm_bytes": facts.estimated_bytes} if facts.is_modelled else None
 
 
 def _points(track: Track, rows: slice) -> Json:
@@ -101,12 +133,14 @@ def _points(track: Track, rows: slice) -> Json:
         "commits": track.commits[rows].tolist(),
         "facts": [index[id(facts)] for facts in track.facts[rows]],
         "distinct_facts": [_facts(facts) for facts in distinct],
-        "columns": {name: _column(track.column(name)[rows], name != "memory") for name in COLUMNS},
+        "columns": {
+            name: _column(track.column(name)[rows], name not in _WHOLE) for name in COLUMNS
+        },
     }
 
 
 def _facts(facts: Facts) -> Json:
-    return {**facts._asdict(), "kernels": [vars(kernel) for kernel in facts.kernels]}
+    return {**facts._asdict(), "kernels": [vars(kernel) for kernel in facts.kernels], "tiles": None}
 
 
 def _column(values: Floats, shorten: bool) -> list[float | None] | float | None:

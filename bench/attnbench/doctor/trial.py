@@ -10,8 +10,8 @@ from attnbench.implementations import BUILT_IN
 from attnbench.measure.results import Conditions, Measurement, Timer
 from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
-from attnbench.sweep.axes import make_case
 from attnbench.sweep.model import Job
+from attnbench.sweep.points import make_case
 from attnbench.workload.case import Device
 
 PROCESSES = 3

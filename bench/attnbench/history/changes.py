@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from attnbench.history.model import Machine, Revision, Setup
+from attnbench.history.model import METRIC_OF, Machine, Revision, Setup
 from attnbench.history.series import Series, estimate_noise, floor_of, is_peer
 from attnbench.history.steps import Shift, find_shifts
 from attnbench.measure.gpu_noise import POWER_CAP_COST
+
+_FOLLOWED = [column for column, metric in METRIC_OF.items() if metric.followed]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
     track: int  # an index into `Machine.tracks`
-    column: str  # "value" or "memory"
+    column: str  # a key of `METRIC_OF`
     kind: Literal["step", "creep"]
     # Indices into `Machine.commits`: the last result before, the first after, and a creep's end.
     base: int
@@ -50,7 +52,7 @@ def analyse(machine: Machine) -> Analysis:
     every = {
         (index, column): Series(track, column, on_branch)
         for index, track in enumerate(machine.tracks)
-        for column in (("value", "memory") if track.benchmark.case else ("value",))
+        for column in (_FOLLOWED if track.benchmark.case else ("value",))
     }
     noises = estimate_noise(list(every.values()))
 
@@ -105,7 +107,7 @@ def _is_confirmed(shift: Shift, series: Series, jumps: set[int]) -> bool:
     """One result at either end of a series is believed only where spikes have no cause."""
     latest = len(series.rows) - 1
     ends = {0, latest} & {shift.first - 1, shift.first}
-    if shift.kind == "creep" or not ends or series.column == "memory":
+    if shift.kind == "creep" or not ends or not series.is_timed:
         return True
     rise = shift.after - shift.before
     may_be_the_card = 0 < math.expm1(rise) < POWER_CAP_COST and _disturbance(shift, series)
@@ -117,7 +119,7 @@ def _is_confirmed(shift: Shift, series: Series, jumps: set[int]) -> bool:
 
 def _disturbance(shift: Shift, series: Series) -> str:
     """What may have held up the slower side of a step, and did not the faster."""
-    if shift.kind == "creep" or series.column == "memory":
+    if shift.kind == "creep" or not series.is_timed:
         return ""
     fast, slow = series.facts(shift.first - 1), series.facts(shift.first)
     if shift.after < shift.before:
@@ -136,23 +138,27 @@ def _difference(old: Setup, new: Setup) -> str:
 
 
 def _blame_machine(changes: list[Change], machine: Machine) -> Iterator[Change]:
-    """torch's kernels are the control: what moves them, or moves with them, is not the code."""
+    """The peers are the control: what moves them, or moves with them, is not the code."""
 
     def occasion(change: Change) -> object:
         benchmark = machine.tracks[change.track].benchmark
         return benchmark.case and benchmark.case.problem, change.column, change.commit
 
     def is_control(change: Change) -> bool:
-        return is_peer(machine.tracks[change.track].benchmark)
+        return is_peer(machine.tracks[change.track])
 
-    controls = {occasion(change): change.ratio for change in changes if is_control(change)}
+    controls = {
+        occasion(change): change.ratio
+        for change in changes
+        if is_control(change) and change.cause == "code"
+    }
     for change in changes:
         control, note = controls.get(occasion(change)), ""
         if is_control(change):
-            note = "torch's own kernel, which no commit changes"
+            note = "a peer, which no commit changes"
         elif control and change.ratio:
             floor = floor_of(machine.tracks[change.track].benchmark, change.column)
             if abs(math.log(change.ratio / control)) < min(floor, abs(math.log(control))):
-                note = "torch's own kernel moved with it"
+                note = "a peer moved with it"
         blamed = note and change.cause == "code"
         yield replace(change, cause="environment", note=note) if blamed else change

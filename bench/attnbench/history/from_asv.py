@@ -69,7 +69,7 @@ def _run(document: Json, folder: str, units: dict[str, str], commit_url: str | N
             figures = [_item(row, key, index) for key in ("result", "stats_q_25", "stats_q_75")]
             benchmarks.append(shared(Benchmark(name, id_, None, unit, better_direction(unit))))
             facts.append(shared(_facts(figures[0], setup + version)))
-            numbers.append([*figures, None, None])
+            numbers.append([*figures, *[None] * (len(COLUMNS) - len(figures))])
     table = np.array(numbers, dtype=float).reshape(-1, len(COLUMNS))
     date = int(document.get("date") or 0) // 1000
     return Run(

@@ -8,13 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from attnbench.history.model import COLUMNS, Benchmark, Facts, Run, Setup, shared
+from attnbench.history.model import COLUMNS, METRIC_OF, Benchmark, Facts, Run, Setup, shared
+from attnbench.implementations import BUILT_IN
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Environment, Measurement
 from attnbench.store.files import Warn, find_records, read_records
 from attnbench.store.records import CountersRecord
 
 _FILES_A_TASK = 32
+_OTHER_METRICS = [metric for column, metric in METRIC_OF.items() if column != "value"]
 _SETUP_FIELDS = ("driver", "torch", "triton", "cuda", "cudnn", "python")
 
 
@@ -67,6 +69,9 @@ def _facts(outcome: Outcome, counters: CountersRecord | None, setup: Setup, quic
     measurement = outcome.measurement
     conditions = measurement.conditions
     crowded = ("other processes on the card",) if conditions.other_processes else ()
+    if measurement.library:  # so that its upgrade is marked in this series, and in no other
+        name, _, version = measurement.library.partition(" ")
+        setup = (*setup, (name, version))
     return Facts(
         status=measurement.status,
         setup=(*setup, ("timer", measurement.timer)) if measurement.timer else setup,
@@ -80,19 +85,27 @@ def _facts(outcome: Outcome, counters: CountersRecord | None, setup: Setup, quic
         bytes_source="counters" if counters else outcome.bytes_source,
         estimated_bytes=outcome.bytes,
         l2_bytes=counters.l2_bytes if counters else None,
+        is_modelled=outcome.bytes_source == "model",
+        tiles=measurement.tiles,
+        concessions=measurement.concessions,
+        is_peer=_is_peer(outcome),
     )
 
 
-def _numbers(measurement: Measurement) -> tuple[float | None, ...]:
+def _is_peer(outcome: Outcome) -> bool:
+    """A user's entry may take a peer's name, and a peer's makers have it among their sources."""
+    entry = BUILT_IN.get(outcome.case.impl)
+    is_torch = entry is not None and entry.module.startswith("attnbench.") and not entry.library
+    return is_torch or outcome.measurement.library is not None
+
+
+def _numbers(measurement: Measurement) -> tuple[float, ...]:
     # The interpreter's times go no further than this, so nothing can show them as speed.
-    if measurement.timer == "interpreter" or not measurement.samples:
-        return math.nan, math.nan, math.nan, measurement.peak_bytes, math.nan
-    samples = sorted(measurement.samples)
+    samples = sorted(METRIC_OF["value"].values(measurement)) or [math.nan]
     middle, quarter = len(samples) // 2, len(samples) // 4
     return (
         (samples[middle] + samples[~middle]) / 2,
         samples[quarter],
         samples[~quarter],
-        measurement.peak_bytes,
-        measurement.host_seconds,
+        *[(metric.values(measurement) or [math.nan])[0] for metric in _OTHER_METRICS],
     )

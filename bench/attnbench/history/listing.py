@@ -6,7 +6,7 @@ from typing import Any
 from attnbench.errors import UsageError
 from attnbench.history.changes import Change, analyse
 from attnbench.history.load import History
-from attnbench.history.model import Machine
+from attnbench.history.model import METRIC_OF, Machine
 from attnbench.history.order import read_graph
 from attnbench.project.git import read_commit
 
@@ -85,4 +85,5 @@ def _entry(machine: Machine, change: Change) -> dict[str, Any]:
 
 
 def unit_of(machine: Machine, change: Change) -> str:
-    return "bytes" if change.column == "memory" else machine.tracks[change.track].benchmark.unit
+    benchmark = machine.tracks[change.track].benchmark
+    return METRIC_OF[change.column].unit if benchmark.case else benchmark.unit

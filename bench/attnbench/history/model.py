@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from attnbench.measure.outcome import BytesSource
-from attnbench.measure.results import Ceilings, Kernel, Status, Timer
+from attnbench.measure.results import Ceilings, Kernel, Status, Tiling, Timer
+from attnbench.metrics import METRICS
 from attnbench.project.git import Commit
 from attnbench.workload.case import Case
 
@@ -19,7 +20,9 @@ Setup = tuple[tuple[str, str], ...]
 
 # The columns of `Run.numbers` and `Track.numbers`, which hold NaN where there is no figure.
 # `value` is the median in the benchmark's unit, and `low` and `high` are the quartiles.
-COLUMNS = ("value", "low", "high", "memory", "host")
+# Each other metric has a column of its own name.
+COLUMNS = ("value", "low", "high", *(name for name in METRICS if name != "time"))
+METRIC_OF = {"value" if name == "time" else name: metric for name, metric in METRICS.items()}
 
 
 class Benchmark(NamedTuple):
@@ -47,6 +50,10 @@ class Facts(NamedTuple):
     bytes_source: BytesSource | None = None
     estimated_bytes: int | None = None  # what `bytes` would be without counters
     l2_bytes: int | None = None
+    is_modelled: bool = False  # `estimated_bytes` is more than inputs plus outputs
+    tiles: tuple[Tiling, ...] = ()
+    concessions: tuple[str, ...] = ()
+    is_peer: bool = False  # no commit under test changes its code
 
 
 T = TypeVar("T", Benchmark, Facts)

@@ -9,32 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from attnbench.history.jumps import LONG, repeatability, sure_jumps
-from attnbench.history.model import Benchmark, Facts, Floats, Track
+from attnbench.history.model import METRIC_OF, Benchmark, Facts, Floats, Track
 from attnbench.history.steps import noise_level, scatter
-from attnbench.implementations import BUILT_IN
 from attnbench.measure.gpu_noise import POWER_CAP, device_spread
 from attnbench.sweep.model import DEFAULT_THRESHOLDS
 from attnbench.units import significant
 
-# The smallest changes that are reported. For a case's time, that is the gate's default threshold.
-_MEMORY_FLOOR = 0.02
 _ASV_FLOOR = 0.05  # asv's own default
 # On a CPU, a stall that doubles a shorter call is lost in a longer one.
 _SHORT_CPU_CALL = 1e-3
 
-# torch's kernels: no commit under test changes them.
-PEERS = frozenset(name for name, impl in BUILT_IN.items() if impl.module.startswith("attnbench."))
 
-
-def is_peer(benchmark: Benchmark) -> bool:
-    return benchmark.case is not None and benchmark.case.impl in PEERS
+def is_peer(track: Track) -> bool:
+    return next((facts.is_peer for facts in reversed(track.facts) if facts.status == "ok"), False)
 
 
 def floor_of(benchmark: Benchmark, column: str) -> float:
+    """The smallest change that is reported."""
     if not benchmark.case:
         return math.log1p(_ASV_FLOOR)
-    is_memory = column == "memory"
-    return math.log1p(_MEMORY_FLOOR if is_memory else DEFAULT_THRESHOLDS[benchmark.case.device])
+    return math.log1p(METRIC_OF[column].floor or DEFAULT_THRESHOLDS[benchmark.case.device])
 
 
 class Series:
@@ -42,7 +36,7 @@ class Series:
 
     def __init__(self, track: Track, column: str, on_branch: int) -> None:
         values = track.column(column)
-        self.track, self.column = track, column
+        self.track, self.column, self.is_timed = track, column, METRIC_OF[column].timed
         self.rows: NDArray[np.int64] = np.flatnonzero(
             np.isfinite(values) & (track.commits < on_branch)
         )
@@ -50,9 +44,10 @@ class Series:
         # A `track_` benchmark may be zero or negative, and then has no logarithm.
         self._unit = None if (values > 0).all() else float(abs(values).mean()) or 1.0
         self.scaled: Floats = values / self._unit if self._unit else np.log(values)
+        self.is_peer = is_peer(track)
         self.floor = floor_of(track.benchmark, column)
         self.precise = np.array(
-            [column == "memory" or _is_precise(track.facts[row]) for row in self.rows.tolist()],
+            [not self.is_timed or _is_precise(track.facts[row]) for row in self.rows.tolist()],
             dtype=bool,
         )
         case = track.benchmark.case
@@ -101,8 +96,8 @@ def estimate_noise(every: Sequence[Series]) -> list[Noise]:
         scatters = [own for series in alike if (own := scatter(series.scaled)) is not None]
         typical = float(np.median(scatters)) if scatters else floor / 4
         seen = repeatability(
-            [series.precise_moves() for series in alike if is_peer(series.track.benchmark)],
-            [series.precise_moves() for series in alike if not is_peer(series.track.benchmark)],
+            [series.precise_moves() for series in alike if series.is_peer],
+            [series.precise_moves() for series in alike if not series.is_peer],
             floor,
         )
         for series in alike:

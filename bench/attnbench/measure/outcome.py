@@ -5,9 +5,9 @@ from typing import Literal
 
 from attnbench.measure.results import Measurement
 from attnbench.sweep.model import Job
-from attnbench.traffic.io_model import hbm_bytes
+from attnbench.traffic.io_model import model_cost
 from attnbench.workload.case import Case
-from attnbench.workload.counts import useful_flops
+from attnbench.workload.counts import least_bytes, useful_flops
 
 BytesSource = Literal["counters", "model", "minimum"]
 
@@ -23,14 +23,14 @@ class Outcome:
 
     @classmethod
     def of(cls, job: Job, measurement: Measurement) -> "Outcome":
-        algorithm = job.implementation.algorithm
+        cost = model_cost(job.case, job.implementation.algorithm, measurement.tiles)
         return cls(
             sweep=job.sweep,
             case=job.case,
             measurement=measurement,
-            flops=useful_flops(job.case),
-            bytes=hbm_bytes(job.case, algorithm, measurement.backend),
-            bytes_source="model" if algorithm else "minimum",
+            flops=useful_flops(job.case, measurement.seen),
+            bytes=cost.hbm_bytes if cost else least_bytes(job.case, measurement.seen),
+            bytes_source="model" if cost else "minimum",
         )
 
     @property

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal
 
+from attnbench.workload.counts import Seen
+
 Status = Literal["ok", "skipped", "oom", "wrong", "error", "timeout"]
 # Times from the "interpreter" are meaningless: never compare, gate or plot them as speed.
 Timer = Literal["cupti", "events", "wall", "interpreter"]
@@ -27,6 +29,18 @@ class Kernel:
     spills: int | None = None  # 32-bit words of local memory a thread
     shared_bytes: int | None = None
     autotuned: str | None = None  # the configuration that @triton.autotune chose
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tiling:
+    """How one launch cut its work, as the kernel itself reports it."""
+
+    sums: str  # what it computes: "o", or some of "qkv" for their gradients
+    resident: Literal["queries", "keys"]
+    block_m: int  # resident rows
+    block_n: int  # rows that stream past them
+    packs_heads: bool = False  # a group's query heads share a tile
+    tuned: tuple[tuple[str, int], ...] = ()  # the knobs that it took from its table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +87,18 @@ class Measurement:
     backend: str | None = None  # SDPA's back end, or flash's path
     kernels: tuple[Kernel, ...] = ()
     conditions: Conditions = Conditions()
+    tiles: tuple[Tiling, ...] = ()
+    library: str | None = None  # a peer's, with its version
+    tolerance: float = 1.0
+    bounded_scores: bool = False
+    figures: dict[str, float] = field(default_factory=dict)  # what the metrics collected
+    seen: Seen | None = None  # under a user's mask, which only a worker can count
+
+    @property
+    def concessions(self) -> tuple[str, ...]:
+        """What it was let off in the check. They stand wherever its time does."""
+        raised = (f"tolerance ×{self.tolerance:g}",) if self.tolerance > 1 else ()
+        return raised + (("bounded scores",) if self.bounded_scores else ())
 
     @property
     def seconds(self) -> float | None:

@@ -10,11 +10,12 @@ from typing import Any, Self
 from attnbench.errors import AttnbenchError
 from attnbench.measure.card import Watch
 from attnbench.measure.precompile import precompile
-from attnbench.measure.process import WorkerProcess
 from attnbench.measure.results import FAULTS, CaseFailed, Ceilings, Conditions, Measurement, Round
 from attnbench.measure.subject import Subject
+from attnbench.measure.workers import Workers
 from attnbench.sweep.model import Job
 from attnbench.workload.case import Device
+from attnbench.workload.counts import Seen
 
 # Short kernels are the noisy ones, and cheap: they get more rounds, while time allows.
 FEWEST_ROUNDS, MOST_ROUNDS, ROUNDS_SECONDS = 4, 12, 0.1
@@ -34,7 +35,7 @@ class Supervisor:
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self._workers: dict[Device, WorkerProcess] = {}
+        self._workers = Workers(subject)
         self._upcoming: list[Job] = []
         self._compiles = 0
         self._job: Job | None = None
@@ -47,20 +48,18 @@ class Supervisor:
         self.close()
 
     def close(self) -> None:
-        while self._workers:
-            self._workers.popitem()[1].kill()
+        self._workers.close()
 
     def prefetch(self, device: Device) -> None:
         """Has a worker import torch in the background. It stays off the GPU until it is used."""
-        self._worker(device)
+        self._workers.prefetch(device)
 
     def expect(self, jobs: Iterable[Job]) -> None:
         """Names the jobs to come. If caches turn out cold, they are compiled in parallel."""
         self._upcoming = list(jobs)
 
     def ceilings(self, device: Device) -> Ceilings:
-        worker = self._worker(device)
-        worker.attach()
+        worker = self._workers.ready_for(device, None)
         try:
             ceilings: Ceilings = worker.request("ceilings", timeout=CEILINGS_TIMEOUT)
         except CaseFailed as failure:
@@ -68,6 +67,12 @@ class Supervisor:
                 f"could not measure {device}'s ceilings: {failure.reason}"
             ) from None
         return ceilings
+
+    def evaluate_mask(self, job: Job) -> Seen:
+        """Counts what a user's mask lets through, on the CPU. Raises `CaseFailed`."""
+        worker = self._workers.ready_for("cpu", None)
+        seen: Seen = worker.request("evaluate_mask", job, timeout=job.timeout)
+        return seen
 
     def measure(self, job: Job, *, quick: bool = False) -> Measurement:
         try:
@@ -89,7 +94,7 @@ class Supervisor:
     def load(self, job: Job, *, seed: int) -> Measurement:
         """Compiles the case and checks its result. Gives all of its measurement but the times."""
         self._precompile_if_cold(job)
-        self._worker(job.case.device).attach()
+        self._worker = self._workers.ready_for(job.case.device, job.implementation.target)
         self._job, self._seconds_left = job, job.timeout
         loaded: tuple[Measurement, bool] = self._step("load", job, seed)
         measurement, compiled = loaded
@@ -125,7 +130,7 @@ class Supervisor:
 
     def _step(self, name: str, *arguments: object, watch: Watch | None = None) -> Any:
         job = self._loaded()
-        worker = self._workers[job.case.device]
+        worker = self._worker
         started = time.monotonic()
         try:
             return worker.request(name, *arguments, timeout=self._seconds_left, watch=watch)
@@ -141,17 +146,14 @@ class Supervisor:
         finally:
             self._seconds_left -= time.monotonic() - started
 
-    def _worker(self, device: Device) -> WorkerProcess:
-        if device not in self._workers or not self._workers[device].alive:
-            self._workers[device] = WorkerProcess(self.subject, device)
-        return self._workers[device]
-
     def _precompile_if_cold(self, job: Job) -> None:
         if job in self._upcoming:
             self._upcoming.remove(job)
         if self._compiles < COMPILES_BEFORE_POOL:
             return
-        own = [job for job in self._upcoming if self.subject.owns(job.implementation.module)]
+        # The peers come first: their compilers take the longest.
+        own = [job for job in self._upcoming if job.implementation.compiles]
+        own += [job for job in self._upcoming if self.subject.owns(job.implementation.module)]
         self._upcoming, self._compiles = [], 0
-        if len(own) >= JOBS_WORTH_A_POOL:
+        if len(own) >= JOBS_WORTH_A_POOL or sum(job.implementation.compiles for job in own) > 1:
             precompile(self.subject, [job, *own])

@@ -70,7 +70,7 @@ def work_tree_subject(project: Project | None, sweeps: Sequence[Sweep]) -> Itera
 
 def _loose_subject(sweeps: Sequence[Sweep]) -> Subject:
     """Outside a project, a sweep's modules lie beside it, or in this folder, or are installed."""
-    modules = {job.implementation.module for sweep in sweeps for job in sweep.jobs}
+    modules = {module for sweep in sweeps for job in sweep.jobs for module in job.modules}
     names = {module.partition(".")[0] for module in modules} - {"attnbench", "attnkernels"}
     nearby = dict.fromkeys([*(sweep.path.resolve().parent for sweep in sweeps), Path.cwd()])
     subject = Subject.at(

@@ -5,56 +5,38 @@ asv takes every rise for a regression, so it is given seconds and bytes, and nev
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
+from attnbench import metrics
 from attnbench.measure.results import FAULTS, Measurement
+from attnbench.metrics import Metric as Metric
+from attnbench.metrics.base import AsvForm
 from attnbench.store.packing import digest
 
 # Left to itself, asv hashes a benchmark's source, and drops its history when that is edited.
 VERSION = "attnbench-1"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Metric:
-    function: str
-    title: str
-    type: str
-    unit: str
-    samples: Callable[[Measurement], Sequence[float]]
-
-    def value(self, measurement: Measurement | None) -> list[float] | float | None:
-        """The samples, if any. To asv, NaN is a skip and None a failure."""
-        if measurement is None:
-            return math.nan
-        if measurement.status in FAULTS:
-            return None
-        return list(self.samples(measurement)) or math.nan
+METRICS = tuple(metric for metric in metrics.METRICS.values() if metric.asv)
 
 
-METRICS = (
-    Metric(
-        function="track_time",
-        title="time",
-        type="time",
-        unit="seconds",
-        samples=lambda found: () if found.timer == "interpreter" else found.samples,
-    ),
-    Metric(
-        function="track_peak_memory",
-        title="peak memory",
-        type="memory",
-        unit="bytes",
-        samples=lambda found: () if found.peak_bytes is None else (found.peak_bytes,),
-    ),
-)
+def asv_value(metric: Metric, measurement: Measurement | None) -> list[float] | float | None:
+    """The samples, if any. To asv, NaN is a skip and None a failure."""
+    if measurement is None:
+        return math.nan
+    return None if measurement.status in FAULTS else metric.values(measurement) or math.nan
 
 
 def benchmark_name(sweep: str, metric: Metric) -> str:
     # asv splits names at dots, and puts them in paths and pages as they are.
     safe = re.sub(r"[^\w\- ]", "_", sweep)
-    return f"{safe if safe == sweep else f'{safe}_{digest(sweep)}'}.{metric.function}"
+    return f"{safe if safe == sweep else f'{safe}_{digest(sweep)}'}.{_form(metric).function}"
+
+
+def _form(metric: Metric) -> AsvForm:
+    assert metric.asv
+    return metric.asv
 
 
 def describe(sweep: str, metric: Metric, case_ids: Iterable[str]) -> dict[str, Any]:
@@ -65,7 +47,7 @@ def describe(sweep: str, metric: Metric, case_ids: Iterable[str]) -> dict[str, A
         "pretty_name": f"{name.rpartition('.')[0]}: {metric.title}",
         "code": "",
         "version": VERSION,
-        "type": metric.type,
+        "type": _form(metric).type,
         "unit": metric.unit,
         "param_names": ["case"],
         "params": [[repr(case_id) for case_id in case_ids]],

@@ -30,6 +30,7 @@ def pack(outcome: Outcome, *, quick: bool = False, recipe: str = "") -> CaseReco
         sweep=outcome.sweep,
         id=outcome.case.id,
         knobs=outcome.case.knobs,
+        features=outcome.case.features,
         device=outcome.case.device,
         status=measurement.status,
         reason=measurement.reason,
@@ -46,6 +47,14 @@ def pack(outcome: Outcome, *, quick: bool = False, recipe: str = "") -> CaseReco
         backend=measurement.backend,
         kernels=tuple(map(kernel_key, measurement.kernels)),
         conditions=measurement.conditions,
+        tiles=measurement.tiles,
+        library=measurement.library,
+        tolerance=measurement.tolerance,
+        bounded_scores=measurement.bounded_scores,
+        figures=tuple(
+            (name, value if isinstance(value, int) else significant(value, 4))
+            for name, value in measurement.figures.items()
+        ),
         quick=quick,
         recipe=recipe,
     )
@@ -57,7 +66,7 @@ def unpack(record: CaseRecord, kernels: Mapping[str, Kernel]) -> Outcome:
     part = median / PARTS
     return Outcome(
         sweep=record.sweep,
-        case=case_from_id(record.id, record.device, record.knobs),
+        case=case_from_id(record.id, record.device, record.knobs, record.features),
         measurement=Measurement(
             status=record.status,
             reason=record.reason,
@@ -68,6 +77,11 @@ def unpack(record: CaseRecord, kernels: Mapping[str, Kernel]) -> Outcome:
             backend=record.backend,
             kernels=tuple([kernels[key] for key in record.kernels if key in kernels]),
             conditions=record.conditions,
+            tiles=record.tiles,
+            library=record.library,
+            tolerance=record.tolerance,
+            bounded_scores=record.bounded_scores,
+            figures=dict(record.figures),
         ),
         flops=record.flops,
         bytes=record.bytes,

@@ -11,11 +11,20 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from attnbench.measure.outcome import BytesSource
-from attnbench.measure.results import Ceilings, Conditions, Environment, Kernel, Status, Timer
+from attnbench.measure.results import (
+    Ceilings,
+    Conditions,
+    Environment,
+    Kernel,
+    Status,
+    Tiling,
+    Timer,
+)
 from attnbench.project.git import Commit
 from attnbench.workload.case import Device, KnobValue
 
 FORMAT_VERSION = 1
+LAST_SECOND = 253_402_300_799  # of the year 9999, where Python's dates end
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +33,7 @@ class RunRecord:
 
     version: Literal[1] = 1
     kind: Literal["run"] = "run"
-    started: float  # Unix time
+    started: Annotated[float, Field(ge=0, le=LAST_SECOND)]  # Unix time
     commit: Commit
     environment: Environment
     ceilings: dict[str, Ceilings]  # by device
@@ -44,18 +53,19 @@ class KernelRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class CaseRecord:
-    """An `Outcome`, packed by `history.packing`."""
+    """An `Outcome`, packed by `store.packing`."""
 
     version: Literal[1] = 1
     kind: Literal["case"] = "case"
     sweep: str
     id: str
     knobs: tuple[tuple[str, KnobValue], ...] = ()  # the id has them too, but not their types
+    features: tuple[tuple[str, KnobValue], ...] = ()  # those that are on, resolved
     device: Device = "cuda"
     status: Status
     reason: str | None = None
     timer: Timer | None = None
-    seconds: float | None = None  # the median
+    seconds: Annotated[float, Field(ge=0)] | None = None  # the median
     offsets: tuple[int, ...] = ()  # each sample's from the median, in parts per 10,000
     host_seconds: float | None = None
     peak_bytes: int | None = None
@@ -65,6 +75,11 @@ class CaseRecord:
     backend: str | None = None
     kernels: tuple[str, ...] = ()
     conditions: Conditions = Conditions()  # noqa: RUF009 (it is frozen)
+    tiles: tuple[Tiling, ...] = ()
+    library: str | None = None
+    tolerance: float = 1.0
+    bounded_scores: bool = False
+    figures: tuple[tuple[str, int | float], ...] = ()
     quick: bool = False  # from `asv run --quick`: never stands over a full measurement
     recipe: str = ""  # a digest of how the case was called; a run resumes only if it is unchanged
 

@@ -1,19 +1,22 @@
 """Reads one sweep file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from attnbench.errors import UsageError
 from attnbench.implementations import BUILT_IN, Implementation
 from attnbench.sweep import values
-from attnbench.sweep.axes import ALIASES, STANDS_FOR, Reader
+from attnbench.sweep.axes import ALIASES, STANDS_FOR, Reader, Value
 from attnbench.sweep.document import MAX_BYTES, read_document
-from attnbench.sweep.grid import axis_readers, read_entry
-from attnbench.sweep.matrix import expand_matrix
+from attnbench.sweep.grid import Readers, axis_readers, impl_reader, read_entry
+from attnbench.sweep.matrix import expand_matrix, listed_implementations
 from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, GateSettings, Job, Pattern, Sweep
-from attnbench.sweep.nodes import Mistake, fold, named_pairs, text_of
+from attnbench.sweep.nodes import Mistake, Node, Scalar, fold, is_null, named_pairs, text_of
 from attnbench.sweep.sections import AcceptSection, ImplementationSection, SweepFile
 from attnbench.workload.case import Device
+from attnbench.workload.features import FEATURES
 
 
 def load_sweep(path: Path, *, has_gpu: bool | Callable[[], bool]) -> Sweep:
@@ -41,19 +44,39 @@ def _sweep(path: Path, file: SweepFile, device: Device) -> Sweep:
     own = {name: _implementation(section) for name, section in file.implementations.items()}
     implementations = {**BUILT_IN, **own}
     name, timeout = path.stem, file.measure.timeout
+    listed = listed_implementations(file.matrix, implementations)
+    readers = axis_readers(implementations, listed, path.parent)
     jobs = tuple(
         Job(sweep=name, case=case, implementation=implementations[case.impl], timeout=timeout)
-        for case in expand_matrix(file.matrix, device, implementations)
+        for case in expand_matrix(file.matrix, device, implementations, readers)
     )
-    readers = axis_readers(implementations)
     gate = GateSettings(
         enabled=file.gate.enabled,
         threshold=file.gate.threshold or DEFAULT_THRESHOLDS[device],
         accept=tuple(_accept(section, readers) for section in file.gate.accept),
     )
     return Sweep(
-        name=name, path=path, device=device, implementations=implementations, jobs=jobs, gate=gate
+        name=name,
+        path=path,
+        device=device,
+        implementations=implementations,
+        jobs=jobs,
+        gate=gate,
+        baseline=_baseline(file.baseline, jobs),
     )
+
+
+def _baseline(pair: tuple[Scalar, Node] | None, jobs: Sequence[Job]) -> str | None:
+    if pair is None or is_null(node := pair[1]):
+        return None
+    try:
+        return impl_reader(dict.fromkeys(job.case.impl for job in jobs))(node)
+    except Mistake as mistake:
+        if pair[0].holds_anchor:  # which may be all that the key is there for
+            return None
+        raise Mistake(
+            node.line, f"baseline must be one of the matrix's `impl`: {mistake}"
+        ) from None
 
 
 def _implementation(section: ImplementationSection) -> Implementation:
@@ -70,14 +93,26 @@ def _implementation(section: ImplementationSection) -> Implementation:
         knobs=tuple(knobs.values()),
         kwargs=section.kwargs,
         tolerance=section.tolerance,
+        supports=tuple(section.supports) if "supports" in section.model_fields_set else None,
+        optional=section.optional,
+        bounded_scores=section.bounded_scores,
     )
 
 
-def _accept(section: AcceptSection, readers: Mapping[str, Reader]) -> Accept:
+def _or_a_knob(read: Reader, node: Node) -> Value:
+    try:
+        return read(node)
+    except Mistake:
+        return values.knob(node)
+
+
+def _accept(section: AcceptSection, readers: Readers) -> Accept:
     if section.metric == "removed":
         # What was removed may have taken its implementation and its knobs with it.
         named = {name: values.knob for name, _, _ in named_pairs(section.match, ALIASES)}
-        readers = {**named, **readers, "impl": lambda node: text_of(node, "a name").lower()}
+        either = {name: partial(_or_a_knob, readers.by_name[name]) for name in FEATURES}
+        any_name = {"impl": lambda node: text_of(node, "a name").lower()}
+        readers = replace(readers, by_name={**named, **readers.by_name, **either, **any_name})
     elif not section.up_to:
         raise Mistake(section.line, "an accepted regression needs a bound: add `up_to: 5%`")
     match = read_entry(section.match, readers)

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import product
 from math import prod
 from typing import NamedTuple
 
 from attnbench.implementations import Implementation
-from attnbench.sweep.axes import ALIASES, AXES, REQUIRED, Value, make_case, objection
-from attnbench.sweep.grid import Grid, axis_readers, knobs_of, read_entry, read_grid
+from attnbench.sweep.axes import ALIASES, REQUIRED, Value
+from attnbench.sweep.grid import Grid, Readers, impl_reader, knobs_of, read_entry, read_grid
 from attnbench.sweep.model import axis_values
 from attnbench.sweep.nodes import Mistake, Node, fold, is_null, items_of, named_pairs
+from attnbench.sweep.points import expand_point, find_objection, make_case
 from attnbench.workload.case import Case, Device
+from attnbench.workload.features.base import Objection
 
 MAX_CASES = 100_000
 
@@ -22,11 +25,25 @@ class _Candidate(NamedTuple):
     case: Case
     point: Mapping[str, Value]  # the values as they were given, before defaults and `tokens`
     grid: Grid
+    objection: Objection | None
 
 
-def expand_matrix(node: Node, device: Device, implementations: Implementations) -> list[Case]:
+def listed_implementations(node: Node, implementations: Implementations) -> set[str]:
+    """Read ahead of the other axes, whose meaning depends on their knobs."""
+    listed: set[str] = set()
+    for name, _, value in named_pairs(node, ALIASES):
+        with suppress(Mistake):  # it is met again, in its place
+            if name == "impl":
+                listed.update(map(impl_reader(implementations), items_of(value)))
+            for entry in items_of(value) if name == "include" else ():
+                listed |= listed_implementations(entry, implementations)
+    return listed
+
+
+def expand_matrix(
+    node: Node, device: Device, implementations: Implementations, readers: Readers
+) -> list[Case]:
     """The cases, each once, with those that share a problem next to each other."""
-    readers = axis_readers(implementations)
     matrix = read_grid(node, readers, other_keys=("exclude", "include"))
     entries = {
         name: [read_entry(entry, readers) for entry in items_of(value)]
@@ -49,16 +66,26 @@ def expand_matrix(node: Node, device: Device, implementations: Implementations) 
     if not candidates:
         raise Mistake(entries["exclude"][0].line, "exclude leaves no case: narrow it")
     by_problem: dict[str, dict[str, Case]] = defaultdict(dict)
-    for case, _, grid in candidates:
-        if found := objection(case):
-            axis, why = found
-            raise Mistake(grid.lines[axis], f"{why}, in {case.id}: change that, or exclude it")
+    for case, _, grid, objection in candidates:
+        if found := objection or find_objection(case) or _keyword_clash(case, implementations):
+            where = "" if objection else f", in {case.id}"
+            line = grid.lines.get(found.axis, grid.line)
+            raise Mistake(line, f"{found}{where}: change that, or exclude it")
         by_problem[case.problem].setdefault(case.id, case)
     return [case for peers in by_problem.values() for case in peers.values()]
 
 
 def _missing_axes(grid: Grid) -> list[str]:
-    return [name for name in REQUIRED if name not in grid.axes]
+    given = {axis for name in grid.axes for axis in grid.covered(name)}
+    return [name for name in REQUIRED if name not in given]
+
+
+def _keyword_clash(case: Case, implementations: Implementations) -> Objection | None:
+    own = {*implementations[case.impl].kwargs, *dict(case.knobs)}
+    for feature in case.active_features if own and case.features else ():
+        if twice := own.intersection(feature.keywords(case)):
+            return Objection(feature.name, f"{min(twice)} is set by the implementation too")
+    return None
 
 
 def _check_grids(grids: Sequence[Grid], implementations: Implementations) -> None:
@@ -67,7 +94,7 @@ def _check_grids(grids: Sequence[Grid], implementations: Implementations) -> Non
     for grid in grids:
         if missing := _missing_axes(grid):
             raise Mistake(grid.line, f"every case needs {' and '.join(missing)}: add that here")
-        problems = prod(len(grid.axes[name]) for name in AXES if name in grid.axes)
+        problems = prod(map(len, grid.problem_axes.values()))
         for impl in grid.axes["impl"]:
             knobs = _knob_axes(grid, implementations[str(impl)])
             total += problems * prod(map(len, knobs.values()))
@@ -79,7 +106,7 @@ def _check_grids(grids: Sequence[Grid], implementations: Implementations) -> Non
 def _check_knobs(source: Grid, users: Sequence[Grid], implementations: Implementations) -> None:
     names = dict.fromkeys(str(impl) for grid in users for impl in grid.axes["impl"])
     declared = set(knobs_of(implementations[name] for name in names))
-    for knob in source.knobs:
+    for knob in sorted(source.knobs, key=source.lines.__getitem__):
         if knob not in declared:
             message = f"{knob} is no knob of {' or '.join(names)}: remove it, or list it in `knobs`"
             raise Mistake(source.lines[knob], message)
@@ -96,9 +123,12 @@ def _expand(grid: Grid, device: Device, implementations: Implementations) -> Ite
         for impl in grid.axes["impl"]
         for knobs in _points(_knob_axes(grid, implementations[str(impl)]))
     ]
-    for point in _points({name: grid.axes[name] for name in AXES if name in grid.axes}):
-        for impl, knobs in variants:
-            yield _Candidate(make_case(point, device, impl, knobs), point, grid)
+    for given in _points(grid.problem_axes):
+        for point, objection in expand_point(given):
+            if missing := [name for name in REQUIRED[1:] if name not in point]:
+                raise Mistake(grid.line, f"every case needs {' and '.join(missing)}: add that here")
+            for impl, knobs in variants:
+                yield _Candidate(make_case(point, device, impl, knobs), given, grid, objection)
 
 
 def _points(axes: Mapping[str, tuple[Value, ...]]) -> Iterator[dict[str, Value]]:
@@ -108,7 +138,7 @@ def _points(axes: Mapping[str, tuple[Value, ...]]) -> Iterator[dict[str, Value]]
 def _without(candidates: list[_Candidate], excludes: Sequence[Grid]) -> list[_Candidate]:
     named = {axis for entry in excludes for axis in entry.axes}
     having: dict[tuple[str, Value], set[int]] = defaultdict(set)
-    for number, (case, point, _) in enumerate(candidates if excludes else ()):
+    for number, (case, point, *_) in enumerate(candidates if excludes else ()):
         resolved = axis_values(case)
         for axis in named:
             having[axis, resolved.get(axis, point.get(axis))].add(number)

@@ -1,12 +1,14 @@
 """A sweep once it has been read: its jobs and its gate's settings."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from attnbench.implementations import Implementation
+from attnbench.sweep.values import TARGET_PATTERN
 from attnbench.workload.case import Case, Device, KnobValue
+from attnbench.workload.features import FEATURES
 
 DEFAULT_THRESHOLDS: dict[Device, float] = {"cuda": 0.02, "cpu": 0.10}
 
@@ -26,13 +28,21 @@ class Job:
         return self.sweep, self.case.id
 
     @property
+    def modules(self) -> set[str]:
+        """Those that it names: the implementation's, and a mask's or a score function's."""
+        named = (str(value) for _, value in self.case.features)
+        functions = [text for text in named if re.fullmatch(TARGET_PATTERN, text)]
+        return {self.implementation.subject_module, *(each.partition(":")[0] for each in functions)}
+
+    @property
     def name(self) -> str:
         return f"{self.sweep}/{self.case.id}"
 
 
 def axis_values(case: Case) -> dict[str, KnobValue | None]:
     """The case's values, by the lower-case names that a matrix gives its axes."""
-    return {**vars(case), "pass": case.pass_, **{name.lower(): value for name, value in case.knobs}}
+    on = {name: value for name, value in case.axes.items() if value or name not in FEATURES}
+    return on | {name.lower(): value for name, value in case.knobs}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +59,7 @@ class Pattern:
 @dataclass(frozen=True, kw_only=True)
 class Accept:
     match: Pattern
-    metric: Literal["time", "memory", "host", "removed"]
+    metric: str  # a metric's name, or "removed"
     up_to: float | None  # 0.08 for 8%; None for `removed`
     reason: str
 
@@ -69,3 +79,4 @@ class Sweep:
     implementations: Mapping[str, Implementation]  # the built-in ones and the file's own
     jobs: tuple[Job, ...]
     gate: GateSettings
+    baseline: str | None = None  # the implementation that speed-ups are over

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 _SHOWN_CHARACTERS = 60
+_TYPO_LIKENESS = 0.75
 
 
 class Mistake(Exception):
@@ -65,8 +66,23 @@ def closest(typed: str, choices: Collection[str]) -> str | None:
 
 
 def suggest(typed: str, choices: Collection[str]) -> str:
-    close = closest(typed, choices)
+    close = closest(typed, [choice for choice in choices if _may_be_a_typo(typed, choice)])
     return f"did you mean {close!r}?" if close else f"use one of: {', '.join(choices)}"
+
+
+def _may_be_a_typo(typed: str, choice: str) -> bool:
+    """fp4 is no slip for fp8, nor head_dim_qk for head_dim: they name something else."""
+    ours, theirs = (re.findall(r"[a-z]+|\d+", text.lower()) for text in (choice, typed))
+    if "".join(ours) == "".join(theirs):
+        return True
+    numbers = ([word for word in words if word.isdigit()] for words in (ours, theirs))
+    if next(numbers) != next(numbers) or len(theirs) > len(ours):
+        return False
+    if any(
+        max(map(len, pair)) <= 2 and pair[0] != pair[1] for pair in zip(ours, theirs, strict=False)
+    ):
+        return False
+    return SequenceMatcher(a="".join(ours), b="".join(theirs)).ratio() >= _TYPO_LIKENESS
 
 
 def is_null(node: Node) -> bool:

@@ -2,13 +2,21 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
 from attnbench.implementations import BUILT_IN
-from attnbench.sweep.axes import ALIASES, AXES
+from attnbench.sweep.axes import ALIASES, all_axes
 from attnbench.sweep.sections import SweepFile
+from attnbench.workload.features import FEATURES
+
+_LISTS = (
+    ("ImplementationSection", "knobs"),
+    ("ImplementationSection", "supports"),
+    ("GateSection", "accept"),
+)
 
 
 class _Generator(GenerateJsonSchema):
@@ -27,7 +35,7 @@ def schema_text() -> str:
     for section in (schema, *sections.values()):
         del section["title"]
     schema["patternProperties"] = {"^x-": {"description": "Only holds anchors."}}
-    for section, key in (("ImplementationSection", "knobs"), ("GateSection", "accept")):
+    for section, key in _LISTS:
         listed = sections[section]["properties"][key]
         del listed["type"]
         listed |= _one_or_more(listed.pop("items"))
@@ -48,11 +56,13 @@ def _matrix_definitions() -> dict[str, Any]:
         "impl": {"description": "Built in, or named in `implementations`.", **_one_or_more(impl)},
         **{
             name: {"description": axis.description, **_one_or_more(axis.schema)}
-            for name, axis in AXES.items()
+            for name, axis in all_axes(Path()).items()
         },
     }
     names = {name: name for name in axes} | ALIASES | {"N": "seq_len"}
     knob = {"type": ["string", "number", "boolean", "null"]}
+    for name in FEATURES:  # a knob may have taken the name
+        axes[name]["anyOf"] += _one_or_more(knob)["anyOf"]
     entry: dict[str, Any] = {
         "type": "object",
         "properties": {name: _reference(axis) for name, axis in names.items()},

@@ -17,8 +17,9 @@ from pydantic import WithJsonSchema as Schema
 from pydantic.json_schema import SkipJsonSchema
 
 from attnbench.implementations import BUILT_IN
+from attnbench.metrics import METRICS
 from attnbench.sweep import values
-from attnbench.sweep.axes import ALIASES, AXES, FLAG_SCHEMA
+from attnbench.sweep.axes import ALIASES, AXES, DENSE_AXES
 from attnbench.sweep.nodes import (
     Mistake,
     Node,
@@ -34,10 +35,17 @@ from attnbench.sweep.nodes import (
     text_of,
     unknown_key,
 )
+from attnbench.sweep.values import FLAG_SCHEMA
+from attnbench.workload.features import FEATURES
 
 FORMAT_VERSION = 1
-TARGET_PATTERN = r"^[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*(\.[^\W\d]\w*)*$"
-_RESERVED = {"impl", "include", "exclude", "device", *AXES, *ALIASES}
+# A feature's name is not among these: a knob may hide it, and a key that holds anchors may take it.
+_RESERVED = {"impl", "include", "exclude", "device", *DENSE_AXES, *ALIASES}
+_SUPPORTS = {
+    name: feature.name
+    for feature in FEATURES.values()
+    for name in (feature.name, *feature.synonyms)
+}
 
 
 def _one_of(kind: str, *names: str, **synonyms: str) -> BeforeValidator:
@@ -53,17 +61,6 @@ def _version(node: Node) -> int:
         message = f"this attnbench reads sweeps of version {FORMAT_VERSION} only: upgrade it"
         raise Mistake(node.line, message)
     return FORMAT_VERSION
-
-
-def _target(node: Node) -> str:
-    text = text_of(node, "module:function")
-    if not re.fullmatch(TARGET_PATTERN, text):
-        guess = ":".join(re.sub(r"(\.py)?[/:]+", ".", text).rsplit(".", 1))
-        example = guess if re.fullmatch(TARGET_PATTERN, guess) else "mypkg.attention:forward"
-        raise Mistake(node.line, f"{show(node)} is not module:function: write it as {example}")
-    if ".py:" in text:
-        raise Mistake(node.line, f"name the module, not its file: {text.replace('.py:', ':')}")
-    return text
 
 
 def _knob_name(node: Node) -> str:
@@ -102,6 +99,7 @@ def _only_holds_anchors(key: Scalar, known: list[str]) -> bool:
     """Such as `common: &common`. A key that looks misspelt is never passed over."""
     if fold(key.text).startswith("x_"):
         return True
+    known = [name for name in known if name != "baseline"]  # `base: &base` is no slip for it
     return key.holds_anchor and not closest(key.text, known) and fold(key.text) not in _RESERVED
 
 
@@ -109,8 +107,9 @@ Percentage = Annotated[
     float, BeforeValidator(values.percentage), Schema({"type": "string", "pattern": r"^[\d.]+ ?%$"})
 ]
 Target = Annotated[
-    str, BeforeValidator(_target), Schema({"type": "string", "pattern": r"^[\w.]+:[\w.]+$"})
+    str, BeforeValidator(values.target), Schema({"type": "string", "pattern": r"^[\w.]+:[\w.]+$"})
 ]
+Flag = Annotated[bool, BeforeValidator(values.flag), Schema(FLAG_SCHEMA)]
 # Which axes there are depends on the implementations, so these are read afterwards.
 Axes = Any
 
@@ -127,7 +126,7 @@ class Section(BaseModel):
         given: dict[str, Any] = {"line": node.line}
         for name, key, value in named_pairs(node, {}):
             if name in known:
-                given[name] = value
+                given[name] = (key, value) if name == "baseline" else value
             elif cls is SweepFile and _only_holds_anchors(key, known):
                 continue
             elif name in ("impl", *AXES, *ALIASES, "include", "exclude"):
@@ -166,6 +165,13 @@ class ImplementationSection(Section):
     tolerance: Annotated[float, BeforeValidator(values.factor)] = Field(
         1.0, description="Times the usual error against float64."
     )
+    supports: Annotated[list[str], _listed(values.choice("feature", _SUPPORTS))] = Field(
+        [], description="The features that it runs. For `call`, its signature tells by default."
+    )
+    optional: Flag = Field(False, description="A missing library is a skip, not an error.")
+    bounded_scores: Flag = Field(
+        False, description="It assumes that scores are small, and is marked so beside its times."
+    )
 
 
 class MeasureSection(Section):
@@ -177,15 +183,14 @@ class MeasureSection(Section):
 class AcceptSection(Section):
     match: Axes
     metric: Annotated[
-        Literal["time", "memory", "host", "removed"],
-        _one_of("metric", "time", "memory", "host", "removed"),
+        str, _one_of("metric", *METRICS, "removed"), Schema({"enum": [*METRICS, "removed"]})
     ] = "time"
     up_to: Percentage = Field(0.0, description="The most that the metric may grow by.")
     reason: Annotated[str, BeforeValidator(lambda node: text_of(node, "the reason, in words"))]
 
 
 class GateSection(Section):
-    enabled: Annotated[bool, BeforeValidator(values.flag), Schema(FLAG_SCHEMA)] = True
+    enabled: Flag = True
     threshold: Percentage = Field(0.0, description="Default: 2% on cuda, 10% on cpu.")
     accept: Annotated[list[AcceptSection], _listed()] = Field(
         [], description="Regressions that the change adding the entry may make."
@@ -200,6 +205,9 @@ class SweepFile(Section):
     implementations: Annotated[
         Mapping[str, ImplementationSection], BeforeValidator(_own_implementations)
     ] = Field({}, description="Your own kernels, by the name that `impl` lists.")
+    baseline: Annotated[Any, Schema({"type": "string"})] = Field(
+        None, description="The implementation that speed-ups are over. Default: sdpa."
+    )
     matrix: Axes
     measure: MeasureSection = MeasureSection.model_construct()
     gate: GateSection = GateSection.model_construct()

@@ -20,10 +20,27 @@ from attnbench.sweep.nodes import (
     suggest,
     text_of,
 )
-from attnbench.workload.case import KnobValue
 
 T = TypeVar("T")
+KnobValue = bool | int | float | str
 
+DTYPES = {
+    **{name: name for name in ("bf16", "fp16", "fp32", "fp8")},
+    **{"bfloat16": "bf16", "float16": "fp16", "half": "fp16", "float32": "fp32", "float": "fp32"},
+    "float8_e4m3fn": "fp8",
+}
+DTYPES |= {f"torch.{name}": DTYPES[name] for name in list(DTYPES)[4:]}
+DTYPES |= {"e4m3": "fp8", "fp8_e4m3": "fp8"}
+_OFF = ("none", "off", "default")
+
+COUNT_SCHEMA = {"type": ["integer", "string"], "minimum": 1, "pattern": r"^\d[\d,_.]* ?[kKmM]?$"}
+OPTIONAL_COUNT_SCHEMA = {"anyOf": [COUNT_SCHEMA, {"enum": [None, *_OFF]}]}
+OPTIONAL_NUMBER_SCHEMA = {
+    "anyOf": [{"type": "number", "exclusiveMinimum": 0}, {"enum": [None, *_OFF]}]
+}
+FLAG_SCHEMA = {"enum": [True, False, "yes", "no"]}
+
+TARGET_PATTERN = r"^[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*(\.[^\W\d]\w*)*$"
 MAX_COUNT = 2**40
 MAX_SECONDS = 7 * 24 * 3600
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -48,9 +65,21 @@ def count(node: Node) -> int:
     return number
 
 
+def is_off(node: Node) -> bool:
+    return is_null(node) or (isinstance(node, Scalar) and fold(node.text) in _OFF)
+
+
 def optional_count(node: Node) -> int | None:
-    is_off = isinstance(node, Scalar) and fold(node.text) in ("none", "off", "default")
-    return None if is_off or is_null(node) else count(node)
+    return None if is_off(node) else count(node)
+
+
+def optional_number(node: Node) -> float | None:
+    """To ten digits, which is what an id keeps."""
+    return None if is_off(node) else float(f"{factor(node):.10g}")
+
+
+def optional_flag(node: Node) -> bool | None:
+    return None if is_off(node) else flag(node) or None
 
 
 def flag(node: Node) -> bool:
@@ -73,6 +102,20 @@ def choice(kind: str, names: Mapping[str, T]) -> Callable[[Node], T]:
         return folded[fold(text)]
 
     return read
+
+
+dtype = choice("dtype", DTYPES)
+
+
+def target(node: Node) -> str:
+    text = text_of(node, "module:function")
+    if not re.fullmatch(TARGET_PATTERN, text):
+        guess = ":".join(re.sub(r"(\.py)?[/:]+", ".", text).rsplit(".", 1))
+        example = guess if re.fullmatch(TARGET_PATTERN, guess) else "mypkg.attention:forward"
+        raise Mistake(node.line, f"{show(node)} is not module:function: write it as {example}")
+    if ".py:" in text:
+        raise Mistake(node.line, f"name the module, not its file: {text.replace('.py:', ':')}")
+    return text
 
 
 def percentage(node: Node) -> float:
@@ -106,8 +149,8 @@ def factor(node: Node) -> float:
 
 def knob(node: Node) -> KnobValue | None:
     """A value of a user's own knob. It stands in ids, where "64" and 64 are one and the same."""
-    if is_null(node):
-        return None
+    if is_null(node) or (isinstance(node, Scalar) and node.text == "None" and not node.quoted):
+        return None  # as Python spells it; `none` may well be the name of a mode
     text = text_of(node, "a number, a word, true, false or null")
     if (number := _whole_number(node, text)) is not None and ("." not in text or text[-1] in "kK"):
         return number
@@ -115,8 +158,9 @@ def knob(node: Node) -> KnobValue | None:
         advice = "use up to 100 printable characters, without /"
         raise Mistake(node.line, f"{show(node)} cannot stand in a case's id: {advice}")
     assert isinstance(node, Scalar)
-    if "," in text and not node.quoted:
-        raise Mistake(node.line, f"write a list as [{text}], or put one value in quotes")
+    listed = ", ".join(text.split()) if re.fullmatch(r"\d+k?( +\d+k?)+", text) else text
+    if "," in listed and not node.quoted:
+        raise Mistake(node.line, f"write a list as [{listed}], or put one value in quotes")
     is_word = node.quoted and text.lower() not in ("true", "false") and not _FLOAT.fullmatch(text)
     return text if is_word else _unquoted(text)
 

@@ -1,23 +1,24 @@
-"""What an algorithm moves and computes, from a case's shape alone. docs/traffic.md derives it.
+"""What an algorithm moves and computes, from a case's shape and tiles: see docs/traffic.md.
 
 Two kinds of bytes are kept apart. Tiles *request* bytes, again and again, by their block sizes.
 L2 serves most of those, and only the rest *cross HBM*.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from attnbench.implementations import Algorithm
-from attnbench.traffic.tiling import MULTIPROCESSORS, forward_blocks, v1_blocks, walk
+from attnbench.measure.results import Tiling
+from attnbench.traffic.tiling import walk
 from attnbench.workload.case import ELEMENT_BYTES, Case
-from attnbench.workload.counts import visible_pairs
+from attnbench.workload.counts import tensor_sizes
 
 FP32 = 4
 # The card is an H100. Its 50 MB of L2 is two halves, and what all SMs read is kept in both.
 L2_BYTES = 25 * 2**20
+MULTIPROCESSORS = 132
 GEMM_BLOCK = 128
-BACKWARD_BLOCKS = (128, 64)  # resident, streamed
-QUERIES_TO_FUSE = 2048
 
 
 @dataclass(frozen=True)
@@ -34,25 +35,23 @@ class Cost:
         )
 
 
-def hbm_bytes(case: Case, algorithm: Algorithm | None, path: str | None = None) -> int:
-    """The algorithm's own traffic; inputs plus outputs when the algorithm is unknown."""
-    if algorithm:
-        return model_cost(case, algorithm, path).hbm_bytes
-    q, k = _tensor_bytes(case)
-    return {"forward": 2, "backward": 4, "both": 6}[case.pass_] * (q + k)
-
-
 @lru_cache(maxsize=4096)
-def model_cost(case: Case, algorithm: Algorithm, path: str | None = None) -> Cost:
-    """`path` is the one that flash took, if that is known."""
-    if algorithm == "flash-v1":
-        return _v1_forward(case)
+def model_cost(
+    case: Case, algorithm: Algorithm | None, tiles: Sequence[Tiling] = ()
+) -> Cost | None:
+    """None for an unknown algorithm, a feature that the model lacks, or unreported tiles."""
+    if any(feature.needs_support and feature.name != "scale" for feature in case.active_features):
+        return None
     if algorithm == "naive":
         forward, backward = _naive_forward(case), _naive_backward(case)
-    else:
-        portable = path == "portable" or case.impl == "flash-portable" or case.dtype == "fp32"
-        forward, backward = _flash_forward(case, portable), _flash_backward(case, portable)
-    return {"forward": forward, "backward": backward, "both": forward + backward}[case.pass_]
+        return {"forward": forward, "backward": backward, "both": forward + backward}[case.pass_]
+    if not (algorithm and tiles):
+        return None
+    if algorithm == "flash-v1":
+        return _v1_forward(case, tiles[0])
+    q, _ = _tensor_bytes(case)
+    statistics = 0 if case.pass_ == "forward" else 2 * q + 3 * _statistic_bytes(case)  # of O and dO
+    return sum((_flash_launch(case, tiling) for tiling in tiles), _once(statistics))
 
 
 def _naive_forward(case: Case) -> Cost:
@@ -84,40 +83,34 @@ def _product(case: Case) -> Cost:
     return Cost(scores + operands, scores + tiles, 2 * pairs * case.head_dim)
 
 
-def _flash_forward(case: Case, portable: bool) -> Cost:
-    q, _ = _tensor_bytes(case)
-    lse = 0 if case.pass_ == "forward" else _statistic_bytes(case)
-    return _once(2 * q + lse) + _stream_keys(case, forward_blocks(case, portable), products=2)
-
-
-def _flash_backward(case: Case, portable: bool) -> Cost:
+def _flash_launch(case: Case, tiling: Tiling) -> Cost:
     q, k = _tensor_bytes(case)
-    statistics = _once(2 * q + 3 * _statistic_bytes(case))  # from O and dO
-    queries_a_key = visible_pairs(case) * case.heads / (case.kv_heads * case.kv_len)
-    if not portable and case.head_dim <= 128 and queries_a_key >= QUERIES_TO_FUSE:
-        # dQ's fp32 sums are zeroed, added to by each tile, and at last read and converted.
-        sums = _statistic_bytes(case) * case.head_dim
-        fused = _stream_queries(case, products=5, sums_row=FP32 * case.head_dim)
-        return statistics + _once(4 * k) + fused + _once(2 * sums + q)
-    # Each launch reads Q, K, V and dO, and computes P again.
-    cost = statistics + _once(3 * q) + _stream_keys(case, BACKWARD_BLOCKS, products=3)
-    if portable or case.head_dim <= 128:
-        return cost + _once(4 * k) + _stream_queries(case, products=4)
-    d_k, d_v = (_once(3 * k) + _stream_queries(case, products=count) for count in (3, 2))
-    return cost + d_k + d_v
+    if tiling.sums == "o":
+        lse = 0 if case.pass_ == "forward" else _statistic_bytes(case)
+        return _once(2 * q + lse) + _stream_keys(case, tiling, products=2)
+    # Each launch of the backward pass reads Q, K, V and dO, and computes P again.
+    products = 1 + (tiling.sums != "v") + len(tiling.sums)  # S, dP, and one for each gradient
+    if tiling.resident == "queries":
+        return _once(3 * q) + _stream_keys(case, tiling, products=products)
+    keys = _once((2 + len(tiling.sums.replace("q", ""))) * k)
+    if "q" not in tiling.sums:
+        return keys + _stream_queries(case, tiling, products=products)
+    # dQ's fp32 sums are zeroed, added to by each tile, and at last read and converted.
+    fused = _stream_queries(case, tiling, products=products, sums_row=FP32 * case.head_dim)
+    return keys + fused + _once(2 * _statistic_bytes(case) * case.head_dim + q)
 
 
-def _stream_keys(case: Case, blocks: tuple[int, int], *, products: int) -> Cost:
+def _stream_keys(case: Case, tiling: Tiling, *, products: int) -> Cost:
     """K and V pass each resident block of queries."""
-    passed = walk(case, *blocks, resident="queries")
+    passed = walk(case, tiling)
     requested = 2 * passed.rows * _row_bytes(case)
     held = 2 * _tensor_bytes(case)[1]
     return Cost(_misses(case, held, requested), requested, passed.flops(case, products))
 
 
-def _stream_queries(case: Case, *, products: int, sums_row: int = 0) -> Cost:
+def _stream_queries(case: Case, tiling: Tiling, *, products: int, sums_row: int = 0) -> Cost:
     """Q, dO and two statistics pass each resident block of keys, and perhaps dQ's sums."""
-    passed = walk(case, *BACKWARD_BLOCKS, resident="keys")
+    passed = walk(case, tiling)
     row = 2 * _row_bytes(case) + 2 * FP32 + sums_row
     queries = case.batch * case.heads * case.seq_len
     misses = _misses(case, queries * row, passed.rows * row)
@@ -135,9 +128,8 @@ def _misses(case: Case, held: int, requested: int) -> int:
     return (waves + heads - 1) * a_head  # a wave in which one head ends fetches the next one too
 
 
-def _v1_forward(case: Case) -> Cost:
-    block_r, block_c = v1_blocks(case)
-    passed = walk(case, block_c, block_r, resident="keys")
+def _v1_forward(case: Case, tiling: Tiling) -> Cost:
+    passed = walk(case, tiling)
     q, k = _tensor_bytes(case)
     queries = case.batch * case.heads * case.seq_len
     state = FP32 * (case.head_dim + 2)  # a row of O, with l and m
@@ -164,9 +156,8 @@ def _row_bytes(case: Case) -> int:
 
 def _tensor_bytes(case: Case) -> tuple[int, int]:
     """Of Q, and of as much of K as some query sees."""
-    keys = min(case.kv_len, case.seq_len + case.window - 1) if case.window else case.kv_len
-    row = case.batch * _row_bytes(case)
-    return row * case.heads * case.seq_len, row * case.kv_heads * keys
+    sizes = tensor_sizes(case)
+    return sizes.q, sizes.k
 
 
 def _score_bytes(case: Case) -> int:

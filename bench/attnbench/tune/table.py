@@ -1,7 +1,6 @@
 """A GPU's table of tuned knobs, as docs/tuning.md describes it."""
 
 import json
-import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
@@ -11,13 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 from attnbench.drafts import replacing
 from attnbench.errors import AttnbenchError, UsageError
 from attnbench.measure.results import Environment
-from attnbench.traffic.tiling import MOST_DECODE_QUERIES, SQUARE, padded
 from attnbench.tune.confirm import Result
 from attnbench.units import significant
-from attnbench.workload.case import ELEMENT_BYTES, Case, DType, KnobValue, Pass
-
-REACH = 2  # an entry serves lengths within this factor of its own
-MOST_PADDING = 1.02  # beyond that of untuned tiles
+from attnbench.workload.case import DType, KnobValue, Pass
 
 
 class Entry(BaseModel):
@@ -38,30 +33,6 @@ class Entry(BaseModel):
     seconds: float | None = None
     default_seconds: float | None = None
     triton: str | None = None
-
-    def ratios(self, case: Case) -> tuple[float, float]:
-        return case.seq_len / self.seq_len, case.kv_len / self.kv_len
-
-    def serves(self, case: Case, backend: str | None) -> bool:
-        """As `attnkernels.tuned` decides it. Only flash has a backend."""
-        return (
-            backend is not None
-            and self.backend == backend
-            and (self.pass_, self.causal) == (case.pass_, case.causal)
-            and (self.window is None) == (case.window is None)
-            and ELEMENT_BYTES[self.dtype] == ELEMENT_BYTES[case.dtype]
-            and padded(self.head_dim) == padded(case.head_dim)
-            and (self.seq_len <= MOST_DECODE_QUERIES) == (case.seq_len <= MOST_DECODE_QUERIES)
-            and all(1 / REACH <= ratio <= REACH for ratio in self.ratios(case))
-            and self._pads_little(case.seq_len)
-        )
-
-    def _pads_little(self, queries: int) -> bool:
-        block_m = self.knobs.get("block_m")
-        if queries == self.seq_len or not (isinstance(block_m, int) and block_m > 0):
-            return True
-        tuned, untuned = (math.ceil(queries / block) * block for block in (block_m, SQUARE[0]))
-        return tuned <= MOST_PADDING * untuned
 
 
 class Table(BaseModel):
@@ -92,7 +63,7 @@ class Table(BaseModel):
         else:
             # Written all the same, or another length's new winner would take its place.
             measurement, seconds = screening.default, screening.default.seconds
-            knobs = self._knobs_near(case, measurement.backend)
+            knobs = {name: size for tiling in measurement.tiles for name, size in tiling.tuned}
         return Entry(
             id=case.id,
             impl=case.impl,
@@ -109,15 +80,6 @@ class Table(BaseModel):
             default_seconds=_rounded(won.base) if won else None,
             triton=environment.triton,
         )
-
-    def _knobs_near(self, case: Case, backend: str | None) -> dict[str, KnobValue]:
-        """What flash has been taking from this table for the case."""
-
-        def distance(entry: Entry) -> float:
-            return sum(abs(math.log(ratio)) for ratio in entry.ratios(case))
-
-        serving = [entry for entry in self.entries if entry.serves(case, backend)]
-        return min(serving, key=distance).knobs if serving else {}
 
 
 def read_table(path: Path, device: str) -> Table:

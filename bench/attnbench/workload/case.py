@@ -3,17 +3,22 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+from attnbench.sweep.values import KnobValue as KnobValue
+from attnbench.workload.features import FEATURES
+from attnbench.workload.features.base import Feature
+from attnbench.workload.lengths import Run, parse_runs
 
 Device = Literal["cuda", "cpu"]
-DType = Literal["bf16", "fp16", "fp32"]
+DType = Literal["bf16", "fp16", "fp32", "fp8"]
 Pass = Literal["forward", "backward", "both"]
-KnobValue = bool | int | float | str
+Settings = tuple[tuple[str, KnobValue], ...]
 
-ELEMENT_BYTES: dict[DType, int] = {"bf16": 2, "fp16": 2, "fp32": 4}
+ELEMENT_BYTES: dict[DType, int] = {"bf16": 2, "fp16": 2, "fp32": 4, "fp8": 1}
 
 _ID = re.compile(
-    r"(?P<impl>.+?)/(?P<pass_>forward|backward|both)/(?P<dtype>bf16|fp16|fp32)"
+    r"(?P<impl>.+?)/(?P<pass_>forward|backward|both)/(?P<dtype>bf16|fp16|fp32|fp8)"
     r"/B(?P<batch>\d+)-H(?P<heads>\d+)-N(?P<seq_len>\d+)-d(?P<head_dim>\d+)"
     r"(/kv_heads=(?P<kv_heads>\d+))?(/kv_len=(?P<kv_len>\d+))?"
     r"(?P<causal>/causal(?=/|$))?(/window=(?P<window>\d+))?"
@@ -22,7 +27,10 @@ _ID = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    """Every value resolved. A user's `prepare` function receives one, so its fields are public."""
+    """Every value resolved. A user's `prepare` function receives one, so its fields are public.
+
+    Each feature's axis is an attribute too: `case.softcap` is a number, or None when it is off.
+    """
 
     impl: str
     device: Device
@@ -31,12 +39,53 @@ class Case:
     batch: int
     heads: int
     kv_heads: int
-    seq_len: int
+    seq_len: int  # of the longest request, if they differ
     kv_len: int
     head_dim: int
     causal: bool = False
     window: int | None = None
-    knobs: tuple[tuple[str, KnobValue], ...] = ()
+    knobs: Settings = ()
+    features: Settings = ()  # those that are on, sorted by name
+
+    if not TYPE_CHECKING:  # or a misspelt field would pass the type check
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in FEATURES:
+                raise AttributeError(f"a case has no {name!r}")
+            return self.axes[name]
+
+    def feature(self, name: str) -> Any:
+        """None if it is off."""
+        return dict(self.features).get(name)
+
+    @property
+    def active_features(self) -> list[Feature]:
+        return [feature for feature in FEATURES.values() if feature.is_on(self)]
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        """By the names that a sweep gives them."""
+        fields = {name.rstrip("_"): value for name, value in vars(self).items()}
+        del fields["knobs"], fields["features"]
+        return fields | {name: each.off for name, each in FEATURES.items()} | dict(self.features)
+
+    @property
+    def runs(self) -> tuple[Run, ...]:
+        """The batch, as runs of requests that have the same lengths."""
+        notation = self.feature("requests")
+        return parse_runs(notation) if notation else (Run(self.batch, self.seq_len, self.kv_len),)
+
+    @property
+    def value_dim(self) -> int:
+        return int(self.feature("head_dim_v") or self.head_dim)
+
+    @property
+    def softmax_scale(self) -> float:
+        return float(self.feature("scale") or self.head_dim**-0.5)
+
+    @property
+    def output_dtype(self) -> DType:
+        return "bf16" if self.dtype == "fp8" else self.dtype
 
     @property
     def id(self) -> str:
@@ -59,12 +108,18 @@ class Case:
             parts.append("causal")
         if self.window is not None:
             parts.append(_option("window", self.window))
+        # No knob's name starts with +. A later release's record may hold a feature unknown here.
+        parts += [f"+{find_feature(name).token(value)}" for name, value in self.features]
         return "/".join(parts)
 
 
+def find_feature(name: str) -> Feature:
+    return FEATURES.get(name) or Feature(name)
+
+
 @lru_cache(maxsize=100_000)
-def case_from_id(case_id: str, device: Device, knobs: tuple[tuple[str, KnobValue], ...]) -> Case:
-    """Raises ValueError if it is none. An id lacks the device, and the types of its knobs."""
+def case_from_id(case_id: str, device: Device, knobs: Settings, features: Settings = ()) -> Case:
+    """Raises ValueError if it is none. Only the first release's axes are read out of the id."""
     if found := _ID.match(case_id):
         fields: dict[str, Any] = {name: found[name] for name in ("impl", "pass_", "dtype")}
         fields |= {name: int(found[name]) for name in ("batch", "heads", "seq_len", "head_dim")}
@@ -76,6 +131,7 @@ def case_from_id(case_id: str, device: Device, knobs: tuple[tuple[str, KnobValue
             causal=bool(found["causal"]),
             window=int(found["window"]) if found["window"] else None,
             knobs=knobs,
+            features=features,
         )
         if case.id == case_id:
             return case

@@ -178,6 +178,11 @@ def _plan_sweep(
         config,
         num_warps=4,
         maxnreg=168,
+    ).reporting(
+        sums=sweep.gradients,
+        resident="keys" if keys_resident else "queries",
+        block_m=BLOCK_M.value,
+        block_n=sweep.block_n,
     )
 
     def run(saved: Saved, statistics: Tensor, gradients: Gradients) -> None:

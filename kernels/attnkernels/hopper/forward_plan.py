@@ -87,4 +87,4 @@ def plan_forward(problem: Problem, hardware: Hardware, tiles: Tiles) -> Launch:
         config,
         num_warps=4,
         maxnreg=168 if groups == 2 else 248,  # at launch; the warps then share them out
-    )
+    ).reporting(sums="o", resident="queries", block_m=tiles.block_m, block_n=tiles.block_n)

@@ -159,11 +159,11 @@ def portable_backward_dkv(
 def plan_backward(problem: Problem, hardware: Hardware) -> Callable[..., None]:
     tiles = score_tiles(problem) if needs_scores(problem) else backward_tiles(problem, hardware)
 
-    def launch(kernel: object, heads: int, band: Band, outputs: int) -> Launch:
+    def launch(kernel: object, heads: int, band: Band, sums: str) -> Launch:
         return Launch(
             kernel,
             problem.batch * heads * triton.cdiv(band.rows, tiles.block_m),
-            [*[strided] * 4, pointer, *[strided] * outputs],
+            [*[strided] * 4, pointer, *[strided] * len(sums)],
             problem.heads,
             problem.group,
             *band,
@@ -175,11 +175,16 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Callable[..., None]:
             needs_scores(problem),
             num_warps=tiles.num_warps,
             num_stages=tiles.num_stages,
+        ).reporting(
+            sums=sums,
+            resident="queries" if sums == "q" else "keys",
+            block_m=tiles.block_m,
+            block_n=tiles.block_n,
         )
 
     row_statistics = plan_statistics(problem)
-    for_queries = launch(portable_backward_dq, problem.heads, band_of(problem), 1)
-    for_keys = launch(portable_backward_dkv, problem.kv_heads, band_of(problem).transposed(), 2)
+    for_queries = launch(portable_backward_dq, problem.heads, band_of(problem), "q")
+    for_keys = launch(portable_backward_dkv, problem.kv_heads, band_of(problem).transposed(), "kv")
 
     def run(saved: Saved, d_q: Tensor, d_k: Tensor, d_v: Tensor) -> None:
         inputs = (saved.q, saved.k, saved.v, saved.d_out, row_statistics(saved))

@@ -145,6 +145,8 @@ def plan_decode(
         Config.of(problem, tiles, freeze_maximum=False),
         num_warps=tiles.num_warps,
         num_stages=tiles.num_stages,
+    ).reporting(
+        sums="o", resident="queries", block_m=tiles.block_m, block_n=tiles.block_n, packs_heads=True
     )
     if splits == 1:
         return lambda q, k, v, out, lse: decode(q, k, v, out, lse, None)

@@ -1,6 +1,5 @@
 """The forward pass: each program keeps a block of queries and streams the keys past it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -144,7 +143,7 @@ def operand(like: Tensor, rows: int, problem: Problem, hardware: Hardware) -> Op
 
 def plan_forward(
     problem: Problem, hardware: Hardware, tiles: Tiles, q: Tensor, k: Tensor, v: Tensor, out: Tensor
-) -> Callable[..., None]:
+) -> Launch:
     as_q, as_out = (operand(like, tiles.block_m, problem, hardware) for like in (q, out))
     as_k, as_v = (operand(like, tiles.block_n, problem, hardware) for like in (k, v))
     return Launch(
@@ -158,4 +157,4 @@ def plan_forward(
         Config.of(problem, tiles, freeze_maximum=True),
         num_warps=tiles.num_warps,
         num_stages=tiles.num_stages,
-    )
+    ).reporting(sums="o", resident="queries", block_m=tiles.block_m, block_n=tiles.block_n)

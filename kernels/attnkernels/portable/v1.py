@@ -124,7 +124,7 @@ def run_steps(
         problem.head_dim,
         num_warps=8 if blocks[0] * blocks[1] > 64 * 128 or q.element_size() == 4 else 4,
         num_stages=1,  # prefetching would take SRAM beyond the budget
-    )
+    ).reporting(sums="o", resident="keys", block_m=blocks[1], block_n=blocks[0])
     with torch.cuda.device_of(q):
         launch(q, k, v, state.o, state.l, state.m)
     return state

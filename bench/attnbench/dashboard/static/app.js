@@ -12,6 +12,9 @@ function addView(view) {
   views.push(view);
 }
 
+// By then the summary and every view have loaded.
+addEventListener("DOMContentLoaded", startApp);
+
 function startApp() {
   const theme = el("button.button", { id: "theme", onclick: toggleTheme }, "Theme");
   const asv = site.asv_link && el("a.button", { href: site.asv_link }, "asv's pages");

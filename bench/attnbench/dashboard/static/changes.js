@@ -2,7 +2,7 @@
 "use strict";
 
 const changeSize = ({ ratio }) => (ratio ? Math.abs(Math.log(ratio)) : Infinity);
-const changeMetric = (change) => metricNamed(change.column === "memory" ? "memory" : "time");
+const changeMetric = (change) => metricOfColumn(change.column);
 const changeUnit = (change) => unitOf(changeMetric(change), change.track);
 
 function changeTone(change) {
@@ -12,9 +12,9 @@ function changeTone(change) {
 
 function changeVerdict(change) {
   if (change.worse == null) return "direction unknown";
-  if (change.column === "memory") return change.worse ? "more memory" : "less memory";
-  if (changeUnit(change) === "seconds") return change.worse ? "slower" : "faster";
-  return change.worse ? "worse" : "better";
+  const metric = changeMetric(change);
+  const words = changeUnit(change) === metric.unit ? metric.words : ["better", "worse"];
+  return words[Number(change.worse)];
 }
 
 /** What a reader must know before blaming the commit. */

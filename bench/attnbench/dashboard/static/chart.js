@@ -103,7 +103,7 @@ function implTrace(impl, { name = impl, ...rest }) {
     legendgroup: name,
     mode: "lines+markers",
     hoverinfo: "text",
-    // Dashes mark torch's kernels, and let a line of ours show through where the two coincide.
+    // Dashes mark the peers, and let a line of ours show through where the two coincide.
     line: isPeer(impl) ? { color, width: 1.6, dash: "4px,3px" } : { color, width: 2.2 },
     ...rest,
     marker: { color, symbol, size: 7, opacity: 1, ...rest.marker },

@@ -41,18 +41,23 @@ function metricSwitch(tracks) {
       label,
     );
   };
-  return el("nav.switch", { "aria-label": "Metric" }, METRICS.map(link));
+  const isMeasured = (metric) => tracks.some(({ latest }) => latest && metric.of(latest) != null);
+  const offered = METRICS.filter((each) => each === chosen || each.followed || isMeasured(each));
+  return el("nav.switch", { "aria-label": "Metric" }, offered.map(link));
 }
 
 function filterBar(machine, { withCommit }) {
-  const dropdowns = FILTERS.map(({ name, label, of }) => {
+  const isOneSweep = machine.tracks.every((track) => track.sweep === machine.tracks[0].sweep);
+  // There are many features, so each gets a filter only in a sweep that varies it.
+  const ofSweep = machine.tracks.filter((track) => isOneSweep || track.sweep === setting("sweep"));
+  const dropdowns = FILTERS.map(({ name, label, of, isFeature }) => {
     const values = unique(
-      machine.tracks
+      (isFeature ? ofSweep : machine.tracks)
         .map(of)
         .filter((value) => value != null)
         .map(String),
     );
-    if (!values.length && !setting(name)) return null;
+    if (values.length < (isFeature ? 2 : 1) && !setting(name)) return null;
     return dropdown(name, label, [["", "All"], ...values.sort(naturally).map((v) => [v, v])]);
   });
   const search = el("input", {
@@ -99,5 +104,6 @@ function caseLink(track, metric = null) {
     { href, title: track.sweep },
     track.case && swatch(track.case.impl),
     pieces,
+    track.latest?.concessions.map((concession) => badge(concession)),
   );
 }

@@ -1,11 +1,13 @@
 // The results, as payload.py wrote them. A machine has commits, tracks (one a case) and changes.
-// A point is one result: {track, commit, value, low, high, memory, host} and its facts.
+// A point is one result: {track, commit, value, low, high}, each metric's figure, and its facts.
 "use strict";
 
 const site = { machines: [] };
 
 function receiveSummary(summary) {
   Object.assign(site, summary);
+  addMetrics(site.metrics);
+  addFilters(site.features);
   for (const machine of site.machines) {
     machine.commits.forEach((commit, index) => {
       Object.assign(commit, { index, short: commit.hash.slice(0, 8) });
@@ -24,7 +26,6 @@ function receiveSummary(summary) {
     }
     markCurrent(machine.tracks);
   }
-  startApp();
 }
 
 /** A case that its sweep's latest run left out has been dropped from the sweep. */

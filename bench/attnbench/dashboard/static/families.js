@@ -8,7 +8,7 @@ const lengths = (points) => unique(points.map(lengthOf)).sort((a, b) => a - b);
 function findFamilies(points) {
   const shape = ({ track: { sweep, case: c } }) => {
     const queries = c.seq_len === c.kv_len ? null : c.seq_len;
-    return [sweep, c.pass_, c.dtype, c.heads, c.kv_heads, c.head_dim, c.causal, c.window, queries];
+    return [sweep, c.family, c.features, c.heads, queries];
   };
   const varied = (groups) => groups.filter((group) => lengths(group).length > 1);
   return groupBy(points, shape)

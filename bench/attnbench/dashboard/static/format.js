@@ -24,6 +24,7 @@ function inHumanUnit(value, unit) {
 
 function quantity(value, unit) {
   if (value == null) return MISSING;
+  if (unit === "rms") return value.toExponential(1);
   if (!UNIT_SYMBOLS.has(unit)) return `${threeDigits(value)} ${unit}`;
   const [scaled, symbol] = inHumanUnit(Number(value.toPrecision(3)), unit);
   const isWhole = symbol === "B" || scaled === 0 || Math.abs(scaled) >= 1000;
@@ -44,15 +45,6 @@ const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number 
 const tokens = (length) => (length % 1024 ? String(length) : `${length / 1024}k`);
 const day = (unixTime) => ISO_DAY.format(1000 * unixTime);
 const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
-
-/** A case's problem as a title: "forward · bf16 · N=4k · d=128 · causal". */
-function describeProblem(c, { withLength = true } = {}) {
-  const parts = [c.pass_, c.dtype, withLength && `N=${tokens(c.seq_len)}`, `d=${c.head_dim}`];
-  if (withLength && c.kv_len !== c.seq_len) parts.push(`${tokens(c.kv_len)} keys`);
-  if (c.kv_heads !== c.heads) parts.push(count(c.kv_heads, "KV head"));
-  parts.push(c.causal && "causal", c.window && `window ${tokens(c.window)}`);
-  return parts.filter(Boolean).join(" · ");
-}
 
 const describeKnobs = (knobs) => knobs.map(([name, value]) => `${name}=${value}`).join(", ");
 const describeBatch = (c) => `batch ${c.batch}, ${count(c.heads, "head")}`;

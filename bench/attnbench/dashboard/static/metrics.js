@@ -13,15 +13,21 @@ const rate =
   (point, time = point.value) =>
     time ? point[work] / time : null;
 
-// `column` names the stored figure whose change points and noise apply.
-const METRICS = [
-  { name: "time", label: "Runtime", unit: "seconds", column: "value", of: stored("value") },
-  { name: "memory", label: "Peak memory", unit: "bytes", column: "memory", of: stored("memory") },
+const RATES = [
   { name: "bandwidth", label: "Bandwidth", unit: "bytes/s", column: "value", of: rate("bytes") },
   { name: "flops", label: "TFLOP/s", unit: "FLOP/s", column: "value", of: rate("flops") },
-  { name: "host", label: "Host time", unit: "seconds", column: "host", of: stored("host") },
-].map((metric) => ({ ...metric, isRate: metric.unit.endsWith("/s") }));
+].map((metric) => ({ ...metric, isRate: true, followed: true }));
 
+// `column` names the stored figure whose change points and noise apply.
+const METRICS = [];
+
+/** The harness describes its metrics. Those that the history follows come before the rates. */
+function addMetrics(described) {
+  const own = described.map((metric) => ({ ...metric, isRate: false, of: stored(metric.column) }));
+  METRICS.push(...own.filter((m) => m.followed), ...RATES, ...own.filter((m) => !m.followed));
+}
+
+const metricOfColumn = (column) => METRICS.find((metric) => metric.column === column);
 const metricNamed = (name) => METRICS.find((metric) => metric.name === name) ?? METRICS[0];
 
 /** A plain asv benchmark has one figure, in a unit of its own. */
@@ -68,6 +74,7 @@ function caveats(metric, point) {
     ceiling && `${share(metric.of(point) / ceiling)} of the measured ceiling`,
     metric.name === "bandwidth" && `bytes from ${BYTES_SOURCES[point.bytes_source]}`,
     point.backend && `ran as ${point.backend}`,
+    ...point.concessions,
     point.timer === "events" && "timed with CUDA events, the fallback",
     point.disturbances.length > 0 && `disturbed: ${point.disturbances.join(", ")}`,
   ];

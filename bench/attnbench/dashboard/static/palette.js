@@ -13,6 +13,10 @@ const BUILT_IN_LOOKS = new Map([
   ["sdpa-efficient", ["#999933", "triangle-left"]],
   ["sdpa-math", ["#888888", "triangle-right"]],
   ["flex", ["#44aa99", "cross"]],
+  ["fa2", ["#ddaa33", "triangle-down"]],
+  ["fa3", ["#bb5566", "triangle-up"]],
+  ["fa4", ["#882255", "star-triangle-up"]],
+  ["flashinfer", ["#7766cc", "x"]],
 ]);
 const OTHER_COLORS = ["#ee3377", "#33bbee", "#997700", "#6699cc", "#228833", "#ee8866"];
 const OTHER_SYMBOLS = ["star", "hourglass", "bowtie", "octagon", "star-square"];

@@ -29,6 +29,7 @@ function peerMatches(machine, tracks) {
       const [{ ours, peer }] = group;
       return {
         ours: ours.case.impl,
+        concessions: unique(group.flatMap((pair) => pair.ours.latest.concessions)),
         peer: peer.case.impl,
         pass: ours.case.device === "cpu" ? `${ours.case.pass_}, CPU` : ours.case.pass_,
         rank: cases(ours.case.impl),
@@ -42,8 +43,8 @@ function peerMatches(machine, tracks) {
 }
 
 function peerTile([closest]) {
-  const detail = `${closest.pass}, mean of ${count(closest.cases, "case")}`;
-  return tile(`${closest.ours} against ${closest.peer}`, times(closest.mean), detail);
+  const detail = [closest.pass, `mean of ${count(closest.cases, "case")}`, ...closest.concessions];
+  return tile(`${closest.ours} against ${closest.peer}`, times(closest.mean), detail.join(", "));
 }
 
 /** The range and the mean, on a logarithmic scale from ¼× to 4×. */
@@ -61,7 +62,7 @@ function speedBar({ peer, least, mean, most }) {
 function peerCard(matches) {
   const exported = (title, key) => ({ title, only: "csv", value: (match) => match[key] });
   const columns = [
-    { title: "Ours", value: (m) => m.ours, show: (m) => [implName(m.ours), el("small", m.pass)] },
+    { title: "Ours", value: (m) => m.ours, show: (m) => [implName(m.ours), el("small", [m.pass, ...m.concessions].join(", "))] },
     exported("Pass", "pass"),
     {
       title: "Peer",

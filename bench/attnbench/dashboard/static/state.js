@@ -29,6 +29,14 @@ const FILTERS = [
   { name: "causal", label: "Causal", of: (track) => track.case?.causal },
 ];
 
+/** One for each feature that some case has on. */
+function addFilters(features) {
+  for (const name of features) {
+    const of = (track) => track.case && (track.case.features[name] ?? "off");
+    FILTERS.push({ name, label: name, of, isFeature: true });
+  }
+}
+
 /** A case's whole id picks that case alone, and any other text picks the ids that hold it. */
 function filtered(tracks, { ignoring = [] } = {}) {
   for (const { name, of } of FILTERS) {

@@ -34,6 +34,7 @@ function logTicks(low, high) {
 }
 
 function tickLabel(tick, unit) {
+  if (unit === "rms") return Number(tick.toPrecision(4)).toExponential();
   const [scaled, symbol] = tick && UNIT_SYMBOLS.has(unit) ? inHumanUnit(tick, unit) : [tick, ""];
   return `${scaled.toLocaleString("en", { maximumSignificantDigits: 6 })} ${symbol}`.trim();
 }

@@ -2,8 +2,8 @@
 
 import torch
 
+from attnbench.implementations.entry import Call
 from attnbench.measure.worker.timers import ColdStart
-from attnbench.measure.worker.workload import Call
 
 
 class CountedCalls(ColdStart):

@@ -9,7 +9,7 @@ from itertools import accumulate
 import torch
 from torch.autograd.profiler import profile
 
-from attnbench.measure.worker.workload import Call
+from attnbench.implementations.entry import Call
 from attnbench.workload.case import Device
 
 POISON = 0xFF  # all bits set is NaN in every floating-point type

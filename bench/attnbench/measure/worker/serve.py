@@ -9,8 +9,10 @@ from pathlib import Path
 import torch
 
 from attnbench.measure.results import CaseFailed
+from attnbench.measure.worker.loading import is_refusal
 from attnbench.measure.worker.pinning import pin
 from attnbench.measure.worker.session import Session
+from attnbench.sweep.model import Job
 
 LONGEST_REASON = 500
 
@@ -20,26 +22,32 @@ def serve(channel_fd: int) -> None:
     subject, device = channel.recv()
     pin(subject)
     session = Session(subject, device)
-    gc.freeze()  # so that a collection between cases does not walk all of torch
+    gc.freeze()  # so that no collection walks all of torch
+    job = None  # the latest
     while request := channel.recv():
         name, arguments = request
+        job = next((each for each in arguments if isinstance(each, Job)), job)
         try:
             reply = getattr(session, name)(*arguments)
         except BaseException as error:  # SystemExit too: the subject may call exit()
             traceback.print_exc()
-            reply = _as_failure(error)
+            reply = _as_failure(error, is_skip=job is not None and is_refusal(subject, job, error))
         if isinstance(reply, CaseFailed):
-            session.abandon()
+            session.abandon(is_short_of_memory=reply.status == "oom")
         sys.stdout.flush()
         channel.send(reply)
 
 
-def _as_failure(error: BaseException) -> CaseFailed:
+def _as_failure(error: BaseException, *, is_skip: bool) -> CaseFailed:
     if isinstance(error, CaseFailed):
         return CaseFailed(error.status, error.reason)  # a copy, to let go of the frames' tensors
     message = " ".join(str(error).split())
     # By name, so as not to import triton for it.
-    if isinstance(error, NotImplementedError) or type(error).__name__ == "OutOfResources":
+    if (
+        is_skip
+        or isinstance(error, NotImplementedError)
+        or type(error).__name__ == "OutOfResources"
+    ):
         return CaseFailed("skipped", message[:LONGEST_REASON] or "not implemented")
     if (
         isinstance(error, torch.OutOfMemoryError | MemoryError)

@@ -2,20 +2,28 @@
 
 import gc
 from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 
 import torch
 
+from attnbench.implementations.entry import Call, until_unloaded
 from attnbench.measure.results import Ceilings, Measurement
 from attnbench.measure.subject import Subject
+from attnbench.measure.worker import settings
 from attnbench.measure.worker.ceilings import measure_ceilings
 from attnbench.measure.worker.counting import CountedCalls
+from attnbench.measure.worker.loading import find_function
 from attnbench.measure.worker.memory import device_bytes
-from attnbench.measure.worker.peers import pinned_backends
 from attnbench.measure.worker.timers import BurstTimer, WallTimer, gpu_timer, synchronise
 from attnbench.measure.worker.trial import Trial
-from attnbench.measure.worker.workload import Call, Workload
+from attnbench.measure.worker.workload import Workload, copy_of
 from attnbench.sweep.model import Job
 from attnbench.workload.case import Device
+from attnbench.workload.counts import Seen
+from attnbench.workload.inputs import Inputs
+from attnbench.workload.probes import timed_probe
+from attnbench.workload.visibility import evaluate_seen
 
 # Returning memory to the driver is slow, but a gate's other side needs room too.
 SHARE_OF_MEMORY_KEPT = 0.1
@@ -32,6 +40,16 @@ class Session:
     def attach(self) -> None:
         if self._device == "cuda":
             torch.zeros(1, device="cuda")
+        self._first_settings = settings.snapshot()
+
+    def settings_changed(self) -> bool:
+        return settings.snapshot() != self._first_settings
+
+    def evaluate_mask(self, job: Job) -> Seen:
+        """The mask does not depend on the values, so they are kept small."""
+        features = tuple(pair for pair in job.case.features if pair[0] in ("mask", "requests"))
+        case = replace(job.case, device=self._device, head_dim=1, dtype="bf16", features=features)
+        return evaluate_seen(Inputs(case, 0, partial(find_function, self._subject)))
 
     def ceilings(self) -> Ceilings:
         ceilings = measure_ceilings(self._device, self._started_timer())
@@ -39,9 +57,9 @@ class Session:
         return ceilings
 
     def load(self, job: Job, seed: int) -> tuple[Measurement, bool]:
-        """Also says whether Triton had to compile."""
+        """Also says whether it had to compile."""
         self._unload()
-        self._trial = Trial(Workload(self._subject, job), self._started_timer(), seed)
+        self._trial = Trial(self._workload(job), self._started_timer(), seed)
         return self._trial.description(), self._trial.compiled
 
     def round(self) -> tuple[float, ...]:
@@ -80,25 +98,36 @@ class Session:
         if self._counted:
             self._counted.run(call)
         # Cached memory is kept: the driver would clear it while the next case is counted.
-        pinned_backends.close()
+        until_unloaded.close()
 
-    def abandon(self) -> None:
+    def abandon(self, *, is_short_of_memory: bool) -> None:
         """After a failure, whose traceback may have left tensors in reference cycles."""
         self._trial = None
+        if is_short_of_memory:
+            gc.unfreeze()
         gc.collect()
         with suppress(RuntimeError):  # the CUDA context may be lost; we are then restarted
             self._unload()
 
     def _unload(self) -> None:
         self._trial = None
-        pinned_backends.close()
+        until_unloaded.close()
         kept = SHARE_OF_MEMORY_KEPT * device_bytes(self._device)
         if self._device == "cuda" and torch.cuda.memory_reserved() > kept:
             torch.cuda.empty_cache()
 
-    def _warm_call(self, job: Job) -> Call:
+    def _workload(self, job: Job) -> Workload:
         workload = Workload(self._subject, job)
-        call = workload.bind(workload.randomise(workload.allocate(), seed=0))
+        settings.reset_compiler()
+        # What is older than the case is frozen, so that no search of the heap has to walk it.
+        gc.collect()
+        gc.freeze()
+        return workload
+
+    def _warm_call(self, job: Job) -> Call:
+        workload = self._workload(job)
+        inputs = workload.draw(0, timed_probe(job.case))
+        call = workload.bind(copy_of(workload.layout.arguments(inputs)))
         call()
         synchronise(self._device)
         return call

@@ -1,13 +1,14 @@
 """Learns what Triton did during a call: which kernels, tuned how, compiled or interpreted."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 from unittest.mock import patch
 
-from attnbench.measure.results import Kernel
+from attnbench.measure.results import Kernel, Tiling
 
 LONGEST_NAME = 120  # C++ templates run to thousands of characters
 
@@ -16,6 +17,7 @@ LONGEST_NAME = 120  # C++ templates run to thousands of characters
 class TritonActivity:
     launched: dict[str, Kernel] = field(default_factory=dict)
     autotuned: dict[str, str] = field(default_factory=dict)
+    tiles: list[Tiling] = field(default_factory=list)
     interpreted: bool = False
     compiled: bool = False  # something was not in the cache
 
@@ -64,7 +66,29 @@ def spy_on_triton() -> Iterator[TritonActivity]:
         patches.enter_context(patch.object(triton.knobs.compilation, "listener", compiled))
         # Launchers that bypass Triton's dispatch go back to it when they find a hook.
         patches.enter_context(patch.object(triton.knobs.runtime, "launch_enter_hook", _ignore))
+        patches.enter_context(_listening(activity.tiles))
         yield activity
+
+
+@contextmanager
+def _listening(tiles: list[Tiling]) -> Iterator[None]:
+    """`attnkernels` logs the tiles of each launch that a hook sees."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        if isinstance(record.args, dict):
+            known = {field.name for field in fields(Tiling)}
+            tiles.append(Tiling(**{name: record.args[name] for name in known & record.args.keys()}))
+        return False
+
+    logger = logging.getLogger("attnkernels.tiles")
+    level = logger.level
+    logger.setLevel(logging.DEBUG)
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)
+        logger.setLevel(level)
 
 
 def _ignore(metadata: object) -> None:

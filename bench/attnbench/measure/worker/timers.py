@@ -13,8 +13,8 @@ import torch
 from torch._C._autograd import DeviceType
 from torch.autograd.profiler import profile
 
+from attnbench.implementations.entry import Call
 from attnbench.measure.results import CaseFailed, Timer
-from attnbench.measure.worker.workload import Call
 from attnbench.workload.case import Device
 
 FLUSH_SIZE_IN_L2S = 4

@@ -5,15 +5,22 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import cycle, islice
+from statistics import median
 
 import torch
 
+from attnbench.implementations.entry import Call
 from attnbench.measure.results import Measurement
-from attnbench.measure.worker.check import check_results, check_unchanged
-from attnbench.measure.worker.memory import device_bytes, held_bytes, peak_bytes, poisoned
+from attnbench.measure.worker.examination import examine
+from attnbench.measure.worker.honesty import check_reachable, check_recomputed
+from attnbench.measure.worker.memory import device_bytes, held_bytes, peak_bytes
 from attnbench.measure.worker.spy import spy_on_triton
 from attnbench.measure.worker.timers import BurstTimer, WallTimer, detach_cupti, synchronise
-from attnbench.measure.worker.workload import Call, Inputs, Workload
+from attnbench.measure.worker.workload import Workload, copy_of, tensors_of
+from attnbench.metrics import METRICS
+from attnbench.workload.counts import needs_counting
+from attnbench.workload.probes import check_probes, timed_probe
+from attnbench.workload.visibility import evaluate_seen
 
 # Where the tensors lie biases a kernel by up to a per cent, so each sample of a round has its own.
 PLACEMENTS_SHARE_OF_MEMORY = 1 / 32
@@ -22,27 +29,38 @@ HOST_SAMPLES_A_ROUND = range(5, 41)
 COLD_HOST_CALLS = 2  # after a rest, these take several times as long as those that follow
 # The power cap lowers the clocks after about 0.13 s of load, so bursts are short and rested.
 BURST_SECONDS = 0.02
+SLOW_START = 3.0  # seconds, from which a peer's first call is taken to have compiled
 PATHS = ("hopper", "portable")
 
 
 class Trial:
+    """Metrics collect their figures from its public attributes."""
+
     def __init__(self, workload: Workload, timer: BurstTimer, seed: int) -> None:
-        self._workload, self._timer, self._seed = workload, timer, seed
-        self._device = workload.job.case.device
-        # First, or it might be cut from a cached block that the call needs whole.
-        self._pristine = workload.allocate()
+        self.workload, self._timer, self._seed = workload, timer, seed
+        case = workload.case
+        self._device = case.device
         before = held_bytes(self._device)
-        self._inputs = workload.randomise(workload.allocate(), seed + 2)
+        inputs = workload.draw(seed)
+        self._seen = evaluate_seen(inputs) if needs_counting(case) else None
+        self.arguments = copy_of(workload.layout.arguments(inputs))
+        del inputs
+        started = time.monotonic()
         with spy_on_triton() as first_use:
-            workload.bind(self._inputs)()
-        self.compiled = first_use.compiled
-        call = self._checked_call(seed)
-        footprint = max(held_bytes(self._device) - before, sum(t.nbytes for t in self._inputs))
+            workload.bind(self.arguments)()
+        is_slow = workload.job.implementation.compiles and time.monotonic() - started > SLOW_START
+        self.compiled = first_use.compiled or is_slow
+        call, self.errors = examine(
+            workload, self.arguments, seed, timed_probe(case), is_first=True
+        )
+        own_bytes = sum(tensor.nbytes for tensor in tensors_of(self.arguments).values())
+        footprint = max(held_bytes(self._device) - before, own_bytes)
         with spy_on_triton() as self._triton:
             self._peak_bytes = peak_bytes(call, self._device)
         self._calls = [call]
         self._host_seconds = self._seconds = BURST_SECONDS
         if not self._triton.interpreted:
+            check_recomputed(workload, call, self.arguments)
             self._host_seconds = min(WallTimer().time([call]))
             synchronise(self._device)
             self._seconds = min(timer.time([call], self._host_seconds))
@@ -58,22 +76,34 @@ class Trial:
     def description(self) -> Measurement:
         kernels = self._triton.describe(self._timer.kernel_names)
         path = None
-        if self._workload.job.implementation.algorithm == "flash":
+        entry = self.workload.job.implementation
+        if entry.algorithm == "flash":
             path = next((p for p in PATHS if any(k.name.startswith(p) for k in kernels)), None)
         return Measurement(
             status="ok",
             timer="interpreter" if self._triton.interpreted else self._timer.name,
             peak_bytes=self._peak_bytes,
-            backend=self._workload.backend or path,
+            backend=self.workload.backend or path,
             kernels=kernels,
+            tiles=tuple(self._triton.tiles),
+            library=self.workload.library,
+            tolerance=entry.tolerance,
+            bounded_scores=entry.bounded_scores,
+            seen=self._seen,
+            figures={
+                name: figure
+                for metric in METRICS.values()
+                if metric.collect
+                for name, figure in metric.collect(self).items()
+            },
         )
 
     def round(self) -> tuple[float, ...]:
         count = self._calls_a_round
         with self._burst(count):
-            return tuple(
-                self._timer.time(list(islice(self._next_calls, count)), self._host_seconds)
-            )
+            samples = self._timer.time(list(islice(self._next_calls, count)), self._host_seconds)
+        check_reachable(self.workload, self._seen, median(samples))
+        return tuple(samples)
 
     def host_round(self) -> tuple[float, ...]:
         affordable = int(BURST_SECONDS / 2 / self._seconds)
@@ -85,23 +115,17 @@ class Trial:
             return tuple(WallTimer().time(calls)[COLD_HOST_CALLS:])
 
     def finish(self) -> None:
+        """Hard inputs come after the timing, since a kernel may adapt to what it has met."""
+        workload, call = self.workload, self._calls[0]
         self._calls.clear()
         self._next_calls = iter(())
-        # New values at the old addresses: a result remembered from the timed calls is caught.
-        self._checked_call(self._seed + 1)
-
-    def _checked_call(self, seed: int) -> Call:
-        workload = self._workload
-        pristine = workload.randomise(self._pristine, seed)
-        for tensor, values in zip(self._inputs, pristine, strict=True):
-            tensor.copy_(values)
-        call = workload.bind(self._inputs)
-        with poisoned(self._device):
-            results = workload.results(call())
-        synchronise(self._device)
-        check_unchanged(self._inputs, pristine)
-        check_results(workload.job, pristine, results, seed)
-        return call
+        if not self._triton.interpreted:
+            check_recomputed(workload, call, self.arguments)
+        del call
+        bounded = workload.job.implementation.bounded_scores
+        probes = [None, *check_probes(workload.case, bounded_scores=bounded)]
+        for seed, probe in enumerate(probes, start=self._seed + 1):
+            examine(workload, self.arguments, seed, probe)
 
     def _place_copies(self, count: int) -> None:
         if count < 1:
@@ -109,7 +133,7 @@ class Trial:
         # The copies are ours, so running out of memory for them is not the case's failure.
         with self._burst(count + 1), suppress(torch.OutOfMemoryError):
             for _ in range(count):
-                call = _holding_its_result(self._workload.bind(_copy(self._inputs)))
+                call = _holding_its_result(self.workload.bind(copy_of(self.arguments)))
                 call()
                 self._calls.append(call)
             self._calls[0]()  # so that the allocator has all the blocks that timing will need
@@ -134,7 +158,3 @@ def _holding_its_result(call: Call) -> Call:
         held[0] = call()
 
     return hold
-
-
-def _copy(inputs: Inputs) -> Inputs:
-    return Inputs(*(tensor.clone() for tensor in inputs))

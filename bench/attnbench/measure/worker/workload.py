@@ -1,102 +1,109 @@
-"""A case's tensors, and the call that is timed on them."""
+"""A job's function, and the call that is timed on a case's tensors."""
 
-from collections.abc import Callable
+import time
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from attnbench.implementations.entry import Call
 from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
-from attnbench.measure.worker.pinning import resolve
+from attnbench.measure.worker.loading import find_function, load_implementation
+from attnbench.measure.worker.timers import synchronise
 from attnbench.sweep.model import Job
-from attnbench.workload.case import DType
-
-TORCH_DTYPES: dict[DType, torch.dtype] = {
-    "bf16": torch.bfloat16,
-    "fp16": torch.float16,
-    "fp32": torch.float32,
-}
-
-Call = Callable[[], Any]
-
-
-class Inputs(NamedTuple):
-    """Seen as (batch, heads, seq, head_dim), whichever way they lie in memory."""
-
-    q: Tensor
-    k: Tensor
-    v: Tensor
-    d_out: Tensor  # empty for a forward pass
+from attnbench.workload.features.base import Probe
+from attnbench.workload.inputs import Inputs
+from attnbench.workload.layouts import Arguments, Layout
+from attnbench.workload.reference import gradient_name
 
 
 class Workload:
     def __init__(self, subject: Subject, job: Job) -> None:
-        self.job = job
+        self.job, self.case = job, job.case
         case, implementation = job.case, job.implementation
         self._keywords = {**implementation.kwargs, **dict(case.knobs)}
         if implementation.call:
             self._keywords["causal"] = case.causal
             if case.window is not None:
                 self._keywords["window"] = case.window
-        self._function = resolve(subject, implementation.target, self._keywords)
-        self._seq_first = implementation.layout == "bshd"
+        self._function, self.library = load_implementation(subject, job, self._keywords)
+        self._find_function = partial(find_function, subject)
+        unused_slots = 0.0 if implementation.reads_unused_slots else torch.nan
+        self.layout = Layout(case, implementation.layout, unused_slots)
+        self._learned = [name for feature in case.active_features for name in feature.learned]
+        self.backend: str | None = None
+        self.prepare_times: list[float] = []
 
-    def allocate(self) -> Inputs:
-        case = self.job.case
+    def draw(self, seed: int, probe: Probe | None = None) -> Inputs:
+        return Inputs(self.case, seed, self._find_function, probe)
 
-        def empty(heads: int, length: int) -> Tensor:
-            middle = (length, heads) if self._seq_first else (heads, length)
-            shape = (case.batch, *middle, case.head_dim)
-            tensor = torch.empty(shape, dtype=TORCH_DTYPES[case.dtype], device=case.device)
-            return self._swap_layout(tensor)
-
-        return Inputs(
-            q=empty(case.heads, case.seq_len),
-            k=empty(case.kv_heads, case.kv_len),
-            v=empty(case.kv_heads, case.kv_len),
-            d_out=empty(case.heads, 0 if case.pass_ == "forward" else case.seq_len),
-        )
-
-    def randomise(self, inputs: Inputs, seed: int) -> Inputs:
-        generator = torch.Generator(self.job.case.device).manual_seed(seed)
-        for tensor in inputs:
-            self._swap_layout(tensor).normal_(generator=generator)
-        return inputs
-
-    def bind(self, inputs: Inputs) -> Call:
+    def bind(self, arguments: Arguments) -> Call:
         """Does the untimed preparation, and returns the call to time."""
-        pass_ = self.job.case.pass_
-        q, k, v, d_out = (self._swap_layout(tensor).detach() for tensor in inputs)
-        leaves = [tensor.requires_grad_(pass_ != "forward") for tensor in (q, k, v)]
-        if self.job.implementation.call:
-            forward = partial(self._function, *leaves, **self._keywords)
-        else:
-            forward = self._function(self.job.case, *leaves, **self._keywords)
-            if not callable(forward):
-                raise CaseFailed("error", "`prepare` must return the callable to time")
-        self.backend: str | None = getattr(forward, "attnbench_backend", None)
+        given, pass_ = self.for_function(arguments), self.case.pass_
+        forward = self.prepare(given)
         if pass_ == "forward":
             return forward
+        leaves, d_out = [given[name] for name in self._leaves(arguments)], arguments["d_out"]
         saved = _output(forward()) if pass_ == "backward" else None
 
         def differentiate() -> tuple[Tensor, ...]:
             out = _output(forward()) if saved is None else saved
             if not out.requires_grad:
                 raise NotImplementedError("no backward pass: its output has no gradient")
-            return out, *torch.autograd.grad(out, leaves, d_out, retain_graph=saved is not None)
+            if out.shape != d_out.shape:
+                return (out,)  # for the check to name
+            retained = saved is not None
+            return out, *torch.autograd.grad(out, leaves, d_out, retained, materialize_grads=True)
 
         return differentiate
 
-    def results(self, returned: Any) -> dict[str, Tensor]:
-        """What a bound call returned, by name, and seen as the inputs are."""
-        tensors = [_output(returned)] if self.job.case.pass_ == "forward" else returned
-        named = zip(("output", "dQ", "dK", "dV"), tensors, strict=False)
-        return {name: self._swap_layout(tensor.detach()) for name, tensor in named}
+    def for_function(self, arguments: Arguments) -> Arguments:
+        given = {name: value for name, value in arguments.items() if name != "d_out"}
+        for name in self._leaves(arguments):
+            given[name] = given[name].detach().requires_grad_(self.case.pass_ != "forward")
+        for feature in self.case.active_features:
+            feature.link(given, self.case)
+        return given
 
-    def _swap_layout(self, tensor: Tensor) -> Tensor:
-        return tensor.transpose(1, 2) if self._seq_first and tensor.dim() == 4 else tensor
+    def prepare(self, given: Arguments) -> Call:
+        keywords = {**given, **self._keywords}
+        tensors = [keywords.pop(name) for name in "qkv"]
+        if self.job.implementation.call:
+            return partial(self._function, *tensors, **keywords)
+        synchronise(self.case.device)
+        started = time.perf_counter()
+        forward: Call = self._function(self.case, *tensors, **keywords)
+        synchronise(self.case.device)
+        self.prepare_times.append(time.perf_counter() - started)
+        if not callable(forward):
+            raise CaseFailed("error", "`prepare` must return the callable to time")
+        self.backend = getattr(forward, "attnbench_backend", None)
+        return forward
+
+    def results(self, returned: Any, arguments: Arguments) -> dict[str, Tensor]:
+        """What a bound call returned, by name."""
+        tensors = [_output(returned)] if self.case.pass_ == "forward" else returned
+        names = ["output", *map(gradient_name, self._leaves(arguments))]
+        return {name: tensor.detach() for name, tensor in zip(names, tensors, strict=False)}
+
+    def _leaves(self, arguments: Arguments) -> list[str]:
+        return [name for name in (*"qkv", *self._learned) if name in arguments]
+
+
+def copy_of(arguments: Arguments) -> Arguments:
+    """Contiguous, so that no transpose is timed."""
+    return {
+        name: value.clone(memory_format=torch.contiguous_format)
+        if isinstance(value, Tensor)
+        else value
+        for name, value in arguments.items()
+    }
+
+
+def tensors_of(arguments: Arguments) -> dict[str, Tensor]:
+    return {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
 
 
 def _output(returned: Any) -> Tensor:

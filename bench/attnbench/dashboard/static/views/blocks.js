@@ -142,7 +142,7 @@
     };
     const byDefault = standard ? `by default ${show(TIME, standard)}` : "the default was not timed";
     const subtitle = [sweep, describeBatch(c), describeKnobs(otherKnobs(cells[0])), byDefault];
-    const title = `${c.impl} · ${describeProblem(c)}`;
+    const title = `${c.impl} · ${c.title}`;
     return card(
       [swatch(c.impl), title],
       subtitle.filter(Boolean).join(" · "),

@@ -70,9 +70,9 @@
       return { ...row, verdict: "bytes differ in source" };
     }
     const ratio = old > 0 && now >= 0 ? now / old : null;
-    // Host time is a wall-clock figure, and no series of it is analysed.
+    // For a metric whose series are not analysed, the gate's limit stands in for the noise.
     const noise = Math.max(
-      ...[base, head].map((point) => point.track.resolution[metric.column] ?? 1.25),
+      ...[base, head].map((point) => point.track.resolution[metric.column] ?? 1 + (metric.share ?? 0)),
     );
     if (old === now || (ratio && ratio < noise && 1 / ratio < noise))
       return { ...row, ratio, verdict: "same" };
@@ -123,6 +123,7 @@
           return el("span.muted", { title: row[point].reason }, absence(row[point]));
         return [
           show(metric, row[point]),
+          row[point].concessions.map((concession) => el("small", concession)),
           metric.name === "bandwidth" && el("small", row[point].bytes_source),
         ];
       },

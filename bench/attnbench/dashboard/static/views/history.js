@@ -46,7 +46,7 @@
     const [first] = tracks;
     const lines = tracks.map(series);
     const points = lines.flat();
-    const title = first.case ? describeProblem(first.case) : first.id;
+    const title = first.case ? first.case.title : first.id;
     const subtitle = panelSubtitle(first, metric, points);
     if (points.every((point) => metric.of(point) == null)) {
       const why = unique(points.map((point) => point.reason ?? absence(point))).join("; ");
@@ -70,8 +70,8 @@
   }
 
   function changeTable(changes, metric) {
-    if (metric.column === "host") return null;
-    const subtitle = `In ${metric.column === "memory" ? "peak memory" : "the measured figure"}, newest first`;
+    if (!metric.followed) return null;
+    const subtitle = `In ${metric.column === "value" ? "the measured figure" : metric.title}, newest first`;
     if (!changes.length) return card("Change points", subtitle, el("p.nothing", "None."));
     const { size, commit, levels, exported } = changeColumns();
     const cases = caseColumns(

@@ -38,7 +38,7 @@
       plot(curves, metric, lengths(points)),
     );
     return card(
-      describeProblem(c, { withLength: false }),
+      c.family,
       [sweep, fixed, queries].filter(Boolean).join(" · "),
       el("div.thirds", charts),
       exponentTable(curves),

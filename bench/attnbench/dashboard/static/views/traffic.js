@@ -68,7 +68,7 @@
       return tile(`${level.label}, fitted`, figure, isMeasured ? "measured" : "modelled");
     });
     return card(
-      `Against the SRAM budget: ${describeProblem(c)}`,
+      `Against the SRAM budget: ${c.title}`,
       `${sweep} · ${describeBatch(c)}`,
       charts([curve], budgetOf, xaxis),
       el("div.tiles.small", powers),
@@ -79,7 +79,7 @@
     const { sweep, case: c } = points[0].track;
     const isFixed = points.every(({ track }) => track.case.batch === c.batch);
     return card(
-      `Against N: ${describeProblem(c, { withLength: false })}`,
+      `Against N: ${c.family}`,
       `${sweep} · ${isFixed ? describeBatch(c) : `${tokens(c.batch * c.kv_len)} tokens a batch`}`,
       charts(curvesAgainstLength(points), lengthOf, () =>
         steppedAxis("N", lengths(points), tokens),

@@ -1,0 +1,99 @@
+"""Finds a job's function, or else the reason why the job is skipped."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from importlib import import_module, metadata
+from typing import Any
+
+from attnbench.implementations.entry import Library
+from attnbench.measure.results import CaseFailed
+from attnbench.measure.subject import Subject
+from attnbench.measure.worker.pinning import resolve
+from attnbench.sweep.model import Job
+from attnbench.workload.features.base import Feature
+
+_REFUSAL = re.compile(
+    r"(not|only|un) ?(yet )?support|must be (a multiple|divisible)", re.IGNORECASE
+)
+
+
+def load_implementation(
+    subject: Subject, job: Job, keywords: Iterable[str]
+) -> tuple[Callable[..., Any], str | None]:
+    """The function, and its library with the version, unless that is the subject's own code."""
+    entry, library = job.implementation, job.implementation.library
+    if library:
+        for name, value in library.variables:
+            os.environ.setdefault(name, value)
+    if library or entry.optional:
+        _import_or_skip(subject, entry.subject_module, must_be_it=bool(library))
+    function = resolve(subject, entry.target, keywords)
+    features = [feature for feature in job.case.active_features if feature.needs_support]
+    if lacking := [_name(each, job) for each in features if not _supports(job, function, each)]:
+        raise CaseFailed("skipped", f"{job.case.impl} does not support {' or '.join(lacking)}")
+    return function, _describe(library) if library and not subject.owns(library.module) else None
+
+
+def find_function(subject: Subject, target: str) -> Callable[..., Any]:
+    return resolve(subject, target, ())
+
+
+def is_refusal(subject: Subject, job: Job, error: BaseException) -> bool:
+    """Peers refuse a case with errors of any type, and what a build leaves out is not announced."""
+    entry = job.implementation
+    if entry.optional and _is_missing_library(subject, error):
+        return True
+    is_an_objection = isinstance(error, RuntimeError | AssertionError | ValueError)
+    message = str(error).partition("\n")[0]
+    return (
+        bool(entry.library and is_an_objection and _REFUSAL.search(message))
+        and "CUDA error" not in message
+    )
+
+
+def _is_missing_library(subject: Subject, error: BaseException) -> bool:
+    return isinstance(error, ModuleNotFoundError) and not subject.owns(error.name or "")
+
+
+def _import_or_skip(subject: Subject, module: str, *, must_be_it: bool) -> None:
+    """A peer that is installed and cannot be imported is an error, and so is a missing source."""
+    try:
+        import_module(module)
+    except ModuleNotFoundError as error:
+        is_absent = f"{module}.".startswith(f"{error.name}.")
+        if _is_missing_library(subject, error) and (is_absent or not must_be_it):
+            raise CaseFailed("skipped", f"{error.name} is not installed") from None
+        if must_be_it:
+            raise
+
+
+def _supports(job: Job, function: Callable[..., Any], feature: Feature) -> bool:
+    entry = job.implementation
+    if entry.supports is not None or entry.prepare:
+        if feature.name not in (entry.supports or ()):
+            return False
+        if entry.prepare:
+            return True
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # a compiled function may have no signature
+        return entry.supports is not None
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return takes_any or set(feature.keywords(job.case)) <= parameters.keys()
+
+
+def _name(feature: Feature, job: Job) -> str:
+    return feature.name if job.case.feature(feature.name) else f"dtype: {job.case.dtype}"
+
+
+@cache
+def _describe(library: Library) -> str:
+    for distribution in library.distributions:
+        with suppress(metadata.PackageNotFoundError):
+            return f"{distribution} {metadata.version(distribution)}"
+    version = getattr(import_module(library.module), "__version__", "unknown")
+    return f"{library.distributions[0]} {version}"

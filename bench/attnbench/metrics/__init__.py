@@ -1,0 +1,19 @@
+"""What is measured of a case. A new metric is a file here and a name below.
+
+Records, `--json`, the gate, the history and the dashboard all follow from this list.
+"""
+
+from collections.abc import Mapping
+from importlib import import_module
+
+from attnbench.metrics.base import Metric
+
+__all__ = ["METRICS", "Metric"]
+
+_MODULES = ("time", "memory", "host", "error", "prepare")
+
+METRICS: Mapping[str, Metric] = {
+    metric.name: metric
+    for module in _MODULES
+    for metric in import_module(f"{__name__}.{module}").METRICS
+}

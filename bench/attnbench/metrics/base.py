@@ -1,0 +1,62 @@
+"""How a metric describes itself. Lower is better in all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from attnbench import units
+
+if TYPE_CHECKING:
+    from attnbench.measure.results import Measurement
+    from attnbench.measure.worker.trial import Trial
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limit:
+    """How much a change may add before the gate is red: the larger of `share` and `slack`."""
+
+    red: str  # the verdict beyond it
+    share: float | None = None  # None for the sweep's threshold
+    slack: float = 0.0  # in the metric's unit
+
+
+@dataclass(frozen=True, kw_only=True)
+class AsvForm:
+    function: str
+    type: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    name: str  # in `accept`, the gate's JSON and the dashboard's address
+    title: str  # in a sentence
+    label: str  # as a heading
+    unit: str
+    words: tuple[str, str]  # for a fall, and for a rise
+    limit: Limit
+    # Its values in a measurement. By default, the figure of its name that `collect` gave.
+    samples: Callable[[Measurement], Sequence[float | None]] | None = None
+    # Runs in the worker once a case has passed its first check. It gives figures by name.
+    collect: Callable[[Trial], Mapping[str, float]] | None = None
+    as_json: Callable[[Mapping[str, float]], Mapping[str, Any]] | None = None  # from the figures
+    followed: bool = True  # whether the history looks for its change points
+    floor: float | None = None  # the smallest that it reports; None for the gate's default
+    timed: bool = False  # so it is noisy, and means nothing in Triton's interpreter
+    asv: AsvForm | None = None
+
+    def values(self, measurement: Measurement) -> list[float]:
+        if self.timed and measurement.timer == "interpreter":
+            return []
+        found = self.samples(measurement) if self.samples else [measurement.figures.get(self.name)]
+        return [value for value in found if value is not None]
+
+    def json_keys(self, measurement: Measurement) -> Mapping[str, Any]:
+        """What it adds to a case of `run --json`, beyond the measurement's own fields."""
+        if self.as_json:
+            return self.as_json(measurement.figures)
+        return {} if self.samples else {self.name: measurement.figures.get(self.name)}
+
+    def show(self, value: float | None) -> str:
+        return units.in_unit(value, self.unit)

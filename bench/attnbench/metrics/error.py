@@ -1,0 +1,39 @@
+"""The root mean square error against float64, on the inputs that are timed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from attnbench.metrics.base import Limit, Metric
+
+if TYPE_CHECKING:
+    from attnbench.measure.worker.trial import Trial
+
+_FIGURES = {"max": "error_max", "rms": "error", "naive_rms": "error_naive"}
+FP32_NOISE = 1e-6  # what another order of the same sums may add
+
+
+def _collect(trial: Trial) -> Mapping[str, float]:
+    return {figure: getattr(trial.errors, key) for key, figure in _FIGURES.items()}
+
+
+def _as_json(figures: Mapping[str, float]) -> Mapping[str, Any]:
+    known = "error" in figures
+    return {"error": {key: figures[name] for key, name in _FIGURES.items()} if known else None}
+
+
+METRICS = [
+    Metric(
+        name="error",
+        title="error",
+        label="Error",
+        unit="rms",
+        words=("more accurate", "less accurate"),
+        # Other tiles move it by a fifth. One bit less doubles it.
+        limit=Limit(red="less-accurate", share=0.5, slack=FP32_NOISE),
+        collect=_collect,
+        as_json=_as_json,
+        floor=0.5,
+    )
+]

@@ -1,0 +1,79 @@
+"""A change to each score: a function with the signature of FlexAttention's `score_mod`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from attnbench.sweep import values
+from attnbench.sweep.nodes import Mistake, Node, show, text_of
+from attnbench.workload.features.base import Feature, Probe
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from attnbench.workload.case import Case
+    from attnbench.workload.inputs import Inputs
+    from attnbench.workload.reference import Block
+
+ALIBI = "alibi"
+
+
+class Score(Feature):
+    description = "alibi, or module:function with the signature of FlexAttention's score_mod."
+    schema = {"type": ["string", "null"]}  # noqa: RUF012
+    synonyms = ("score_mod",)
+
+    def read(self, node: Node, folder: Path) -> str | None:
+        if values.is_off(node):
+            return None
+        text = text_of(node, "alibi or module:function")
+        if ":" not in text and text.lower() != ALIBI:
+            raise Mistake(node.line, f"unknown score {show(node)}: use alibi or module:function")
+        return values.target(node) if ":" in text else ALIBI
+
+    def keywords(self, case: Case) -> Sequence[str]:
+        return ("score_mod",)
+
+    def draw(self, inputs: Inputs) -> None:
+        name = inputs.case.feature(self.name)
+        inputs.extras["score_mod"] = _alibi(inputs) if name == ALIBI else inputs.find_function(name)
+
+    def probes(self, case: Case) -> Sequence[Probe]:
+        """A function may act on large scores alone, or be lost among those of N(0,1)."""
+        return [
+            Probe("small scores", lambda inputs: inputs.spread(1 / 16)),
+            Probe("very large scores", lambda inputs: inputs.spread(64), large_scores=True),
+        ]
+
+    def change_scores(self, scores: Tensor, block: Block) -> Tensor:
+        import torch
+
+        wide = scores.to(
+            torch.promote_types(scores.dtype, torch.float32)
+        )  # as flex hands them over
+        changed: Tensor = block.inputs.extras["score_mod"](wide, *block.indices)
+        return changed.to(scores.dtype).expand_as(scores).clamp_min(torch.finfo(scores.dtype).min)
+
+
+def alibi_slopes(heads: int) -> list[float]:
+    """The paper's: a geometric series for a power of two, and the other heads between its terms."""
+    power = 1 << (heads.bit_length() - 1)
+    steps = [*range(2, 2 * power + 1, 2), *range(1, 2 * (heads - power), 2)]
+    return [2 ** (-4 * step / power) for step in steps]
+
+
+def _alibi(inputs: Inputs) -> Callable[..., Tensor]:
+    import torch
+
+    slopes = torch.tensor(alibi_slopes(inputs.case.heads), device=inputs.q.device)
+    position = inputs.query_positions()
+
+    def alibi(score: Tensor, request: Tensor, head: Tensor, row: Tensor, key: Tensor) -> Tensor:
+        return score - slopes[head] * (position(request, row) - key).abs()
+
+    return alibi
+
+
+FEATURES = [Score("score")]

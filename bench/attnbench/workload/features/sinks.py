@@ -1,0 +1,51 @@
+"""One more logit for each query head, which takes weight and has no value, as in gpt-oss."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from attnbench.sweep import values
+from attnbench.sweep.nodes import Node
+from attnbench.workload.features.base import Feature, Probe
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from attnbench.workload.case import Case
+    from attnbench.workload.inputs import Inputs
+    from attnbench.workload.reference import Block
+
+
+class Sinks(Feature):
+    description = "One more logit for each query head, with no value. Default: false."
+    schema = values.FLAG_SCHEMA
+    off = False
+    learned = ("sinks",)
+
+    def read(self, node: Node, folder: Path) -> bool | None:
+        return values.optional_flag(node)
+
+    def keywords(self, case: Case) -> Sequence[str]:
+        return ("sinks",)
+
+    def draw(self, inputs: Inputs) -> None:
+        sinks = inputs.q.new_empty(inputs.case.heads).float()
+        inputs.extras["sinks"] = sinks.normal_(generator=inputs.generator)
+
+    def probes(self, case: Case) -> Sequence[Probe]:
+        return [Probe("sinks that take half the weight", _raise_sinks)]
+
+    def extra_score(self, block: Block) -> Tensor:
+        return block.learned["sinks"]
+
+
+def _raise_sinks(inputs: Inputs) -> None:
+    case = inputs.case
+    inputs.spread(1.0)
+    inputs.extras["sinks"] += math.log(min(case.kv_len, case.window or case.kv_len)) + 1
+
+
+FEATURES = [Sinks("sinks")]

@@ -1,0 +1,172 @@
+"""For each feature a right kernel passes, one that ignores it fails, one that lacks it skips."""
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from attnbench.measure.supervisor import Supervisor
+from attnbench.sweep.load import load_sweep
+from attnbench.workload.features import FEATURES
+from measure.jobs import SUBJECT
+from support import HAS_GPU
+
+# The axes, and how to get them wrong: a keyword to ignore, or a function of `featured`.
+WORKLOADS = [
+    ("scale: 0.18", "scale"),
+    ("softcap: 50", "softcap"),
+    ("softcap: 1000, causal: true", "softcap"),
+    ("sinks: true, kv_len: 2000", "sinks"),
+    ("head_dim_v: 8", "takes_k_for_v"),
+    ("head_dim_v: 8, latent: true", "takes_the_end_of_k_for_v"),
+    ("requests: q70_3q1s90_q5s33, causal: true", "cu_seqlens_k"),
+    ("page_size: 16, kv_len: 90, causal: true", "the pages' order"),
+    ("page_size: 16, kv_len: 90", "kv_lens"),
+    ("kv_dtype: fp8", "v_scale"),
+    ("kv_dtype: fp8", "swaps_the_scales"),
+    ("dtype: fp8", "q_scale"),
+    ("mask: 'prefix-lm:20', kv_len: 90", "mask_mod"),
+    ("mask: 'chunked:16', causal: true", "mask_mod"),
+    ("mask: 'featured:hides_one_pair', kv_len: 2000", "mask_mod"),
+    ("mask: 'featured:dilated'", "mask_mod"),
+    ("score: alibi, causal: true", "score_mod"),
+    ("score: 'featured:clips'", "score_mod"),
+    ("window: 1900, kv_len: 2000, causal: true", "the window's edge"),
+]
+MIXTURES = [
+    "inputs: [peaked, sink, outlier], causal: true",
+    "softcap: 30, sinks: true, scale: 0.1, head_dim_v: 8, window: 9, causal: true",
+    "requests: q70_3q1s90_q9s5, causal: true, sinks: true, score: alibi, mask: 'chunked:16'",
+    "requests: q70_3q1s90, mask: 'featured:dilated', latent: true, head_dim_v: 8, inputs: sink",
+]
+FORWARD_MIXTURES = [
+    "requests: q70_3q1s90, page_size: [1, 48], kv_dtype: fp8, causal: true, window: 20",
+    "page_size: 16, dtype: fp8, latent: true, head_dim_v: 8, softcap: 20, sinks: true",
+    "model: [gpt-oss-120b, gemma2-27b, deepseek-v3], tp: 16, requests: [q150, 2q1s150]",
+]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(scope="module")
+def supervisor():
+    with Supervisor(SUBJECT) as supervisor:
+        yield supervisor
+
+
+@pytest.fixture
+def measure(supervisor, tmp_path):
+    def measure(entry, axes, device="cpu", dtype="bf16"):
+        usual = {"dtype": dtype, "heads": 4, "kv_heads": 2, "head_dim": 32, "batch": 2, "N": 70}
+        taken = {"requests": ("batch", "N"), "model": ("heads", "kv_heads", "head_dim")}
+        taken["safetensors"] = (*taken["requests"], *taken["model"])
+        for word, names in {**taken, "dtype: fp8": ("dtype",)}.items():
+            if word in axes.replace("kv_dtype", ""):
+                usual = {name: value for name, value in usual.items() if name not in names}
+        own, impl = (f"{{mine: {entry}}}", "mine") if ":" in entry else ("{}", entry)
+        listed = "".join(f"{name}: {value}, " for name, value in usual.items())
+        path = tmp_path / "sweep.yaml"
+        matrix = f"{{impl: {impl}, {listed}{axes}}}"
+        path.write_text(f"device: {device}\nimplementations: {own}\nmatrix: {matrix}")
+        jobs = load_sweep(path, has_gpu=HAS_GPU).jobs
+        return [supervisor.measure(job, quick=True) for job in jobs]
+
+    return measure
+
+
+def failures(measurements):
+    return [(each.status, each.reason) for each in measurements if each.status != "ok"]
+
+
+def passes_of(axes):
+    return axes if "page_size" in axes or "fp8" in axes else f"{axes}, pass: [forward, both]"
+
+
+def test_every_feature_is_tried_here():
+    tried = " ".join([*(axes for axes, _ in WORKLOADS), *MIXTURES, *FORWARD_MIXTURES])
+    assert [name for name in FEATURES if f"{name}:" not in tried] == []
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("axes", [*dict(WORKLOADS), *MIXTURES, *FORWARD_MIXTURES])
+def test_right_kernels_pass(measure, device, axes):
+    axes = axes if axes in FORWARD_MIXTURES else passes_of(axes)
+    for entry in ("'featured:attention'", "naive"):
+        for dtype in ("bf16", "fp32"):
+            assert failures(measure(entry, axes, device, dtype)) == [], (entry, dtype)
+
+
+@pytest.mark.parametrize(("axes", "mistake"), WORKLOADS)
+def test_a_kernel_that_ignores_a_feature_is_wrong(in_process, axes, mistake):
+    ignoring = f"{{call: 'featured:attention', kwargs: {{ignore: \"{mistake}\"}}}}"
+    is_function = mistake.startswith(("takes", "swaps"))
+    (measured,) = in_process(f"'featured:{mistake}'" if is_function else ignoring, axes)
+    assert measured.status == "wrong", measured.reason
+
+
+def test_the_gradient_of_the_sinks_is_checked(in_process):
+    (measured,) = in_process("'featured:has_no_gradient_for_sinks'", "sinks: true, pass: backward")
+    assert measured.reason.startswith("dSinks is off by")
+
+
+@pytest.fixture
+def in_process(measure, supervisor, monkeypatch):
+    """Keeps the worker after a wrong result: these kernels corrupt nothing, and a start is slow."""
+    monkeypatch.setattr("attnbench.measure.supervisor.FAULTS", {"error", "timeout"})
+    return measure
+
+
+@pytest.mark.parametrize("axes", [axes for axes in dict(WORKLOADS) if "window" not in axes])
+def test_a_kernel_that_lacks_a_feature_is_skipped_with_its_name(measure, axes):
+    feature = axes.partition(":")[0]
+    entries = ["{prepare: 'featured:prepare'}", "{call: 'featured:attention', supports: []}"]
+    if feature != "head_dim_v":  # which has no keyword, so every signature takes it
+        entries.append("'featured:plain'")
+    if feature != "scale":
+        entries.append("flash")
+    for entry in entries:
+        (measured,) = measure(entry, axes)
+        assert measured.status == "skipped"
+        assert f"does not support {feature}" in measured.reason
+
+
+def test_prepare_gets_the_keywords_of_what_it_supports(measure):
+    entry = "{prepare: 'featured:prepare', supports: [softcap, requests]}"
+    assert failures(measure(entry, "softcap: 5, requests: q9_q3s20")) == []
+    (measured,) = measure(entry, "softcap: 5, sinks: true")
+    assert measured.reason == "mine does not support sinks"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "axes",
+    [
+        "kv_len: [50, 90], causal: true, scale: 0.1",
+        "head_dim_v: 8, latent: [false, true]",
+        "mask: ['chunked:16', 'featured:dilated'], score: [null, alibi], causal: true",
+    ],
+)
+def test_sdpa_runs_what_a_mask_or_a_bias_can_say(measure, device, axes):
+    assert failures(measure("sdpa", passes_of(axes), device)) == []
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "axes",
+    [
+        "softcap: 30, sinks: true, scale: 0.1, head_dim_v: 16, window: 9, causal: true",
+        "requests: q70_3q1s90_q9s5, causal: true, score: alibi, mask: 'featured:dilated'",
+        "requests: [q70_3q1s90, 2q2s40_q2s99], page_size: 16, causal: true",
+    ],
+)
+def test_flex_is_told_the_same_case(measure, device, axes):
+    """On a CPU it runs uncompiled: what is tested is how the case is put to it."""
+    supports = "supports: [scale, softcap, sinks, head_dim_v, requests, page_size, mask, score]"
+    entry = f"{{prepare: 'flex_uncompiled:prepare', {supports}}}"
+    assert failures(measure("flex" if device == "cuda" else entry, axes, device)) == []
+
+
+def test_a_captured_call_is_what_is_timed(measure, tmp_path):
+    q, k, v = torch.randn(2, 4, 30, 16), torch.randn(2, 2, 40, 16), torch.randn(2, 2, 40, 8)
+    calls = {"0.q": q, "0.k": k, "0.v": v, "1.q": q + 0, "1.k": k + 0, "1.v": 1000 * v}
+    save_file(calls, tmp_path / "calls.safetensors")
+    usual, large = measure("naive", "inputs: calls.safetensors, causal: true")
+    assert large.figures["error"] / usual.figures["error"] == pytest.approx(1000, rel=0.3)
