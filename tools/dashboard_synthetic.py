@@ -16,7 +16,7 @@ from itertools import count, islice
 from pathlib import Path
 
 from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import Ceilings, Environment, Kernel, Measurement
+from attnbench.measure.results import Ceilings, Environment, Kernel, Measurement, Tiling
 from attnbench.project.git import Commit
 from attnbench.store.files import RecordWriter
 from attnbench.store.records import RunRecord
@@ -103,6 +103,7 @@ def _measure(job: Job, age: float, is_reverted: bool, noise: random.Random) -> M
         samples=tuple(seconds * noise.gauss(1, 0.012) for _ in range(SAMPLES)),
         host_seconds=noise.gauss(40e-6 if ours else 25e-6, 1e-6),
         peak_bytes=output + (2 * scores if case.impl == "naive" else 0),
+        tiles=(Tiling(sums="o", resident="queries", block_m=block_m, block_n=block_n),),
         kernels=(Kernel(name=case.impl, registers=block_m, shared_bytes=512 * block_n),),
     )
 

@@ -20,7 +20,7 @@ from typing import Any
 from attnbench import units
 from attnbench.sweep.load import load_sweep
 from attnbench.sweep.model import Job
-from attnbench.traffic.io_model import Cost, model_cost
+from attnbench.traffic.io_model import Cost
 
 SWEEPS = ("traffic", "sram", "paper")
 CONFIGS = Path(__file__).parents[1] / "configs" / "extra"
@@ -36,8 +36,7 @@ class Row:
 
     @property
     def model(self) -> Cost | None:
-        algorithm = self.job.implementation.algorithm
-        return model_cost(self.job.case, algorithm) if algorithm else None
+        return Cost(**self.found["model"]) if self.found["model"] else None
 
     @property
     def miss(self) -> float | None:

@@ -107,14 +107,15 @@ def _attend(
         stacked = stacked * 0
     scale = problem.scale or 1
     scores = torch.baddbmm(q.new_empty(()), stacked, k.flatten(0, 1).mT, beta=0, alpha=scale)
-    scores = scores.view(problem.batch, problem.heads, rows, problem.kv_len)
+    by_head = (problem.batch, problem.heads, rows, problem.kv_len)
     if softcap:
         scores = softcap * (scores / softcap).tanh()
     if mask_mod or score_mod:
-        scores = _modify(scores, mask_mod, score_mod, first_request, blind_rows)
+        scores = _modify(scores.view(by_head), mask_mod, score_mod, first_request, blind_rows)
     if causal:
-        _hide(scores.detach(), window)  # unrecorded: softmax already gives them no gradient
-    weights = _softmax(scores, sinks, may_be_blind=bool(mask_mod or score_mod))
+        # Unrecorded: softmax already gives hidden scores no gradient.
+        _hide(scores.detach().view(by_head), window)
+    weights = _softmax(scores.view(by_head), sinks, may_be_blind=bool(mask_mod or score_mod))
     out = torch.bmm(weights.reshape(*stacked.shape[:2], problem.kv_len), v.flatten(0, 1))
     out = out.view(problem.batch, problem.heads, rows, v.shape[-1])
     return torch.nn.functional.pad(out, (0, 0, blind_rows, 0)) if blind_rows else out

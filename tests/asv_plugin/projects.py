@@ -116,5 +116,5 @@ def copy_attnbench(repo):
         ".gitignore",
     ):
         shutil.copy(ROOT / name, repo.path)
-    for name in ("bench", "kernels", "scripts", "configs"):
+    for name in ("bench", "kernels", "tools", "configs"):
         shutil.copytree(ROOT / name, repo.path / name, ignore=shutil.ignore_patterns("__pycache__"))

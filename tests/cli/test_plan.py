@@ -21,9 +21,26 @@ def test_plan_lists_every_sweep_at_the_top(shared_project):
         "head_dim": 64,
         "causal": False,
         "window": None,
+        **dict.fromkeys(["requests", "inputs", "model", "tp", "scale", "softcap", "score", "mask"]),
+        **dict.fromkeys(["head_dim_v", "page_size", "kv_dtype"]),
+        "sinks": False,
+        "latent": False,
         "knobs": {},
         "flops": 4 * 8 * 256**2 * 64,
     }
+
+
+def test_a_users_mask_is_counted_by_running_it(repo):
+    masks = "mask: ['masks:every_other_key', 'masks:absent']"
+    repo.write(
+        {
+            "masks.py": "def every_other_key(b, h, row, key): return key % 2 == 0",
+            "s.yaml": f"matrix: {{impl: flex, N: 100, d: 16, heads: 2, {masks}}}",
+        }
+    )
+    done = repo.run("attnbench", "plan", "s.yaml", "--json")
+    assert [case["flops"] for case in json.loads(done.stdout)["cases"]] == [4 * 2 * 5000 * 16, None]
+    assert "masks has no absent" in done.stderr
 
 
 def test_globs_and_shards_narrow_it(shared_project):

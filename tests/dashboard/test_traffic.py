@@ -5,10 +5,11 @@ from pytest import approx
 
 from attnbench.store.records import CountersRecord
 from attnbench.traffic.io_model import model_cost
-from history.made_up import outcome, record
+from history.made_up import outcome, record, tiling
 
 MINE = "<i>mine</i>"
 BUDGETS = (8, 16, 32)
+TRAINING = (tiling(), tiling("qkv", "keys"))
 
 
 def counters(one, hbm, l2):
@@ -19,13 +20,17 @@ def counters(one, hbm, l2):
 @pytest.fixture(scope="module")
 def site(open_site, tmp_path_factory):
     results = tmp_path_factory.mktemp("results")
-    lengths = [outcome(1e-3, impl=impl, n=n) for impl in ("flash", MINE) for n in (1024, 2048)]
+    lengths = [
+        outcome(1e-3, impl=impl, n=n, tiles=(tiling(),))
+        for impl in ("flash", MINE)
+        for n in (1024, 2048)
+    ]
     budgets = [
         outcome(kb**-0.5, impl="flash-v1", sweep="sram", case={"knobs": (("sram_kb", kb),)})
         for kb in BUDGETS
     ]
     training = [
-        outcome(1e-3, impl=impl, sweep="paper", case={"pass_": "both"})
+        outcome(1e-3, impl=impl, sweep="paper", case={"pass_": "both"}, tiles=TRAINING)
         for impl in ("naive", "flash")
     ]
     record(results, 0, *lengths)
@@ -57,7 +62,9 @@ def test_executed_flops_are_set_against_each_other(site):
     bars = site.open("view=traffic").traces()["Executed FLOPs"]
     executed = dict(zip(bars["y"], bars["x"], strict=True))
     case = outcome(1, case={"pass_": "both"}).case
-    assert executed["flash"] == model_cost(case, "flash").executed_flops > executed["naive"]
+    assert (
+        executed["flash"] == model_cost(case, "flash", TRAINING).executed_flops > executed["naive"]
+    )
 
 
 def test_a_commit_with_no_counters_says_so(site):

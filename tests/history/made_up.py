@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import Ceilings, Environment, Measurement
+from attnbench.measure.results import Ceilings, Environment, Measurement, Tiling
 from attnbench.project.git import Commit
 from attnbench.store.files import RecordWriter
 from attnbench.store.records import RunRecord
@@ -12,6 +12,10 @@ from attnbench.workload.case import Case
 
 DAY = 86_400
 COMMIT_URL = "https://example.invalid/commit/"
+
+
+def tiling(sums="o", resident="queries", block_m=128, block_n=128, **more):
+    return Tiling(sums=sums, resident=resident, block_m=block_m, block_n=block_n, **more)
 
 
 def hash_of(number):

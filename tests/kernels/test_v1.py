@@ -5,8 +5,6 @@ from itertools import pairwise
 import pytest
 import torch
 
-from attnbench.traffic.tiling import v1_blocks
-from attnbench.workload.case import Case
 from attnkernels import flash_attention_v1, naive_attention
 from attnkernels.portable.v1 import block_sizes, run_steps
 from attnkernels.problem import describe
@@ -69,12 +67,9 @@ def test_m_and_l_merged_over_any_split_give_the_softmax_of_the_whole_row(cuts):
     ("dim", "sram_kb", "blocks"),
     [(64, 8, (16, 16)), (64, 128, (64, 256)), (64, 227, (64, 256)), (80, 64, (64, 64))],
 )
-def test_the_budget_sets_the_blocks_and_the_io_model_knows_them(dim, sram_kb, blocks):
+def test_the_budget_sets_the_blocks(dim, sram_kb, blocks):
     q = torch.empty(1, 1, 1024, dim, dtype=torch.float16)
-    sizes = {"batch": 1, "heads": 1, "kv_heads": 1, "seq_len": 1024, "kv_len": 1024}
-    knobs = (("sram_kb", sram_kb),)
-    case = Case(impl="flash-v1", device="cuda", dtype="fp16", head_dim=dim, knobs=knobs, **sizes)
-    assert block_sizes(problem_of(q, q, q), sram_kb * 1024) == v1_blocks(case) == blocks
+    assert block_sizes(problem_of(q, q, q), sram_kb * 1024) == blocks
 
 
 def test_no_keys_give_zero_and_what_cannot_be_done_is_named():

@@ -102,6 +102,22 @@ def test_what_ran_is_recorded(supervisor):
     assert supervisor.measure(job("sdpa-cudnn")).status == "skipped"
 
 
+def test_the_kernels_report_their_own_tiles(supervisor):
+    def tiles(impl, **fields):
+        measured = supervisor.measure(job(impl, heads=1, head_dim=16, **fields))
+        return [
+            (each.sums, each.resident, each.block_m, each.packs_heads) for each in measured.tiles
+        ]
+
+    assert tiles("flash", knobs=(("block_m", 16),)) == [("o", "queries", 16, False)]
+    assert tiles("flash", seq_len=1, kv_len=9) == [("o", "queries", 16, True)]
+    assert [each[:2] for each in tiles("flash", pass_="backward")] == [
+        ("q", "queries"),
+        ("kv", "keys"),
+    ]
+    assert tiles("flash-v1", knobs=(("sram_kb", 8),)) == [("o", "keys", 32, False)]
+
+
 def test_a_hung_worker_dies_with_a_parent_that_is_killed(tmp_path):
     pid_file = tmp_path / "pid"
     script = (

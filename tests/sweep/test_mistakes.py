@@ -22,7 +22,7 @@ MISTAKES = [
     ("  dtype: bf16", "  dtype: bf16\n  dtype: fp16", "repeats 'dtype' of line 18"),
     ("  dtype: bf16", "  dtype: bf16\n  DTYPE: fp16", "repeats 'dtype' of line 18"),
     ("  dtype: bf16", "  dtype: bf16\n  N: 8", "repeats 'seq_len' of line 13"),
-    ("  dtype: bf16", "  dtype: fp8", "unknown dtype"),
+    ("  dtype: bf16", "  dtype: fp4", "unknown dtype"),
     ("  dtype: bf16", "  dtype: bf16\n  batch: 2", "tokens sets batch"),
     ("  dtype: bf16", "  dtype: bf16\n  sram_kb: 64", "sram_kb is no knob of flash or naive"),
     ("  dtype: bf16", "  dtype: bf16\n  window: 64", "needs `causal: true`"),

@@ -32,7 +32,7 @@ def test_it_accepts_our_sweeps(path):
     [
         ("measure:", "mesure:"),
         ("threshold: 3%", "threshold: 3"),
-        ("dtype: bf16", "dtype: fp8"),
+        ("dtype: bf16", "dtype: fp4"),
         ("tokens: 4096", "tokens: 0"),
         ("layout: bshd", "layout: sbhd"),
         ("seq_len: 16384}", "seq_len: long}"),

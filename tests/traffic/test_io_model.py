@@ -9,14 +9,12 @@ from pytest import approx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from attnbench.traffic.io_model import hbm_bytes, model_cost
-from attnbench.traffic.tiling import forward_blocks, walk
+from attnbench.traffic.io_model import model_cost
+from attnbench.traffic.tiling import walk
 from attnbench.workload.case import Case
-from attnbench.workload.counts import useful_flops
+from attnbench.workload.counts import least_bytes, useful_flops
 from attnkernels import naive_attention
-from attnkernels.problem import describe
-from attnkernels.tiles import Knobs, forward_tiles
-from kernels.cross_compile import GPUS
+from history.made_up import tiling
 
 
 def case(impl="flash", n=4096, **fields):
@@ -24,8 +22,18 @@ def case(impl="flash", n=4096, **fields):
     return Case(impl=impl, device="cuda", dtype="bf16", **sizes | fields)
 
 
-def cost(impl="flash", n=4096, **fields):
-    return model_cost(case(impl, n, **fields), impl.removesuffix("-portable"))
+TILES = {
+    "naive": {"forward": (), "backward": ()},
+    "flash": {"forward": (tiling(),), "backward": (tiling("qkv", "keys", 128, 64),)},
+    "flash-portable": {"forward": (tiling(),), "backward": (tiling("q"), tiling("kv", "keys"))},
+}
+
+
+def cost(impl="flash", n=4096, tiles=None, **fields):
+    one = case(impl, n, **fields)
+    passes = ["forward", "backward"] if one.pass_ == "both" else [one.pass_]
+    tiles = tiles or tuple(each for name in passes for each in TILES[impl][name])
+    return model_cost(one, impl.removesuffix("-portable"), tiles)
 
 
 class Operands(TorchDispatchMode):
@@ -72,12 +80,12 @@ def test_a_walk_meets_just_the_tiles_that_the_mask_leaves_something_in(queries, 
     for resident, matrix in (("queries", seen), ("keys", seen.T)):
         tiles = [tile for rows in matrix.split(32) for tile in rows.split(16, dim=1) if tile.any()]
         expected = sum(tile.shape[1] for tile in tiles), len(tiles) * 32 * 16
-        assert walk(one, 32, 16, resident=resident) == expected
+        assert walk(one, tiling("o", resident, 32, 16)) == expected
 
 
 def test_block_sizes_change_what_flash_requests_but_not_what_crosses_hbm():
-    large, small = cost(), cost(knobs=(("block_m", 64),))
-    assert large.hbm_bytes == small.hbm_bytes == hbm_bytes(case(), None) == 4 * 4 * 16 * 4096 * 256
+    large, small = cost(), cost(tiles=(tiling(block_m=64),))
+    assert large.hbm_bytes == small.hbm_bytes == least_bytes(case()) == 4 * 4 * 16 * 4096 * 256
     assert small.requested_bytes / large.requested_bytes == approx(2, rel=0.02)
 
 
@@ -89,12 +97,15 @@ def test_keys_that_overflow_l2_are_fetched_by_each_wave_that_needs_them():
 
 
 def test_decoding_reads_each_key_once_for_a_whole_group():
-    decode = cost(n=1, kv_len=8192, kv_heads=4)
+    decode = cost(n=1, kv_len=8192, kv_heads=4, tiles=(tiling(block_m=16, packs_heads=True),))
     assert decode.requested_bytes == decode.hbm_bytes == approx(2 * 4 * 4 * 8192 * 256, rel=0.01)
 
 
 def test_algorithm_1_requests_bytes_as_one_over_its_sram():
-    low, high = (cost("flash-v1", knobs=(("sram_kb", kb),)).requested_bytes for kb in (16, 128))
+    low, high = (
+        cost("flash-v1", tiles=(tiling("o", "keys", keys, keys),)).requested_bytes
+        for keys in (16, 128)
+    )
     assert math.log(high / low, 8) == approx(-1, abs=0.03)
 
 
@@ -109,14 +120,9 @@ def test_no_algorithm_moves_less_than_its_inputs_and_outputs():
     masks = [{}, {"causal": True}, {"causal": True, "window": 100}]
     for impl, pass_, shape, mask in product(["naive", "flash"], ["forward", "both"], shapes, masks):
         one = case(impl, pass_=pass_, **shape, **mask)
-        assert hbm_bytes(one, impl) >= hbm_bytes(one, None), one.id
+        assert cost(impl, pass_=pass_, **shape, **mask).hbm_bytes >= least_bytes(one), one.id
 
 
-@pytest.mark.parametrize("kernel", ["hopper", "portable"])
-def test_the_model_cuts_tiles_as_the_kernels_do(kernel):
-    for n, d, causal, batch in product((200, 1000, 4096, 4097), (40, 64, 128, 256), (0, 1), (1, 8)):
-        q = torch.empty(batch, 16, n, d, dtype=torch.bfloat16, device="meta")
-        problem = describe(q, q, q, causal=bool(causal), scale=None, window=None)
-        tiles = forward_tiles(kernel, problem, GPUS["sm_90"], Knobs())
-        modelled = case(n=n, head_dim=d, causal=bool(causal), batch=batch)
-        assert forward_blocks(modelled, portable=kernel == "portable") == tiles[:2], modelled.id
+def test_there_is_no_model_without_tiles_or_for_a_feature():
+    assert model_cost(case(), "flash") is None
+    assert model_cost(case(features=(("softcap", 5.0),)), "naive") is None

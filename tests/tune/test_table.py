@@ -16,15 +16,20 @@ from attnkernels import tuned
 from attnkernels.hardware import Hardware
 from attnkernels.problem import describe
 from attnkernels.tiles import Knobs
+from history.made_up import tiling
 from measure.jobs import job
 
 GPU = Hardware("Some GPU", (9, 0), 100, 2**17)
 TIMED = Measurement(status="ok", timer="cupti", samples=(1e-3,), backend="hopper")
 
 
-def result(n, ratio=0.9, *, margin=0.005, **knobs):
+def result(n, ratio=0.9, *, margin=0.005, tuned=(), **knobs):
     default = job("flash", "cuda", seq_len=n)
-    screening = Screening(default, TIMED, ((with_setting(default, tuple(knobs.items())), TIMED),))
+    screening = Screening(
+        default,
+        replace(TIMED, tiles=(tiling(tuned=tuned),)),
+        ((with_setting(default, tuple(knobs.items())), TIMED),),
+    )
     return Result(
         screening, Difference(base=1e-3, head=ratio * 1e-3, ratio=ratio, high=ratio + margin)
     )
@@ -68,14 +73,13 @@ def test_a_tall_tile_serves_other_lengths_only_if_it_pads_them_little(tmp_path, 
     table = table_of([result(4100, block_m=256)])
     write_table(tmp_path / "gpu.json", table)
     assert look_up(n) == (Knobs(block_m=256) if serves else Knobs())
-    assert table.entries[0].serves(job("flash", "cuda", seq_len=n).case, "hopper") == serves
 
 
 def test_a_retune_changes_only_what_it_showed_to_be_faster():
     first = [result(1024, block_m=64)]
     second = [
         result(1024, 1.1, block_m=256),
-        result(2048, 1.1, block_m=256),
+        result(2048, 1.1, tuned=(("block_m", 64),), block_m=256),
         result(512, block_n=32),
         result(4096, 1.1, block_m=256),
     ]

@@ -38,6 +38,8 @@ def _remark(measurement: Measurement) -> str | None:
         return printable(f"{measurement.status}: {measurement.reason}")
     if measurement.timer == "interpreter":
         return "correct, but run in Triton's interpreter, whose times are meaningless"
+    if measurement.concessions:
+        return f"checked less strictly ({', '.join(measurement.concessions)})"
     if throttled := measurement.conditions.throttled:
         return f"timed while the clocks were held down ({', '.join(throttled)})"
     return None

@@ -7,8 +7,8 @@ from attnbench.workload.counts import visible_keys
 from attnbench.workload.features.base import Probe
 from attnbench.workload.inputs import Inputs
 
-# exp() overflows fp32 above 88, and these differ, so that clamping the scores does not pass.
-SPREAD, SINK_NATS, OUTLIER_NATS = 8, 130, 200
+# exp() overflows fp32 above 88, and each of these is that far above the one before.
+SPREAD, SINK_NATS, OUTLIER_NATS = 8, 130, 260
 EDGE_NATS = 16
 
 

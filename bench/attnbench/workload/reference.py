@@ -117,12 +117,13 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, block: Block, as_naive: bool) ->
         scores = stacked @ transposed * scale
     else:
         scores = torch.baddbmm(q.new_empty(()), stacked, transposed, beta=0, alpha=scale)
-    scores = scores.unflatten(1, heads_and_rows)
     for feature in features:
-        scores = feature.change_scores(scores, block)
+        scores = feature.change_scores(scores.unflatten(1, heads_and_rows), block).flatten(1, 2)
     hidden = torch.finfo(q.dtype).min  # finite, so that a row with no key gives no NaN
     if (seen := block.visible()) is not None:
-        scores.detach().masked_fill_(~seen, hidden)  # unrecorded: they get no gradient as it is
+        # Unrecorded: softmax already gives hidden scores no gradient.
+        scores.detach().unflatten(1, heads_and_rows).masked_fill_(~seen, hidden)
+    scores = scores.unflatten(1, heads_and_rows)
     sees_a_key = None
     if features or block.shift < 0:
         sees_a_key = scores.detach().amax(-1, keepdim=True) > hidden

@@ -149,6 +149,7 @@ class Check:
     def _allow_for_large_scores(self) -> None:
         """A score is rounded to fp32 before its exponential. And where one key takes all the
         weight, dQ and dK are differences of nearly equal terms, so the size of the terms counts.
+        The other keys' dV may underflow, so the size of dO counts there.
         """
         case, extras = self._case, self._inputs.extras
         q, k = (
@@ -159,7 +160,7 @@ class Check:
         self._step += case.softmax_scale * q * k * FP32_STEP
         term = case.softmax_scale * math.sqrt(case.value_dim)
         rows = case.seq_len * case.heads // case.kv_heads
-        self._cancelled = {"dQ": term * k, "dK": term * q * math.sqrt(rows)}
+        self._cancelled = {"dQ": term * k, "dK": term * q * math.sqrt(rows), "dV": 1}
 
     def _by_token(self) -> list[str]:
         return [name for name in self._results if name not in self._learned]

@@ -24,7 +24,7 @@ def snapshot() -> dict[str, object]:
     found: dict[str, object] = {read.__name__: read() for read in readers}
     found["cudnn"] = cudnn.enabled, cudnn.benchmark, cudnn.deterministic
     found["precision"] = (
-        *(cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision),
+        *(cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision),  # type: ignore[attr-defined]
         cuda.matmul.allow_fp16_accumulation,
         cuda.matmul.allow_fp16_reduced_precision_reduction,
         cuda.matmul.allow_bf16_reduced_precision_reduction,

@@ -1,0 +1,40 @@
+"""Features, metrics and concessions reach the page with no script that names them."""
+
+import pytest
+
+from history.made_up import outcome, record
+
+
+@pytest.fixture(scope="module")
+def site(open_site, tmp_path_factory):
+    results = tmp_path_factory.mktemp("results")
+    for number in range(4):
+        figures = {"error": 1e-4 if number < 2 else 4e-4}
+        capped = {"case": {"features": (("softcap", 50.0),)}, "figures": figures, "tolerance": 8.0}
+        plain = [outcome(1e-3 * n / 1024, n=n) for n in (1024, 2048)]
+        record(results, number, *plain, *(outcome(3e-3, n=n, **capped) for n in (1024, 2048)))
+    return open_site(results)
+
+
+def test_a_feature_makes_its_own_panel_with_its_own_title(site):
+    titles = site.open("view=scaling").page.locator("section.card h2").all_inner_texts()
+    assert titles == ["forward · bf16 · d=64", "forward · bf16 · d=64 · softcap 50"]
+
+
+def test_a_feature_has_a_filter(site):
+    site.open("view=history").page.select_option("#choose-softcap", "50")
+    assert site.settle().text("section.card h2").count("softcap 50") == 2
+    assert site.page.locator(".chart").count() == 2
+
+
+def test_error_is_followed_across_commits(site):
+    assert "4.00× less accurate" in site.open().text()
+    line = site.open("view=history&metric=error&softcap=50").traces(0, "line")["flash"]
+    assert line["y"] == [1e-4, 1e-4, 4e-4, 4e-4]
+
+
+def test_a_raised_tolerance_stands_beside_the_time(site):
+    assert "tolerance ×8" in site.open("view=compare&softcap=50").text("tbody")
+    line = site.open("view=history&softcap=50").traces(0, "line")["flash"]
+    assert all("tolerance ×8" in text for text in line["hovertext"])
+    assert "tolerance" not in site.open("view=compare&softcap=off").text("tbody")
