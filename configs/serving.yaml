@@ -8,6 +8,7 @@ matrix:
   include:
     - {requests: 64q1s2k, page_size: [null, 16, 128]}           # decode
     - {requests: 2q1s32k_62q1s1k, page_size: [null, 16, 128]}   # the same bytes, skewed
+    - {requests: 64q1s2k, page_size: 16, shared_prefix: 1536}   # with one system prompt
     - {requests: 2q2k_32q1s4k, page_size: [null, 16]}           # prefill mixed with decode
     - {requests: 16q4s8k, page_size: [null, 16]}                # speculative
     - requests: {draw: lognormal, count: 32, median: 700, sigma: 1, max: 8k}  # packed prefill

@@ -28,6 +28,7 @@ options = st.fixed_dictionaries(
         "latent": st.just(True),
         "sinks": st.just(True),
         "page_size": st.integers(1, 5),
+        "shared_prefix": st.integers(1, 3),
         "mask": st.sampled_from(["chunked:3", "chunked:8", "prefix-lm:4", "users:mask"]),
     },
 )
@@ -56,7 +57,13 @@ def count_by_hand(case):
         for head, row, key in product(range(case.heads), range(queries), range(keys)):
             if sees(case, request, head, row, key, row + keys - queries):
                 pairs += 1
-                read.add((request, head * case.kv_heads // case.heads, key))
+                read.add(
+                    (
+                        request * (key >= (case.shared_prefix or 0)),
+                        head * case.kv_heads // case.heads,
+                        key,
+                    )
+                )
     d, d_v = case.head_dim, case.head_dim_v or case.head_dim
     products = {"forward": [d, d_v], "backward": [d, d_v, d_v, d, d]}
     element = {"fp32": 4, "bf16": 2, "fp8": 1}[case.dtype]
@@ -74,6 +81,8 @@ def count_by_hand(case):
 def test_flops_and_bytes_equal_a_count_by_hand(shape, option):
     if "window" in option:
         option["causal"] = True
+    if "shared_prefix" in option:
+        option["page_size"] = 1
     if option.keys() & {"page_size", "kv_dtype"} or option.get("dtype") == "fp8":
         option["pass"] = "forward"
     ((point, _),) = expand_point(shape | option)

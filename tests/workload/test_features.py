@@ -39,6 +39,7 @@ MIXTURES = [
     "requests: q70_3q1s90, mask: 'featured:dilated', latent: true, head_dim_v: 8, inputs: sink",
 ]
 FORWARD_MIXTURES = [
+    "requests: q70_q1s90, page_size: 16, shared_prefix: 48, kv_dtype: [null, fp8], inputs: outlier",
     "requests: q70_3q1s90, page_size: [1, 48], kv_dtype: fp8, causal: true, window: 20",
     "page_size: 16, dtype: fp8, latent: true, head_dim_v: 8, softcap: 20, sinks: true",
     "model: [gpt-oss-120b, gemma2-27b, deepseek-v3], tp: 16, requests: [q150, 2q1s150]",

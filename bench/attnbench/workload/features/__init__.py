@@ -21,6 +21,7 @@ _MODULES = (
     "head_dim_v",
     "latent",
     "paging",
+    "shared_prefix",
     "fp8",
 )
 
