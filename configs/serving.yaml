@@ -13,4 +13,4 @@ matrix:
     - {requests: 16q4s8k, page_size: [null, 16]}                # speculative
     - requests: {draw: lognormal, count: 32, median: 700, sigma: 1, max: 8k}  # packed prefill
 measure:
-  timeout: 300  # FlashInfer compiles its kernels at first use
+  timeout: 600  # FlashInfer compiles its kernels at first use
