@@ -1,16 +1,20 @@
 """The GPU as the driver sees it: which one, and in what state."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pynvml
 
-from attnbench.measure.gpu_noise import POWER_CAP
+from attnbench.errors import AttnbenchError
+from attnbench.measure import cuda_device
+from attnbench.measure.gpu_noise import POWER_CAP, is_too_slow
 from attnbench.measure.results import Conditions
 from attnbench.measure.turn import Turn
 from attnbench.workload.case import Device
@@ -23,6 +27,8 @@ THROTTLES = {
     0x40: "thermal (hardware)",
     0x80: "power brake",
 }
+
+CUDA_START_TIMEOUT = 120
 
 # The process ids of our own workers that hold a context on the card.
 own_workers: set[int] = set()
@@ -39,14 +45,12 @@ class Card:
 
 @cache
 def find_card() -> Card | None:
-    """The first visible GPU. Workers are given its UUID, so both sides mean the same card."""
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    """torch's `cuda:0`. Workers are given its UUID, so both sides mean the same card."""
     try:
         pynvml.nvmlInit()
-        if first.isdecimal():
-            handle = pynvml.nvmlDeviceGetHandleByIndex(int(first))
-        else:
-            handle = pynvml.nvmlDeviceGetHandleByUUID(first)
+        handle = _only_card() or _first_in_cudas_order()
+        if handle is None:
+            return None
         return Card(
             handle,
             uuid=pynvml.nvmlDeviceGetUUID(handle),
@@ -57,25 +61,75 @@ def find_card() -> Card | None:
         return None
 
 
+def _only_card() -> Any:
+    """The usual case, which is worth telling without the second that CUDA takes to start."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "0") != "0" or pynvml.nvmlDeviceGetCount() != 1:
+        return None
+    handle = pynvml.nvmlDeviceGetHandleByIndex(0)
+    is_sliced, _ = _ask(pynvml.nvmlDeviceGetMigMode, handle) or (False, False)
+    return None if is_sliced else handle
+
+
+def _first_in_cudas_order() -> Any:
+    """Only CUDA knows its order, which is not NVML's, and all that CUDA_VISIBLE_DEVICES may say."""
+    # In a process of its own: one that has started CUDA cannot use it after a fork.
+    command = [sys.executable, "-I", "-S", cuda_device.__file__]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=CUDA_START_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        raise AttnbenchError(f"CUDA did not start within {CUDA_START_TIMEOUT} s") from None
+    if not (uuid := done.stdout.strip()):
+        return None
+    by_uuid = pynvml.nvmlDeviceGetHandleByUUID
+    return _ask(by_uuid, f"GPU-{uuid}") or by_uuid(f"MIG-{uuid}")
+
+
 def read_conditions() -> Conditions:
     card = find_card()
     if card is None:
-        return Conditions()
-
-    def read(query: Callable[..., Any], *arguments: int) -> Any:
-        with suppress(pynvml.NVMLError):  # virtual GPUs lack some readings
-            return query(card.handle, *arguments)
-
-    reasons = read(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0
-    # Counted, not matched: in a container the driver reports the host's process ids.
-    processes = read(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()
-    return Conditions(
-        sm_mhz=read(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
-        max_sm_mhz=read(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_SM),
-        memory_mhz=read(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM),
-        throttled=tuple(name for bit, name in THROTTLES.items() if reasons & bit),
-        other_processes=max(0, len(processes) - len(own_workers)),
+        return Conditions(unknown=("processes", "throttling"))
+    handle = card.handle
+    reasons, others = _clock_reasons(handle), _other_processes(handle)
+    answers = {"processes": others, "throttling": reasons}
+    reading = Conditions(
+        sm_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        max_sm_mhz=_ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        memory_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+        throttled=tuple(name for bit, name in THROTTLES.items() if (reasons or 0) & bit),
+        other_processes=others or 0,
+        unknown=tuple(name for name, answer in answers.items() if answer is None),
     )
+    stock = POWER_CAP in reading.throttled and _has_stock_power_limit(handle)
+    return replace(reading, held_down=is_too_slow(reading, stock_power_limit=stock))
+
+
+def _clock_reasons(handle: Any) -> int | None:
+    # Drivers before 535 have only the second name, which CUDA 14 removes.
+    for name in ("ClocksEventReasons", "ClocksThrottleReasons"):
+        query = getattr(pynvml, f"nvmlDeviceGetCurrent{name}", None)
+        if query and (reasons := _ask(query, handle)) is not None:
+            return int(reasons)
+    return None
+
+
+def _other_processes(handle: Any) -> int | None:
+    # Counted, not matched: in a container the driver reports the host's process ids.
+    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    if processes is None or (own_workers and not processes):  # it hides ours, so others too
+        return None
+    return max(0, len(processes) - len(own_workers))
+
+
+def _has_stock_power_limit(handle: Any) -> bool:
+    limit = _ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
+    stock = _ask(pynvml.nvmlDeviceGetPowerManagementDefaultLimit, handle)
+    return bool(limit and stock and limit >= stock)
+
+
+def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
+    """None if it is refused, as some queries are in containers, virtual GPUs and MIG slices."""
+    with suppress(pynvml.NVMLError):
+        return query(*arguments)
 
 
 class Watch:

@@ -52,17 +52,26 @@ class Conditions:
     memory_mhz: int | None = None
     throttled: tuple[str, ...] = ()  # why the clocks were held down, if they were
     other_processes: int = 0
+    # Whether any one reading was throttled to too low a clock. None in older results.
+    held_down: bool | None = None
+    # What the driver would not tell: "throttling", "processes". Their fields then say nothing.
+    unknown: tuple[str, ...] = ()
 
     def worst(self, other: "Conditions") -> "Conditions":
         def lowest(*readings: int | None) -> int | None:
             return min((reading for reading in readings if reading is not None), default=None)
 
+        judged = [each.held_down for each in (self, other) if each.held_down is not None]
+        # The clock that throttling caused matters more than that of an idle moment.
+        slowest = [each for each in (self, other) if each.held_down] or [self, other]
         return Conditions(
-            sm_mhz=lowest(self.sm_mhz, other.sm_mhz),
+            sm_mhz=lowest(*(each.sm_mhz for each in slowest)),
             max_sm_mhz=lowest(self.max_sm_mhz, other.max_sm_mhz),
             memory_mhz=lowest(self.memory_mhz, other.memory_mhz),
             throttled=tuple(sorted({*self.throttled, *other.throttled})),
             other_processes=max(self.other_processes, other.other_processes),
+            held_down=max(judged, default=None),
+            unknown=tuple(sorted({*self.unknown, *other.unknown})),
         )
 
 
