@@ -25,7 +25,7 @@ def measure_ceilings(device: Device, timer: BurstTimer) -> Ceilings:
         call()
         samples = timer.time([call] * REPEATS, 0.0)
         time.sleep(sum(samples))
-        return min(samples)
+        return sorted(samples)[1]  # the runner-up, so that no one bad sample sets a ceiling
 
     source = torch.rand(COPY_BYTES[device] // 4, device=device)
     bandwidth = 2 * source.nbytes / fastest(partial(torch.empty_like(source).copy_, source))

@@ -6,20 +6,21 @@ import random
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import groupby
 from typing import Any, Protocol
 
 import torch
-from torch._C._autograd import DeviceType
 from torch.autograd.profiler import profile
 
 from attnbench.implementations.entry import Call
 from attnbench.measure.results import CaseFailed, Timer
+from attnbench.measure.worker.trace import span_seconds, split_into_calls
 from attnbench.workload.case import Device
 
 FLUSH_SIZE_IN_L2S = 4
 CYCLES_A_SECOND = 2e9  # roughly: it only sizes a delay
-TRACE_ATTEMPTS = 3  # CUPTI now and then drops records
+# Seconds to idle at each end of a trace, by attempt. The GPU's clock drifts from the host's, and
+# torch drops the records that seem to lie outside the trace.
+TRACE_MARGINS = (0.0, 0.002, 0.02, 0.2)
 # Before this CUDA, CUPTI can crash when it returns to a process that has captured a graph.
 CUDA_THAT_DETACHES = (12, 6)
 
@@ -107,32 +108,29 @@ class CuptiTimer(ColdStart):
     kernel_names: tuple[str, ...] = ()
 
     def time(self, calls: Sequence[Call], host_seconds: float) -> list[float]:
-        for _ in range(TRACE_ATTEMPTS):
-            traced = self._trace(calls, host_seconds)
-            if len(traced) == len(calls) and all(traced):
-                self.kernel_names = tuple(dict.fromkeys(event.name() for event in traced[-1]))
-                return [_span(events) for events in traced]
+        for margin in TRACE_MARGINS:
+            traced = split_into_calls(self._trace(calls, host_seconds, margin), len(calls))
+            if traced and all(traced):
+                self.kernel_names = tuple(dict.fromkeys(record.name() for record in traced[-1]))
+                return [span_seconds(work) for work in traced]
+        if traced is None:
+            raise CaseFailed(
+                "error",
+                f"the profiler lost records in {len(TRACE_MARGINS)} traces in a row: "
+                "stop other profilers, or set ATTNBENCH_TIMER=events",
+            )
         raise CaseFailed("error", "the profiler saw no work on the GPU during a call")
 
-    def _trace(self, calls: Sequence[Call], host_seconds: float) -> list[list[Any]]:
+    def _trace(self, calls: Sequence[Call], host_seconds: float, margin: float) -> list[Any]:
         with profile(use_device="cuda", use_cpu=False, use_kineto=True) as trace:
+            time.sleep(margin)
             for call in calls:
                 self.prepare(host_seconds)
                 call()
                 torch.cuda.synchronize()
+            time.sleep(margin)
         assert trace.kineto_results
-        events = [e for e in trace.kineto_results.events() if e.device_type() == DeviceType.CUDA]
-        events.sort(key=lambda event: event.correlation_id())  # the order of launching
-        stretches = groupby(
-            events, lambda e: e.device_resource_id() == events[0].device_resource_id()
-        )
-        # Between two flushes lie the delay and then the call's own kernels.
-        return [list(stretch)[1:] for is_flush, stretch in stretches if not is_flush]
-
-
-def _span(events: Sequence[Any]) -> float:
-    start = min(event.start_ns() for event in events)
-    return float(max(event.end_ns() for event in events) - start) / 1e9
+        return list(trace.kineto_results.events())
 
 
 def detach_cupti() -> None:

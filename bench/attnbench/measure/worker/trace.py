@@ -1,0 +1,49 @@
+"""Finds each timed call in a CUPTI trace, and notices when records are missing from it."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from torch._C._autograd import DeviceType
+
+DELAY_KERNEL = "spin_kernel"  # of torch.cuda._sleep
+_KERNEL_LAUNCH = re.compile(r"cu(da)?Launch(Cooperative)?Kernel")
+
+
+def split_into_calls(records: Sequence[Any], calls: int) -> list[list[Any]] | None:
+    """Each call's work on the GPU, or None if the trace is not whole.
+
+    Before each call come a flush, on a stream of its own, and then the delay kernel.
+    """
+    work = [record for record in records if record.device_type() == DeviceType.CUDA]
+    work.sort(key=lambda record: record.correlation_id())  # the order of launching
+    # CUPTI gives times of 0 to a kernel that it had no room to time.
+    if not all(0 < record.start_ns() <= record.end_ns() for record in work):
+        return None
+
+    # A launch on the host and its kernel share an id.
+    on_host = [record for record in records if record.device_type() != DeviceType.CUDA]
+    ran = {record.correlation_id() for record in work}
+    if any(_KERNEL_LAUNCH.match(r.name()) and r.correlation_id() not in ran for r in on_host):
+        return None
+
+    by_stream = groupby(work, lambda r: r.device_resource_id() == work[0].device_resource_id())
+    stretches = [list(stretch) for _, stretch in by_stream]
+    flushes, delayed = stretches[::2], stretches[1::2]
+    if len(stretches) != 2 * calls or len({len(flush) for flush in flushes}) > 1:
+        return None
+    if not all(DELAY_KERNEL in stretch[0].name() for stretch in delayed):
+        return None
+
+    # Calls may differ in what they launch, but only the host's records can show that they did.
+    launches = [record.correlation_id() for record in on_host if record.name().startswith("cu")]
+    is_accounted_for = len(ran) == len(work) and ran.issubset(launches)
+    if len({len(stretch) for stretch in delayed}) > 1 and not is_accounted_for:
+        return None
+    return [stretch[1:] for stretch in delayed]
+
+
+def span_seconds(work: Sequence[Any]) -> float:
+    start = min(record.start_ns() for record in work)
+    return float(max(record.end_ns() for record in work) - start) / 1e9

@@ -1,0 +1,90 @@
+"""CUPTI traces, made up in the form that torch gives them, with records taken away."""
+
+from itertools import combinations, count
+from types import SimpleNamespace
+
+import pytest
+from torch._C._autograd import DeviceType
+
+from attnbench.measure.results import CaseFailed
+from attnbench.measure.worker.ceilings import COPY_BYTES, measure_ceilings
+from attnbench.measure.worker.timers import CuptiTimer
+from attnbench.measure.worker.trace import span_seconds, split_into_calls
+
+# (name, stream, µs)
+PREPARATION = [("fill", 13, 2), ("reduce", 13, 4), ("at::cuda::spin_kernel(long)", 7, 200)]
+CALL = [("attend", 7, 170), ("combine", 21, 4)]
+
+
+def record(name, device, number, stream=0, start=1, end=2):
+    return SimpleNamespace(
+        name=lambda: name,
+        device_type=lambda: device,
+        correlation_id=lambda: number,
+        device_resource_id=lambda: stream,
+        start_ns=lambda: start,
+        end_ns=lambda: end,
+    )
+
+
+def trace(*calls):
+    """The host's records, and the GPU's."""
+    launches, work, numbers, now = [], [], count(1), 1000
+    for call in calls:
+        for name, stream, microseconds in PREPARATION + call:
+            number, end = next(numbers), now + 1000 * microseconds
+            launches.append(record("cuLaunchKernelEx", DeviceType.CPU, number))
+            work.append(record(name, DeviceType.CUDA, number, stream, now, end))
+            now = end
+        launches.append(record("cudaDeviceSynchronize", DeviceType.CPU, next(numbers)))
+    return launches, work
+
+
+def timer_that_sees(*traces):
+    timer, remaining = CuptiTimer.__new__(CuptiTimer), iter(traces)
+    timer._trace = lambda *_: next(remaining, traces[-1])
+    return timer
+
+
+def test_calls_that_launch_different_kernels_are_timed_as_they_ran():
+    launches, work = trace(CALL, CALL[:1])
+    calls = split_into_calls([*reversed(work), *launches], 2)
+    assert list(map(span_seconds, calls)) == pytest.approx([174e-6, 170e-6])
+
+
+@pytest.mark.parametrize("calls", [1, 2])
+def test_no_loss_of_kernels_goes_unnoticed(calls):
+    launches, work = trace(*[CALL] * calls)
+    for size in range(len(work)):
+        for kept in combinations(work, size):
+            assert split_into_calls([*launches, *kept], calls) is None
+
+
+def test_a_lost_record_is_noticed_even_if_its_launch_is_lost_too():
+    _, work = trace(CALL, CALL, CALL)
+    assert len(split_into_calls(work, 3)) == 3
+    for lost in range(len(work)):
+        assert split_into_calls(work[:lost] + work[lost + 1 :], 3) is None
+        assert split_into_calls(work[lost + 1 :], 3) is None
+
+
+def test_a_kernel_without_times_spoils_the_trace():
+    launches, work = trace(CALL)
+    work[-1].start_ns = work[-1].end_ns = lambda: 0
+    assert split_into_calls(launches + work, 1) is None
+
+
+def test_a_spoilt_trace_is_taken_again_and_never_gives_a_time():
+    launches, work = trace(CALL)
+    spoilt = launches + work[:2] + work[3:]
+    assert timer_that_sees(spoilt, launches + work).time([None], 0) == pytest.approx([174e-6])
+    with pytest.raises(CaseFailed, match="lost records"):
+        timer_that_sees(spoilt).time([None], 0)
+    with pytest.raises(CaseFailed, match="no work on the GPU"):
+        timer_that_sees(trace([])[1]).time([None], 0)
+
+
+def test_one_bad_sample_does_not_set_a_ceiling():
+    timer = SimpleNamespace(time=lambda calls, _: [4e-6] + [174e-6] * (len(calls) - 1))
+    ceilings = measure_ceilings("cpu", timer)
+    assert ceilings.bytes_per_second == pytest.approx(2 * COPY_BYTES["cpu"] / 174e-6)
