@@ -7,6 +7,7 @@ During the very first call, something else on the card writes a gigabyte.
 import argparse
 import csv
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +22,18 @@ COLUMNS = (
     "Metric Value",
 )
 LEFT_DIRTY = 7
+
+
+def select(request):
+    """Those of the card's metrics that `--metrics` asks for. NCU_DRAM is how it names DRAM's."""
+    dram = os.environ.get("NCU_DRAM", "dram__bytes")
+    bases = (f"{dram}_read", f"{dram}_write", "dram__bytes", "lts__t_bytes")
+    known = [base + suffix for base in bases for suffix in (".avg", ".sum", ".sum.per_second")]
+    patterns = [
+        word.removeprefix("regex:") if word.startswith("regex:") else f"^{re.escape(word)}$"
+        for word in request.split(",")
+    ]
+    return [name for name in known if any(re.search(pattern, name) for pattern in patterns)]
 
 
 def write_table(log, metrics, lengths):
@@ -54,7 +67,7 @@ def main():
         status = subprocess.run(options.program, env=environment, close_fds=False).returncode
         print("==PROF== Disconnected from process 1", file=log)
         if not error:
-            write_table(log, options.metrics.split(","), map(int, calls.read_text().split()))
+            write_table(log, select(options.metrics), map(int, calls.read_text().split()))
     return status
 
 

@@ -90,7 +90,8 @@ def test_counts_are_stored_with_the_commit_and_one_profiler_serves_the_sweep(pro
 
 def test_a_bad_case_costs_only_itself_and_edits_are_not_stored_under_a_commit(project):
     project.write({"src/mine.py": KERNELS + "# edited\n"})
-    done = traffic(project, "mixed", "--json", TMPDIR=str(project.path))
+    as_on_sm_120 = {"NCU_DRAM": "dram__bytes_op"}
+    done = traffic(project, "mixed", "--json", TMPDIR=str(project.path), **as_on_sm_120)
     good, fragile, wrong = json.loads(done.stdout)["cases"]
     assert done.returncode == 1
     assert good["l2_bytes"] == 320_000

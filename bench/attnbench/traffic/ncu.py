@@ -14,6 +14,8 @@ from attnbench.errors import AttnbenchError, Exit
 
 # Few enough for one pass. For a second, ncu would save and restore every tensor.
 METRICS = ("dram__bytes_read.sum", "dram__bytes_write.sum", "lts__t_bytes.sum")
+# sm_120 calls the first two dram__bytes_op_*. A pattern finds the names that the card has.
+_SELECTION = r"regex:^dram__bytes_(op_)?(read|write)\.sum$,lts__t_bytes.sum"
 REFUSAL = "ERR_NVGPUCTRPERM"
 HOW_TO_INSTALL = "install Nsight Compute, and put its `ncu` on PATH or in $CUDA_HOME/bin"
 HOW_TO_PERMIT = (
@@ -54,7 +56,7 @@ def launcher(ncu: str, log: Path) -> list[str]:
         # The worker empties L2 around a call. Within one, a kernel finds what the last one left.
         "--cache-control": "none",
         "--profile-from-start": "off",
-        "--metrics": ",".join(METRICS),
+        "--metrics": _SELECTION,
         "--print-units": "base",
         "--log-file": str(log),
     }
@@ -67,7 +69,7 @@ def read_counts(output: str) -> list[Counts]:
     The worker flushes L2 once at the start, and then after each call, on a stream of its own.
     What that flush writes to HBM is what the call had left dirty in L2, so it is the call's.
     """
-    launches = _launches(output)
+    launches = read_launches(output)
     stretches = [
         [counts for _, counts in stretch]
         for _, stretch in groupby(launches, key=lambda launch: launch[0] == launches[0][0])
@@ -91,15 +93,15 @@ def _total(kernels: Sequence[Counts], *, left_dirty: int) -> Counts:
     )
 
 
-def _launches(output: str) -> list[tuple[str, Counts]]:
+def read_launches(output: str) -> list[tuple[str, Counts]]:
     """Each kernel's stream and counts, in order. The table has a row a kernel and metric."""
     quoted = (line for line in output.splitlines() if line.startswith('"'))
     rows = csv.DictReader(dropwhile(lambda line: not line.startswith('"ID"'), quoted), restval="")
     kernels: dict[tuple[int, str], dict[str, int]] = defaultdict(dict)
     try:
         for row in rows:
-            if row["Metric Name"] in METRICS:
-                kernels[int(row["ID"]), row["Stream"]][row["Metric Name"]] = _bytes(row)
+            if (metric := row["Metric Name"].replace("_bytes_op_", "_bytes_")) in METRICS:
+                kernels[int(row["ID"]), row["Stream"]][metric] = _bytes(row)
         return [
             (stream, Counts(*(values[metric] for metric in METRICS)))
             for (_, stream), values in sorted(kernels.items())
