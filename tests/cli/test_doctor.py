@@ -1,9 +1,11 @@
 import json
+import sysconfig
 from dataclasses import replace
 
 import pytest
 
 from attnbench.doctor import findings
+from attnbench.doctor.compiler import compiler_finding
 from attnbench.doctor.counters import counters_finding
 from attnbench.doctor.findings import Noise
 from attnbench.doctor.repository import git_finding, sweeps_finding
@@ -25,6 +27,7 @@ def test_a_machine_with_no_gpu_is_fit_for_cpu_sweeps(project):
     assert report["environment"]["torch"] in checks["versions"]["detail"]
     assert "portable path, in Triton's interpreter" in checks["kernel"]["detail"]
     assert checks["sweeps"]["detail"] == "valid: card, mixed"
+    assert checks["compiler"]["level"] == "ok"
     assert len(report["noise"]) == 2
     for noise in report["noise"]:
         low, middle, high = sorted(noise["seconds"])
@@ -49,6 +52,28 @@ def test_a_busy_or_throttled_card_fails():
     assert levels(throttled=("thermal",)) == ["ok", "fail"]
     assert levels(throttled=("power cap",), sm_mhz=1710, max_sm_mhz=1980) == ["ok", "warn"]
     assert levels(throttled=("power cap",), sm_mhz=900, max_sm_mhz=1980) == ["ok", "fail"]
+    assert levels(unknown=("processes", "throttling")) == ["warn", "warn"]
+
+
+@pytest.mark.parametrize(
+    ("script", "detail"),
+    [(None, "no C compiler"), ("echo 'ld: not found' >&2; exit 1", "fails: ld: not found")],
+)
+def test_a_gpu_machine_without_a_working_c_compiler_is_unfit(tmp_path, monkeypatch, script, detail):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    if script:
+        (tmp_path / "clang").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "clang").chmod(0o755)
+    assert [compiler_finding(has_gpu=has).level for has in (True, False)] == ["fail", "warn"]
+    assert detail in compiler_finding(has_gpu=True).detail
+
+
+def test_missing_python_headers_and_a_wrong_cc_are_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(sysconfig, "get_path", lambda _: str(tmp_path))
+    assert "lacks Python.h" in compiler_finding(has_gpu=True).detail
+    monkeypatch.setenv("CC", str(tmp_path / "absent"))
+    assert "absent does not run" in compiler_finding(has_gpu=True).detail
 
 
 def test_what_costs_precision_warns():
@@ -59,10 +84,20 @@ def test_what_costs_precision_warns():
     assert "built without CUDA" in findings.gpu_finding(cpu_torch, "A Card").detail
 
 
+def ncu_table(dram, value):
+    metrics = (f"{dram}_read.sum", f"{dram}_write.sum", "lts__t_bytes.sum")
+    rows = (f'"0","7","{metric}","byte","{value}"' for metric in metrics)
+    return "\n".join(['"ID","Stream","Metric Name","Metric Unit","Metric Value"', *rows])
+
+
 @pytest.mark.parametrize(
     ("output", "level", "detail"),
     [
-        ("dram__bytes_read.sum Kbyte 2.05", "ok", "readable"),
+        (ncu_table("dram__bytes", "2,048"), "ok", "readable"),
+        (ncu_table("dram__bytes_op", "2,048"), "ok", "readable"),
+        (ncu_table("dram__bytes", "n/a"), "warn", "as 'n/a'"),
+        (ncu_table("other__bytes", "2,048"), "warn", "lacks 'dram__bytes_read.sum'"),
+        ("==WARNING== No kernels were profiled.", "warn", "counted no kernel"),
         ("==ERROR== ERR_NVGPUCTRPERM - no permission", "warn", "RestrictProfilingToAdminUsers=0"),
         ("==ERROR== Failed to find metric dram__bytes_read.sum", "warn", "Failed to find"),
         (None, "warn", "install Nsight Compute"),

@@ -9,6 +9,7 @@ from attnbench.cli.columns import aligned
 from attnbench.cli.options import JsonFlag
 from attnbench.cli.output import note, out, print_json
 from attnbench.doctor import findings
+from attnbench.doctor.compiler import compiler_finding
 from attnbench.doctor.counters import counters_finding
 from attnbench.doctor.findings import Finding, Noise
 from attnbench.doctor.repository import git_finding, sweeps_finding
@@ -31,6 +32,7 @@ def command(as_json: JsonFlag = False) -> None:
     found = [
         findings.gpu_finding(environment, card.name if card else None),
         findings.versions_finding(environment),
+        compiler_finding(has_gpu=environment.gpu is not None),
     ]
     note("Timing the same code in fresh processes...")
     with gpu_turn():

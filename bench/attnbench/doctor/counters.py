@@ -3,13 +3,25 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from attnbench.doctor.findings import Finding
-from attnbench.traffic.ncu import HOW_TO_INSTALL, HOW_TO_PERMIT, REFUSAL, find_ncu
+from attnbench.traffic.ncu import (
+    HOW_TO_INSTALL,
+    HOW_TO_PERMIT,
+    REFUSAL,
+    errors_in,
+    find_ncu,
+    launcher,
+    read_launches,
+)
 
-METRIC = "dram__bytes_read.sum"
 TIMEOUT = 120
-_ONE_KERNEL = "import torch; torch.ones(1024, device='cuda'); torch.cuda.synchronize()"
+_ONE_KERNEL = """import torch
+with torch.cuda.profiler.profile():
+    torch.ones(1024, device="cuda")
+    torch.cuda.synchronize()"""
 _COST = "so `attnbench traffic` cannot count bytes"
 
 
@@ -17,10 +29,23 @@ def counters_finding(card_uuid: str) -> Finding:
     ncu = find_ncu()
     if ncu is None:
         return Finding("counters", "warn", f"no ncu on PATH, {_COST}: {HOW_TO_INSTALL}")
-    options = ["--clock-control", "none", "--launch-count", "1", "--metrics", METRIC]
     try:
-        output = subprocess.run(
-            [ncu, *options, sys.executable, "-P", "-c", _ONE_KERNEL],
+        output = _profile_one_kernel(ncu, card_uuid)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return Finding("counters", "warn", f"ncu did not run, {_COST}: {error}")
+    if REFUSAL in output:
+        return Finding("counters", "warn", f"the driver refuses them, {_COST}: {HOW_TO_PERMIT}")
+    if fault := errors_in(output) or _fault_in_table(output):
+        return Finding("counters", "warn", f"ncu failed, {_COST}: {fault}")
+    return Finding("counters", "ok", f"readable with {ncu}")
+
+
+def _profile_one_kernel(ncu: str, card_uuid: str) -> str:
+    """With the very options that `attnbench traffic` gives."""
+    with TemporaryDirectory(prefix="attnbench-") as folder:
+        log = Path(folder, "ncu.csv")
+        printed = subprocess.run(
+            [*launcher(ncu, log), sys.executable, "-P", "-c", _ONE_KERNEL],
             env={**os.environ, "CUDA_VISIBLE_DEVICES": card_uuid},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -29,10 +54,11 @@ def counters_finding(card_uuid: str) -> Finding:
             errors="replace",
             timeout=TIMEOUT,
         ).stdout
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return Finding("counters", "warn", f"ncu did not run, {_COST}: {error}")
-    if REFUSAL in output:
-        return Finding("counters", "warn", f"the driver refuses them, {_COST}: {HOW_TO_PERMIT}")
-    if "==ERROR==" in output or METRIC not in output:
-        return Finding("counters", "warn", f"ncu failed, {_COST}: {output.strip()[-300:]}")
-    return Finding("counters", "ok", f"readable with {ncu}")
+        return f"{printed}\n{log.read_text(errors='replace') if log.exists() else ''}"
+
+
+def _fault_in_table(output: str) -> str | None:
+    try:
+        return None if read_launches(output) else f"it counted no kernel: {output.strip()[-300:]}"
+    except ValueError as error:
+        return str(error)

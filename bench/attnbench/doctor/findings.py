@@ -71,19 +71,30 @@ def timer_finding(timer: str | None) -> Finding:
 
 
 def card_findings(conditions: Conditions) -> list[Finding]:
-    others = conditions.other_processes
-    shared = f"{others} more on the card: stop them, or pick a card with CUDA_VISIBLE_DEVICES"
+    return [_processes_finding(conditions), _clocks_finding(conditions)]
+
+
+def _processes_finding(conditions: Conditions) -> Finding:
+    if others := conditions.other_processes:
+        advice = "stop them, or pick a card with CUDA_VISIBLE_DEVICES"
+        return Finding("processes", "fail", f"{others} more on the card: {advice}")
+    if "processes" in conditions.unknown:
+        return Finding("processes", "warn", "unknown: the driver does not say who uses the card")
+    return Finding("processes", "ok", "no others")
+
+
+def _clocks_finding(conditions: Conditions) -> Finding:
     clocks = "not reported by the driver"
     if conditions.sm_mhz:
-        clocks = f"{conditions.sm_mhz} of {conditions.max_sm_mhz} MHz at the lowest"
-    throttled = f", held down by {' and '.join(conditions.throttled)}: check cooling and power"
-    is_ordinary = conditions.throttled == (POWER_CAP,) and not is_held_down(conditions)
-    return [
-        Finding("processes", "fail", shared) if others else Finding("processes", "ok", "no others"),
-        Finding("clocks", "warn" if is_ordinary else "fail", clocks + throttled)
-        if conditions.throttled
-        else Finding("clocks", "ok", f"{clocks}, not throttled"),
-    ]
+        clocks = f"{conditions.sm_mhz} of {conditions.max_sm_mhz or 'unknown'} MHz at the lowest"
+    if conditions.throttled == (POWER_CAP,) and not is_held_down(conditions):
+        return Finding("clocks", "warn", f"{clocks}, at the power cap, as is usual under load")
+    if conditions.throttled:
+        why = " and ".join(conditions.throttled)
+        return Finding("clocks", "fail", f"{clocks}, held down by {why}: check cooling and power")
+    if "throttling" in conditions.unknown:
+        return Finding("clocks", "warn", f"{clocks}; whether they are throttled is unknown")
+    return Finding("clocks", "ok", f"{clocks}, not throttled")
 
 
 def cpu_finding(busy: str | None) -> Finding:
