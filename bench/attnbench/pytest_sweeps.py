@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
 
 from attnbench.errors import AttnbenchError
 from attnbench.measure.environment import probe_environment
@@ -127,5 +128,17 @@ class SweepCollector(pytest.Collector):
 
 
 class CaseTest(pytest.Function):
+    def setup(self) -> None:
+        super().setup()
+        benchmark = self.funcargs["benchmark"]
+        if not isinstance(benchmark, BenchmarkFixture):
+            # Another would time the replay of our samples, and report that as the kernel's time.
+            theirs = type(benchmark).__module__.partition(".")[0]
+            pytest.exit(
+                "--attnbench needs pytest-benchmark's `benchmark` fixture, "
+                f"but `{theirs}` has replaced it: run without that plugin",
+                pytest.ExitCode.USAGE_ERROR,
+            )
+
     def reportinfo(self) -> tuple[str, int, str]:
         return str(self.path), 0, self.name

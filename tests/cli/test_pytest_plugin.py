@@ -62,6 +62,23 @@ def test_a_bad_sweep_is_a_usage_error(project):
     assert "did you mean 'mixed'" in done.stderr
 
 
+def test_another_plugins_benchmark_fixture_is_refused_in_one_line(project):
+    plugin = """import pytest
+class Stopwatch:
+    pass
+class Plugin:
+    @pytest.fixture
+    def benchmark(self):
+        return Stopwatch()
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config):
+    config.pluginmanager.register(Plugin())"""
+    project.write({"rival.py": plugin})
+    done = run_pytest(project, "-p", "rival", "--attnbench", "mixed")
+    assert done.returncode == pytest.ExitCode.USAGE_ERROR
+    assert done.stdout.count("`rival` has replaced it") == 1
+
+
 def test_other_runs_load_only_the_option(project):
     test = """import sys
 def test_theirs():
