@@ -1,0 +1,105 @@
+"""Launches the kernels into the stand-in driver, each by our path and then by Triton's own.
+
+Prints what the driver was given, as JSON. Needs the stand-in as libcuda.so.1, and no interpreter.
+"""
+
+import ctypes
+import json
+import re
+from functools import cache
+
+import torch
+import triton
+from triton.backends.nvidia.driver import CudaDriver
+
+from attnkernels import dispatch, flash_attention
+from attnkernels.hardware import Hardware
+from attnkernels.launch import Launch
+
+H100 = Hardware("NVIDIA H100 80GB HBM3", (9, 0), 132, 227 * 1024)
+# (queries, keys, whether gradients are taken, options)
+CALLS = {
+    "hopper": (4096, 4096, True, {"causal": True}),
+    "portable": (100, 200, False, {"path": "portable", "block_m": 32, "block_n": 32}),
+    "decode": (1, 8192, False, {}),
+}
+
+driver = ctypes.CDLL("libcuda.so.1")
+current_stream = [0]
+our_launch = Launch.__call__
+
+
+def pretend_to_have_a_gpu():
+    torch._C._cuda_getCurrentRawStream = lambda device: current_stream[0]
+    torch.cuda.current_device = lambda: 0
+    torch.cuda.get_device_capability = lambda device=None: H100.capability
+    torch.Tensor.is_cuda = True
+    dispatch.hardware_of = lambda device: H100
+    triton.runtime.driver.set_active(CudaDriver())
+
+
+@cache
+def parameter_sizes(ptx):
+    declarations = re.search(r"\.entry[^(]*\(([^)]*)", ptx)[1].split(",")
+    found = (re.search(r"\.[bfsu](\d+)[^[]*(?:\[(\d+))?", text) for text in declarations)
+    return [int(match[1]) // 8 * int(match[2] or 1) for match in found]
+
+
+def received(launch_once):
+    count = ctypes.c_int.in_dll(driver, "launch_count")
+    count.value = 0
+    launch_once()
+    assert count.value == 1
+    size = ctypes.c_int.in_dll(driver, "last_launch_size").value
+    return bytes((ctypes.c_char * size).in_dll(driver, "last_launch")).hex()
+
+
+def launch_both_ways(launch, tensors):
+    arguments = launch.arguments(tensors)
+    compiled = launch.kernel.run(*arguments, grid=launch.grid, warmup=True, **launch.options)
+    sizes = [*parameter_sizes(compiled.asm["ptx"]), 0]
+    (ctypes.c_int * len(sizes)).in_dll(driver, "parameter_sizes")[:] = sizes
+
+    def by_triton():
+        launch.kernel[launch.grid](*arguments, **launch.options)
+
+    dispatches = []
+    launch.kernel.pre_run_hooks.append(lambda *_, **__: dispatches.append(launch))
+    # Twice: for new addresses the arguments are built, and then they are remembered.
+    ours = [received(lambda: our_launch(launch, *tensors)) for _ in range(2)]
+    launch.kernel.pre_run_hooks.pop()
+    return {
+        "kernel": compiled.name,
+        "dispatches": len(dispatches),
+        "ours": ours,
+        "tritons": received(by_triton),
+    }
+
+
+def launches_of(queries, keys, gradients, options):
+    launches = []
+    Launch.__call__ = lambda launch, *tensors: launches.append(launch_both_ways(launch, tensors))
+
+    def new(heads, length):
+        return torch.empty(1, heads, length, 64, dtype=torch.bfloat16, requires_grad=gradients)
+
+    q, k, v, other = new(4, queries), new(2, keys), new(2, keys), new(2, keys)
+    transposed = new(keys, 2).transpose(1, 2)
+    for stream, inputs in [
+        (0, (q, k, v)),
+        (0, (q, v, k)),
+        (0, (q, k, other)),
+        (0x5000, (q, k, v)),
+        (0, (q, k, transposed)),
+        (0, (q, k, v)),
+    ]:
+        current_stream[0] = stream
+        out = flash_attention(*inputs, **options)
+        if gradients:
+            torch.autograd.grad(out, inputs, torch.empty_like(out))
+    return launches
+
+
+if __name__ == "__main__":
+    pretend_to_have_a_gpu()
+    print(json.dumps({name: launches_of(*call) for name, call in CALLS.items()}))

@@ -1,0 +1,56 @@
+"""The real launch path, down to the bytes that reach a stand-in for CUDA's driver."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import triton.backends.nvidia
+
+from support import program_environment
+
+HERE = Path(__file__).parent
+KERNELS = {
+    "hopper": {"hopper_forward", "statistics_from_output", "hopper_backward", "scale_dq"},
+    "portable": {"portable_forward"},
+    "decode": {"portable_decode", "portable_merge"},
+}
+
+
+@pytest.fixture(scope="module")
+def launches(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    headers = Path(triton.backends.nvidia.__file__).with_name("include")
+    options = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-I{headers}"]
+    library = folder / "libcuda.so.1"
+    subprocess.run(["cc", *options, HERE / "stand_in_driver.c", "-o", library], check=True)
+    (folder / "libcuda.so").symlink_to(library)
+    variables = {"LD_PRELOAD": str(library), "TRITON_LIBCUDA_PATH": str(folder)}
+    done = subprocess.run(
+        [sys.executable, "-P", HERE / "stand_in_launches.py"],
+        env=program_environment(variables),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("call", KERNELS)
+def test_the_driver_gets_the_bytes_that_triton_would_give_it(launches, call):
+    assert {launch["kernel"] for launch in launches[call]} == KERNELS[call]
+    for launch in launches[call]:
+        assert launch["ours"] == [launch["tritons"]] * 2, launch["kernel"]
+    # Five of the six calls differ in an address, a stride or the stream, and it must show.
+    assert len({launch["tritons"] for launch in launches[call]}) >= 5
+
+
+@pytest.mark.parametrize("call", KERNELS)
+def test_only_the_first_launch_of_a_layout_goes_through_tritons_dispatch(launches, call):
+    dispatches = Counter()
+    for launch in launches[call]:
+        dispatches[launch["kernel"]] += launch["dispatches"]
+    layouts = 2
+    assert dispatches == dict.fromkeys(KERNELS[call], layouts)
