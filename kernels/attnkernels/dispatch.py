@@ -1,7 +1,6 @@
 """Chooses the kernels for a call, once for each combination of shapes, strides and options."""
 
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -22,7 +21,6 @@ MOST_PLANS = 4096  # decoding makes a new one for each length
 
 Plan = Callable[..., None]
 _plans: dict[Hashable, Plan] = {}
-_already_there = nullcontext()
 
 
 class Options(NamedTuple):
@@ -56,24 +54,23 @@ def forward(q: Tensor, k: Tensor, v: Tensor, lse: Tensor | None, options: Option
         plan = _plans[key]
     except (KeyError, TypeError):  # an unhashable option is left for `check` to name
         plan = _remember(key, _plan_forward(q, k, v, out, options))
-    with _on_device_of(q):
-        plan(q, k, v, out, lse)
+    _run_on(q.get_device(), plan, q, k, v, out, lse)
     return out
 
 
 def backward(saved: Saved, options: Options) -> tuple[Tensor, Tensor, Tensor]:
-    d_q, d_k, d_v = map(torch.empty_like, saved[:3])
-    # Autograd often hands over a broadcast view, as from `out.sum()`.
-    saved = saved._replace(
-        d_out=saved.d_out if suits_tma(saved.d_out) else saved.d_out.contiguous(),
-        lse=saved.lse.contiguous(),
-        d_lse=None if saved.d_lse is None else saved.d_lse.contiguous(),
-    )
+    q, k, v, out, d_out, lse, d_lse = saved
+    d_q, d_k, d_v = torch.empty_like(q), torch.empty_like(k), torch.empty_like(v)
     repeatable = torch.are_deterministic_algorithms_enabled()
-    key = (options, repeatable, *(tensor is not None and _signature(tensor) for tensor in saved))
+    # Autograd often hands over a broadcast view, as from `out.sum()`.
+    if not (d_out.is_contiguous() or suits_tma(d_out)):
+        d_out = d_out.contiguous()
+    saved = Saved(
+        q, k, v, out, d_out, lse.contiguous(), None if d_lse is None else d_lse.contiguous()
+    )
+    key = (options, repeatable, *[tensor is not None and _signature(tensor) for tensor in saved])
     plan = _plans.get(key) or _remember(key, _plan_backward(saved, options, repeatable))
-    with _on_device_of(d_q):
-        plan(saved, d_q, d_k, d_v)
+    _run_on(d_q.get_device(), plan, saved, d_q, d_k, d_v)
     return d_q, d_k, d_v
 
 
@@ -152,9 +149,10 @@ def _remember(key: Hashable, plan: Plan) -> Plan:
     return plan
 
 
-def _on_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
+def _run_on(device: int, plan: Plan, *arguments: Any) -> None:
     """Triton launches on the current device."""
-    index = tensor.get_device()
-    if index < 0 or index == torch._C._cuda_getDevice():
-        return _already_there
-    return torch.cuda.device(index)
+    if device < 0 or device == torch._C._cuda_getDevice():
+        plan(*arguments)
+    else:
+        with torch.cuda.device(device):
+            plan(*arguments)

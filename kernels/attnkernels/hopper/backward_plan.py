@@ -96,8 +96,10 @@ def plan_backward(problem: Problem, hardware: Hardware, repeatable: bool) -> Cal
         problem.head_dim,
     )
 
+    sums_shape = (problem.batch, problem.heads, length, problem.padded_dim)
+
     def run(saved: Saved, d_q: Tensor, d_k: Tensor, d_v: Tensor) -> None:
-        d_q_sums = _new_dq_sums(problem) if fused else None
+        d_q_sums = d_q.new_empty(sums_shape, dtype=torch.float32) if fused else None
         statistics = row_statistics(saved, d_q_sums)
         for launch in launches:
             launch(saved, statistics, (d_q, d_k, d_v, d_q_sums))
@@ -204,8 +206,3 @@ def _operands(sweep: Sweep, problem: Problem) -> tuple[Operand, ...]:
     )
     d_q_sums = tiled(torch.float32, WARP_GROUP_ROWS, WARP_GROUP_ROWS)
     return resident, resident, streamed, streamed, statistics, resident, resident, d_q_sums
-
-
-def _new_dq_sums(problem: Problem) -> Tensor:
-    shape = (problem.batch, problem.heads, padded_length(problem), problem.padded_dim)
-    return torch.empty(shape, dtype=torch.float32, device=problem.device)

@@ -144,14 +144,10 @@ def padded_length(problem: Problem) -> int:
     return int(triton.cdiv(problem.q_len, ROW_MULTIPLE)) * ROW_MULTIPLE
 
 
-def new_statistics(problem: Problem) -> Tensor:
-    size = problem.batch * problem.heads * PLANES.value * padded_length(problem)
-    return torch.empty(size, dtype=torch.float32, device=problem.device)
-
-
 def plan_statistics(problem: Problem) -> Callable[..., Tensor]:
     length = padded_length(problem)
     padded_rows, tiles = problem.batch * problem.heads * length, score_tiles(problem)
+    size, uses_scores = padded_rows * PLANES.value, needs_scores(problem)
     from_output = Launch(
         statistics_from_output,
         padded_rows // BLOCK.value,
@@ -178,8 +174,8 @@ def plan_statistics(problem: Problem) -> Callable[..., Tensor]:
 
     def run(saved: Saved, d_q_sums: Tensor | None = None) -> Tensor:
         q, k, v, out, d_out, lse, d_lse = saved
-        statistics = new_statistics(problem)
-        if needs_scores(problem):
+        statistics = torch.empty(size, dtype=torch.float32, device=problem.device)
+        if uses_scores:
             from_scores(q, k, v, d_out, d_lse, statistics)
         else:
             from_output(out, d_out, lse, d_lse, statistics, d_q_sums)
