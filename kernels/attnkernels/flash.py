@@ -8,6 +8,7 @@ from torch import Tensor
 from attnkernels import dispatch
 from attnkernels.compat import INTERPRETED
 from attnkernels.dispatch import Options
+from attnkernels.eager import EagerAttention, are_plain, is_eager
 from attnkernels.ops import forward_op, new_lse
 from attnkernels.problem import DTYPES
 
@@ -57,14 +58,17 @@ def flash_attention(
         dtype = dispatch.check(q, k, v, options).dtype
         if INTERPRETED and dtype == torch.bfloat16:  # the interpreter's bf16 is silently wrong
             q, k, v = q.float(), k.float(), v.float()
-        out, lse = forward_op(q, k, v, *options)
+        if is_eager() and are_plain(q, k, v):
+            out, lse = EagerAttention.apply(q, k, v, options)
+        else:
+            out, lse = forward_op(q, k, v, *options)
         out = out.to(dtype)
     return (out, lse) if return_lse else out
 
 
 def _is_plain_inference(q: Tensor, k: Tensor, v: Tensor) -> bool:
     return (
-        not torch.compiler.is_compiling()
+        is_eager()
         and type(q) is type(k) is type(v) is Tensor
         and q.is_cuda
         and not INTERPRETED
@@ -72,9 +76,6 @@ def _is_plain_inference(q: Tensor, k: Tensor, v: Tensor) -> bool:
             torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
         )
         and not torch.is_autocast_enabled("cuda")
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._is_tracing()
     )
 
 

@@ -1,5 +1,7 @@
-"""The kernels as torch operators, for autograd, torch.compile and whatever else traces."""
+"""The kernels as torch operators, for torch.compile, vmap and whatever else traces."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -51,22 +53,23 @@ def _backward_shapes(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, 
     return torch.empty_like(q), torch.empty_like(k), torch.empty_like(v)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:3], *output)
-    ctx.options = inputs[3:]
-    ctx.set_materialize_grads(False)
+def _in_one_batch(
+    op: Callable[..., Any], info: Any, dims: tuple[int | None, ...], *arguments: Any
+) -> tuple[tuple[Tensor, ...], int]:
+    """vmap's dimension joins the batch, so that one launch does it all."""
+    size = info.batch_size
+
+    def stacked(tensor: Tensor, dim: int | None) -> Tensor:
+        # A copy, as TMA cannot take a stride of 0.
+        return tensor.repeat(size, *[1] * tensor.dim()) if dim is None else tensor.movedim(dim, 0)
+
+    joined = [
+        stacked(argument, dim).flatten(0, 1) if isinstance(argument, Tensor) else argument
+        for argument, dim in zip(arguments, dims, strict=True)
+    ]
+    sizes = size, arguments[0].shape[1 if dims[0] == 0 else 0]
+    return tuple(result.unflatten(0, sizes) for result in op(*joined)), 0
 
 
-def _differentiate(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Any, ...]:
-    q, k, v, out, lse = ctx.saved_tensors
-    d_out = torch.zeros_like(out) if d_out is None else d_out
-    gradients = backward_op(q, k, v, out, d_out, lse, d_lse, *ctx.options)
-    return *gradients, *(None for _ in ctx.options)
-
-
-def _refuse_second_derivative(*_: Any) -> None:
-    raise NotImplementedError("flash_attention has no second derivative")
-
-
-torch.library.register_autograd(FORWARD, _differentiate, setup_context=_save)
-torch.library.register_autograd(BACKWARD, _refuse_second_derivative)
+torch.library.register_vmap(FORWARD, partial(_in_one_batch, forward_op))
+torch.library.register_vmap(BACKWARD, partial(_in_one_batch, backward_op))

@@ -133,12 +133,24 @@ def run_steps(
 class _ForwardOnly(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, q: Tensor, k: Tensor, v: Tensor, problem: Problem, blocks: tuple[int, int]
+        q: Tensor, k: Tensor, v: Tensor, problem: Problem, blocks: tuple[int, int]
     ) -> Tensor:
         if INTERPRETED and q.dtype == torch.bfloat16:  # the interpreter's bf16 is silently wrong
             q, k, v = q.float(), k.float(), v.float()
         steps = triton.cdiv(problem.kv_len, blocks[1])
         return run_steps(problem, q, k, v, blocks, steps).o.to(problem.dtype)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Tensor) -> None:
+        """With this, torch.func gets as far as the refusals below."""
+
+    @staticmethod
+    def vmap(info: Any, dims: Any, *inputs: Any) -> Any:
+        raise NotImplementedError("flash_attention_v1 does not support vmap: use flash_attention")
+
+    @staticmethod
+    def jvp(context: Any, *tangents: Tensor) -> Any:
+        raise NotImplementedError("flash_attention_v1 has no forward-mode derivative")
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Any:

@@ -1,0 +1,85 @@
+"""The operators' derivatives: the first in reverse mode. Every other is refused, never zero."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch._compile import _disable_dynamo
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import Function, forward_ad
+
+from attnkernels.ops import backward_op, forward_op
+from attnkernels.problem import Saved
+
+NO_FORWARD_MODE = (
+    "flash_attention has no forward-mode derivative (jvp, jacfwd, dual tensors): "
+    "use reverse mode, or naive_attention"
+)
+NO_SECOND_DERIVATIVE = "flash_attention has no second derivative"
+
+
+def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:3], *output)
+    ctx.options = inputs[3:]
+    ctx.set_materialize_grads(False)
+
+
+def restore(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> Saved:
+    q, k, v, out, lse = ctx.saved_tensors
+    return Saved(q, k, v, out, torch.zeros_like(out) if d_out is None else d_out, lse, d_lse)
+
+
+class Attention(Function):
+    setup_context = staticmethod(save)
+
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        return _for_the_next_level(forward_op, *arguments)
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Any, ...]:
+        gradients = backward_op(*restore(ctx, d_out, d_lse), *ctx.options)
+        return *gradients, *(None for _ in ctx.options)
+
+
+class Gradients(Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        return _for_the_next_level(backward_op, *arguments)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> NoReturn:
+        raise NotImplementedError(NO_SECOND_DERIVATIVE)
+
+
+def _for_the_next_level(op: Callable[..., Any], *arguments: Any) -> Any:
+    # A Function's forward has both modes off, which would hide the call from outer transforms.
+    with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+        return _below_autograd(op, *arguments)
+
+
+def _below_autograd(op: Callable[..., Any], *arguments: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return op(*arguments)
+
+
+def _register(op: Any, function: Any, refusal: str) -> None:
+    """torch.library.register_autograd drops tangents without a word, and fails under func.grad."""
+
+    @torch.library.impl(op.name(), "Autograd")
+    @_disable_dynamo  # or torch.compile, on falling back to Python, would trace the launch
+    def with_autograd(*arguments: Any) -> Any:
+        tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+        if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+            raise NotImplementedError(refusal)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            # Like torch's own formulas, this serves one level of torch.func and runs again for the
+            # next. `Function.apply` would take on all levels, which fails inside an operator.
+            with enable_single_level_autograd_function():
+                return super(Function, function).apply(*arguments)
+        return _below_autograd(op, *arguments)
+
+
+_register(forward_op, Attention, NO_FORWARD_MODE)
+_register(backward_op, Gradients, NO_SECOND_DERIVATIVE)
