@@ -72,7 +72,9 @@ def test_an_interpreted_time_is_bracketed_and_gives_no_rate():
 
 
 def test_doubts_about_a_time_stand_beside_it():
-    conditions = Conditions(throttled=("power cap",), other_processes=1)
+    conditions = Conditions(throttled=("power cap",), other_processes=1, unknown=("processes",))
     lines = table(outcome("sdpa", 1e-3, timer="events", conditions=conditions))
-    assert lines[3].endswith("events, throttled (power cap), shared")
-    assert {"events", "throttled", "shared"} <= {line.partition(":")[0] for line in lines}
+    assert lines[3].endswith("events, throttled (power cap), shared, unknown (processes)")
+    assert {"events", "throttled", "shared", "unknown"} <= {
+        line.partition(":")[0] for line in lines
+    }

@@ -151,6 +151,7 @@ def test_a_control_that_moves_voids_times_and_not_wrong_results(drift):
     ("conditions", "cause"),
     [
         (Conditions(), "noise"),
+        (Conditions(unknown=("processes",)), "noise, or what the driver does not report"),
         (Conditions(other_processes=1), "another process on the card"),
         (Conditions(throttled=("power cap",), sm_mhz=1710, max_sm_mhz=1980), "throttling"),
     ],

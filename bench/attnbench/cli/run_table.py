@@ -24,6 +24,7 @@ _MEANINGS = {
     "throttled": "the clocks were held down, so the time may be too long",
     "tolerance": "its entry lets it be this many times further off than the check allows",
     "bounded": "its entry says that it assumes small scores, so it was not checked on large ones",
+    "unknown": "the driver would not report these, so they may have lengthened the time unseen",
     "shared": "another process was using the card, so the time may be too long",
 }
 
@@ -104,6 +105,7 @@ def _warnings(measurement: Measurement) -> list[str]:
         "events": measurement.timer == "events",
         f"throttled ({', '.join(conditions.throttled)})": bool(conditions.throttled),
         "shared": conditions.other_processes > 0,
+        f"unknown ({', '.join(conditions.unknown)})": bool(conditions.unknown),
     }
     return [*(warning for warning, holds in found.items() if holds), *measurement.concessions]
 

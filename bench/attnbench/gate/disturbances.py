@@ -24,6 +24,9 @@ def cause_of_doubt(case: CaseLog) -> str:
         causes.append("another process on the card")
     if throttled := sorted({why for pair in case.pairs for why in pair.conditions.throttled}):
         causes.append(f"throttling ({', '.join(throttled)})")
+    unknown = sorted({what for pair in case.pairs for what in pair.conditions.unknown})
+    if unknown and not causes:
+        causes.append(f"noise, or what the driver does not report ({', '.join(unknown)})")
     return f"{' and '.join(causes) or 'noise'}, after {counted(len(case.pairs), 'pair')}"
 
 
