@@ -78,22 +78,20 @@ def launch_both_ways(launch, tensors):
 
 def launches_of(queries, keys, gradients, options):
     launches = []
-    Launch.__call__ = lambda launch, *tensors: launches.append(launch_both_ways(launch, tensors))
+
+    def on_two_streams(launch, *tensors):
+        for stream in (0, 0x5000):
+            current_stream[0] = stream
+            launches.append(launch_both_ways(launch, tensors))
+
+    Launch.__call__ = on_two_streams
 
     def new(heads, length):
         return torch.empty(1, heads, length, 64, dtype=torch.bfloat16, requires_grad=gradients)
 
     q, k, v, other = new(4, queries), new(2, keys), new(2, keys), new(2, keys)
     transposed = new(keys, 2).transpose(1, 2)
-    for stream, inputs in [
-        (0, (q, k, v)),
-        (0, (q, v, k)),
-        (0, (q, k, other)),
-        (0x5000, (q, k, v)),
-        (0, (q, k, transposed)),
-        (0, (q, k, v)),
-    ]:
-        current_stream[0] = stream
+    for inputs in [(q, k, v), (q, v, k), (q, k, other), (q, k, transposed), (q, k, v)]:
         out = flash_attention(*inputs, **options)
         if gradients:
             torch.autograd.grad(out, inputs, torch.empty_like(out))

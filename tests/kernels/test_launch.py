@@ -43,8 +43,8 @@ def test_the_driver_gets_the_bytes_that_triton_would_give_it(launches, call):
     assert {launch["kernel"] for launch in launches[call]} == KERNELS[call]
     for launch in launches[call]:
         assert launch["ours"] == [launch["tritons"]] * 2, launch["kernel"]
-    # Five of the six calls differ in an address, a stride or the stream, and it must show.
-    assert len({launch["tritons"] for launch in launches[call]}) >= 5
+    # Four calls differ in an address or a stride, each is on two streams, and it must show.
+    assert len({launch["tritons"] for launch in launches[call]}) >= 8
 
 
 @pytest.mark.parametrize("call", KERNELS)
