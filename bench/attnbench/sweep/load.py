@@ -113,7 +113,7 @@ def _accept(section: AcceptSection, readers: Readers) -> Accept:
         either = {name: partial(_or_a_knob, readers.by_name[name]) for name in FEATURES}
         any_name = {"impl": lambda node: text_of(node, "a name").lower()}
         readers = replace(readers, by_name={**named, **readers.by_name, **either, **any_name})
-    elif not section.up_to:
+    elif section.metric != "new" and not section.up_to:
         raise Mistake(section.line, "an accepted regression needs a bound: add `up_to: 5%`")
     match = read_entry(section.match, readers)
     for axis, resolved in STANDS_FOR.items():
@@ -122,6 +122,6 @@ def _accept(section: AcceptSection, readers: Readers) -> Accept:
     return Accept(
         match=Pattern(axes=match.axes),
         metric=section.metric,
-        up_to=None if section.metric == "removed" else section.up_to,
+        up_to=None if section.metric in ("removed", "new") else section.up_to,
         reason=section.reason,
     )

@@ -59,8 +59,8 @@ class Pattern:
 @dataclass(frozen=True, kw_only=True)
 class Accept:
     match: Pattern
-    metric: str  # a metric's name, or "removed"
-    up_to: float | None  # 0.08 for 8%; None for `removed`
+    metric: str  # a metric's name, "removed" or "new"
+    up_to: float | None  # 0.08 for 8%; None for `removed` and `new`
     reason: str
 
 

@@ -183,7 +183,9 @@ class MeasureSection(Section):
 class AcceptSection(Section):
     match: Axes
     metric: Annotated[
-        str, _one_of("metric", *METRICS, "removed"), Schema({"enum": [*METRICS, "removed"]})
+        str,
+        _one_of("metric", *METRICS, "removed", "new"),
+        Schema({"enum": [*METRICS, "removed", "new"]}),
     ] = "time"
     up_to: Percentage = Field(0.0, description="The most that the metric may grow by.")
     reason: Annotated[str, BeforeValidator(lambda node: text_of(node, "the reason, in words"))]
