@@ -5,6 +5,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+# In the reason of a skip whose function was not found. The gate tells that from a refusal.
+ABSENT = "is not at this commit"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilesUsed:
+    """What a worker has taken from the disk, by real path."""
+
+    code: frozenset[str] = frozenset()  # modules and shared libraries
+    data: frozenset[str] = frozenset()  # read, or named to another program
+
+    def __or__(self, other: "FilesUsed") -> "FilesUsed":
+        return FilesUsed(code=self.code | other.code, data=self.data | other.data)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
@@ -14,6 +28,10 @@ class Subject:
     python: str = sys.executable
     # A commit may predate a function, which is a skip. In the work tree it is a mistake.
     skip_missing: bool = False
+    # Whether workers keep track of the files that they read.
+    watched: bool = False
+    # torch keeps a JIT extension under its name alone, so versions must not share this folder.
+    extensions: Path | None = None
 
     @classmethod
     def at(

@@ -1,15 +1,21 @@
 """Makes the subject's modules come from its own checkout, whatever else is installed."""
 
 import inspect
+import os
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from typing import Any
 
 from attnbench.measure.results import CaseFailed
-from attnbench.measure.subject import Subject
+from attnbench.measure.subject import ABSENT, Subject
+from attnbench.measure.worker.files_used import watch_files
+
+LONGEST_MESSAGE = 400
 
 
 class _PinnedFinder:
@@ -35,6 +41,10 @@ def pin(subject: Subject) -> None:
     # Bytecode would litter the work tree, and go stale where a checkout is rewritten in a second.
     sys.dont_write_bytecode = True
     sys.meta_path.insert(0, _PinnedFinder(subject))
+    if subject.extensions:
+        os.environ["TORCH_EXTENSIONS_DIR"] = str(subject.extensions)
+    if subject.watched:
+        watch_files()
 
 
 def resolve(subject: Subject, target: str, keywords: Iterable[str]) -> Callable[..., Any]:
@@ -42,16 +52,19 @@ def resolve(subject: Subject, target: str, keywords: Iterable[str]) -> Callable[
 
     def missing(what: str) -> CaseFailed:
         if subject.skip_missing:
-            return CaseFailed("skipped", f"{target} is not at this commit: {what}")
+            return CaseFailed("skipped", f"{target} {ABSENT}: {what}")
         return CaseFailed("error", f"cannot use {target}: {what}")
 
     module_name, _, function_name = target.partition(":")
     try:
         module = import_module(module_name)
-    except ModuleNotFoundError as error:
-        if not f"{module_name}.".startswith(f"{error.name}."):
-            raise  # the module is there, and one of its own imports is broken
-        raise missing(f"no module {error.name} in the sources or installed") from None
+    except (NotImplementedError, MemoryError, CaseFailed):
+        raise  # each has a status of its own
+    except (Exception, SystemExit) as error:
+        lacks = error.name if isinstance(error, ModuleNotFoundError) else None
+        if f"{module_name}.".startswith(f"{lacks}."):
+            raise missing(f"no module {lacks} in the sources or installed") from None
+        raise CaseFailed("error", f"cannot import {module_name}: {_describe(error)}") from error
     try:
         function: Any = reduce(getattr, function_name.split("."), module)
     except AttributeError:
@@ -59,6 +72,14 @@ def resolve(subject: Subject, target: str, keywords: Iterable[str]) -> Callable[
     if unknown := _unknown_keywords(function, keywords):
         raise missing(f"it takes no argument {', '.join(unknown)}")
     return function  # type: ignore[no-any-return]
+
+
+def _describe(error: BaseException) -> str:
+    """With the last place outside Python's own import machinery, and ours."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [one for one in frames if one.filename != __file__ and "importlib" not in one.filename]
+    place = f" at {Path(theirs[-1].filename).name}:{theirs[-1].lineno}" if theirs else ""
+    return f"{type(error).__name__}{place}: {' '.join(str(error).split())[:LONGEST_MESSAGE]}"
 
 
 def _unknown_keywords(function: Callable[..., Any], keywords: Iterable[str]) -> list[str]:
