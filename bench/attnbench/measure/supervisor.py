@@ -11,7 +11,7 @@ from attnbench.errors import AttnbenchError
 from attnbench.measure.card import Watch
 from attnbench.measure.precompile import precompile
 from attnbench.measure.results import FAULTS, CaseFailed, Ceilings, Conditions, Measurement, Round
-from attnbench.measure.subject import Subject
+from attnbench.measure.subject import FilesUsed, Subject
 from attnbench.measure.workers import Workers
 from attnbench.sweep.model import Job
 from attnbench.workload.case import Device
@@ -36,6 +36,7 @@ class Supervisor:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
         self._workers = Workers(subject)
+        self.files_used = FilesUsed()  # by the cases that finished, if the subject is watched
         self._upcoming: list[Job] = []
         self._compiles = 0
         self._job: Job | None = None
@@ -113,6 +114,8 @@ class Supervisor:
 
     def finish(self) -> None:
         """Checks the result again, on other inputs, and unloads the case."""
+        if self.subject.watched:
+            self.files_used |= self._step("files_used")
         self._step("finish")
         self._job = None
 

@@ -9,10 +9,11 @@ import torch
 
 from attnbench.implementations.entry import Call, until_unloaded
 from attnbench.measure.results import Ceilings, Measurement
-from attnbench.measure.subject import Subject
+from attnbench.measure.subject import FilesUsed, Subject
 from attnbench.measure.worker import settings
 from attnbench.measure.worker.ceilings import measure_ceilings
 from attnbench.measure.worker.counting import CountedCalls
+from attnbench.measure.worker.files_used import newly_used_files
 from attnbench.measure.worker.loading import find_function
 from attnbench.measure.worker.memory import device_bytes
 from attnbench.measure.worker.timers import BurstTimer, WallTimer, gpu_timer, synchronise
@@ -74,6 +75,9 @@ class Session:
         assert self._trial
         self._trial.finish()
         self._unload()
+
+    def files_used(self) -> FilesUsed:
+        return newly_used_files()
 
     def compile(self, job: Job) -> None:
         self._warm_call(job)
