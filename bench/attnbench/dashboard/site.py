@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import shutil
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
 
 from attnbench.dashboard.payload import chunk_documents, summary_document
+from attnbench.drafts import replacing, replacing_folder
 from attnbench.errors import UsageError
 from attnbench.history.load import History, load_history
 
@@ -24,10 +24,12 @@ def build_dashboard(results_dir: Path, out_dir: Path, *, asv_link: str | None = 
         if page.exists() and _SIGNATURE not in page.read_text("utf-8", errors="replace"):
             raise UsageError(f"{page} is not attnbench's dashboard: choose another --out folder")
         history = load_history(results_dir)
-        stamp = _write_assets(history, out_dir / ASSETS, asv_link)
         template = jinja2.Template((_HERE / "index.html").read_text("utf-8"), autoescape=True)
-        html = template.render(project=history.project, assets=ASSETS, stamp=stamp)
-        page.write_text(html, "utf-8", errors="replace")
+        # Both are written in full before either takes its place.
+        with replacing(page) as draft, replacing_folder(out_dir / ASSETS) as assets:
+            stamp = _write_assets(history, assets, asv_link)
+            html = template.render(project=history.project, assets=ASSETS, stamp=stamp)
+            draft.write_text(html, "utf-8", errors="replace")
     except OSError as error:
         raise UsageError(f"cannot build the dashboard in {out_dir}: {error}") from None
     return page
@@ -35,9 +37,6 @@ def build_dashboard(results_dir: Path, out_dir: Path, *, asv_link: str | None = 
 
 def _write_assets(history: History, folder: Path, asv_link: str | None) -> str:
     """Returns a digest of them, which keeps a browser from mixing cached files with new ones."""
-    if folder.exists():
-        shutil.rmtree(folder)
-    (folder / "data").mkdir(parents=True)
     static = _HERE / "static"
     digest = hashlib.blake2b(digest_size=6)
 
