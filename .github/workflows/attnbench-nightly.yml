@@ -27,19 +27,25 @@ jobs:
     permissions:
       contents: read
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
           persist-credentials: false
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           ref: attnbench-results
           path: reports/results
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install -r .github/attnbench.txt
+      - name: Install attnbench without torch
+        run: |
+          grep -iE '^([^#]*attnbench|[.]|--)' .github/attnbench.txt > "$RUNNER_TEMP/harness.txt"
+          pip install --no-deps -r "$RUNNER_TEMP/harness.txt"
+          python -c 'import importlib.metadata as m; print(*m.requires("attnbench"), sep="\n")' |
+            grep -vE '^(torch|triton)\b|extra ==' > "$RUNNER_TEMP/needs.txt"
+          pip install -r "$RUNNER_TEMP/needs.txt"
       - name: Look for a change for the worse
         # A step takes a few nights to stand out from noise, so "new" is the last week.
         run: |

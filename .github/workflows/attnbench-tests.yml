@@ -3,6 +3,7 @@ name: CPU tests
 
 on:
   pull_request:
+  merge_group:
   push:
     branches: [main, master]
 
@@ -14,11 +15,12 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
+          submodules: recursive
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: make test

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from attnbench.cli.output import out
+from attnbench.project.workflows import DEFAULT_RUNNER, workflow_files
 
 
 def command(
@@ -20,12 +21,15 @@ def command(
     workflows: Annotated[
         bool, typer.Option("--workflows", help="Also write the GitHub Actions workflows.")
     ] = False,
+    runner: Annotated[
+        str, typer.Option(metavar="LABEL", help="The label of the workflows' GPU runners.")
+    ] = DEFAULT_RUNNER,
 ) -> None:
     """Set up this git repository for asv, the gate and the dashboard."""
     from attnbench.project.scaffold import create, plan_scaffold
-    from attnbench.project.workflows import workflow_files
 
     scaffold = plan_scaffold(Path.cwd(), sources or [])
-    for name, text in (scaffold.files | (workflow_files() if workflows else {})).items():
+    files = scaffold.files | (workflow_files(runner=runner) if workflows else {})
+    for name, text in files.items():
         out.print("wrote" if create(scaffold.root / name, text) else "kept ", name, soft_wrap=True)
     out.print(f"\n{scaffold.advice}", soft_wrap=True)

@@ -1,19 +1,44 @@
 """The GitHub Actions workflows that `attnbench init --workflows` writes, and that we use."""
 
 import json
+import re
 from importlib import metadata, resources
+from textwrap import indent
+
+from attnbench.errors import UsageError
 
 REQUIREMENTS = ".github/attnbench.txt"
 # `run` exits with 3 if every sweep needs a GPU, which is no fault of the change.
 USERS_TESTS = f"pip install -r {REQUIREMENTS} && {{ attnbench run || test $? = 3; }}"
+DEFAULT_RUNNER = "gpu"
+# A step for the jobs that only read results. torch and triton are gigabytes, and only workers
+# import them. The list comes from the attnbench that was installed, whichever version that is.
+INSTALL_WITHOUT_TORCH = f"""\
+- name: Install attnbench without torch
+  run: |
+    grep -iE '^([^#]*attnbench|[.]|--)' {REQUIREMENTS} > "$RUNNER_TEMP/harness.txt"
+    pip install --no-deps -r "$RUNNER_TEMP/harness.txt"
+    python -c 'import importlib.metadata as m; print(*m.requires("attnbench"), sep="\\n")' |
+      grep -vE '^(torch|triton)\\b|extra ==' > "$RUNNER_TEMP/needs.txt"
+    pip install -r "$RUNNER_TEMP/needs.txt"
+"""
 
 
-def workflow_files(*, harness: str | None = None, tests: str = USERS_TESTS) -> dict[str, str]:
+def workflow_files(
+    *, harness: str | None = None, tests: str = USERS_TESTS, runner: str = DEFAULT_RUNNER
+) -> dict[str, str]:
     """Paths in a repository, and their text. `harness` is a requirement, by default this one."""
+    if not re.fullmatch(r"[\w.-]+", runner):
+        raise UsageError(f"--runner: {runner!r} is no label: use letters, digits, '.', '_' and '-'")
+    fillings = {
+        "__TESTS__": tests,
+        "__RUNNER__": runner,
+        "__INSTALL_WITHOUT_TORCH__": indent(INSTALL_WITHOUT_TORCH, " " * 6).strip(),
+    }
     files = {
-        f".github/workflows/attnbench-{template.name}": template.read_text(
-            encoding="utf-8"
-        ).replace("__TESTS__", tests)
+        f".github/workflows/attnbench-{template.name}": re.sub(
+            r"__[A-Z_]+__", lambda blank: fillings[blank[0]], template.read_text(encoding="utf-8")
+        )
         for template in (resources.files("attnbench.project") / "templates" / "workflows").iterdir()
     }
     files[REQUIREMENTS] = (

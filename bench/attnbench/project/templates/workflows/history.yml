@@ -1,5 +1,6 @@
-# Measures each merge, keeps the records on the branch `attnbench-results`, and publishes the
-# dashboard. Under Settings > Pages, set the source to GitHub Actions.
+# Measures each merge, keeps the records on the branch `attnbench-results`, and attaches the
+# dashboard to the run. To put it on GitHub Pages, which is public even if the repository is
+# private, set the repository variable ATTNBENCH_PAGES to `true`.
 name: attnbench history
 
 on:
@@ -17,7 +18,7 @@ permissions: {}
 
 jobs:
   measure:
-    runs-on: [self-hosted, "${{ vars.ATTNBENCH_RUNNER || 'gpu' }}"]
+    runs-on: [self-hosted, "${{ '__RUNNER__' }}"] # as an expression, linters take any label
     timeout-minutes: 240
     permissions:
       contents: read
@@ -26,9 +27,10 @@ jobs:
       matrix:
         shard: [1, 2] # count up to the number of GPU runners
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
+          submodules: recursive
           persist-credentials: false
       - name: Install
         run: |
@@ -40,7 +42,7 @@ jobs:
           ATTNBENCH_SWEEPS: ${{ inputs.sweeps }}
           ATTNBENCH_SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
         run: asv run --machine ci
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }} # a case that fails is a result too
         with:
           name: records-${{ matrix.shard }}
@@ -52,29 +54,37 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     timeout-minutes: 10
-    concurrency: attnbench-results
+    # No `concurrency` here: a job that waits in a group is cancelled by the next one to arrive.
     permissions:
       contents: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: records-*
           merge-multiple: true
           path: ${{ runner.temp }}/new
       - name: Append to the results branch
         run: |
-          git switch attnbench-results || git switch --orphan attnbench-results
-          for file in "$RUNNER_TEMP"/new/*/records/*.jsonl; do
-            kept="${file#"$RUNNER_TEMP"/new/}"
-            mkdir -p "$(dirname "$kept")"
-            cat "$file" >> "$kept"
+          git config user.name attnbench
+          git config user.email attnbench@invalid
+          # If another run pushes first, start again from what it pushed.
+          for attempt in $(seq 20); do
+            git switch --orphan "attempt-$attempt"
+            if git fetch origin refs/heads/attnbench-results; then git reset --hard FETCH_HEAD; fi
+            for file in "$RUNNER_TEMP"/new/*/records/*.jsonl; do
+              kept="${file#"$RUNNER_TEMP"/new/}"
+              mkdir -p "$(dirname "$kept")"
+              cat "$file" >> "$kept"
+              git add --force "$kept"
+            done
+            git commit -m "Measure $GITHUB_SHA"
+            if git push origin HEAD:refs/heads/attnbench-results; then exit 0; fi
+            sleep $((RANDOM % attempt))
           done
-          git add .
-          git -c user.name=attnbench -c user.email=attnbench@invalid commit -m "Measure $GITHUB_SHA"
-          git push origin attnbench-results
+          exit 1
 
   dashboard:
     needs: store
@@ -84,33 +94,39 @@ jobs:
     permissions:
       contents: read
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
           persist-credentials: false
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           ref: attnbench-results
           path: reports/results
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install -r .github/attnbench.txt
+      __INSTALL_WITHOUT_TORCH__
       - run: attnbench report --results reports/results --out reports/html
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-artifact@v7
+        with:
+          name: dashboard
+          path: reports/html
+          overwrite: true
+      - uses: actions/upload-pages-artifact@v5
+        if: vars.ATTNBENCH_PAGES == 'true'
         with:
           path: reports/html
 
   deploy:
     needs: dashboard
-    if: ${{ !cancelled() && needs.dashboard.result == 'success' }}
+    if: ${{ !cancelled() && needs.dashboard.result == 'success' && vars.ATTNBENCH_PAGES == 'true' }}
     runs-on: ubuntu-latest
     timeout-minutes: 10
-    concurrency: attnbench-pages
+    concurrency: attnbench-pages # only the newest dashboard matters
     environment: github-pages
     permissions:
       pages: write
       id-token: write
     steps:
-      - uses: actions/deploy-pages@v4
+      - uses: actions/deploy-pages@v5

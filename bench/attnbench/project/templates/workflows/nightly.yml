@@ -27,19 +27,19 @@ jobs:
     permissions:
       contents: read
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
           persist-credentials: false
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           ref: attnbench-results
           path: reports/results
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install -r .github/attnbench.txt
+      __INSTALL_WITHOUT_TORCH__
       - name: Look for a change for the worse
         # A step takes a few nights to stand out from noise, so "new" is the last week.
         run: |
