@@ -13,6 +13,11 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def build_cache(tmp_path_factory):
+    os.environ["ATTNBENCH_BUILD_CACHE"] = str(tmp_path_factory.mktemp("builds"))
+
+
 @pytest.fixture
 def repo(tmp_path):
     return Repo(tmp_path / "repo")

@@ -23,7 +23,8 @@ NO_PROFILE = "asv cannot see into the worker that runs a sweep: profile `attnben
 
 def benchmarks() -> dict[str, Callable[[str], None]]:
     return {
-        benchmark_name(sweep.name, metric): _declare(sweep, metric)
+        # asv passes over a key that begins with an underscore.
+        f"sweep {benchmark_name(sweep.name, metric)}": _declare(sweep, metric)
         for sweep in named_sweeps(asv_project())
         for metric in METRICS
         if can_run(sweep.device) and sweep.jobs

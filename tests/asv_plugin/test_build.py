@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from asv_plugin.projects import Project
+from asv_plugin.projects import Project, kernel, sweep
 from attnbench.errors import UsageError
-from attnbench.project.build import BuildFailed, build_checkout
+from attnbench.project.build_command import BuildFailed, run_build
 from attnbench.project.config import read_project
 from support import ROOT, read_results
 
@@ -40,9 +40,27 @@ def test_the_compiled_example_is_built_at_each_commit(tmp_path):
     assert not list((project.path / "kernels").rglob("*.so"))
 
 
+def test_each_commit_is_built_by_its_own_command_and_only_once(tmp_path):
+    project, log = Project(tmp_path / "repo"), tmp_path / "log"
+    project.write(kernel("from .size import SIZE; ballast = torch.ones(SIZE)") | sweep(16))
+    commits = {}
+    for size in (10**6, 1):
+        command = f"sh -c 'echo SIZE = {size} | tee -a {log} > src/mypkg/size.py'"
+        project.configure(build_command=[command])
+        commits[size] = project.commit(f"Build with {size}")
+    project.commit("Say so", {"README.md": "It is smaller now."})
+    project.configure(build_command=["false"])
+
+    assert 'its own "build_command"' in project.asv("run", "ALL", "--quick")
+
+    peaks = {size: project.stored(commit)[16].peak_bytes for size, commit in commits.items()}
+    assert peaks[1] < 4 * 10**6 <= peaks[10**6]
+    assert len(log.read_text().splitlines()) == 2
+
+
 def build(folder, command, **keys):
     config = {"build_command": command, **keys}
-    build_checkout(replace(read_project(ROOT / "asv.conf.json"), asv_config=config), folder, "abc")
+    run_build(replace(read_project(ROOT / "asv.conf.json"), asv_config=config), folder, "abc")
 
 
 def test_commands_are_read_as_asv_reads_them(tmp_path):

@@ -91,3 +91,15 @@ def test_ctrl_c_kill_and_a_full_disk_lose_nothing(tmp_path):
     assert project.stored().items() > third.items()
     assert all(value > 0 for value in project.asv_values().values())
     assert "No commit hashes selected" in project.asv("run", "NEW", status=1)
+
+
+def test_ctrl_c_while_asv_looks_for_benchmarks_is_an_interruption_too(tmp_path):
+    project, hold = Project(tmp_path / "repo"), tmp_path / "hold0"
+    slow = (
+        f"import os, time; print(os.getpid(), file=open('{hold}', 'w'), flush=True); time.sleep(60)"
+    )
+    project.commit("Start", {"bench/suites/slow.py": slow, **sweep(16)})
+    with held_at(project, 0) as (asv, _):
+        os.killpg(asv.pid, signal.SIGINT)
+        printed, _ = asv.communicate()
+    assert asv.returncode == 130 and "Traceback" not in printed

@@ -3,7 +3,7 @@ import pytest
 from attnbench.compare.recording import Acceptance, Pair, Recording
 from attnbench.compare.statistics import MAX_PAIRS
 from attnbench.gate.schedule import unsettled
-from attnbench.measure.results import Conditions
+from attnbench.measure.results import Conditions, Measurement
 from gate_support import ended, make_case, report_on, rounds
 
 STEADY = (1.0, 1.0, 1.0)
@@ -94,8 +94,10 @@ def test_the_metric_that_grew_most_names_the_verdict():
     ("base", "head", "verdict"),
     [
         *(("ok", head, "broken") for head in ("wrong", "error", "timeout", "skipped", "oom")),
-        *((both, both, "skipped") for both in ("wrong", "error", "timeout", "skipped", "oom")),
-        ("error", "wrong", "skipped"),
+        *((both, both, "skipped") for both in ("skipped", "oom")),
+        *((both, both, "inconclusive") for both in ("wrong", "error", "timeout")),
+        *(("error", head, "inconclusive") for head in ("ok", "wrong", "skipped", "oom")),
+        ("timeout", "ok", "inconclusive"),
         ("wrong", "ok", "new"),
         ("skipped", "ok", "new"),
         ("skipped", "error", "broken"),
@@ -106,9 +108,50 @@ def test_failures(base, head, verdict):
     assert judged(base=ended(base), head=ended(head)).verdict == verdict
 
 
-def test_a_head_that_mends_the_only_case_passes():
-    mended = make_case(base=ended("error"), head=ended("ok", samples=(1e-3,)))
-    assert report_on(mended).verdict == "pass"
+ABSENT = Measurement(status="skipped", reason="mine:forward is not at this commit: no module mine")
+TIMED = ended("ok", samples=(1e-3,))
+AS_NEW = (Acceptance(metric="new", reason="the first"),)
+
+
+@pytest.mark.parametrize(
+    ("base", "listed_by", "accept", "verdict"),
+    [
+        (ended("wrong"), "both", (), "pass"),
+        (ended("error"), "both", (), "inconclusive"),
+        (ended("error"), "both", AS_NEW, "pass"),
+        (ABSENT, "head", (), "inconclusive"),
+        (ABSENT, "head", AS_NEW, "pass"),
+    ],
+)
+def test_a_gate_whose_only_case_the_base_does_not_run(base, listed_by, accept, verdict):
+    case = make_case(base=base, head=TIMED, listed_by=listed_by, accept=accept)
+    assert report_on(case).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("listed_by", "base", "head", "verdict"),
+    [
+        ("head", ABSENT, TIMED, "new"),
+        ("both", ABSENT, TIMED, "inconclusive"),
+        ("both", ABSENT, ABSENT, "inconclusive"),
+        ("head", ABSENT, ABSENT, "broken"),
+        ("head", "AssertionError at mine.py:3: no head_dim of 96", TIMED, "new"),
+        ("head", "ModuleNotFoundError at mine.py:3: No module named 'lazy'", TIMED, "inconclusive"),
+        ("head", "cannot import mine: KeyError at mine.py:1: 'X'", TIMED, "inconclusive"),
+        ("head", "the build failed: `make` exited with 2", TIMED, "inconclusive"),
+    ],
+)
+def test_a_case_is_new_only_if_the_base_never_had_it(listed_by, base, head, verdict):
+    base = Measurement(status="error", reason=base) if isinstance(base, str) else base
+    assert judged(base=base, head=head, listed_by=listed_by).verdict == verdict
+
+
+@pytest.mark.parametrize("status", ["wrong", "error", "timeout"])
+def test_a_case_that_fails_on_both_sides_can_be_deleted(status):
+    accept = (Acceptance(metric="removed", reason="never worked"),)
+    sides = {"base": ended(status), "head": ended(status), "accept": accept}
+    assert judged(**sides, listed_by="base").verdict == "accepted"
+    assert judged(**sides, listed_by="both").verdict == "inconclusive"
 
 
 def test_accept_is_bounded_and_for_one_metric():

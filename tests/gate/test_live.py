@@ -22,7 +22,6 @@ BASE = {
 HEAD = {
     **{name: entry for name, entry in BASE.items() if name != "retired"},
     "wrong": {"call": "subject:wrong", "tolerance": 1_000_000_000},
-    "added": "same",
 }
 HEADS_GATE = {
     "threshold": "900%",
@@ -50,7 +49,9 @@ def red(tmp_path_factory):
     change = {
         "src/subject.py": CHANGED_SUBJECT,
         "configs/all.yaml": sweep_of(HEAD, only=listed, gate=HEADS_GATE),
-        "configs/hang.yaml": sweep_of({"hangs": "hangs"}, measure={"timeout": 100_000}),
+        "configs/hang.yaml": sweep_of(
+            {"hangs": "hangs", "added": "mended"}, measure={"timeout": 100_000}
+        ),
     }
     repo.commit("change", change)
     repo.write({"src/subject.py": "an edit that --head must not see"})
@@ -80,7 +81,7 @@ def red(tmp_path_factory):
         ("skips", "broken", "no longer"),
         ("mended", "new", "the base gives a wrong result"),
         ("added", "new", "has no implementation added"),
-        ("always_wrong", "skipped", "wrong result"),
+        ("always_wrong", "inconclusive", "wrong result"),
         ("excused", "accepted", "R1"),
         ("retired", "accepted", "R2"),
     ],

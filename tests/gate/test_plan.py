@@ -9,6 +9,7 @@ from attnbench.gate.comparison import prepare_comparison
 from attnbench.gate.pins import find_pins
 from attnbench.gate.selection import Selection
 from attnbench.gate.side import Side
+from attnbench.measure.results import CaseFailed
 from attnbench.project.checkout import lay_out
 from attnbench.project.config import find_project
 from attnbench.sweep.select import Shard
@@ -92,6 +93,48 @@ def test_accept_counts_only_in_the_change_that_adds_it(prepare):
     assert accepted(prepare(base=with_entry, head=renamed)) == {False}
 
 
+def entry(reason="safer sofmax", up_to="50%", match="impl: mine"):
+    return f"{{match: {{{match}}}, metric: time, up_to: {up_to}, reason: {reason}}}"
+
+
+@pytest.mark.parametrize(
+    ("entries", "counted"),
+    [
+        ([entry("safer softmax")], []),
+        ([entry("words that are quite unlike")], []),
+        ([entry(up_to="90%")], []),
+        ([entry("Safer softmax.", "90%", "head_dim: 8")], []),
+        ([entry(), entry("once more")], ["once more"]),
+        ([entry("safer softmax"), entry("once more")], ["once more"]),
+        ([entry("accumulate in fp32", "8%")], ["accumulate in fp32"]),
+    ],
+)
+def test_an_edit_does_not_revive_a_merged_entry(prepare, entries, counted):
+    def with_entries(*entries):
+        return {"configs/a.yaml": sweep(f"gate: {{accept: [{', '.join(entries)}]}}")}
+
+    gate = prepare(with_entries(entry()), with_entries(*entries))
+    assert [accept.reason for accept in gate.recording.cases[0].accept] == counted
+
+
+def test_mending_a_sweep_does_not_revive_its_entries(prepare):
+    gate = prepare(
+        {"configs/a.yaml": sweep(f"{ACCEPT}\noops: 1")}, {"configs/a.yaml": sweep(ACCEPT)}
+    )
+    assert gate.jobs and not any(case.accept for case in gate.recording.cases)
+
+
+def test_renames_that_cannot_be_told_apart_are_not_guessed(prepare):
+    def two(first, second):
+        entries = f"{{{first}: 'kernel:{first}', {second}: 'kernel:{second}'}}"
+        matrix = f"{{impl: [{first}, {second}], seq_len: 8, head_dim: 8}}"
+        return {"configs/a.yaml": f"device: cpu\nimplementations: {entries}\nmatrix: {matrix}"}
+
+    gate = prepare(two("a", "b"), two("c", "d"))
+    with pytest.raises(CaseFailed, match="d may be a or b under a new name"):
+        gate.base.own_job(gate.jobs[-1])
+
+
 def test_only_unchanged_code_outside_the_sources_is_a_control(prepare):
     def controls(gate):
         return {
@@ -134,7 +177,7 @@ def test_shards_split_the_cases_of_one_plan(prepare):
 def test_each_side_is_built_outside_the_work_tree(prepare, repo):
     config = json.dumps({**CONFIG, "build_command": ["cp src/kernel.py src/built.py"]})
     gate = prepare({"asv.conf.json": config}, {"src/kernel.py": "edited"})
-    built = [(side.checkout.top / "src/built.py").read_text() for side in (gate.base, gate.head)]
+    built = [(side.code.top / "src/built.py").read_text() for side in (gate.base, gate.head)]
     assert built == ["", "edited"]
     assert not (repo.path / "src/built.py").exists()
     assert (

@@ -43,7 +43,7 @@ def setup() -> None:
         (Continuous, commands.measure),
         (Compare, commands.compare),
         (Show, commands.read),
-        (Rm, commands.read),
+        (Rm, commands.remove),
         (Publish, commands.publish),
         (Check, commands.plain),
         (Setup, commands.plain),

@@ -1,7 +1,6 @@
 """What happens around each asv command."""
 
 import os
-import shutil
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -20,8 +19,9 @@ from asv.results import Results, get_existing_hashes, iter_results_for_machine_a
 from asv.runner import run_benchmarks
 from asv.util import ProcessError, UserError
 
-from attnbench.asv_plugin.derive import derive_all
+from attnbench.asv_plugin.derive import derive_all, up_to_date
 from attnbench.asv_plugin.runner import SweepRunner
+from attnbench.drafts import replacing_folder
 from attnbench.errors import AttnbenchError, UsageError
 from attnbench.measure.environment import name_this_machine
 from attnbench.store.asv_form import VERSION
@@ -42,7 +42,10 @@ def guarded(wrapper: Wrapper, stock: Stock, conf: Any, args: Namespace) -> int |
         return wrapper(stock, conf, args)
     except (AttnbenchError, OSError, ProcessError) as error:
         raise UserError(str(error)) from None
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, UserError) as error:
+        # In places, asv turns Ctrl-C into an error of its own.
+        if not any(isinstance(one, KeyboardInterrupt) for one in (error, error.__context__)):
+            raise
         log.error("Interrupted. What was measured is stored: the same command resumes.")
         return INTERRUPTED
 
@@ -72,6 +75,8 @@ def measure(stock: Stock, conf: Any, args: Namespace) -> int | None:
         derive_all(Path(conf.results_dir))
     status = stock(conf, args)
     runner.recorder.end()
+    if runner.stores:
+        derive_all(Path(conf.results_dir))  # so that reading them need write nothing
     return status
 
 
@@ -91,6 +96,13 @@ def profile(stock: Stock, conf: Any, args: Namespace) -> int | None:
 
 
 def read(stock: Stock, conf: Any, args: Namespace) -> int | None:
+    with up_to_date(Path(conf.results_dir)) as results:
+        conf = copy(conf)
+        conf.results_dir = str(results)
+        return stock(conf, args)
+
+
+def remove(stock: Stock, conf: Any, args: Namespace) -> int | None:
     derive_all(Path(conf.results_dir))
     return stock(conf, args)
 
@@ -111,14 +123,13 @@ def publish(stock: Stock, conf: Any, args: Namespace) -> int | None:
     project = asv_project()
     for kept in (results, project.root, project.root / project.configs, *project.source_roots):
         if kept.resolve().is_relative_to(site.resolve()):
-            raise UsageError(f"publishing deletes {site} first, and {kept} would go with it")
-    if site.exists():
-        shutil.rmtree(site)
-    args.html_dir = str(site / ASV_PAGES)
-    status = read(stock, conf, args)
-    log.info("Building the dashboard")
-    page = build_dashboard(results, site, asv_link=f"{ASV_PAGES}/index.html")
-    log.info(f"Dashboard: {page.resolve()}")
+            raise UsageError(f"publishing replaces {site}, and {kept} would go with it")
+    with replacing_folder(site) as draft:
+        args.html_dir = str(draft / ASV_PAGES)
+        status = read(stock, conf, args)
+        log.info("Building the dashboard")
+        page = build_dashboard(results, draft, asv_link=f"{ASV_PAGES}/index.html")
+    log.info(f"Dashboard: {site.resolve() / page.name}")
     return status
 
 

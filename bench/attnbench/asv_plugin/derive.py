@@ -1,9 +1,11 @@
 """Makes asv's JSON from the records, which are the truth."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from asv import util
@@ -15,6 +17,7 @@ from asv.runner import BenchmarkResult
 
 from attnbench.asv_plugin.files import set_aside
 from attnbench.asv_plugin.machine import describe_machine
+from attnbench.errors import AttnbenchError
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Measurement
 from attnbench.store.asv_form import METRICS, asv_value, describe
@@ -57,6 +60,23 @@ def put_outcomes(
             )
             benchmarks.append(benchmark)
     return benchmarks
+
+
+@contextmanager
+def up_to_date(results_dir: Path) -> Iterator[Path]:
+    """The results for asv to read: the folder itself, or a copy if it cannot be written."""
+    with ExitStack() as stack:
+        try:
+            derive_all(results_dir)
+        except (AttnbenchError, OSError):
+            copy = Path(stack.enter_context(TemporaryDirectory(prefix="attnbench-results-")))
+            for path in results_dir.rglob("*"):  # not `copytree`, which keeps them read-only
+                if path.is_file():
+                    target = copy / path.relative_to(results_dir)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    target.symlink_to(path.resolve())  # writing replaces the link
+            derive_all(results_dir := copy)
+        yield results_dir
 
 
 def derive_all(results_dir: Path) -> None:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import sys
 from functools import cache
 from itertools import count
@@ -16,7 +17,9 @@ from asv.repo import get_repo
 from attnbench.errors import UsageError
 from attnbench.measure.environment import environment_name, probe_environment
 from attnbench.measure.subject import Subject, top_level_modules
-from attnbench.project.build import BuildFailed, build_checkout
+from attnbench.project.build import built
+from attnbench.project.build_command import BuildFailed
+from attnbench.project.checkout import Checkout, check_out
 from attnbench.project.config import CONFIG_NAME
 from attnbench.project.git import Commit, read_commit
 from attnbench.suite import asv_project
@@ -25,7 +28,7 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 class CheckoutEnvironment(Environment):
-    """Installs nothing: a commit's `sources` are built in place, and imported from there."""
+    """Installs nothing: a commit's `sources` are imported from its checkout, or its build."""
 
     tool_name = "attnbench"
     matches_python_fallback = False
@@ -47,6 +50,7 @@ class CheckoutEnvironment(Environment):
         self.project = asv_project()
         self.repo_path = Path(get_repo(conf)._path).resolve()
         self.commit: Commit | None = None
+        self.checkout: Checkout | None = None
         self.build_failure: str | None = None
 
     @property
@@ -55,51 +59,47 @@ class CheckoutEnvironment(Environment):
 
     @property
     def dir_name(self) -> str:
-        return _claim_folder(Path(self._env_dir).resolve(), self.name)
+        return self.name
 
     @property
     def subject(self) -> Subject:
         """Modules that only the work tree has are pinned too, or an editable install lends them."""
-        in_work_tree = top_level_modules(self.project.source_roots)
-        return Subject.at(self._source_roots(), also_pin=in_work_tree, skip_missing=True)
+        assert self.checkout
+        return self.checkout.subject(also_pin=top_level_modules(self.project.source_roots))
 
     def create(self) -> None:
-        """`dir_name` has made the folder, and nothing else is needed."""
+        """There is nothing to set up, and a command that only reads must write nothing."""
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
         """A failed build does not raise: it is stored as the reason of that commit's cases."""
         if self.commit and self.commit.hash == commit_hash:
             return
         self.commit, self.build_failure = read_commit(self.repo_path, commit_hash), None
-        if self.installed_commit_hash == commit_hash:
-            return
-        self._set_installed_commit_hash(None)
-        self.checkout_project(repo, commit_hash)
+        folder = _claim_folder(Path(self._env_dir).resolve(), self.name)
+        self._global_env_vars["ASV_ENV_DIR"] = str(folder)
+        self._set_commit_hash(commit_hash)
+        if (top := folder / "project").exists():
+            shutil.rmtree(top)
+        self.checkout = check_out(self.project, commit_hash, top, repo=self.repo_path)
+        if mistake := self.checkout.config_mistake:
+            log.warning(f"The commit's settings are invalid, so the work tree's count: {mistake}")
         try:
-            build_checkout(self.project, Path(self._build_root), commit_hash)
+            self.checkout = built(self.checkout)
         except BuildFailed as failure:
             self.build_failure = str(failure)
             log.error(self.build_failure)
-        else:
-            self._set_installed_commit_hash(commit_hash)
 
     def run(self, args: list[str], **options: Any) -> Any:
         """Serves discovery, and ordinary asv benchmarks that lie beside the sweeps."""
         environ = {**options.pop("env", os.environ), **self._global_env_vars}
-        roots = [str(root) for root in self._source_roots()]
+        roots = [str(root) for root in self.checkout.source_roots] if self.checkout else []
         # After its first imports, asv's script takes PYTHONPATH off the path, unless this is set.
         environ["ASV_PYTHONPATH"] = os.pathsep.join(roots)
         return util.check_output([sys.executable, *args], env=environ, **options)
 
-    def _source_roots(self) -> list[Path]:
-        root = self.project.root
-        inside = root.is_relative_to(self.repo_path)
-        folder = root.relative_to(self.repo_path) if inside else self._repo_subdir
-        return [Path(self._build_root, folder, source) for source in self.project.sources]
-
 
 @cache
-def _claim_folder(env_dir: Path, name: str) -> str:
+def _claim_folder(env_dir: Path, name: str) -> Path:
     """A folder that is this process's until it ends: two runs must not share a checkout."""
     if not env_dir.exists():
         env_dir.mkdir(parents=True, exist_ok=True)
@@ -113,4 +113,4 @@ def _claim_folder(env_dir: Path, name: str) -> str:
             os.close(lock)
         else:
             break
-    return folder
+    return env_dir / folder

@@ -7,8 +7,12 @@ from pathlib import Path
 from asv.console import log
 
 from attnbench.errors import UsageError
-from attnbench.measure.subject import Subject
+from attnbench.measure.subject import FilesUsed, Subject
+from attnbench.measure.supervisor import Supervisor
+from attnbench.project.checkout import Checkout
 from attnbench.project.config import CONFIG_NAME, Project
+from attnbench.project.git import git
+from attnbench.project.leaks import leak_from_work_tree
 from attnbench.project.provenance import uncommitted_edits
 from attnbench.sweep.model import Job
 
@@ -22,6 +26,23 @@ def warn_of_edits(project: Project) -> None:
             f"Uncommitted edits are left out: {', '.join(edited[:FILES_NAMED])}{others}. "
             "asv measures commits; `attnbench run` measures the work tree."
         )
+    if _build_command_is_edited(project):
+        log.warning('Each commit is built by its own "build_command": commit the edit to use it.')
+
+
+def _build_command_is_edited(project: Project) -> bool:
+    try:
+        diff = git(project.root, "diff-index", "-U0", "HEAD", "--", project.config_name)
+    except UsageError:
+        return False  # the settings lie outside any repository
+    return any(line[0] in "+-" and '"build_command"' in line for line in diff.split("\n") if line)
+
+
+def check_files(checkout: Checkout, supervisor: Supervisor) -> None:
+    """After a case, and before it is stored under the commit."""
+    used, supervisor.files_used = supervisor.files_used, FilesUsed()
+    if leak := leak_from_work_tree(checkout, used):
+        raise UsageError(leak)
 
 
 def check_pinned(subject: Subject, jobs: Iterable[Job], repo: Path) -> None:

@@ -2,8 +2,8 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from itertools import groupby
 from typing import Any
@@ -16,7 +16,7 @@ from asv.results import Results
 from attnbench.asv_plugin.derive import put_outcomes
 from attnbench.asv_plugin.environment import CheckoutEnvironment
 from attnbench.asv_plugin.printing import print_sweep
-from attnbench.asv_plugin.repository import check_pinned, warn_of_edits
+from attnbench.asv_plugin.repository import check_files, check_pinned, warn_of_edits
 from attnbench.errors import UsageError
 from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import name_this_machine
@@ -46,6 +46,7 @@ class SweepRunner:
         self._skips_passed = bool(flags & {"skip_existing", "skip_existing_successful"})
         self._skips_failed = bool(flags & {"skip_existing", "skip_existing_failed"})
         self._keeps_samples = bool(flags & {"record_samples", "append_samples"})
+        self._cpus = (getattr(args, "attribute", None) or {}).get("cpu_affinity")
         self._project = project
         self._shard = _read_shard()
         self._warn_of_edits = cache(partial(warn_of_edits, project))  # once is enough
@@ -120,7 +121,7 @@ class SweepRunner:
         resumed = f"; an interrupted run measured the other {len(outcomes)}" if outcomes else ""
         log.info(f"Measuring {len(to_do)} of {len(jobs)} cases in {env.name}{resumed}")
         load = CpuLoad()
-        with code as subject, Supervisor(subject) as supervisor, log.indent():
+        with code as subject, _on_cpus(self._cpus), Supervisor(subject) as supervisor, log.indent():
             supervisor.expect(to_do)
             if store_as and (to_do or self._shard):  # an empty shard is not a missing one
                 self.recorder.begin(store_as, supervisor, [] if build_failure else to_do)
@@ -129,6 +130,8 @@ class SweepRunner:
                 for key, job in keys.items():
                     if key not in outcomes:
                         outcomes[key] = self._outcome(job, supervisor, build_failure)
+                        if commit:
+                            check_files(env.checkout, supervisor)
                         if store_as:
                             self.recorder.add(job, outcomes[key])
                         log.dot()
@@ -141,6 +144,21 @@ class SweepRunner:
         if build_failure:
             return Outcome.of(job, Measurement(status="error", reason=build_failure))
         return Outcome.of(job, supervisor.measure(job, quick=self.recorder.quick))
+
+
+@contextmanager
+def _on_cpus(cpus: list[int] | None) -> Iterator[None]:
+    """`--cpu-affinity`, which the workers inherit. A build is left all the CPUs."""
+    before = os.sched_getaffinity(0)
+    try:
+        if cpus is not None:
+            with suppress(OSError):  # told below, as is a set that is only partly granted
+                os.sched_setaffinity(0, cpus)
+            if os.sched_getaffinity(0) != set(cpus):
+                raise UsageError(f"--cpu-affinity: this process may use only CPUs {sorted(before)}")
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def _names(sweep: str) -> set[str]:

@@ -13,7 +13,7 @@ from attnbench.errors import Exit, UsageError
 from attnbench.measure.bare import run_bare
 from attnbench.measure.results import FAULTS, CaseFailed
 from attnbench.measure.subject import Subject, top_level_modules
-from attnbench.project.build import build_checkout
+from attnbench.project.build import built
 from attnbench.project.checkout import check_out, resolve_commit
 from attnbench.project.config import Project, find_project, require_project
 from attnbench.project.work_tree import (
@@ -82,9 +82,8 @@ def _at(ref: str, case: str, names: Sequence[str]) -> Iterator[tuple[Subject, Jo
             old_sweeps = [one for one in old_sweeps if one.name in {new.name for new in sweeps}]
         was_there = select_jobs(old_sweeps, case_globs=[case])
         job = _only_job(case, old_sweeps if was_there else sweeps, mistakes)
-        build_checkout(old.project, old.top, old.commit)
-        newer = top_level_modules(project.source_roots)
-        yield Subject.at(old.project.source_roots, also_pin=newer, skip_missing=True), job
+        old = built(old)
+        yield old.subject(also_pin=top_level_modules(project.source_roots)), job
 
 
 def _paths(names: Sequence[str], project: Project | None) -> list[Path]:

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from attnbench.compare.recording import SIDES, CaseLog, Pair, PairedRound, SideName
 from attnbench.measure.results import CaseFailed, Conditions, Measurement, Round
-from attnbench.measure.subject import Subject
+from attnbench.measure.subject import FilesUsed, Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.sweep.model import Job
 from attnbench.units import significant
@@ -59,6 +59,10 @@ class WorkerPair:
     def close(self) -> None:
         for supervisor in self._supervisors.values():
             supervisor.close()
+
+    @property
+    def files_used(self) -> dict[SideName, FilesUsed]:
+        return {name: supervisor.files_used for name, supervisor in self._supervisors.items()}
 
     def prefetch(self, device: Device) -> None:
         for supervisor in self._supervisors.values():

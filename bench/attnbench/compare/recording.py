@@ -64,7 +64,7 @@ def _minima(rounds: tuple[PairedRound, ...]) -> Summary:
 class Acceptance(BaseModel, frozen=True):
     """An `accept` entry that the change adds, and that matches the case."""
 
-    metric: str  # a metric's name, or "removed"
+    metric: str  # a metric's name, "removed" or "new"
     up_to: Share | None = None
     reason: str
 
@@ -75,6 +75,7 @@ class CaseLog(BaseModel):
     id: str
     threshold: Share = DEFAULT_THRESHOLDS["cuda"]
     listed_by: Lister = "both"
+    renamed: bool = False  # the head lists it too, under another name
     control: bool = False
     accept: tuple[Acceptance, ...] = ()
     # Each side's latest status, timer and kernels. The times are in `pairs`.
@@ -121,6 +122,7 @@ class Recording(BaseModel):
     head: Version | None = None
     shard: ShardOf | None = None
     notes: list[str] = []
+    refusal: str | None = None  # why the two sides' times say nothing about the change
     cases: list[CaseLog]
 
 

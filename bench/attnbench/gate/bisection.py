@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +10,7 @@ from attnbench.compare.recording import CaseLog, Recording
 from attnbench.errors import UsageError
 from attnbench.gate.comparison import Comparison, Effort, prepare_comparison
 from attnbench.gate.decide import decide
+from attnbench.gate.renames import find_renames
 from attnbench.gate.selection import Selection, read_sweeps
 from attnbench.gate.side import Side
 from attnbench.gate.verdicts import RED, CaseReport, Report
@@ -63,6 +64,8 @@ def bisect(
         )
         jobs = [jobs_by_case[log.sweep, log.id] for log in logs]
         Comparison(base=ends.base, head=side, jobs=jobs, recording=recording).measure(effort)
+        if recording.refusal:
+            raise UsageError(recording.refusal)
         return decide(recording)
 
     report = judge(ends.head, ends.recording.cases)
@@ -80,7 +83,10 @@ def bisect(
     def test(commit: str) -> Mark:
         checkout = check_out(project, commit, scratch / commit)
         found = read_sweeps(selection.sweeps, checkout, top=top, has_gpu=True)
-        report = judge(Side(checkout=checkout, sweeps=found.sweeps).built(), watched)
+        side = Side(checkout=checkout, sweeps=found.sweeps).built()
+        # The commit may lie on either side of a rename.
+        names = find_renames(side, ends.head, {}).earlier | find_renames(ends.base, side, {}).later
+        report = judge(replace(side, stand_ins=names), watched)
         shutil.rmtree(checkout.top)
         steps.append(Step(commit=commit, mark=_mark(symptoms, report), report=report))
         on_step(steps[-1])

@@ -8,9 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from attnbench.compare.pair import WorkerPair
-from attnbench.compare.recording import Recording, SideName
+from attnbench.compare.recording import CaseLog, Recording, SideName
+from attnbench.gate.accepts import added_accepts
+from attnbench.gate.leaks import find_leak, note_on_ignored_code
 from attnbench.gate.pins import moved_pins
 from attnbench.gate.plan import plan_gate
+from attnbench.gate.renames import find_renames
 from attnbench.gate.schedule import unsettled
 from attnbench.gate.selection import Selection, read_sweeps
 from attnbench.gate.side import Side
@@ -61,11 +64,25 @@ class Comparison:
                 for index in due:
                     if time.monotonic() > deadline:
                         self.recording.notes.append(_out_of_time(effort.budget))
+                        self._check_files(pair)
                         return
                     if self.jobs[index].case.device == "cuda":
                         upcoming.prefetch("cuda")
                     pair.measure(self.jobs[index], self.recording.cases[index])
                 pair.close()
+                if not self._check_files(pair):
+                    return
+        if any(_only_base_fails(case) for case in self.recording.cases):
+            self.recording.notes += note_on_ignored_code(self.base.checkout)
+
+    def _check_files(self, pair: WorkerPair) -> bool:
+        self.recording.refusal = find_leak(self.base, self.head, pair.files_used)
+        return self.recording.refusal is None
+
+
+def _only_base_fails(case: CaseLog) -> bool:
+    ran = [side is not None and side.status == "ok" for side in (case.base, case.head)]
+    return case.listed_by != "head" and ran == [False, True]
 
 
 def prepare_comparison(
@@ -83,15 +100,22 @@ def prepare_comparison(
         *(new.unknown[name] for name in new.unknown if name in old.unknown),
     ):
         raise error
-    base, head = replace(base, sweeps=old.sweeps).built(), replace(head, sweeps=new.sweeps).built()
-    plan = plan_gate(base, head, selection, has_gpu=bool(gpu), threshold=threshold)
+    base, head = replace(base, sweeps=old.sweeps), replace(head, sweeps=new.sweeps)
+    base, head = base.built(), head.built()
+    accepts, spent = added_accepts(base, head)
+    renames = find_renames(base, head, accepts)
+    base = replace(base, stand_ins=renames.earlier, doubts=renames.doubts)
+    head = replace(head, stand_ins=renames.later)
+    plan = plan_gate(base, head, selection, accepts, has_gpu=bool(gpu), threshold=threshold)
     notes = [
-        *_note_on_pins(top, base, head),
+        *_note_on_pins(base, head),
         # Refusing would block the very change that mends the file.
         *(
             f"A sweep of the base is invalid, so the head's counts: {error}"
             for error in old.invalid
         ),
+        *renames.notes,
+        *spent,
         *plan.notes,
     ]
     on_gpu = any(job.case.device == "cuda" for job in plan.jobs)
@@ -106,11 +130,11 @@ def prepare_comparison(
     return Comparison(base=base, head=head, jobs=plan.jobs, recording=recording)
 
 
-def _note_on_pins(top: Path, base: Side, head: Side) -> list[str]:
+def _note_on_pins(base: Side, head: Side) -> list[str]:
     libraries = base.version.libraries
     if libraries != head.version.libraries:
         return []
-    if not (moved := moved_pins(top, base.checkout, head.checkout)):
+    if not (moved := moved_pins(base.checkout, head.checkout)):
         return []
     return [
         f"The change moves the pin of {', '.join(moved)}, but both sides ran in one environment "

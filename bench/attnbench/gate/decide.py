@@ -15,7 +15,7 @@ from attnbench.compare.evidence import (
 )
 from attnbench.compare.recording import CaseLog, Recording
 from attnbench.gate.disturbances import cause_of_doubt, low_clocks, moved_control
-from attnbench.gate.failures import rule_on_failure
+from attnbench.gate.failures import base_answered, rule_on_failure, way_out
 from attnbench.gate.limits import rule_on_host, rule_on_memory, rule_on_time
 from attnbench.gate.shards import missing_shards
 from attnbench.gate.verdicts import (
@@ -38,11 +38,14 @@ def decide(*recordings: Recording, merging: bool = False) -> Report:
     cases = tuple(case for recording in recordings for case in judge_cases(recording))
     verdict, reason = _conclude(cases)
     notes = [note for recording in recordings for note in recording.notes]
-    if merging and (missing := missing_shards(recordings)):
+    doubtful = (case.log for case in cases if case.verdict == "inconclusive")
+    notes += filter(None, map(way_out, doubtful))
+    missing = missing_shards(recordings) if merging else None
+    for obstacle in filter(None, [missing, *(recording.refusal for recording in recordings)]):
         if verdict == "fail":
-            notes.append(missing)
+            notes.append(obstacle)
         else:
-            verdict, reason = "inconclusive", missing
+            verdict, reason = "inconclusive", obstacle
     first = recordings[0] if recordings else Recording(cases=[])
     if first.shard and not merging:
         notes.append(f"This is shard {first.shard.index}/{first.shard.count} alone.")
@@ -68,8 +71,9 @@ def judge_cases(recording: Recording) -> list[CaseReport]:
         for case, call in zip(cases, calls, strict=True)
         if (reason := moved_control(case, call))
     }
+    refused = recording.refusal and "a side ran code that is not its own"
     return [
-        _judge(case, call, host, tests, moved.get(case.timer == "wall"))
+        _judge(case, call, host, tests, refused or moved.get(case.timer == "wall"))
         for case, call, host in zip(cases, calls, hosts, strict=True)
     ]
 
@@ -164,4 +168,13 @@ def _conclude(cases: Sequence[CaseReport]) -> tuple[GateVerdict, str]:
         return "inconclusive", f"nothing was measured ({summary})"
     if all(case.log.control for case in timed):
         return "inconclusive", f"only controls were measured, and no code in `sources` ({summary})"
+    if not any(
+        base_answered(case.log) or case.verdict == "accepted"
+        for case in timed
+        if not case.log.control
+    ):
+        return "inconclusive", (
+            f"nothing was compared, as the base has none of these kernels ({summary}). If they "
+            "are the first, say so in an `accept` entry with `metric: new`"
+        )
     return "pass", summary

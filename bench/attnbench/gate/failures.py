@@ -1,8 +1,12 @@
 """The verdict on a case that one side, or both, could not run."""
 
-from attnbench.compare.recording import CaseLog
+import re
+from dataclasses import replace
+
+from attnbench.compare.recording import CaseLog, SideName
 from attnbench.gate.verdicts import Ruling
 from attnbench.measure.results import FAULTS, Measurement
+from attnbench.measure.subject import ABSENT
 
 _PHRASES = {
     "skipped": "skips it",
@@ -11,30 +15,85 @@ _PHRASES = {
     "error": "fails",
     "timeout": "times out",
 }
+# An exception from the kernel's call, other than for a module, a library or a file that it lacks.
+_RAISED_IN_CALL = re.compile(r"(?!(Import|ModuleNotFound|FileNotFound|OS)Error)\w+ at \S+:\d+: ")
 
 
 def rule_on_failure(case: CaseLog) -> Ruling | None:
     """None if both sides ran it, and it is to be judged by its figures."""
-    base = case.base or Measurement(status="ok")
-    head = case.head or Measurement(status="ok")
-    if base.status == "ok" and (removal := _accepted_removal(case, head)):
-        return removal
-    if head.status == "ok":
-        return None if base.status == "ok" else Ruling("new", _tell("base", base))
-    if base.status == "ok" or _is_first_fault(base, head):
+    base, head = _outcome(case, "base"), _outcome(case, "head")
+    if (reason := _accepted(case, "removed")) and _is_removed(case, base):
+        return Ruling("accepted", f"removed ({reason})")
+    if base.status == "ok":
+        return None if head.status == "ok" else Ruling("broken", _tell("head", head))
+    if _is_first_fault(base, head):
         return Ruling("broken", _tell("head", head))
+    excuse = _accepted(case, "new")
+    if head.status == "ok":
+        if excuse:
+            return Ruling("accepted", f"not compared ({excuse}): {_tell('base', base)}")
+        return Ruling("inconclusive" if _is_lost(case, base) else "new", _tell("base", base))
+    in_doubt = head.status in FAULTS or (_is_lost(case, base) and not excuse)
     if (base.status, base.reason) == (head.status, head.reason):
-        return Ruling("skipped", f"each side {_PHRASES[head.status]}: {head.reason}")
-    return Ruling("skipped", f"{_tell('base', base)}; {_tell('head', head)}")
+        told = f"each side {_PHRASES[head.status]}: {head.reason}"
+    else:
+        told = f"{_tell('base', base)}; {_tell('head', head)}"
+    return Ruling("inconclusive" if in_doubt else "skipped", told)
 
 
-def _accepted_removal(case: CaseLog, head: Measurement) -> Ruling | None:
-    dropped = case.listed_by == "base"
-    gone = head.status != "wrong" if dropped else head.status in ("skipped", "oom")
-    for accept in case.accept:
-        if gone and accept.metric == "removed":
-            return Ruling("accepted", f"removed ({accept.reason})")
-    return None
+def base_answered(case: CaseLog) -> bool:
+    """Whether the base's kernel was reached, and gave a result or declined to."""
+    base = _outcome(case, "base")
+    return base.status not in ("error", "timeout") and not _is_absent(base)
+
+
+def way_out(case: CaseLog) -> str | None:
+    """For a case that has no verdict because it does not run."""
+    base, head = _outcome(case, "base"), _outcome(case, "head")
+    if head.status in FAULTS:
+        return (
+            "A case that fails on both sides leaves the gate with no verdict. Mend it, with an "
+            "`accept` entry of `metric: new`, or delete it, with one of `metric: removed`."
+        )
+    if not _is_lost(case, base):
+        return None
+    return (
+        "Where the base does not run, there is nothing to compare with. If this change mends "
+        "it, say so in an `accept` entry with `metric: new`."
+    )
+
+
+def _outcome(case: CaseLog, side: SideName) -> Measurement:
+    """A side that lists a case must have its function: lacking it is an error, and no skip."""
+    found: Measurement = getattr(case, side) or Measurement(status="ok")
+    if _is_absent(found) and case.listed_by in (side, "both"):
+        return replace(found, status="error")
+    return found
+
+
+def _is_absent(found: Measurement) -> bool:
+    return found.status == "skipped" and ABSENT in (found.reason or "")
+
+
+def _is_lost(case: CaseLog, base: Measurement) -> bool:
+    """Whether the base may well have a time for the case, which we failed to get."""
+    return base.status in ("error", "timeout") and not _is_beyond_base(case, base)
+
+
+def _is_beyond_base(case: CaseLog, base: Measurement) -> bool:
+    """Whether the change adds a case that the base's kernel was never meant to take."""
+    return case.listed_by == "head" and bool(_RAISED_IN_CALL.match(base.reason or ""))
+
+
+def _is_removed(case: CaseLog, base: Measurement) -> bool:
+    status = case.head.status if case.head else "ok"
+    if base.status in ("skipped", "oom"):
+        return False
+    if case.listed_by != "base":
+        return status in ("skipped", "oom")
+    if status == "wrong":
+        return base.status in FAULTS
+    return not (case.renamed and status == "ok")
 
 
 def _is_first_fault(base: Measurement, head: Measurement) -> bool:
@@ -42,6 +101,10 @@ def _is_first_fault(base: Measurement, head: Measurement) -> bool:
     if base.status == "skipped":
         return head.status in FAULTS
     return base.status == "oom" and head.status == "wrong"
+
+
+def _accepted(case: CaseLog, metric: str) -> str | None:
+    return next((accept.reason for accept in case.accept if accept.metric == metric), None)
 
 
 def _tell(side: str, measurement: Measurement) -> str:

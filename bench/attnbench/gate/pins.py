@@ -4,8 +4,7 @@ import re
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
-from attnbench.project.checkout import Checkout
-from attnbench.project.git import git
+from attnbench.project.checkout import Checkout, changed_files
 
 PIN_FILES = (
     "pyproject.toml",
@@ -33,18 +32,12 @@ _PIN = re.compile(
 )
 
 
-def moved_pins(repo: Path, base: Checkout, head: Checkout) -> list[str]:
+def moved_pins(base: Checkout, head: Checkout) -> list[str]:
     """Such as "torch in pyproject.toml"."""
-    commits = [base.commit] if head.is_work_tree else [base.commit, head.commit]
-    # Plumbing, because `git diff` may refresh the index.
-    command = ["diff-index"] if head.is_work_tree else ["diff-tree", "-r"]
-    names = git(repo, *command, "--name-only", "-z", *commits, "--").split("\0")
-    if head.is_work_tree:
-        names += git(repo, "ls-files", "-z", "--others", "--exclude-standard").split("\0")
     return sorted(
         {
             f"{library} in {name}"
-            for name in filter(_may_hold_pins, names)
+            for name in filter(_may_hold_pins, changed_files(base, head))
             for library, _ in _pins(base.top / name) ^ _pins(head.top / name)
         }
     )

@@ -1,6 +1,6 @@
 """Which cases a change is held to, and by what limits. The base has the say."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from attnbench.compare.recording import Acceptance, CaseLog, Lister, ShardOf
@@ -10,7 +10,7 @@ from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
 from attnbench.store.packing import digest
 from attnbench.sweep.model import Accept, Job, Sweep
-from attnbench.sweep.select import select_jobs
+from attnbench.sweep.select import all_sweeps, select_jobs
 from attnbench.wording import counted, percent
 
 
@@ -23,7 +23,13 @@ class Plan:
 
 
 def plan_gate(
-    base: Side, head: Side, selection: Selection, *, has_gpu: bool, threshold: float | None
+    base: Side,
+    head: Side,
+    selection: Selection,
+    accepts: Mapping[str, Sequence[Accept]],
+    *,
+    has_gpu: bool,
+    threshold: float | None,
 ) -> Plan:
     sweeps = [
         sweep
@@ -32,25 +38,32 @@ def plan_gate(
     ]
     unfit = [sweep.name for sweep in sweeps if sweep.device == "cuda" and not has_gpu]
     sweeps = [sweep for sweep in sweeps if sweep.name not in unfit]
-    thresholds = {sweep.name: threshold or sweep.gate.threshold for sweep in sweeps}
-    every_job = select_jobs(sweeps, case_globs=selection.case_globs)
+    every_job = [
+        _under_old_tolerance(job, base)
+        for job in select_jobs(sweeps, case_globs=selection.case_globs)
+    ]
+    # A renamed sweep keeps its old threshold until the change is merged.
+    limits = {sweep.name: sweep.gate.threshold for sweep in (*base.sweeps.values(), *sweeps)}
+    thresholds = {
+        job.key: threshold or limits[base.stand_ins.get(job.key, job).sweep] for job in every_job
+    }
     jobs = selection.shard.take(every_job) if selection.shard else every_job
 
     listers = _listers(base, head)
     subject = head.subject(base)
-    accepts = {sweep.name: _added_accepts(sweep.name, base, head) for sweep in sweeps}
     logs = [
         CaseLog(
             sweep=job.sweep,
             sweep_file=_file_outside_configs(job.sweep, head if job.sweep in head.sweeps else base),
             id=job.case.id,
-            threshold=thresholds[job.sweep],
+            threshold=thresholds[job.key],
             listed_by=listers[job.name],
+            renamed=job.key in head.stand_ins,
             control=_is_control(job, base, head, subject),
             accept=tuple(
                 Acceptance(metric=accept.metric, up_to=accept.up_to, reason=accept.reason)
                 for accept in accepts[job.sweep]
-                if accept.match.matches(job.case)
+                if _matches(accept, job, head)
             ),
             pairs=[],
         )
@@ -62,9 +75,11 @@ def plan_gate(
             index=selection.shard.index,
             count=selection.shard.count,
             all_cases=len(every_job),
-            plan=digest(sorted((job.name, thresholds[job.sweep]) for job in every_job)),
+            plan=digest(sorted((job.name, thresholds[job.key]) for job in every_job)),
         )
-    dropped = sum(listers[job.name] == "base" for job in every_job)
+    dropped = sum(
+        listers[job.name] == "base" and job.key not in head.stand_ins for job in every_job
+    )
     notes = list(_notes_on_edits(base, head, dropped))
     if unfit:
         notes.append(f"There is no GPU here, so these sweeps were left out: {', '.join(unfit)}.")
@@ -96,26 +111,23 @@ def _added_jobs(old: Sweep, new: Sweep) -> Iterator[Job]:
             )
 
 
-def _added_accepts(sweep: str, base: Side, head: Side) -> list[Accept]:
-    """An entry that is already merged has had its use."""
+def _under_old_tolerance(job: Job, base: Side) -> Job:
+    tolerance = base.stand_ins.get(job.key, job).implementation.tolerance
+    return replace(job, implementation=replace(job.implementation, tolerance=tolerance))
 
-    def entries(side: Side) -> list[Accept]:
-        # A sweep that is renamed or deleted leaves its entries to the others.
-        sweeps = [side.sweeps[sweep]] if sweep in side.sweeps else side.sweeps.values()
-        return [accept for each in sweeps for accept in each.gate.accept]
 
-    merged = entries(base)
-    if sweep not in head.sweeps:
-        merged = [accept for each in base.sweeps.values() for accept in each.gate.accept]
-    return [accept for accept in entries(head) if accept not in merged]
+def _matches(accept: Accept, job: Job, head: Side) -> bool:
+    """An entry can name a renamed case by either name."""
+    return any(accept.match.matches(one.case) for one in (job, head.stand_ins.get(job.key, job)))
 
 
 def _is_control(job: Job, base: Side, head: Side, subject: Subject) -> bool:
     try:
-        same_entry = base.own_job(job) == head.own_job(job)
+        old, new = base.own_job(job), head.own_job(job)
     except CaseFailed:
         return False
-    module = head.own_job(job).implementation.module
+    same_entry = (old.implementation, old.case.knobs) == (new.implementation, new.case.knobs)
+    module = new.implementation.module
     return same_entry and base.interpreter == head.interpreter and not subject.owns(module)
 
 
@@ -141,13 +153,17 @@ def _notes_on_edits(base: Side, head: Side, dropped: int) -> Iterator[str]:
     if mistake := base.checkout.config_mistake:
         yield f"The base's settings are invalid, so the work tree's count: {mistake}"
     if base.checkout.project.sources != head.checkout.project.sources:
-        yield "The change edits `sources`: each side ran the folders that it names itself."
+        yield "The change edits `sources`: the base ran its own folders, then the new ones."
 
 
 def _listers(base: Side, head: Side) -> dict[str, Lister]:
     old, new = (
         {job.name for sweep in side.sweeps.values() for job in sweep.jobs} for side in (base, head)
     )
+    # A sweep that the base has, but could not read, may have listed any of its cases.
+    project = base.checkout.project
+    unread = {path.stem for path in all_sweeps(project.root / project.configs)} - {*base.sweeps}
+    old |= {job.name for name in unread & {*head.sweeps} for job in head.sweeps[name].jobs}
     listers: dict[str, Lister] = dict.fromkeys(old, "base")
     for name in new:
         listers[name] = "both" if name in old else "head"

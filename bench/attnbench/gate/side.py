@@ -7,10 +7,13 @@ from dataclasses import dataclass, field, replace
 from attnbench.compare.recording import Version
 from attnbench.measure.environment import probe_environment
 from attnbench.measure.results import CaseFailed
-from attnbench.measure.subject import Subject, top_level_modules
-from attnbench.project.build import BuildFailed, build_checkout
+from attnbench.measure.subject import ABSENT, Subject, top_level_modules
+from attnbench.project.build import built
+from attnbench.project.build_command import BuildFailed
 from attnbench.project.checkout import Checkout
 from attnbench.sweep.model import Job, Sweep
+
+JobKey = tuple[str, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,11 +21,20 @@ class Side:
     checkout: Checkout
     sweeps: Mapping[str, Sweep] = field(default_factory=dict)
     python: str | None = None
+    build: Checkout | None = None
     build_failure: str | None = None
+    # For cases that this side has under another name, or may have.
+    stand_ins: Mapping[JobKey, Job] = field(default_factory=dict)
+    doubts: Mapping[JobKey, str] = field(default_factory=dict)
 
     @property
     def interpreter(self) -> str:
         return self.python or sys.executable
+
+    @property
+    def code(self) -> Checkout:
+        """Where its kernels are imported from."""
+        return self.build or self.checkout
 
     @property
     def version(self) -> Version:
@@ -35,30 +47,30 @@ class Side:
         )
 
     def built(self) -> "Side":
-        """A failed build fails every case, so that the change which mends it can pass."""
-        checkout = self.checkout
+        """A failed build fails every case, so that the change which mends it is still checked."""
         try:
-            build_checkout(checkout.project, checkout.top, checkout.commit, python=self.interpreter)
+            return replace(self, build=built(self.checkout, python=self.interpreter))
         except BuildFailed as failure:
             return replace(self, build_failure=str(failure))
-        return self
 
     def subject(self, other: "Side") -> Subject:
         """The other side's modules are pinned too, or an installed copy could stand in for one."""
-        return Subject.at(
-            self.checkout.project.source_roots,
-            also_pin=top_level_modules(other.checkout.project.source_roots),
-            python=self.interpreter,
-            skip_missing=True,
-        )
+        theirs = top_level_modules(other.code.source_roots)
+        return self.code.subject(also_pin=theirs, python=self.interpreter)
 
     def own_job(self, job: Job) -> Job:
         """`job` as this side implements it, under the same tolerance and timeout."""
-        if self.build_failure:
-            raise CaseFailed("error", self.build_failure)
-        if job.sweep not in self.sweeps:
+        if failure := self.build_failure or self.doubts.get(job.key):
+            raise CaseFailed("error", failure)
+        case, name = job.case, job.case.impl
+        if stand_in := self.stand_ins.get(job.key):
+            case, own = stand_in.case, stand_in.implementation
+        elif job.sweep not in self.sweeps:
             return job
-        own = self.sweeps[job.sweep].implementations.get(job.case.impl)
-        if own is None:
-            raise CaseFailed("skipped", f"its {job.sweep} has no implementation {job.case.impl}")
-        return replace(job, implementation=replace(own, tolerance=job.implementation.tolerance))
+        elif name in self.sweeps[job.sweep].implementations:
+            own = self.sweeps[job.sweep].implementations[name]
+        else:
+            reason = f"{name} {ABSENT}: its {job.sweep} has no implementation {name}"
+            raise CaseFailed("skipped", reason)
+        own = replace(own, tolerance=job.implementation.tolerance)
+        return replace(job, case=case, implementation=own)

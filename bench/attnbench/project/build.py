@@ -1,96 +1,108 @@
-"""Compiles a checkout's kernels in place, by the `build_command` of its asv.conf.json."""
+"""Builds a checkout by its own `build_command`, unless the same content has been built before."""
 
-import os
-import shlex
-import signal
-import subprocess
+import hashlib
 import sys
-import tempfile
-from collections.abc import Mapping
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from attnbench.errors import AttnbenchError, Exit, UsageError
-from attnbench.project.config import CONFIG_NAME, Project
+from attnbench.errors import UsageError
+from attnbench.project.build_cache import cached_build, temporary_build
+from attnbench.project.build_command import BuildFailed, build_commands, run_build
+from attnbench.project.checkout import BYTES_COPIED, Checkout, ExportFailed
+from attnbench.project.export import export, make_repositories, twins_in_work_tree
+from attnbench.project.toolchain import describe_toolchain
+from attnbench.project.tree import Tree, tree_at_hand
 
-DEFAULT_TIMEOUT = 600.0  # asv's own
-LINES_SHOWN = 12
-
-
-class BuildFailed(AttnbenchError):
-    exit_status = Exit.SUBJECT_AT_FAULT
-
-
-def build_checkout(
-    project: Project, checkout: Path, commit: str = "", *, python: str = sys.executable
-) -> None:
-    """`checkout` is the top of a tree of the project's repository. Nothing is installed."""
-    config = project.asv_config
-    commands = config.get("build_command") or []
-    commands = commands if isinstance(commands, list) else [commands]
-    if not all(isinstance(command, str) for command in commands):
-        raise UsageError(f'{CONFIG_NAME}: "build_command" must be a list of commands')
-    with tempfile.TemporaryDirectory(prefix="attnbench-build-") as scratch:
-        variables = {
-            "project": str(config.get("project", "")),
-            "conf_dir": str(project.root),
-            "build_dir": str(checkout.resolve() / config.get("repo_subdir", "")),
-            "build_cache_dir": scratch,
-            "commit": commit,
-        }
-        for command in commands:
-            _run(command, variables, python, config.get("install_timeout", DEFAULT_TIMEOUT))
+# A build may read these, as setup.py does the README, but they make no kernel differ.
+PROSE = (".md", ".rst")
 
 
-def _run(command: str, variables: Mapping[str, str], python: str, timeout: float) -> None:
-    from asv.util import UserError, interpolate_command  # slow, and most projects build nothing
+def built(checkout: Checkout, *, python: str = sys.executable) -> Checkout:
+    """A built copy, which lasts while the result is held. With nothing to build, `checkout`."""
+    project, commands = checkout.project, build_commands(checkout.project)
+    wanted = checkout.prefixes(project.sources)
+    if commands:
+        inputs = project.build_inputs
+        wanted = ("",) if inputs is None else checkout.prefixes([*checkout.sources, *inputs])
+    if gap := checkout.gap_under(wanted):
+        raise BuildFailed(f"the export failed: {gap}")
+    if not commands:
+        return checkout
 
-    try:
-        arguments, settings, good_statuses, folder = interpolate_command(command, variables)
-    except (UserError, ValueError, IndexError) as error:
-        raise UsageError(f'{CONFIG_NAME}: "build_command" {command!r}: {error}') from None
-    if not arguments:
-        raise UsageError(f'{CONFIG_NAME}: "build_command" {command!r} names no program')
-    environ = {
-        **os.environ,
-        **{f"ASV_{name.upper()}": value for name, value in variables.items()},
-        # `python` must be the one that will import what is built, active or not.
-        "PATH": os.pathsep.join([str(Path(python).absolute().parent), *os.get_exec_path()]),
-        **settings,
+    tree = checkout.tree or tree_at_hand(checkout.repo)
+    files = _inputs(checkout, tree, wanted)
+    linked = {
+        name: twin
+        for name, twin in twins_in_work_tree(tree).items()
+        if name in files and twin.is_file() and twin.stat().st_size > BYTES_COPIED
+        if not name.startswith(_build_outputs(checkout))
     }
-    try:
-        status, output = _call(
-            arguments, Path(variables["build_dir"], folder or ""), environ, timeout
-        )
-    except OSError as error:
-        problem = f"could not start: {error.strerror}: {error.filename}"
-    except subprocess.TimeoutExpired:
-        problem = f'ran for more than {timeout:g} s ("install_timeout")'
-    else:
-        if good_statuses is None or status in good_statuses:
-            return
-        problem = "\n".join([f"exited with {status}", *output.splitlines()[-LINES_SHOWN:]])
-    raise BuildFailed(f"the build failed: `{shlex.join(arguments)}` {problem}")
 
-
-def _call(
-    arguments: list[str], folder: Path, environ: Mapping[str, str], timeout: float
-) -> tuple[int, str]:
-    with subprocess.Popen(
-        arguments,
-        cwd=folder,
-        env=environ,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,
-    ) as process:
+    def build(top: Path) -> None:
         try:
-            output, _ = process.communicate(timeout=timeout)
-        except BaseException:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # the compilers that it started too
-            raise
-    return process.returncode, output
+            export(tree, top, written=files.keys() - linked.keys(), linked=linked)
+            make_repositories(tree, top)
+        except (OSError, UsageError) as error:
+            raise ExportFailed(f"cannot export {checkout.commit[:8]}: {error}") from None
+        if checkout.is_work_tree and files != _inputs(
+            checkout, tree_at_hand(checkout.repo), wanted
+        ):
+            raise ExportFailed("the work tree changed while it was being copied: try again")
+        root = checkout.settings_folder or checkout.moved_to(top).project.root
+        run_build(replace(project, root=root), top, checkout.commit, python=python)
+
+    if checkout.settings_folder and _mention(commands, "conf_dir"):
+        lease = temporary_build(build)  # it reads the work tree, whose content is not in the key
+    else:
+        key = _key(checkout, files, linked, python)
+        lease = cached_build(project, key, build)
+    return replace(checkout.moved_to(lease.top), linked=linked, lease=lease)
+
+
+def _inputs(checkout: Checkout, tree: Tree, wanted: tuple[str, ...]) -> dict[str, tuple[str, str]]:
+    project = checkout.project
+    sources = checkout.prefixes(checkout.sources)
+    reports = tuple(
+        folder
+        for folder in checkout.prefixes([project.results, project.html])
+        if not any(source.startswith(folder) for source in sources)
+    )
+    return {
+        name: content
+        for name, content in tree.files.items()
+        if f"{name}/".startswith(wanted) and not name.startswith(reports)
+        if "__pycache__/" not in name
+    }
+
+
+def _build_outputs(checkout: Checkout) -> tuple[str, ...]:
+    """Where a build writes, which through a link would be into the work tree."""
+    return tuple(source for source in checkout.prefixes(checkout.sources) if source)
+
+
+def _key(
+    checkout: Checkout, files: dict[str, tuple[str, str]], linked: dict[str, Path], python: str
+) -> str:
+    project, commands = checkout.project, build_commands(checkout.project)
+    named = checkout.prefixes(project.build_inputs or ())
+
+    def counts(name: str) -> bool:
+        is_idle = name.endswith(PROSE) or checkout.is_sweep(name)
+        return not is_idle or f"{name}/".startswith(named) or _mention(commands, Path(name).name)
+
+    facts = (
+        sorted(item for item in files.items() if counts(item[0])),
+        sorted(map(str, linked.values())),
+        commands,
+        checkout.prefixes([Path()]),
+        project.asv_config.get("repo_subdir", ""),
+        checkout.commit
+        if _mention(commands, "{commit}") or _mention(commands, "ASV_COMMIT")
+        else "",
+        describe_toolchain(commands, checkout.top, files, python),
+    )
+    return hashlib.blake2b(ascii(facts).encode(), digest_size=12).hexdigest()
+
+
+def _mention(commands: list[str], text: str) -> bool:
+    return any(text.lower() in command.lower() for command in commands)

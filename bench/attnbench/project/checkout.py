@@ -1,17 +1,29 @@
 """A version of the user's repository, laid out where it can be run."""
 
-import shutil
-from dataclasses import dataclass, replace
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from attnbench.errors import UsageError
-from attnbench.project.config import CONFIG_NAME, Project, read_project
-from attnbench.project.git import export_commit, git, is_shallow, read_commit, top_of
+from attnbench.errors import AttnbenchError, Exit, UsageError
+from attnbench.measure.subject import Subject
+from attnbench.project.config import Project, read_project
+from attnbench.project.export import export, twins_in_work_tree
+from attnbench.project.git import git, git_list, is_shallow, read_commit, top_of
+from attnbench.project.tree import Tree, tree_of_commit
+from attnbench.sweep.select import SUFFIXES
 
 DEEPEN = (
     "this clone is shallow. Run `git fetch --unshallow`, or check out with `fetch-depth: 0` "
     "(GitHub Actions) or `GIT_DEPTH: 0` (GitLab)"
 )
+# A kernel may read any file of its repository. Beyond this much, they are links and not copies.
+BYTES_COPIED = 16 * 2**20
+
+
+class ExportFailed(AttnbenchError):
+    exit_status = Exit.NO_VERDICT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +31,53 @@ class Checkout:
     commit: str
     top: Path
     project: Project  # as this version configures it
-    is_work_tree: bool = False
-    config_mistake: str | None = None  # why its own configuration could not be used
+    repo: Path  # the top of the user's work tree
+    tree: Tree | None = None  # None for the work tree
+    linked: Mapping[str, Path] = field(default_factory=dict)  # to the same in the work tree
+    # Those of a later version. They come last, and supply what this one forgot to list.
+    later_sources: tuple[Path, ...] = ()
+    settings_folder: Path | None = None  # only if this version has no settings of its own
+    config_mistake: str | None = None  # why its own could not be used
+    lease: object = None  # keeps a build in its cache
+
+    @property
+    def is_work_tree(self) -> bool:
+        return self.tree is None
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys([*self.project.sources, *self.later_sources]))
+
+    @property
+    def source_roots(self) -> tuple[Path, ...]:
+        return tuple(self.project.root / source for source in self.sources)
+
+    def subject(self, *, also_pin: Iterable[str], python: str = sys.executable) -> Subject:
+        subject = Subject.at(self.source_roots, also_pin=also_pin, python=python, skip_missing=True)
+        extensions = None if self.top == self.repo else self.top / ".torch-extensions"
+        return replace(subject, watched=True, extensions=extensions)
+
+    def prefixes(self, paths: Iterable[Path]) -> tuple[str, ...]:
+        """Of paths in the settings, as git names them and with a slash at the end."""
+        names = (os.path.relpath(self.project.root / path, self.top) for path in paths)
+        return tuple("" if name == "." else f"{name}/" for name in names)
+
+    def is_sweep(self, name: str) -> bool:
+        if not name.lower().endswith(SUFFIXES):
+            return False
+        configs = self.project.configs
+        return name[: name.rfind("/") + 1] in self.prefixes([configs, configs / "extra"])
+
+    def gap_under(self, prefixes: tuple[str, ...]) -> str | None:
+        """Why some of the files there could not be exported."""
+        for submodule, reason in self.tree.lacking.items() if self.tree else ():
+            if any(submodule.startswith(one) or one.startswith(submodule) for one in prefixes):
+                return reason
+        return None
+
+    def moved_to(self, top: Path) -> "Checkout":
+        root = top / self.project.root.relative_to(self.top)
+        return replace(self, top=top, project=replace(self.project, root=root))
 
     def as_user_knows_it(self, text: str) -> str:
         """With paths into this checkout as git names them."""
@@ -43,11 +100,11 @@ def lay_out(
     """The merge base and the head. With no `head_ref`, the head is the work tree."""
     base = check_out(project, _merge_base(project, base_ref, head_ref or "HEAD"), scratch / "base")
     if head_ref is None:
-        return base, work_tree(project, scratch / "head")
+        return base, work_tree(project)
     head = check_out(project, resolve_commit(project, head_ref), scratch / "head")
-    if head.config_mistake:
-        raise UsageError(head.config_mistake)
-    return base, head
+    if mistake := head.config_mistake or head.gap_under(head.prefixes(head.project.sources)):
+        raise UsageError(mistake)
+    return replace(base, later_sources=head.project.sources), replace(head, later_sources=())
 
 
 def _merge_base(project: Project, base_ref: str, head_ref: str) -> str:
@@ -59,37 +116,87 @@ def _merge_base(project: Project, base_ref: str, head_ref: str) -> str:
         raise UsageError(f"{base_ref} and {head_ref} have no merge base: {why}") from None
 
 
-def check_out(project: Project, commit: str, destination: Path) -> Checkout:
-    """A commit with no usable configuration is taken to be laid out as the work tree is."""
-    export_commit(project.root, commit, destination)
-    assumed = Checkout(commit=commit, top=destination, project=_moved(project, destination))
-    if not (config := assumed.project.root / CONFIG_NAME).is_file():
+def work_tree(project: Project) -> Checkout:
+    top = top_of(project.root)
+    return Checkout(commit=resolve_commit(project, "HEAD"), top=top, project=project, repo=top)
+
+
+def check_out(
+    project: Project, commit: str, destination: Path, *, repo: Path | None = None
+) -> Checkout:
+    """A commit with no usable settings is taken to be laid out as the work tree is.
+
+    `repo` is for asv, whose settings may lie outside the repository that they measure.
+    """
+    repo, top = repo or top_of(project.root), destination.resolve()
+    inside = project.root.is_relative_to(repo)
+    folder = project.root.relative_to(repo) if inside else project.asv_config.get("repo_subdir", "")
+    assumed = _exported(
+        Checkout(
+            commit=commit,
+            top=top,
+            project=replace(project, root=top / folder),
+            repo=repo,
+            later_sources=project.sources,
+            settings_folder=project.root,
+        )
+    )
+    if not (inside and (config := _own_settings(assumed))):
         return assumed
     try:
-        return replace(assumed, project=read_project(config))
+        own = replace(read_project(config), root=config.parent)
     except UsageError as error:
         return replace(assumed, config_mistake=assumed.as_user_knows_it(str(error)))
+    if "attnbench" in project.asv_config and "attnbench" not in own.asv_config:
+        return assumed  # plain asv's, from before attnbench was set up
+    return replace(assumed, project=own, settings_folder=None)
 
 
-def work_tree(project: Project, scratch: Path) -> Checkout:
-    """Read in place, unless it has to be built: that happens in a copy under `scratch`."""
-    top, commit = top_of(project.root), resolve_commit(project, "HEAD")
-    if project.asv_config.get("build_command"):
-        _copy_unignored(top, scratch)
-        top, project = scratch, _moved(project, scratch)
-    return Checkout(commit=commit, top=top, project=project, is_work_tree=True)
+def _own_settings(checkout: Checkout) -> Path | None:
+    """Where the work tree has them or, if the project has moved since, where they were."""
+    name = checkout.project.config_name
+    if (checkout.project.root / name).is_file():
+        return checkout.project.root / name
+    files = checkout.tree.files if checkout.tree else {}
+    moved = [
+        checkout.top / file
+        for file in files
+        if file.rpartition("/")[2] == name and not (checkout.repo / file).exists()
+    ]
+    return moved[0] if len(moved) == 1 and moved[0].is_file() else None
 
 
-def _moved(project: Project, top: Path) -> Project:
-    return replace(project, root=top.resolve() / project.root.relative_to(top_of(project.root)))
+def _exported(checkout: Checkout) -> Checkout:
+    tree = tree_of_commit(checkout.repo, checkout.commit)
+    sources = checkout.prefixes(checkout.sources)
+
+    def must_be_copied(name: str) -> bool:
+        return name.startswith(sources) if name.endswith(".py") else checkout.is_sweep(name)
+
+    twins = {
+        name: twin for name, twin in twins_in_work_tree(tree).items() if not must_be_copied(name)
+    }
+    sizes = {name: twin.stat().st_size for name, twin in twins.items() if twin.is_file()}
+    # What a sparse checkout does without may not even be in the clone.
+    left_out = {name for name in twins.keys() - sizes.keys() if not name.startswith(sources)}
+    linked, room = {}, BYTES_COPIED
+    for name in sorted(sizes, key=lambda name: (not name.startswith(sources), sizes[name])):
+        if sizes[name] <= room:
+            room -= sizes[name]
+        else:
+            linked[name] = twins[name]
+    try:
+        written = tree.files.keys() - linked.keys() - left_out
+        export(tree, checkout.top, written=written, linked=linked)
+    except (OSError, UsageError) as error:
+        raise ExportFailed(f"cannot export {checkout.commit[:8]}: {error}") from None
+    return replace(checkout, tree=tree, linked=linked)
 
 
-def _copy_unignored(top: Path, destination: Path) -> None:
-    listed = git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    for name in set(listed.split("\0")) - {""}:
-        source, target = top / name, destination / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_symlink() or source.is_file():
-            shutil.copy2(source, target, follow_symlinks=False)
-        elif source.is_dir():  # a submodule
-            shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+def changed_files(base: Checkout, head: Checkout) -> list[str]:
+    """A submodule counts as one. In the work tree, so may a file that was only touched."""
+    if not head.is_work_tree:
+        return git_list(base.repo, "diff-tree", "-r", "-z", "--name-only", base.commit, head.commit)
+    # Plumbing, because `git diff` may refresh the index.
+    edited = git_list(base.repo, "diff-index", "-z", "--name-only", base.commit, "--")
+    return edited + git_list(base.repo, "ls-files", "-z", "--others", "--exclude-standard")

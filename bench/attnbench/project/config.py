@@ -26,6 +26,8 @@ class Project:
     results: Path
     html: Path
     asv_config: dict[str, Any]
+    build_inputs: tuple[Path, ...] | None = None  # beside `sources`; None for the whole repository
+    config_name: str = CONFIG_NAME
 
     @property
     def source_roots(self) -> tuple[Path, ...]:
@@ -49,25 +51,33 @@ def require_project() -> Project:
 def read_project(path: Path) -> Project:
     config = _read_config(path)
     ours = config.get("attnbench", {})
-    if not isinstance(ours, dict) or set(ours) - {"sources", "configs"}:
-        raise UsageError(f'{path}: "attnbench" takes the keys "sources" and "configs"')
-    sources = ours.get("sources", [])
-    sources = sources if isinstance(sources, list) else [sources]
+    if not isinstance(ours, dict) or set(ours) - {"sources", "configs", "build_inputs"}:
+        raise UsageError(
+            f'{path}: "attnbench" takes the keys "sources", "configs" and "build_inputs"'
+        )
 
     def as_path(key: str, value: object) -> Path:
         if not isinstance(value, str):
             raise UsageError(f'{path}: "{key}" must name a folder, not {json.dumps(value)}')
         return Path(value)
 
+    def as_paths(key: str) -> tuple[Path, ...]:
+        values = ours.get(key, [])
+        return tuple(
+            as_path(key, one) for one in (values if isinstance(values, list) else [values])
+        )
+
     project = Project(
         root=path.resolve().parent,
-        sources=tuple(as_path("sources", source) for source in sources),
+        sources=as_paths("sources"),
         configs=as_path("configs", ours.get("configs", "configs")),
         results=as_path("results_dir", config.get("results_dir", "results")),
         html=as_path("html_dir", config.get("html_dir", "html")),
         asv_config=config,
+        build_inputs=as_paths("build_inputs") if "build_inputs" in ours else None,
+        config_name=path.name,
     )
-    for folder in (*project.sources, project.configs):
+    for folder in (*project.sources, project.configs, *(project.build_inputs or ())):
         if folder.is_absolute():
             raise UsageError(f"{path}: {folder} must be relative, as each commit has its own")
     return project

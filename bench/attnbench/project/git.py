@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-import tempfile
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,21 +17,39 @@ class Commit:
     date: int  # the committer's, in Unix time
 
 
-def git(repo: Path, *arguments: str, env: dict[str, str] | None = None) -> str:
+def git(
+    repo: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: bytes = b""
+) -> str:
+    return _run(repo, arguments, env, stdin).decode(errors="replace").rstrip("\n")
+
+
+def git_list(repo: Path, *arguments: str, env: Mapping[str, str] | None = None) -> list[str]:
+    """What a command prints under `-z`. File names come through in any encoding."""
+    return [os.fsdecode(item) for item in _run(repo, arguments, env, b"").split(b"\0") if item]
+
+
+def as_list(names: Iterable[str]) -> bytes:
+    """The input of a command that takes `-z --stdin`."""
+    return b"".join(os.fsencode(name) + b"\0" for name in names)
+
+
+def _run(
+    repo: Path, arguments: tuple[str, ...], env: Mapping[str, str] | None, stdin: bytes
+) -> bytes:
     try:
         done = subprocess.run(
             ["git", "-C", str(repo), *arguments],
+            input=stdin,
             capture_output=True,
-            encoding="utf-8",
-            errors="replace",
             # Without this, even `git status` rewrites the index.
             env={**os.environ, "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
         )
     except FileNotFoundError:
         raise UsageError("git is not installed, or not on PATH") from None
     if done.returncode:
-        raise UsageError(f"git {arguments[0]} failed in {repo}: {done.stderr.strip()}")
-    return done.stdout.rstrip("\n")
+        said = done.stderr.decode(errors="replace").strip() or f"status {done.returncode}"
+        raise UsageError(f"git {arguments[0]} failed in {repo}: {said}")
+    return done.stdout
 
 
 def top_of(repo: Path) -> Path:
@@ -51,35 +69,3 @@ def read_commit(repo: Path, ref: str) -> Commit:
     fields = git(repo, "show", "--no-patch", "--no-show-signature", "--format=%P%n%ct%n%s.", found)
     parents, date, subject = fields.split("\n", 2)
     return Commit(hash=found, subject=subject[:-1], parents=tuple(parents.split()), date=int(date))
-
-
-def export_commit(repo: Path, commit: str, destination: Path) -> None:
-    """Writes the commit's tree and submodules under `destination`, through an index of its own."""
-    destination.mkdir(parents=True, exist_ok=True)
-    top = top_of(repo)
-    with tempfile.TemporaryDirectory() as scratch:
-        index = {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
-        git(top, "read-tree", commit, env=index)
-        git(
-            top,
-            "checkout-index",
-            "--all",
-            "--force",
-            f"--prefix={destination.resolve()}/",
-            env=index,
-        )
-    for path, pinned in _submodules(top, commit):
-        if not (top / path / ".git").exists():
-            continue  # the work tree does without it too
-        try:
-            export_commit(top / path, pinned, destination / path)
-        except UsageError:
-            raise UsageError(
-                f"submodule {path} lacks commit {pinned[:8]}, which {commit[:8]} needs: "
-                "run `git submodule foreach --recursive git fetch`"
-            ) from None
-
-
-def _submodules(top: Path, commit: str) -> list[tuple[str, str]]:
-    entries = (entry.partition("\t") for entry in git(top, "ls-tree", "-rz", commit).split("\0"))
-    return [(path, about.split()[2]) for about, _, path in entries if about.startswith("160000")]

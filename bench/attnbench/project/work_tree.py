@@ -5,14 +5,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from attnbench.errors import UsageError
 from attnbench.measure.environment import probe_environment
 from attnbench.measure.results import Measurement
 from attnbench.measure.subject import Subject
 from attnbench.project import checkout
-from attnbench.project.build import build_checkout
+from attnbench.project.build import built
 from attnbench.project.config import Project
 from attnbench.sweep.model import Sweep
 from attnbench.sweep.select import find_sweeps, shipped_configs
@@ -62,10 +61,8 @@ def work_tree_subject(project: Project | None, sweeps: Sequence[Sweep]) -> Itera
         yield Subject.at(project.source_roots)
     else:
         # In a copy, since a command written for asv's checkouts may well clean the tree first.
-        with TemporaryDirectory(prefix="attnbench-") as scratch:
-            copy = checkout.work_tree(project, Path(scratch))
-            build_checkout(copy.project, copy.top, copy.commit)
-            yield Subject.at(copy.project.source_roots)
+        copy = built(checkout.work_tree(project))
+        yield Subject.at(copy.source_roots)
 
 
 def _loose_subject(sweeps: Sequence[Sweep]) -> Subject:

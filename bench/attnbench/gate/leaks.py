@@ -1,0 +1,41 @@
+"""Refuses a comparison in which a side did not run its own version of the repository."""
+
+from collections.abc import Mapping
+
+from attnbench.compare.recording import SideName
+from attnbench.gate.side import Side
+from attnbench.measure.subject import FilesUsed
+from attnbench.project.checkout import Checkout
+from attnbench.project.leaks import (
+    ignored_files,
+    leak_from_install,
+    leak_from_work_tree,
+    leak_of_ignored_code,
+)
+
+FILES_NAMED = 3
+
+
+def find_leak(base: Side, head: Side, used: Mapping[SideName, FilesUsed]) -> str | None:
+    return (
+        leak_from_work_tree(base.code, used["base"])
+        or leak_from_work_tree(head.code, used["head"])
+        or leak_of_ignored_code(head.code, used["head"])
+        or leak_from_install(base.checkout, head.checkout, used["base"].code & used["head"].code)
+    )
+
+
+def note_on_ignored_code(base: Checkout) -> list[str]:
+    """The usual reason why a base fails where the work tree runs."""
+    # Not the top of the repository, which may hold a whole virtual environment.
+    folders = [prefix for prefix in base.prefixes(base.sources) if prefix]
+    folders += base.prefixes(
+        package.parent for root in base.source_roots for package in root.glob("*/__init__.py")
+    )
+    names = [name for name in ignored_files(base, folders) if name.endswith((".py", ".so"))]
+    if not names:
+        return []
+    return [
+        f"git ignores {', '.join(names[:FILES_NAMED])}, so no commit has that. If the base needs "
+        'it, commit it, or make it in a "build_command".'
+    ]

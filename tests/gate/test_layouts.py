@@ -1,0 +1,156 @@
+"""Green means that both sides were really compared, however the repository is laid out."""
+
+import json
+import os
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import typer
+
+from attnbench.cli.gate import command
+from attnbench.errors import AttnbenchError
+from attnbench.measure import process
+from gate.layouts import (
+    EDITS,
+    FLAWS,
+    NEW,
+    REMOVED,
+    ROUTES,
+    SLOW,
+    Layout,
+    changed,
+    commit_both,
+    python_path,
+    spent,
+)
+
+SEEDS = int(os.environ.get("ATTNBENCH_LAYOUT_SEEDS", 24))
+GREEN, RED, NO_VERDICT = 0, 1, 3
+WORKER = Path(__file__).with_name("torchless_worker.py")
+
+
+@pytest.fixture
+def gate(repo, monkeypatch, capfd):
+    """Gates `head` against `base`, and gives the exit status and the report."""
+
+    def gate(base, head, *, head_ref=None, real_workers=False, **options):
+        commit_both(repo, base, head)
+        monkeypatch.chdir(repo.path / head.root)
+        monkeypatch.setenv("PYTHONPATH", python_path(repo, head))
+        if not real_workers:
+            monkeypatch.setattr(process, "BOOT_SCRIPT", WORKER)
+        with pytest.raises((typer.Exit, AttnbenchError)) as ended:
+            command(base="main", head=head_ref, as_json=True, **options)
+        assert ended.type is typer.Exit, ended.value
+        return ended.value.exit_code, json.loads(capfd.readouterr().out)
+
+    return gate
+
+
+def said(report):
+    return " ".join([report["reason"], *report["notes"], *map(str, report["cases"])])
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_no_ordinary_change_hides_a_fourfold_slowdown(gate, seed):
+    draw = random.Random(seed)
+    base = Layout(
+        route=draw.choice([*ROUTES, *["inline"] * 5]),
+        flaw=draw.choice([*FLAWS, *[None] * 12]),
+        accept=draw.choice([(), (spent(),)]),
+    )
+    edits = draw.sample(sorted(EDITS), draw.randint(0, 5))
+    if base.flaw in ("sweep", "no settings"):
+        edits = [edit for edit in edits if edit != "loosen the threshold"]  # the base sets none
+    reworded = [(), (spent(),), (spent("safer softmax"),), (spent(up_to="800%"),)]
+    # Its author excuses whatever the gate calls removed.
+    accept = (
+        *(draw.choice(reworded) if base.accept and base.flaw != "no settings" else ()),
+        REMOVED,
+    )
+    head = changed(base, *edits, seconds=SLOW, accept=accept)
+    status, report = gate(base, head, head_ref=draw.choice([None, "change"]))
+    assert status in (RED, NO_VERDICT), (base, edits, report)
+
+
+@pytest.mark.parametrize(
+    ("route", "status", "message"),
+    [
+        ("second source", RED, "slower"),
+        ("path from the file", RED, "slower"),
+        ("data from the file", RED, "slower"),
+        ("relative link", RED, "slower"),
+        ("built", RED, "slower"),
+        ("PYTHONPATH", NO_VERDICT, 'add "lib" to "sources"'),
+        ("path from the folder", NO_VERDICT, "lib/helper.py would come from the work tree"),
+        ("absolute link", NO_VERDICT, "lib/helper.py would come from the work tree"),
+        ("data from the folder", NO_VERDICT, "lib/table.txt is read from the work tree"),
+        ("installed copy", NO_VERDICT, "was installed from this repository"),
+        ("ignored", NO_VERDICT, "src/mypkg/generated.py, which git ignores"),
+        ("ignored, with a fallback", NO_VERDICT, "src/mypkg/generated.py, which git ignores"),
+    ],
+)
+def test_each_route_is_compared_or_refused_by_name(gate, route, status, message):
+    base = Layout(route=route)
+    found, report = gate(base, changed(base, seconds=SLOW))
+    assert (found, message in said(report)) == (status, True), report
+
+
+def test_a_real_worker_is_watched_too_and_the_refusal_is_saved(gate, repo, tmp_path):
+    base, saved = Layout(route="PYTHONPATH"), tmp_path / "saved.json"
+    status, report = gate(base, changed(base, seconds=SLOW), real_workers=True, save=saved)
+    assert status == NO_VERDICT and 'add "lib" to "sources"' in report["reason"]
+    replayed = repo.run("attnbench", "gate", "--replay", saved, "--json")
+    assert (replayed.returncode, json.loads(replayed.stdout)) == (NO_VERDICT, report)
+
+
+def test_the_change_that_lists_the_forgotten_folder_is_compared(gate):
+    status, report = gate(Layout(route="PYTHONPATH"), Layout(route="second source"))
+    assert status == GREEN and {case["verdict"] for case in report["cases"]} == {"same"}
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        ["rename the implementation"],
+        ["rename the implementation", "rename the function", "rename the package"],
+        ["rename the sweep", "move the sweeps", "move the sources", "rename a knob"],
+        ["add a knob"],
+    ],
+    ids=", ".join,
+)
+def test_a_rename_alone_is_green_and_needs_no_excuse(gate, edits):
+    status, report = gate(Layout(), changed(Layout(), *edits))
+    assert status == GREEN, report
+    old = next(case for case in report["cases"] if case["id"].startswith("mine/"))
+    assert (old["sweep"], old["verdict"]) == ("main", "same")
+
+
+def test_another_kernel_in_the_old_ones_place_can_say_so(gate):
+    other = {"match": {"impl": "fused"}, "metric": "new", "reason": "another algorithm"}
+    edits = "rename the implementation", "rename the function"
+    status, report = gate(
+        Layout(), changed(Layout(), *edits, seconds=SLOW, accept=(REMOVED, other))
+    )
+    assert status == GREEN and "another algorithm" in said(report)
+
+
+@pytest.mark.parametrize("flaw", ["import", "call", "build"])
+@pytest.mark.parametrize(("accept", "status"), [((), NO_VERDICT), ((NEW,), GREEN)])
+def test_a_change_that_mends_the_base_merges_by_saying_so(gate, flaw, accept, status):
+    base = Layout(flaw=flaw)
+    found, report = gate(base, changed(base, accept=accept))
+    assert found == status, report
+    assert ("mends the base" if accept else "`metric: new`") in said(report)
+
+
+def test_an_excuse_for_the_base_does_not_cover_a_base_that_runs(gate):
+    assert gate(Layout(), Layout(seconds=SLOW, accept=(NEW,)))[0] == RED
+
+
+def test_a_kernel_that_fails_on_both_sides_is_no_verdict(gate):
+    base = Layout(flaw="import")
+    status, report = gate(base, replace(base, accept=(NEW,)))
+    assert status == NO_VERDICT and "each side fails: cannot import mypkg" in said(report)
