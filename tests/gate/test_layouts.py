@@ -26,7 +26,7 @@ from gate.layouts import (
     spent,
 )
 
-SEEDS = int(os.environ.get("ATTNBENCH_LAYOUT_SEEDS", 24))
+SEEDS = int(os.environ.get("ATTNBENCH_LAYOUT_SEEDS", 20))
 GREEN, RED, NO_VERDICT = 0, 1, 3
 WORKER = Path(__file__).with_name("torchless_worker.py")
 
@@ -71,8 +71,26 @@ def test_no_ordinary_change_hides_a_fourfold_slowdown(gate, seed):
         REMOVED,
     )
     head = changed(base, *edits, seconds=SLOW, accept=accept)
-    status, report = gate(base, head, head_ref=draw.choice([None, "change"]))
+    # No commit has a slowdown that lies in an ignored file.
+    head_ref = None if base.route.startswith("ignored") else draw.choice([None, "change"])
+    status, report = gate(base, head, head_ref=head_ref)
     assert status in (RED, NO_VERDICT), (base, edits, report)
+
+
+@pytest.mark.parametrize(
+    ("base", "edits"),
+    [
+        (Layout(flaw="no settings"), ["rename the module"]),
+        (Layout(flaw="settings"), ["move the sweeps", "rename the package"]),
+        (Layout(flaw="call"), ["drop a knob"]),
+        (Layout(route="installed copy"), ["move the project"]),
+        (Layout(route="data from the folder"), ["move the project"]),
+        (Layout(), ["move the project", "rename the sweep", "loosen the threshold"]),
+    ],
+)
+def test_nor_do_these_rarer_ones(gate, base, edits):
+    status, report = gate(base, changed(base, *edits, seconds=SLOW, accept=(REMOVED,)))
+    assert status in (RED, NO_VERDICT), report
 
 
 @pytest.mark.parametrize(

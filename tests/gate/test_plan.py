@@ -119,7 +119,8 @@ def test_an_edit_does_not_revive_a_merged_entry(prepare, entries, counted):
 
 def test_mending_a_sweep_does_not_revive_its_entries(prepare):
     gate = prepare(
-        {"configs/a.yaml": sweep(f"{ACCEPT}\noops: 1")}, {"configs/a.yaml": sweep(ACCEPT)}
+        {"configs/a.yaml": sweep(f"{ACCEPT}\noops: 1")},
+        {"configs/a.yaml": sweep(ACCEPT.replace("why", "Why?"))},
     )
     assert gate.jobs and not any(case.accept for case in gate.recording.cases)
 

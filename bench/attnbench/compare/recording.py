@@ -76,6 +76,7 @@ class CaseLog(BaseModel):
     threshold: Share = DEFAULT_THRESHOLDS["cuda"]
     listed_by: Lister = "both"
     renamed: bool = False  # the head lists it too, under another name
+    replaced: bool = False  # the head drops it, and gives the same kernel other cases
     control: bool = False
     accept: tuple[Acceptance, ...] = ()
     # Each side's latest status, timer and kernels. The times are in `pairs`.

@@ -6,9 +6,9 @@ from difflib import SequenceMatcher
 
 from attnbench.gate.side import Side
 from attnbench.sweep.model import Accept
-from attnbench.sweep.select import all_sweeps
 
 SAME_WORDS = 0.8  # how alike two reasons are if one is the other with a typo mended
+_REASON = re.compile(r"^[^#\n]*?\breason:\s*([^}\n]+)", re.MULTILINE)
 
 Entry = tuple[str, Accept]  # with its sweep's name
 
@@ -16,12 +16,13 @@ Entry = tuple[str, Accept]  # with its sweep's name
 def added_accepts(base: Side, head: Side) -> tuple[Mapping[str, list[Accept]], list[str]]:
     """The entries that count, for each sweep of either side, and notes on those that do not."""
     merged, written = _entries(base), _entries(head)
-    unread = _unread_sweeps(base)
+    unread = _unread_reasons(base)
 
     def is_carried_over(accept: Accept) -> bool:
         """Into a sweep that the base lacks, or could not read."""
-        reason = rf"reason: ['\"]?{re.escape(_squeezed(accept.reason))}(?!\w)"
-        return any(accept == old for _, old in merged) or bool(re.search(reason, unread))
+        return any(accept == old for _, old in merged) or any(
+            _are_alike(accept.reason, reason) for reason in unread
+        )
 
     fresh = [
         (sweep, accept)
@@ -53,8 +54,7 @@ def _is_moved(old: Entry, new: Entry) -> bool:
 
 
 def _has_its_reason(old: Entry, new: Entry) -> bool:
-    before, after = (_squeezed(accept.reason) for _, accept in (old, new))
-    return SequenceMatcher(None, before, after).ratio() >= SAME_WORDS
+    return _are_alike(old[1].reason, new[1].reason)
 
 
 def _has_its_terms(old: Entry, new: Entry) -> bool:
@@ -75,13 +75,12 @@ def _entries(side: Side) -> list[Entry]:
     return [(name, accept) for name, sweep in side.sweeps.items() for accept in sweep.gate.accept]
 
 
-def _unread_sweeps(base: Side) -> str:
-    """The text of those that are invalid or were not asked for."""
-    project = base.checkout.project
-    paths = (one for one in all_sweeps(project.root / project.configs) if one.is_file())
-    texts = (path.read_text(errors="replace") for path in paths if path.stem not in base.sweeps)
-    return _squeezed(re.sub(r"(?m)^\s*#.*", "", "\n".join(texts)))
+def _unread_reasons(base: Side) -> list[str]:
+    """From the text, since a sweep that is invalid may not even be YAML."""
+    texts = (path.read_text(errors="replace") for path in base.unread_sweeps)
+    return [reason for text in texts for reason in _REASON.findall(text)]
 
 
-def _squeezed(text: str) -> str:
-    return " ".join(text.lower().split())
+def _are_alike(first: str, second: str) -> bool:
+    before, after = (" ".join(re.findall(r"\w+", text.lower())) for text in (first, second))
+    return SequenceMatcher(None, before, after).ratio() >= SAME_WORDS

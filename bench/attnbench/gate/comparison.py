@@ -105,7 +105,7 @@ def prepare_comparison(
     accepts, spent = added_accepts(base, head)
     renames = find_renames(base, head, accepts)
     base = replace(base, stand_ins=renames.earlier, doubts=renames.doubts)
-    head = replace(head, stand_ins=renames.later)
+    head = replace(head, stand_ins=renames.later, replaced=renames.replaced)
     plan = plan_gate(base, head, selection, accepts, has_gpu=bool(gpu), threshold=threshold)
     notes = [
         *_note_on_pins(base, head),

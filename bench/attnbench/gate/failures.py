@@ -89,6 +89,8 @@ def _is_removed(case: CaseLog, base: Measurement) -> bool:
     status = case.head.status if case.head else "ok"
     if base.status in ("skipped", "oom"):
         return False
+    if case.replaced and _is_lost(case, base):
+        return False  # its kernel stays, and would go uncompared
     if case.listed_by != "base":
         return status in ("skipped", "oom")
     if status == "wrong":

@@ -10,7 +10,7 @@ from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
 from attnbench.store.packing import digest
 from attnbench.sweep.model import Accept, Job, Sweep
-from attnbench.sweep.select import all_sweeps, select_jobs
+from attnbench.sweep.select import select_jobs
 from attnbench.wording import counted, percent
 
 
@@ -59,6 +59,7 @@ def plan_gate(
             threshold=thresholds[job.key],
             listed_by=listers[job.name],
             renamed=job.key in head.stand_ins,
+            replaced=job.key in head.replaced,
             control=_is_control(job, base, head, subject),
             accept=tuple(
                 Acceptance(metric=accept.metric, up_to=accept.up_to, reason=accept.reason)
@@ -161,8 +162,7 @@ def _listers(base: Side, head: Side) -> dict[str, Lister]:
         {job.name for sweep in side.sweeps.values() for job in sweep.jobs} for side in (base, head)
     )
     # A sweep that the base has, but could not read, may have listed any of its cases.
-    project = base.checkout.project
-    unread = {path.stem for path in all_sweeps(project.root / project.configs)} - {*base.sweeps}
+    unread = {path.stem for path in base.unread_sweeps}
     old |= {job.name for name in unread & {*head.sweeps} for job in head.sweeps[name].jobs}
     listers: dict[str, Lister] = dict.fromkeys(old, "base")
     for name in new:

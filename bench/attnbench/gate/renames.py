@@ -16,6 +16,7 @@ Name = tuple[str, str]  # of a sweep, and of an implementation in it
 class Renames:
     earlier: dict[JobKey, Job]  # for a case of the head, what the base runs
     later: dict[JobKey, Job]  # for a case of the base, what the head runs
+    replaced: frozenset[JobKey]  # cases of the base whose kernel the head gives other cases
     doubts: dict[JobKey, str]  # cases of the head that may be any of several old ones
     notes: list[str]
 
@@ -51,9 +52,11 @@ def find_renames(base: Side, head: Side, accepts: Mapping[str, Sequence[Accept]]
             earlier |= {job.key: _as(job, old, old.case.knobs) for job in new_jobs}
         elif old := next(by_entry, None):
             earlier |= {job.key: _as(job, old, job.case.knobs) for job in new_jobs}
+    replaced: set[JobKey] = set()
     for old_jobs in olds:
         old = old_jobs[0]
         heirs = [jobs for jobs in news if is_heir(old, jobs[0])]
+        replaced.update(job.key for job in old_jobs if heirs)
         if twin := _with_same_knobs(old, [jobs[0] for jobs in heirs]):
             kept_problems = {
                 job.case.problem
@@ -73,6 +76,7 @@ def find_renames(base: Side, head: Side, accepts: Mapping[str, Sequence[Accept]]
     return Renames(
         earlier={key: job for key, job in earlier.items() if job.key != key},
         later=later,
+        replaced=frozenset(replaced),
         doubts={job.key: doubts[_name(job)] for job in added if _name(job) in doubts},
         notes=[
             f"{new} is taken to be {old} under a new name, and is compared with it. If it is "

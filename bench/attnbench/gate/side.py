@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from attnbench.compare.recording import Version
 from attnbench.measure.environment import probe_environment
@@ -12,6 +13,7 @@ from attnbench.project.build import built
 from attnbench.project.build_command import BuildFailed
 from attnbench.project.checkout import Checkout
 from attnbench.sweep.model import Job, Sweep
+from attnbench.sweep.select import all_sweeps
 
 JobKey = tuple[str, str]
 
@@ -25,6 +27,7 @@ class Side:
     build_failure: str | None = None
     # For cases that this side has under another name, or may have.
     stand_ins: Mapping[JobKey, Job] = field(default_factory=dict)
+    replaced: frozenset[JobKey] = frozenset()  # dropped, while their kernel gets other cases
     doubts: Mapping[JobKey, str] = field(default_factory=dict)
 
     @property
@@ -35,6 +38,13 @@ class Side:
     def code(self) -> Checkout:
         """Where its kernels are imported from."""
         return self.build or self.checkout
+
+    @property
+    def unread_sweeps(self) -> list[Path]:
+        """Its files that are invalid, or were not asked for."""
+        project = self.checkout.project
+        paths = all_sweeps(project.root / project.configs)
+        return [path for path in paths if path.stem not in self.sweeps and path.is_file()]
 
     @property
     def version(self) -> Version:
@@ -56,7 +66,10 @@ class Side:
     def subject(self, other: "Side") -> Subject:
         """The other side's modules are pinned too, or an installed copy could stand in for one."""
         theirs = top_level_modules(other.code.source_roots)
-        return self.code.subject(also_pin=theirs, python=self.interpreter)
+        subject = self.code.subject(also_pin=theirs, python=self.interpreter)
+        # A version that does not say what it has may have any kernel, under another name.
+        lists_kernels = bool(self.sweeps or self.unread_sweeps) and not self.checkout.config_mistake
+        return replace(subject, skip_missing=lists_kernels)
 
     def own_job(self, job: Job) -> Job:
         """`job` as this side implements it, under the same tolerance and timeout."""

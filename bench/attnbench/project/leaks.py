@@ -3,6 +3,7 @@
 import filecmp
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from importlib.metadata import distributions
 from pathlib import Path
@@ -44,13 +45,20 @@ def leak_from_work_tree(checkout: Checkout, used: FilesUsed) -> str | None:
             f"{_advice(checkout, checkout.repo / name)}"
         )
     for name in strays(used.data):
-        own = checkout.top / name
-        if own.is_file() and not filecmp.cmp(own, checkout.repo / name, shallow=False):
+        if _differs_in_work_tree(checkout, name):
             return (
                 f"{name} is read from the work tree, where it is not as {checkout.commit[:8]} has "
                 "it: find it from the `__file__` of a module in `sources`"
             )
     return None
+
+
+def _differs_in_work_tree(checkout: Checkout, name: str) -> bool:
+    if (checkout.top / name).is_file():
+        return not filecmp.cmp(checkout.top / name, checkout.repo / name, shallow=False)
+    if checkout.tree is None or name in checkout.tree.files:
+        return False  # it was left out as no input of the build
+    return bool(git_list(checkout.repo, "ls-files", "-z", "--", f":(literal){name}"))
 
 
 def leak_of_ignored_code(checkout: Checkout, used: FilesUsed) -> str | None:
@@ -103,13 +111,17 @@ def leak_from_install(base: Checkout, head: Checkout, shared: frozenset[str]) ->
 def _copies_of_changed(
     folder: Path, names: set[str], changed: list[str], sides: tuple[Checkout, ...]
 ) -> Iterator[str]:
+    versions: dict[str, list[set[bytes]]] = defaultdict(lambda: [set() for _ in sides])
     for file in changed:
         parts = file.split("/")
         for name in names & {"/".join(parts[start:]) for start in range(len(parts))}:
-            versions = [path.read_bytes() for side in sides if (path := side.top / file).is_file()]
-            # A file that only one side has was vendored from the install, not the other way round.
-            if len(set(versions)) == 2 and (folder / name).read_bytes() in versions:
-                yield name
+            for side, contents in zip(sides, versions[name], strict=True):
+                if (side.top / file).is_file():
+                    contents.add((side.top / file).read_bytes())
+    for name, (old, new) in versions.items():
+        # A file that only one side has was vendored from the install, not the other way round.
+        if old and new and (folder / name).read_bytes() in old ^ new:
+            yield name
 
 
 def _built_from_changed(
