@@ -9,11 +9,13 @@ from itertools import count
 import pytest
 
 from attnbench.errors import UsageError
+from attnbench.measure.subject import FilesUsed
 from attnbench.project.build import built
 from attnbench.project.build_command import BuildFailed
 from attnbench.project.checkout import BYTES_COPIED, check_out, work_tree
 from attnbench.project.config import find_project
 from attnbench.project.git import read_commit
+from attnbench.project.leaks import leak_from_work_tree
 from gate_support import state_of
 from support import Repo
 
@@ -101,7 +103,10 @@ def test_bulk_is_linked_only_while_the_work_tree_has_the_same(repo, at, keys):
     checkout = built(at())
     assert [path.name for path in checkout.top.rglob("*") if path.is_symlink()] == ["big"]
     assert (checkout.top / odd).exists()
+    used = FilesUsed(data=frozenset({str((checkout.top / "data/big").resolve())}))
+    assert leak_from_work_tree(checkout, used) is None
     repo.write({"data/big": "edited"})
+    assert "data/big changed in the work tree" in leak_from_work_tree(checkout, used)
     assert (built(at()).top / "data/big").read_text() == bulk
 
 

@@ -146,6 +146,12 @@ def test_a_rename_alone_is_green_and_needs_no_excuse(gate, edits):
     assert (old["sweep"], old["verdict"]) == ("main", "same")
 
 
+def test_new_shapes_take_the_place_of_old_ones(gate):
+    status, report = gate(Layout(), changed(Layout(), "change the shapes", accept=(REMOVED,)))
+    verdicts = [case["verdict"] for case in report["cases"]]
+    assert (status, verdicts) == (GREEN, ["accepted", "accepted", "new", "new"])
+
+
 def test_another_kernel_in_the_old_ones_place_can_say_so(gate):
     other = {"match": {"impl": "fused"}, "metric": "new", "reason": "another algorithm"}
     edits = "rename the implementation", "rename the function"

@@ -35,7 +35,7 @@ class Session:
         return newly_used_files()
 
     def __getattr__(self, request):
-        return lambda: None
+        return lambda **_: None
 
 
 sys.modules["torch"] = SimpleNamespace(OutOfMemoryError=MemoryError)

@@ -47,7 +47,7 @@ def check_files(checkout: Checkout, supervisor: Supervisor) -> None:
 
 def check_pinned(subject: Subject, jobs: Iterable[Job], repo: Path) -> None:
     """Code that an editable install takes from the work tree would be the same at every commit."""
-    modules = {job.implementation.module.partition(".")[0] for job in jobs}
+    modules = {job.implementation.subject_module.partition(".")[0] for job in jobs}
     for module in sorted(modules - subject.pinned - {"attnbench"}):
         spec = find_spec(module)
         places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []

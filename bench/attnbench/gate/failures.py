@@ -89,13 +89,13 @@ def _is_removed(case: CaseLog, base: Measurement) -> bool:
     status = case.head.status if case.head else "ok"
     if base.status in ("skipped", "oom"):
         return False
-    if case.replaced and _is_lost(case, base):
-        return False  # its kernel stays, and would go uncompared
+    if case.replaced:
+        # Its kernel stays, so the base must show that it runs: or the new cases would pass unseen.
+        has_run = case.base is not None and not _is_lost(case, base)
+        return has_run and not (case.renamed and status == "ok")
     if case.listed_by != "base":
         return status in ("skipped", "oom")
-    if status == "wrong":
-        return base.status in FAULTS
-    return not (case.renamed and status == "ok")
+    return status != "wrong" or base.status in FAULTS
 
 
 def _is_first_fault(base: Measurement, head: Measurement) -> bool:

@@ -128,7 +128,7 @@ def _is_control(job: Job, base: Side, head: Side, subject: Subject) -> bool:
     except CaseFailed:
         return False
     same_entry = (old.implementation, old.case.knobs) == (new.implementation, new.case.knobs)
-    module = new.implementation.module
+    module = new.implementation.subject_module
     return same_entry and base.interpreter == head.interpreter and not subject.owns(module)
 
 

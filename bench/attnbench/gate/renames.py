@@ -128,7 +128,7 @@ def _link(
 def _own(jobs: dict[Name, Job], side: Side, but: set[Name]) -> Iterator[Name]:
     modules = top_level_modules(side.code.source_roots)
     for name, job in jobs.items():
-        if name not in but and job.implementation.module.partition(".")[0] in modules:
+        if name not in but and job.implementation.subject_module.partition(".")[0] in modules:
             yield name
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -34,6 +35,7 @@ class Checkout:
     repo: Path  # the top of the user's work tree
     tree: Tree | None = None  # None for the work tree
     linked: Mapping[str, Path] = field(default_factory=dict)  # to the same in the work tree
+    made: float = field(default_factory=time.time)
     # Those of a later version. They come last, and supply what this one forgot to list.
     later_sources: tuple[Path, ...] = ()
     settings_folder: Path | None = None  # only if this version has no settings of its own

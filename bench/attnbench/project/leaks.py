@@ -39,6 +39,10 @@ def leak_from_work_tree(checkout: Checkout, used: FilesUsed) -> str | None:
             if name not in checkout.linked and (name in tracked or not _is_tool(checkout, path)):
                 yield name
 
+    for path in _in_repository(checkout, used.code | used.data):
+        name = path.relative_to(checkout.repo).as_posix()
+        if name in checkout.linked and not (path.exists() and path.stat().st_ctime < checkout.made):
+            return f"{name} changed in the work tree while {checkout.commit[:8]} was linked to it"
     for name in strays(used.code):
         return (
             f"{name} would come from the work tree at every commit: "

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from attnbench.errors import UsageError
@@ -31,7 +32,7 @@ class Tree:
     # Submodules whose commit the local clone lacks, by prefix, and what to do about it.
     lacking: dict[str, str] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def files(self) -> dict[str, tuple[str, str]]:
         return {
             part.prefix + name: content
