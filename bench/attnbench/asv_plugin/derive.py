@@ -1,5 +1,6 @@
 """Makes asv's JSON from the records, which are the truth."""
 
+from ast import literal_eval
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -20,7 +21,7 @@ from attnbench.asv_plugin.machine import describe_machine
 from attnbench.errors import AttnbenchError
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Measurement
-from attnbench.store.asv_form import METRICS, asv_value, describe
+from attnbench.store.asv_form import METRICS, asv_value, benchmark_name, describe
 from attnbench.store.files import CaseKey, StoredFile, find_records, locate, read_records
 
 # Our key in a result file: which records it was made from, and which cases they hold.
@@ -125,9 +126,18 @@ def _save(results_dir: Path, stored: StoredFile, machine: dict[str, str]) -> Pat
     params, date = {**machine, "python": python}, run.commit.date * 1000
     results = Results(params, {}, run.commit.hash, date, python, stored.environment_name, {})
     results.load_data(str(results_dir))  # it may hold ordinary asv benchmarks too
-    put_outcomes(results, stored.outcomes, started=datetime.fromtimestamp(run.started, UTC))
+    started = datetime.fromtimestamp(run.started, UTC)
+    put_outcomes(results, stored.outcomes, _listed(results, stored), started=started)
     results.save(str(results_dir))
     return Path(results_dir, results._filename)
+
+
+def _listed(results: Results, stored: StoredFile) -> Iterator[CaseKey]:
+    """The cases in asv's file. Those that a run did not select are in no record."""
+    for sweep in dict.fromkeys(sweep for sweep, _ in stored.outcomes):
+        if (name := benchmark_name(sweep, METRICS[0])) in results.get_all_result_keys():
+            cases = results.get_result_params(name)[0]
+            yield from ((sweep, literal_eval(case)) for case in cases)
 
 
 def _load(path: Path, version: int) -> dict[str, Any] | None:

@@ -100,7 +100,8 @@ def prepare_comparison(
         *(new.unknown[name] for name in new.unknown if name in old.unknown),
     ):
         raise error
-    base, head = replace(base, sweeps=old.sweeps), replace(head, sweeps=new.sweeps)
+    base = replace(base, sweeps=old.sweeps, has_invalid_sweep=bool(old.invalid))
+    head = replace(head, sweeps=new.sweeps)
     base, head = base.built(), head.built()
     accepts, spent = added_accepts(base, head)
     renames = find_renames(base, head, accepts)

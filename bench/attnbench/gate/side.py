@@ -22,6 +22,7 @@ JobKey = tuple[str, str]
 class Side:
     checkout: Checkout
     sweeps: Mapping[str, Sweep] = field(default_factory=dict)
+    has_invalid_sweep: bool = False
     python: str | None = None
     build: Checkout | None = None
     build_failure: str | None = None
@@ -68,7 +69,8 @@ class Side:
         theirs = top_level_modules(other.code.source_roots)
         subject = self.code.subject(also_pin=theirs, python=self.interpreter)
         # A version that does not say what it has may have any kernel, under another name.
-        lists_kernels = bool(self.sweeps or self.unread_sweeps) and not self.checkout.config_mistake
+        is_garbled = self.has_invalid_sweep or self.checkout.config_mistake
+        lists_kernels = bool(self.sweeps or self.unread_sweeps) and not is_garbled
         return replace(subject, skip_missing=lists_kernels)
 
     def own_job(self, job: Job) -> Job:
