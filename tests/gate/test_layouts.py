@@ -83,6 +83,10 @@ def test_no_ordinary_change_hides_a_fourfold_slowdown(gate, seed):
         (Layout(flaw="no settings"), ["rename the module"]),
         (Layout(flaw="settings"), ["move the sweeps", "rename the package"]),
         (Layout(flaw="sweep"), ["rename the sweep", "rename the module"]),
+        (
+            Layout(flaw="sources"),
+            ["move the sources", "rename the package", "rename the implementation"],
+        ),
         (Layout(flaw="call"), ["drop a knob"]),
         (Layout(route="installed copy"), ["move the project"]),
         (Layout(route="data from the folder"), ["move the project"]),

@@ -126,7 +126,13 @@ def _link(
 
 
 def _own(jobs: dict[Name, Job], side: Side, but: set[Name]) -> Iterator[Name]:
+    """Those whose module is the repository's, even if `sources` leaves it out by mistake."""
     modules = top_level_modules(side.code.source_roots)
+    if jobs and side.checkout.tree:
+        files = (
+            name.removesuffix(".py") for name in side.checkout.tree.files if name.endswith(".py")
+        )
+        modules |= {part for name in files for part in name.split("/")} - {"attnbench"}
     for name, job in jobs.items():
         if name not in but and job.implementation.subject_module.partition(".")[0] in modules:
             yield name
