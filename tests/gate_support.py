@@ -15,7 +15,9 @@ def rounds(base, head):
     return (PairedRound(first="base", base=(base,), head=(head,)),)
 
 
-def make_case(*ratios, id="case", seconds=1e-3, host=None, peaks=None, conditions=None, **fields):
+def make_case(
+    *ratios, id="case", seconds=1e-3, host=None, peaks=None, conditions=None, figures=None, **fields
+):
     """A case with one pair for each ratio. `host` and `peaks` are (base, head)."""
     pairs = [
         Pair(
@@ -23,6 +25,7 @@ def make_case(*ratios, id="case", seconds=1e-3, host=None, peaks=None, condition
             host_rounds=rounds(*host) if host else (),
             peak_bytes=peaks,
             conditions=conditions or Conditions(),
+            figures=figures or {},
         )
         for ratio in ratios
     ]

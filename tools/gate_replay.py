@@ -73,6 +73,7 @@ def swapped(pair: Pair) -> Pair:
         rounds=swap(pair.rounds),
         host_rounds=swap(pair.host_rounds),
         peak_bytes=pair.peak_bytes and pair.peak_bytes[::-1],
+        figures={name: both[::-1] for name, both in pair.figures.items()},
         conditions=pair.conditions,
     )
 

@@ -72,6 +72,8 @@ class SweepRun:
             backend=measurement.backend,
             host_seconds=measurement.host_seconds,
             peak_bytes=measurement.peak_bytes,
+            concessions=measurement.concessions,
+            **measurement.figures,
             flops_per_second=outcome.flops_per_second,
             bytes_per_second=outcome.bytes_per_second,
             bytes_source=outcome.bytes_source,

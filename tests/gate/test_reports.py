@@ -86,6 +86,13 @@ def test_junit_counts_each_kind(report):
 def test_json_is_strict_even_when_an_interval_is_boundless():
     report = report_on(make_case(1e-3, 1e3, peaks=(0, 1)))
     (case,) = json.loads(json.dumps(render_document(report), allow_nan=False))["cases"]
-    assert set(case["metrics"]) == {"time", "memory", "host"}
+    assert set(case["metrics"]) == {
+        "time",
+        "memory",
+        "host",
+        "error",
+        "prepare_seconds",
+        "prepare_bytes",
+    }
     assert all(set(m) == {"base", "head", "ratio", "low", "high"} for m in case["metrics"].values())
     assert case["metrics"]["time"]["high"] is case["detectable"] is None

@@ -10,7 +10,11 @@ from support import ROOT
 
 SWEEPS_PAGE = (ROOT / "docs" / "sweeps.md").read_text()
 PAGES = SWEEPS_PAGE + (ROOT / "docs" / "own-kernel.md").read_text()
-WHOLE_SWEEPS = [text for text in re.findall(r"```yaml\n(.*?)```", PAGES, re.S) if "seq_len" in text or "requests" in text]
+WHOLE_SWEEPS = [
+    text
+    for text in re.findall(r"```yaml\n(.*?)```", PAGES, re.S)
+    if "seq_len" in text or "requests" in text
+]
 
 
 @pytest.mark.parametrize("text", WHOLE_SWEEPS, ids=range(len(WHOLE_SWEEPS)))

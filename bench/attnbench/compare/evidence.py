@@ -92,16 +92,16 @@ def _timings(
 
 
 @dataclass(frozen=True)
-class Peaks:
-    """Peak bytes in each pair. They repeat, unless an autotuner chooses differently."""
+class Readings:
+    """A metric that each process reads once, such as peak memory, in each pair."""
 
-    base: tuple[int, ...]
-    head: tuple[int, ...]
+    base: tuple[float, ...]
+    head: tuple[float, ...]
 
     @classmethod
-    def of(cls, case: CaseLog) -> "Peaks | None":
-        peaks = [pair.peak_bytes for pair in case.pairs if pair.peak_bytes]
-        return cls(*zip(*peaks, strict=True)) if peaks else None
+    def of(cls, case: CaseLog, metric: str) -> "Readings | None":
+        found = [reading for pair in case.pairs if (reading := pair.reading(metric))]
+        return cls(*zip(*found, strict=True)) if found else None
 
     @property
     def metric(self) -> Difference:

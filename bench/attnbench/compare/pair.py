@@ -13,6 +13,7 @@ from attnbench.compare.recording import SIDES, CaseLog, Pair, PairedRound, SideN
 from attnbench.measure.results import CaseFailed, Conditions, Measurement, Round
 from attnbench.measure.subject import FilesUsed, Subject
 from attnbench.measure.supervisor import Supervisor
+from attnbench.metrics import METRICS
 from attnbench.sweep.model import Job
 from attnbench.units import significant
 from attnbench.workload.case import Device
@@ -188,6 +189,12 @@ def _pair(base: _Run, head: _Run, firsts: Sequence[SideName]) -> Pair:
         ),
         peak_bytes=None if peaks[0] is None or peaks[1] is None else (peaks[0], peaks[1]),
         conditions=reduce(Conditions.worst, readings, Conditions()),
+        figures={
+            name: (sum(before), sum(after))  # a side with no `prepare` spends nothing on it
+            for name, metric in METRICS.items()
+            for before, after in [[_shortened(metric.values(run.outcome)) for run in (base, head)]]
+            if metric.collect and (before or after)
+        },
     )
 
 

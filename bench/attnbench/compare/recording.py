@@ -39,6 +39,11 @@ class Pair(BaseModel, frozen=True):
     host_rounds: tuple[PairedRound, ...] = ()
     peak_bytes: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]] | None = None
     conditions: Conditions = Conditions()
+    figures: dict[str, tuple[Share, Share]] = {}  # of the collected metrics, as (base, head)
+
+    def reading(self, metric: str) -> tuple[float, float] | None:
+        """For a metric that is read once in a process."""
+        return self.peak_bytes if metric == "memory" else self.figures.get(metric)
 
     @cached_property
     def by_medians(self) -> Summary:
@@ -89,6 +94,11 @@ class CaseLog(BaseModel):
     def timer(self) -> Timer:
         timers = [side.timer for side in (self.base, self.head) if side and side.timer]
         return "interpreter" if "interpreter" in timers else timers[0] if timers else "cupti"
+
+    @property
+    def concessions(self) -> tuple[str, ...]:
+        sides = (side for side in (self.base, self.head) if side)
+        return tuple(dict.fromkeys(each for side in sides for each in side.concessions))
 
     @property
     def failed(self) -> bool:

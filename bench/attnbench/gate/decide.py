@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from attnbench.compare.evidence import (
     Difference,
-    Peaks,
+    Readings,
     Timing,
     as_ratio,
     call_timings,
@@ -16,18 +16,18 @@ from attnbench.compare.evidence import (
 from attnbench.compare.recording import CaseLog, Recording
 from attnbench.gate.disturbances import cause_of_doubt, low_clocks, moved_control
 from attnbench.gate.failures import base_answered, rule_on_failure, way_out
-from attnbench.gate.limits import rule_on_host, rule_on_memory, rule_on_time
+from attnbench.gate.limits import rule_on_host, rule_on_readings, rule_on_time
 from attnbench.gate.shards import missing_shards
 from attnbench.gate.verdicts import (
     CASE_VERDICTS,
     RED,
     CaseReport,
     GateVerdict,
-    MetricName,
     Report,
     Ruling,
     badness,
 )
+from attnbench.metrics import METRICS
 from attnbench.wording import counted
 
 TESTS_A_CASE = 2  # device time and host time
@@ -86,10 +86,12 @@ def _judge(
             log=case, verdict=failure.verdict, reason=failure.reason, metrics=_head_alone(case)
         )
     rulings = [_rule_on_clocks(case, call, host, tests, moved)]
-    metrics: dict[MetricName, Difference] = {}
-    if peaks := Peaks.of(case):
-        rulings.append(rule_on_memory(case, peaks))
-        metrics["memory"] = peaks.metric
+    metrics: dict[str, Difference] = {}
+    for name, metric in METRICS.items():
+        if readings := Readings.of(case, name):
+            metrics[name] = readings.metric
+            if not (metric.timed and case.control):
+                rulings.append(rule_on_readings(case, metric, readings))
     detectable = None
     if call:
         metrics["time"] = call.metric
@@ -113,13 +115,11 @@ def _judge(
     )
 
 
-def _head_alone(case: CaseLog) -> dict[MetricName, Difference]:
+def _head_alone(case: CaseLog) -> dict[str, Difference]:
     if not (case.head and case.head.seconds):
         return {}
-    return {
-        "time": Difference(head=case.head.seconds),
-        "memory": Difference(head=case.head.peak_bytes),
-    }
+    known = {name: metric.values(case.head) for name, metric in METRICS.items()}
+    return {name: Difference(head=values[0]) for name, values in known.items() if values}
 
 
 def _rule_on_clocks(
@@ -132,6 +132,9 @@ def _rule_on_clocks(
     if case.base and case.head and case.base.timer != case.head.timer:
         timers = f"{case.base.timer} and {case.head.timer}"
         return Ruling("inconclusive", f"the sides had different timers: {timers}")
+    if case.base and case.head and case.base.seen != case.head.seen:
+        why = "the sides' masks let different pairs through: give the new mask a new name"
+        return Ruling("inconclusive", why)
     if disturbance := moved or low_clocks(case):
         return Ruling("inconclusive", disturbance, wants_pairs=True)
     rulings = [rule_on_time(case, call, tests)]

@@ -6,20 +6,20 @@ from dataclasses import replace
 from statistics import median
 
 from attnbench import units
-from attnbench.compare.evidence import Peaks, Timing
+from attnbench.compare.evidence import Readings, Timing
 from attnbench.compare.recording import CaseLog
 from attnbench.compare.statistics import PAIRS_FOR_RED, Finding, compare
-from attnbench.gate.verdicts import CaseVerdict, MetricName, Ruling
+from attnbench.gate.verdicts import Ruling
+from attnbench.metrics import METRICS, Metric
 from attnbench.wording import change, percent
 
-HOST_SHARE = 0.25
-HOST_SECONDS = 10e-6
+TIME, HOST = METRICS["time"], METRICS["host"]
 # A likely speed-up is green already, so only this many pairs go into confirming it.
 PAIRS_FOR_FASTER = 5
 
 
 def rule_on_time(case: CaseLog, timing: Timing, tests: int) -> Ruling:
-    ruling = _rule_on_clock(case, "time", timing, case.threshold, tests)
+    ruling = _rule_on_clock(case, TIME, timing, case.threshold, tests)
     faster_below = -math.log1p(case.threshold)
     if ruling.verdict != "same" or timing.estimate.mean >= faster_below:
         return ruling
@@ -29,57 +29,61 @@ def rule_on_time(case: CaseLog, timing: Timing, tests: int) -> Ruling:
 
 
 def rule_on_host(case: CaseLog, timing: Timing, tests: int) -> Ruling:
-    limit = max(HOST_SHARE, HOST_SECONDS / timing.seconds)
-    return _rule_on_clock(case, "host", timing, limit, tests)
+    limit = HOST.limit.share or case.threshold
+    return _rule_on_clock(case, HOST, timing, max(limit, HOST.limit.slack / timing.seconds), tests)
 
 
-def rule_on_memory(case: CaseLog, peaks: Peaks) -> Ruling:
-    base, head = median(peaks.base), median(peaks.head)
+def rule_on_readings(case: CaseLog, metric: Metric, readings: Readings) -> Ruling:
+    """Red only if every pair agrees: an autotuner, or a busy host, can move a single reading."""
+    base, head = median(readings.base), median(readings.head)
+    usual_limit = metric.limit.share or case.threshold
 
     def find(limit: float) -> Finding:
-        if head <= base * (1 + limit):
+        def most(old: float) -> float:
+            return old + max(old * limit, metric.limit.slack)
+
+        # No share of nothing could say how much is accepted, so any entry accepts it.
+        if head <= most(base) or (not base and limit > usual_limit):
             return "within"
-        always = min(peaks.head) > max(peaks.base) * (1 + limit)
-        return "beyond" if always and len(peaks.head) >= PAIRS_FOR_RED else "doubtful"
+        always = min(readings.head) > most(max(readings.base))
+        return "beyond" if always and len(readings.head) >= PAIRS_FOR_RED else "doubtful"
 
     growth = f" {change(head / base)}" if base else ""
-    what = f"peak memory{growth} ({units.size(base)} to {units.size(head)})"
-    ruling = _rule(case, "memory", case.threshold, find, what, red="more-memory")
-    return ruling if ruling.verdict == "same" else replace(ruling, ratio=head / max(base, 1))
+    what = f"{metric.title}{growth} ({metric.show(base)} to {metric.show(head)})"
+    ruling = _rule(case, metric, usual_limit, find, what)
+    return ruling if ruling.verdict == "same" else replace(ruling, ratio=head / (base or 1e-9))
 
 
 def _rule_on_clock(
-    case: CaseLog, metric: MetricName, timing: Timing, usual_limit: float, tests: int
+    case: CaseLog, metric: Metric, timing: Timing, usual_limit: float, tests: int
 ) -> Ruling:
     def find(limit: float) -> Finding:
         return compare(timing.estimate, limit=limit, ruled_out=limit + usual_limit, tests=tests)
 
     ratio = math.exp(timing.estimate.mean)
     times = f"{units.seconds(timing.seconds)} to {units.seconds(timing.seconds * ratio)}"
-    what = f"{'host time' if metric == 'host' else 'time'} {change(ratio)} ({times})"
-    ruling = _rule(case, metric, usual_limit, find, what, red="slower")
-    return ruling if (metric, ruling.verdict) == ("host", "same") else replace(ruling, ratio=ratio)
+    what = f"{metric.title} {change(ratio)} ({times})"
+    ruling = _rule(case, metric, usual_limit, find, what)
+    return ruling if metric is HOST and ruling.verdict == "same" else replace(ruling, ratio=ratio)
 
 
 def _rule(
     case: CaseLog,
-    metric: MetricName,
+    metric: Metric,
     limit: float,
     find: Callable[[float], Finding],
     what: str,
-    *,
-    red: CaseVerdict,
 ) -> Ruling:
     finding = find(limit)
     if finding == "within":
         return Ruling("same")
     bound = f"the limit of {percent(limit)}"
     for accept in case.accept:
-        if accept.metric == metric and accept.up_to is not None and accept.up_to > limit:
+        if accept.metric == metric.name and accept.up_to is not None and accept.up_to > limit:
             limit, finding = accept.up_to, find(accept.up_to)
             bound = f"the accepted {percent(limit)} ({accept.reason})"
             if finding == "within":
                 return Ruling("accepted", f"{what}, within {bound}")
     if finding == "beyond":
-        return Ruling(red, f"{what}, beyond {bound}")
+        return Ruling(metric.limit.red, f"{what}, beyond {bound}")
     return Ruling("inconclusive", f"{what} cannot be told from {bound}", wants_pairs=True)

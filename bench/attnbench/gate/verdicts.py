@@ -2,29 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal
 
 from attnbench.compare.evidence import Difference
 from attnbench.compare.recording import CaseLog, Version
 from attnbench.errors import Exit
+from attnbench.metrics import METRICS
 
-MetricName = Literal["time", "memory", "host"]
-METRICS: tuple[MetricName, ...] = get_args(MetricName)
-
+# Each metric names the verdict beyond its limit. They rank together, by how much the metric grew.
+_BEYOND_A_LIMIT = tuple(dict.fromkeys(metric.limit.red for metric in METRICS.values()))
+RED = frozenset({"broken", *_BEYOND_A_LIMIT})
 # Worst first.
-CaseVerdict = Literal[
+CASE_VERDICTS = (
     "broken",
-    "slower",
-    "more-memory",
+    *_BEYOND_A_LIMIT,
     "inconclusive",
     "accepted",
     "faster",
     "new",
     "skipped",
     "same",
-]
-CASE_VERDICTS: tuple[CaseVerdict, ...] = get_args(CaseVerdict)
-RED: frozenset[CaseVerdict] = frozenset({"broken", "slower", "more-memory"})
+)
 
 GateVerdict = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: Mapping[GateVerdict, Exit] = {
@@ -36,7 +34,7 @@ EXIT_STATUS: Mapping[GateVerdict, Exit] = {
 
 @dataclass(frozen=True)
 class Ruling:
-    verdict: CaseVerdict
+    verdict: str
     reason: str | None = None
     wants_pairs: bool = False  # more pairs could change the verdict
     ratio: float = 1.0  # of the metric that the verdict rests on
@@ -45,14 +43,14 @@ class Ruling:
 @dataclass(frozen=True, kw_only=True)
 class CaseReport:
     log: CaseLog
-    verdict: CaseVerdict
+    verdict: str
     reason: str | None
     wants_pairs: bool = False
     ratio: float = 1.0
-    metrics: Mapping[MetricName, Difference] = field(default_factory=dict)
+    metrics: Mapping[str, Difference] = field(default_factory=dict)
     detectable: float | None = None  # the smallest slowdown that these pairs would call red
 
-    def metric(self, name: MetricName) -> Difference:
+    def metric(self, name: str) -> Difference:
         return self.metrics.get(name, Difference())
 
 
@@ -70,7 +68,7 @@ class Report:
         return sorted(self.cases, key=lambda case: badness(case.verdict, case.ratio))
 
 
-def badness(verdict: CaseVerdict, ratio: float) -> tuple[int, float]:
-    """Sorts the worst first. Time and memory rank together, by how much they grew."""
-    rank = CASE_VERDICTS.index("slower" if verdict == "more-memory" else verdict)
+def badness(verdict: str, ratio: float) -> tuple[int, float]:
+    """Sorts the worst first."""
+    rank = CASE_VERDICTS.index("slower" if verdict in _BEYOND_A_LIMIT else verdict)
     return rank, ratio if verdict == "faster" else -ratio

@@ -9,7 +9,7 @@ from attnbench.gate.verdicts import RED, CaseReport, Report
 from attnbench.measure.results import Kernel, Measurement
 from attnbench.wording import change, percent
 
-FIGURES = ("base", "head", "change", "interval", "detects", "memory", "host", "pairs")
+FIGURES = ("base", "head", "change", "interval", "detects", "memory", "host", "error", "pairs")
 LONGEST_KERNEL_NAME = 120
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]+")
@@ -27,7 +27,8 @@ def name_of(case: CaseReport) -> str:
 
 
 def label_of(case: CaseReport) -> str:
-    return f"{case.verdict} (control)" if case.log.control else case.verdict
+    marks = [*(["control"] if case.log.control else []), *case.log.concessions]
+    return f"{case.verdict} ({', '.join(marks)})" if marks else case.verdict
 
 
 def figures_of(case: CaseReport) -> tuple[str, ...]:
@@ -43,6 +44,7 @@ def figures_of(case: CaseReport) -> tuple[str, ...]:
         units.MISSING if case.detectable is None else percent(case.detectable),
         changed(case.metric("memory").ratio),
         changed(case.metric("host").ratio),
+        changed(case.metric("error").ratio),
         str(len(case.log.pairs)),
     )
 

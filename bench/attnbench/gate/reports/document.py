@@ -3,7 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from attnbench.gate.verdicts import METRICS, CaseReport, Report
+from attnbench.gate.verdicts import CaseReport, Report
+from attnbench.metrics import METRICS
 
 
 def render_document(report: Report) -> dict[str, Any]:
@@ -30,6 +31,7 @@ def _case(case: CaseReport) -> dict[str, Any]:
         "detectable": case.detectable,
         "pairs": len(log.pairs),
         "control": log.control,
+        "concessions": list(log.concessions),
         "kernels": {
             name: [asdict(kernel) for kernel in side.kernels] if side else []
             for name, side in (("base", log.base), ("head", log.head))
