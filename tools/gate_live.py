@@ -1,9 +1,10 @@
 """Real gates on this machine's GPU, in a scratch git repository.
 
-    python tools/gate_live.py --out DIR [identical] [change] [forty] [noise]
+    python tools/gate_live.py --out DIR [identical] [change] [short] [forty] [noise]
 
 identical  gates identical code again and again, 10 µs and autotuned kernels included: none is red
 change     a kernel that recomputes one key block in about 12: red, with the case named
+short      a 15 µs kernel that idles for 3% longer: red within 60 s
 forty      times a gate of 40 cases, after a run that warms the caches: within 90 s
 noise      records 10 pairs of 16 cases for `gate_replay.py` (only if asked for)
 
@@ -33,7 +34,9 @@ from attnbench.project.git import git
 KERNELS = Path(__file__).with_name("gate_live_kernels.py")
 # Starting a loop one block early computes the first key block twice.
 THE_CHANGE = {"range(0, end,": "range(-BLOCK_N, end,", "range(0, BLOCK,": "range(-BLOCK, BLOCK,"}
+THE_WAIT = {"WAIT_CYCLES = 2400": "WAIT_CYCLES = 3280"}
 FORTY_SECONDS = 90
+SHORT_SECONDS = 60
 NOISE_PAIRS = 10
 
 
@@ -57,6 +60,7 @@ GPU_SWEEPS = {
     ],
     # 10 and 12 key blocks. The compiler wins some of the extra one back.
     "change": [Shape("fixed", 8, 16, seq_len, 128) for seq_len in (1280, 1536)],
+    "short": [Shape("waiting", 1, 16, 512, 64, causal=True)],
     "forty": [
         Shape(impl, *size, head_dim, causal)
         for impl, size, head_dim, causal in product(
@@ -80,7 +84,7 @@ CPU_SWEEP = [
 
 
 class Scratch:
-    """A repository whose `main` has the kernels, and whose branch `change` slows them."""
+    """A repository whose `main` has the kernels, and whose branches slow them."""
 
     def __init__(self, path: Path, device: str, out: Path) -> None:
         self.path, self.device, self.out = path, device, out
@@ -93,12 +97,16 @@ class Scratch:
         source = KERNELS.read_text()
         git(path, "init", "--initial-branch=main")
         self._commit("Add the kernels", source)
-        git(path, "switch", "--create", "change")
-        for old, new in THE_CHANGE.items():
+        self._branch("change", source, THE_CHANGE)
+        self._branch("wait", source, THE_WAIT)
+
+    def _branch(self, name: str, source: str, edits: dict[str, str]) -> None:
+        git(self.path, "switch", "--create", name, "main")
+        for old, new in edits.items():
             if source.count(old) != 1:
                 raise SystemExit(f"{KERNELS} no longer has one {old!r}")
             source = source.replace(old, new)
-        self._commit("Recompute the first key block", source)
+        self._commit("Slow a kernel down", source)
 
     def _commit(self, subject: str, source: str) -> None:
         (self.path / "src" / "live_kernels.py").write_text(source)
@@ -143,7 +151,7 @@ def _environment() -> dict[str, str]:
 
 def _sweep(device: str, shapes: list[Shape]) -> str:
     first, *rest = (shape._asdict() for shape in shapes)
-    own = {name: f"live_kernels:{name}" for name in ("fixed", "autotuned", "eager")}
+    own = {name: f"live_kernels:{name}" for name in ("fixed", "waiting", "autotuned", "eager")}
     matrix = {**first, "include": rest}
     return yaml.safe_dump({"device": device, "implementations": own, "matrix": matrix})
 
@@ -171,6 +179,12 @@ def change(scratch: Scratch) -> bool:
     return any(1.03 <= ratio <= 1.05 or scratch.device == "cpu" for ratio in caught)
 
 
+def short(scratch: Scratch) -> bool:
+    report, seconds = scratch.gate("short", "short", "--budget", str(SHORT_SECONDS), head="wait")
+    is_caught = report["verdict"] == "fail" and seconds <= SHORT_SECONDS
+    return is_caught or scratch.device == "cpu"
+
+
 def forty(scratch: Scratch) -> bool:
     scratch.attnbench("warm", "run", "warm")
     report, seconds = scratch.gate("forty", "forty", "--budget", str(FORTY_SECONDS + 20))
@@ -195,7 +209,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", default=["change", "identical", "forty"])
+    parser.add_argument("parts", nargs="*", default=["change", "short", "identical", "forty"])
     parser.add_argument("--out", type=Path, required=True, help="for saved gates, reports and logs")
     parser.add_argument("--gates", type=int, default=10, help="how many `identical` runs")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
@@ -203,6 +217,7 @@ def main() -> int:
     parts = {
         "identical": lambda scratch: identical(scratch, arguments.gates),
         "change": change,
+        "short": short,
         "forty": forty,
         "noise": noise,
     }

@@ -13,7 +13,14 @@ import triton
 import triton.language as tl
 
 BLOCK = 128
+TILES = {"BLOCK_M": BLOCK, "BLOCK_N": BLOCK, "num_warps": 8, "num_stages": 2}
 LOG2_E = 1.4426950408889634
+WAIT_CYCLES = 2400  # of `waiting`
+
+
+@triton.jit
+def _clock() -> tl.tensor:
+    return tl.inline_asm_elementwise("mov.u64 $0, %clock64;", "=l", [], tl.int64, False, 1)
 
 
 @triton.jit
@@ -28,7 +35,12 @@ def attention_kernel(
     CAUSAL: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
+    WAIT: tl.constexpr = 0,
 ) -> None:
+    if WAIT:
+        until = _clock() + WAIT
+        while _clock() < until:
+            pass
     first_row = tl.program_id(0) * BLOCK_M
     rows = first_row + tl.arange(0, BLOCK_M)
     head = tl.program_id(1) * seq_len * HEAD_DIM + tl.arange(0, HEAD_DIM)[None, :]
@@ -66,8 +78,12 @@ autotuned_kernel = triton.autotune(
 
 
 def fixed(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
-    tiles = {"BLOCK_M": BLOCK, "BLOCK_N": BLOCK, "num_warps": 8, "num_stages": 2}
-    return _launch(attention_kernel, q, k, v, causal, **tiles)
+    return _launch(attention_kernel, q, k, v, causal, **TILES)
+
+
+def waiting(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
+    """Idles first, so that a change can add a fraction of a microsecond."""
+    return _launch(attention_kernel, q, k, v, causal, **TILES, WAIT=WAIT_CYCLES)
 
 
 def autotuned(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:

@@ -12,7 +12,7 @@ import random
 
 from attnbench.compare.statistics import MAX_PAIRS, Summary, compare, estimate_peers
 from attnbench.gate.decide import TESTS_A_CASE
-from attnbench.measure.gpu_noise import device_spread
+from attnbench.measure.gpu_noise import pair_spread
 
 SECONDS, THRESHOLD = 1e-3, 0.02
 TIMES_THE_USUAL_NOISE = (1, 2, 3, 5, 10, 25)
@@ -21,7 +21,7 @@ ROWS = ((1, 0.0), (1, THRESHOLD), (4, THRESHOLD))  # cases, and the slowdown of 
 
 def is_red(cases: int, slowdown: float, times_usual: float, rng: random.Random) -> bool:
     """No case drops out while another is in doubt."""
-    usual = device_spread(SECONDS)
+    usual = pair_spread(SECONDS)
     peers: list[list[Summary]] = [[] for _ in range(cases)]
     for _ in range(MAX_PAIRS):
         for pairs in peers:

@@ -36,7 +36,7 @@ class Row:
 
 ROWS = (
     Row(name="nothing", red=(0, 0.001), green=(0.95, 1)),
-    Row(name="3% on one case above 50 µs", slowdown=0.03, above=50e-6, red=(0.95, 1)),
+    Row(name="3% on one case above 12 µs", slowdown=0.03, above=12e-6, red=(0.95, 1)),
     Row(
         name="1% on one case above 200 µs, threshold 0.5%",
         threshold=0.005,

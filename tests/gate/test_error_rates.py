@@ -7,7 +7,7 @@ import runpy
 import pytest
 
 from attnbench.compare.recording import Recording, read_recording
-from attnbench.measure.gpu_noise import device_spread
+from attnbench.measure.gpu_noise import pair_spread
 from gate_support import make_case
 from support import ROOT
 
@@ -19,7 +19,7 @@ def synthetic_noise(durations, pairs=40):
     rng = random.Random(0)
 
     def case(seconds):
-        ratios = (math.exp(rng.gauss(0, device_spread(seconds))) for _ in range(pairs))
+        ratios = (math.exp(rng.gauss(0, pair_spread(seconds))) for _ in range(pairs))
         return make_case(*ratios, seconds=seconds)
 
     return Recording(cases=[case(seconds) for seconds in durations])

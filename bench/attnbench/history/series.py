@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from attnbench.history.jumps import LONG, repeatability, sure_jumps
 from attnbench.history.model import METRIC_OF, Benchmark, Facts, Floats, Track
 from attnbench.history.steps import noise_level, scatter
-from attnbench.measure.gpu_noise import POWER_CAP, device_spread
+from attnbench.measure.gpu_noise import POWER_CAP, run_spread
 from attnbench.sweep.model import DEFAULT_THRESHOLDS
 from attnbench.units import significant
 
@@ -53,7 +53,7 @@ class Series:
         case = track.benchmark.case
         device = case.device if case and column == "value" and len(values) else None
         seconds = float(np.median(values)) if device else 0.0
-        self.usual_spread = device_spread(seconds) if device == "cuda" else 0.0
+        self.usual_spread = run_spread(seconds) if device == "cuda" else 0.0
         is_short = device == "cpu" and seconds < _SHORT_CPU_CALL
         # Series of one kind on one machine are about equally noisy.
         self.kind = column, track.benchmark.unit, self.floor, self.usual_spread, is_short

@@ -4,8 +4,10 @@ import math
 
 from attnbench.measure.results import Conditions
 
-# The usual spread of the log ratio between two processes that run the same code.
-DEVICE_SPREADS = ((20e-6, 0.015), (150e-6, 0.004), (math.inf, 0.0012))  # (seconds below, spread)
+# The usual spread of the log ratio between two processes that run the same code, each as
+# (seconds below, spread). A pair takes turns on the card, which steadies short kernels.
+RUN_SPREADS = ((20e-6, 0.015), (150e-6, 0.004), (math.inf, 0.0012))
+PAIR_SPREADS = ((7e-6, 0.015), (12e-6, 0.007), *RUN_SPREADS[1:])
 
 POWER_CAP = "power cap"  # any large kernel meets it
 POWER_CAP_COST = 0.15  # about the most that it then adds to a time
@@ -15,8 +17,12 @@ LOW_CLOCKS = 2 / 3
 LOW_CLOCKS_AT_STOCK_CAP = 1 / 3
 
 
-def device_spread(seconds: float) -> float:
-    return next(spread for below, spread in DEVICE_SPREADS if seconds < below)
+def run_spread(seconds: float) -> float:
+    return next(spread for below, spread in RUN_SPREADS if seconds < below)
+
+
+def pair_spread(seconds: float) -> float:
+    return next(spread for below, spread in PAIR_SPREADS if seconds < below)
 
 
 def is_too_slow(reading: Conditions, *, stock_power_limit: bool) -> bool:
