@@ -37,7 +37,7 @@ def test_three_per_cent_is_caught_at_15_microseconds():
 
 
 def test_a_short_kernel_needs_more_evidence_than_a_long_one():
-    short, long = (judged(1.04, 1.04, 1.04, seconds=seconds) for seconds in (5e-6, 1e-3))
+    short, long = (judged(1.04, 1.04, 1.04, seconds=seconds) for seconds in (10e-6, 1e-3))
     assert (short.verdict, long.verdict) == ("inconclusive", "slower")
     assert short.detectable > 0.04 > long.detectable > 0.02
     time = long.metric("time")

@@ -40,7 +40,9 @@ class Session:
 
     def attach(self) -> None:
         if self._device == "cuda":
-            torch.zeros(1, device="cuda")
+            # torch reorders SDPA's back ends at its first choice, which is no kernel's doing.
+            q = torch.zeros(1, 1, 8, 64, device="cuda", dtype=torch.float16)
+            torch._fused_sdp_choice(q, q, q)
         self._first_settings = settings.snapshot()
 
     def settings_changed(self) -> bool:
