@@ -42,6 +42,7 @@ def measure():
         ("drops_the_last_key", {"seq_len": 1, "kv_len": 9000, "dtype": "bf16"}, "output is off"),
         ("remembers", {}, "is the result remembered between calls"),
         ("computes_early", {}, "or computed in `prepare`"),
+        ("computes_early_in_pieces", {}, "or computed in `prepare`"),
         ("wants_tokens_first", {}, "^`layout` looks wrong: the function seems to use bshd"),
         ("returns_tokens_first", {}, "has shape .* seems to use bshd"),
     ],

@@ -108,6 +108,11 @@ def test_an_include_replaces_what_its_features_stand_for(ids):
     ]
 
 
+def test_what_a_model_sets_cannot_be_switched_off(ids):
+    with pytest.raises(UsageError, match="model sets softcap to 50"):
+        ids("impl: naive, N: 8, model: gemma2-27b, softcap: [null, 50]")
+
+
 def test_a_refused_combination_can_be_excluded(ids):
     sweep = "impl: naive, N: 8, model: [flux, llama3-8b], tp: [1, 16]"
     assert len(ids(f"{sweep}, exclude: {{model: flux, tp: 16}}")) == 3
@@ -126,6 +131,8 @@ def test_a_refused_combination_can_be_excluded(ids):
         ("model: flux", "4: model sets head_dim to 128"),
         ("tp: 2", "5: tp divides a model's heads, so it needs `model`"),
         ("softcap: -1", "5: softcap: '-1' is not a number above 0"),
+        ("softcap: 0", "5: softcap: '0' is not a number above 0: `null` leaves it out"),
+        ("requests: {draw: normal}", "5: requests: unknown distribution 'normal': use one of"),
         ("requests: 2q2k_1x4k", "5: requests: '1x4k' is not a count, q and s"),
         ("requests: {draw: lognormal}", "5: requests: a draw needs count and median"),
         ("mask: sliding:8", "5: mask: unknown mask 'sliding:8'"),

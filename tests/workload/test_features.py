@@ -16,6 +16,7 @@ WORKLOADS = [
     ("softcap: 50", "softcap"),
     ("softcap: 1000, causal: true", "softcap"),
     ("sinks: true, kv_len: 2000", "sinks"),
+    ("softcap: 50, sinks: true", "takes_sinks_for_scores"),
     ("head_dim_v: 8", "takes_k_for_v"),
     ("head_dim_v: 8, latent: true", "takes_the_end_of_k_for_v"),
     ("requests: q70_3q1s90_q5s33, causal: true", "cu_seqlens_k"),
@@ -101,6 +102,20 @@ def test_a_kernel_that_ignores_a_feature_is_wrong(in_process, axes, mistake):
     is_function = mistake.startswith(("takes", "swaps"))
     (measured,) = in_process(f"'featured:{mistake}'" if is_function else ignoring, axes)
     assert measured.status == "wrong", measured.reason
+
+
+@pytest.mark.parametrize(
+    "axes", ["window: 1", "mask: 'chunked:1'", "kv_len: 1", "scale: 1, kv_len: [2, 70]"]
+)
+def test_a_gradient_that_cancels_is_judged_by_its_terms(measure, axes):
+    for dtype in ("bf16", "fp32"):
+        assert failures(measure("sdpa", f"{axes}, causal: true, pass: both", dtype=dtype)) == []
+
+
+@pytest.mark.parametrize("axis", ["mask", "score"])
+def test_a_function_that_returns_nothing_is_named(in_process, axis):
+    (measured,) = in_process("naive", f"{axis}: 'featured:returns_nothing'")
+    assert f"the {axis} featured:returns_nothing must return a tensor" in measured.reason
 
 
 def test_the_gradient_of_the_sinks_is_checked(in_process):

@@ -72,6 +72,8 @@ def _facts(outcome: Outcome, counters: CountersRecord | None, setup: Setup, quic
     if measurement.library:  # so that its upgrade is marked in this series, and in no other
         name, _, version = measurement.library.partition(" ")
         setup = (*setup, (name, version))
+    if measurement.seen:  # an edit of a mask's function changes the workload, and not the id
+        setup = (*setup, ("the mask's pairs", f"{measurement.seen.pairs:,}"))
     return Facts(
         status=measurement.status,
         setup=(*setup, ("timer", measurement.timer)) if measurement.timer else setup,

@@ -82,6 +82,8 @@ def _may_be_a_typo(typed: str, choice: str) -> bool:
         max(map(len, pair)) <= 2 and pair[0] != pair[1] for pair in zip(ours, theirs, strict=False)
     ):
         return False
+    if len(choice) - len(typed) >= 3 and choice.endswith(typed):  # normal, lognormal
+        return False
     return SequenceMatcher(a="".join(ours), b="".join(theirs)).ratio() >= _TYPO_LIKENESS
 
 

@@ -12,13 +12,14 @@ from attnbench.workload.features.base import Objection, Point
 def expand_point(given: Point) -> Iterator[tuple[Point, Objection | None]]:
     """With the axes that its features set. An objection waits, as `exclude` may drop the point."""
     points = [{name: value for name, value in given.items() if value is not None}]
+    off = {name: None for name in ("window", *FEATURES) if given.get(name, True) is None}
     objection = None
     for name in [name for name in FEATURES if name in points[0]]:
         expanded = []
         for point in points:
             try:
                 for implied in FEATURES[name].expand(point):
-                    objection = objection or _clash(name, point, implied)
+                    objection = objection or _clash(name, {**off, **point}, implied)
                     expanded.append({**point, **implied})
             except Objection as raised:
                 objection = objection or raised

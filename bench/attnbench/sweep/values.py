@@ -75,6 +75,8 @@ def optional_count(node: Node) -> int | None:
 
 def optional_number(node: Node) -> float | None:
     """To ten digits, which is what an id keeps."""
+    if isinstance(node, Scalar) and fold(node.text) in ("0", "0.0", "false"):
+        raise Mistake(node.line, f"{show(node)} is not a number above 0: `null` leaves it out")
     return None if is_off(node) else float(f"{factor(node):.10g}")
 
 

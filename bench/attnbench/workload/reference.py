@@ -39,6 +39,11 @@ class Block:
         return reduce(torch.logical_and, given) if given else None
 
 
+def first_pair(inputs: Inputs) -> Block:
+    zero, run = inputs.q.new_zeros((1, 1, 1, 1), dtype=torch.int64), inputs.case.runs[0]
+    return Block(inputs, (zero, zero, zero, zero), run.keys - run.queries)
+
+
 def in_band(case: Case, position: Tensor, key: Tensor) -> Tensor | None:
     """What `causal` and `window` let through; None if that is everything."""
     if not case.causal:

@@ -82,6 +82,15 @@ def swaps_the_scales(q, k, v, *, causal, k_scale, v_scale):
     return attention(q, k, v, causal=causal, k_scale=v_scale, v_scale=k_scale)
 
 
+def takes_sinks_for_scores(q, k, v, *, causal, sinks, softcap):
+    capped = softcap * (sinks / softcap).tanh()
+    return attention(q, k, v, causal=causal, sinks=capped, softcap=softcap)
+
+
+def returns_nothing(*indices):
+    pass
+
+
 def has_no_gradient_for_sinks(q, k, v, *, causal, sinks):
     return attention(q, k, v, causal=causal, sinks=sinks.detach())
 

@@ -54,6 +54,11 @@ def computes_early(case, q, k, v):
     return lambda: out.clone()
 
 
+def computes_early_in_pieces(case, q, k, v):
+    heads = [each.clone() for each in sdpa(q, k, v, is_causal=case.causal).split(1, dim=1)]
+    return lambda: torch.cat(heads, dim=1)
+
+
 def computes_early_and_hides_it(case, q, k, v):
     negated = -sdpa(q, k, v, is_causal=case.causal).numpy(force=True)
     return lambda: -torch.from_numpy(negated)

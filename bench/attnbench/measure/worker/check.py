@@ -48,7 +48,8 @@ class Check:
         self._step = torch.finfo(self._dtype).eps
         self._step += math.sqrt(self._case.kv_len + self._case.head_dim) * FP32_STEP
         self._cancelled: dict[str, float] = {}
-        if probe and probe.large_scores:
+        self._norms = {name: _largest_norm(inputs, name) for name in "qk"}
+        if (probe and probe.large_scores) or self._has_large_scores():
             self._allow_for_large_scores()
         self._naive_shares: dict[str, float] = {}  # naive's error, over the largest value near it
 
@@ -71,7 +72,7 @@ class Check:
         """
         exact = attend(part, self._inputs, torch.float64)
         naive = attend(part, self._inputs, self._dtype, as_naive=True)
-        totals = []
+        totals, terms = [], self._term_sizes(exact["output"])
         for name in self._by_token():
             stacked = torch.stack(
                 [self._of(part, name) - exact[name], naive[name] - exact[name], exact[name]]
@@ -81,7 +82,9 @@ class Check:
             verdicts = []
             for band in by_row.chunk(bands, dim=1):
                 error, naive_error, largest = band.amax(dim=1).tolist()
-                largest = max(largest, self._cancelled.get(name, 0))
+                largest = max(largest, self._cancelled.get(name, 0), terms.get(name, 0))
+                if name != "output" and exact[name].numel() < SMALLEST_BAND:
+                    naive_error = max(naive_error, self._step * largest)
                 verdicts.append((error, 2 * naive_error + self._step * largest))
                 share = naive_error / largest if largest else 0
                 self._naive_shares[name] = max(self._naive_shares.get(name, 0), share)
@@ -106,8 +109,9 @@ class Check:
             doubted = [self._is_doubtful(part, name, reference[name]) for name in self._by_token()]
             doubts.append((part, torch.stack(doubted).any()))
             for name, total in sums.items():
-                terms = reference[name].double().flatten(0, 1).flatten(1)
-                both = torch.stack([terms.sum(1), terms.square().sum(1)])
+                terms = reference[name].double()
+                sizes = terms * self._cancellation(part, reference["output"])
+                both = torch.stack([terms, sizes.square()]).flatten(1, 2).flatten(2).sum(2)
                 total.index_add_(1, part.indices[1].flatten(), both)
         for part, is_doubtful in doubts:  # only now, so that the GPU never waits for us
             if is_doubtful:
@@ -146,17 +150,38 @@ class Check:
                 "wrong", f"{name} is off by {error:.3g} from float64; {allowed}{needed}"
             )
 
+    def _term_sizes(self, output: Tensor) -> dict[str, float]:
+        """Of dQ and dK, if nothing cancelled. With one key they are 0, and their terms are not.
+
+        The smallest row of the output tells over how many keys the weight is spread.
+        """
+        case = self._case
+        if case.pass_ == "forward":
+            return {}
+        rows = output.abs().amax(-1)
+        least, most = float(rows.where(rows > 0, rows.max()).min()), float(rows.max())
+        term = case.softmax_scale * math.sqrt(case.value_dim / case.head_dim) * least
+        shared = math.sqrt(case.heads / case.kv_heads) * min(least / max(most, 1), 1)
+        return {"dQ": term * self._norms["k"], "dK": term * self._norms["q"] * shared}
+
+    def _cancellation(self, part: Part, output: Tensor) -> Tensor:
+        """A learned logit's gradient is a multiple of dO · O, which may itself be small by luck."""
+        assert self._inputs.d_out is not None
+        products = part.of_queries(self._inputs.d_out) * output
+        ratio = products.square().sum(-1, keepdim=True).sqrt() / products.sum(-1, keepdim=True)
+        return ratio.nan_to_num(1, 1, 1).abs().clamp_min(1)
+
+    def _has_large_scores(self) -> bool:
+        root = math.sqrt(self._case.head_dim)
+        usual = (root + 4) ** 2 / root  # on N(0,1), at the usual scale
+        return self._case.softmax_scale * self._norms["q"] * self._norms["k"] > 3 * usual
+
     def _allow_for_large_scores(self) -> None:
         """A score is rounded to fp32 before its exponential. And where one key takes all the
         weight, dQ and dK are differences of nearly equal terms, so the size of the terms counts.
         The other keys' dV may underflow, so the size of dO counts there.
         """
-        case, extras = self._case, self._inputs.extras
-        q, k = (
-            float(torch.linalg.vector_norm(getattr(self._inputs, name), dim=-1).max())
-            * float(extras.get(f"{name}_scale", 1))
-            for name in "qk"
-        )
+        case, (q, k) = self._case, self._norms.values()
         self._step += case.softmax_scale * q * k * FP32_STEP
         term = case.softmax_scale * math.sqrt(case.value_dim)
         rows = case.seq_len * case.heads // case.kv_heads
@@ -167,6 +192,11 @@ class Check:
 
     def _of(self, part: Part, name: str) -> Tensor:
         return (part.of_keys if name in BY_KEY else part.of_queries)(self._results[name])
+
+
+def _largest_norm(inputs: Inputs, name: str) -> float:
+    stored = torch.linalg.vector_norm(getattr(inputs, name), dim=-1).max()
+    return float(stored) * float(inputs.extras.get(f"{name}_scale", 1))
 
 
 def _is_whole(sample: list[Part]) -> bool:

@@ -11,8 +11,9 @@ from attnbench import units
 from attnbench.implementations.entry import Call
 from attnbench.measure.results import CaseFailed
 from attnbench.measure.worker.workload import Workload, tensors_of
-from attnbench.workload.case import ELEMENT_BYTES
+from attnbench.workload.case import ELEMENT_BYTES, Case
 from attnbench.workload.counts import Seen, tensor_sizes, useful_flops
+from attnbench.workload.features.mask import CHUNKED, built_in_size
 from attnbench.workload.layouts import Arguments
 
 SUSPICION = "is the result remembered between calls, or computed in `prepare`?"
@@ -30,12 +31,17 @@ def check_recomputed(workload: Workload, call: Call, held: Arguments) -> None:
     mark, nonzero = _fingerprint(result, result.dtype), result != 0
     value = workload.for_function(held)["v"].detach()
     # With one key to see, the answer is V, of which a right kernel may well keep a copy.
-    if not nonzero.any() or workload.case.kv_len == 1 or workload.case.window == 1:
+    if not nonzero.any() or _sees_one_key(workload.case):
         return
     inputs = {each.untyped_storage().data_ptr() for each in (value, *tensors_of(held).values())}
     with torch.inference_mode():
         for tensor in _tensors_like(result, inputs):
-            if torch.allclose(_fingerprint(tensor, result.dtype), mark, rtol=1e-3, atol=0):
+            if tensor.numel() == result.numel():
+                found = _fingerprint(tensor, result.dtype)
+                holds_it = torch.allclose(found, mark, rtol=1e-3, atol=0)
+            else:
+                holds_it = _is_a_piece(tensor, result) and not _is_a_piece(tensor, value)
+            if holds_it:
                 tensor.fill_(torch.nan)
     if workload.results(call(), held)[name].isnan().logical_and_(nonzero).any():
         raise CaseFailed(
@@ -59,6 +65,10 @@ def check_reachable(workload: Workload, seen: Seen | None, seconds: float) -> No
             raise CaseFailed("wrong", f"{beyond} ({show(most)} at the very most): {SUSPICION}")
 
 
+def _sees_one_key(case: Case) -> bool:
+    return 1 in (case.kv_len, case.window, built_in_size(case, CHUNKED))
+
+
 def _most_operations(workload: Workload) -> float:
     if workload.case.device == "cpu":
         is_wide = workload.case.dtype == "fp32" and workload.job.implementation.tolerance <= 1
@@ -78,12 +88,19 @@ def _tensors_like(result: Tensor, spared: Collection[int]) -> list[Tensor]:
         and (each.device, each.layout, each.is_nested) == (result.device, torch.strided, False)
         and each.is_floating_point()
         and each.element_size() > 1
-        and each.numel() == result.numel()
+        and (each.numel() == result.numel() or each.shape[-1:] == result.shape[-1:])
+        and 0 < each.numel() <= result.numel()
         and not torch._C._functorch.is_functorch_wrapped_tensor(each)
         and not torch._is_functional_tensor(each)
         and each.untyped_storage().nbytes() > 0
         and each.untyped_storage().data_ptr() not in spared
     ]
+
+
+def _is_a_piece(tensor: Tensor, whole: Tensor) -> bool:
+    """Such as one head or one request. It is judged by its last row."""
+    row = tensor[(-1,) * (tensor.dim() - 1)].to(whole.dtype)
+    return row.shape == whole.shape[-1:] and bool((whole == row).all(-1).any() & row.ne(0).any())
 
 
 def _fingerprint(tensor: Tensor, dtype: torch.dtype) -> Tensor:

@@ -33,7 +33,7 @@ def load_implementation(
         _import_or_skip(subject, entry.subject_module, must_be_it=bool(library))
     function = resolve(subject, entry.target, keywords)
     features = [feature for feature in job.case.active_features if feature.needs_support]
-    if lacking := [_name(each, job) for each in features if not _supports(job, function, each)]:
+    if lacking := [what for each in features if (what := _lacks(job, function, each))]:
         raise CaseFailed("skipped", f"{job.case.impl} does not support {' or '.join(lacking)}")
     return function, _describe(library) if library and not subject.owns(library.module) else None
 
@@ -71,23 +71,24 @@ def _import_or_skip(subject: Subject, module: str, *, must_be_it: bool) -> None:
             raise
 
 
-def _supports(job: Job, function: Callable[..., Any], feature: Feature) -> bool:
+def _lacks(job: Job, function: Callable[..., Any], feature: Feature) -> str | None:
+    """The feature's name if it is not supported, with the keywords that would make it so."""
     entry = job.implementation
+    name = feature.name if job.case.feature(feature.name) else f"dtype: {job.case.dtype}"
     if entry.supports is not None or entry.prepare:
         if feature.name not in (entry.supports or ()):
-            return False
+            return name
         if entry.prepare:
-            return True
+            return None
     try:
         parameters = inspect.signature(function).parameters
     except ValueError:  # a compiled function may have no signature
-        return entry.supports is not None
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return takes_any or set(feature.keywords(job.case)) <= parameters.keys()
-
-
-def _name(feature: Feature, job: Job) -> str:
-    return feature.name if job.case.feature(feature.name) else f"dtype: {job.case.dtype}"
+        return name if entry.supports is None else None
+    wanted = feature.keywords(job.case)
+    missing = [keyword for keyword in wanted if keyword not in parameters]
+    if not missing or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return None
+    return name if len(missing) == len(wanted) else f"{name} (it takes no {', '.join(missing)})"
 
 
 @cache

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from attnbench.sweep import values
-from attnbench.sweep.nodes import Node
+from attnbench.sweep.nodes import Node, Scalar
 from attnbench.workload.features.base import Feature
 
 if TYPE_CHECKING:
@@ -26,11 +26,12 @@ STORED_MAXIMA = {"q": 112.0, "k": 448.0, "v": 224.0}
 
 class Fp8(Feature):
     description = "fp8 for an e4m3 KV cache under wider queries. Default: dtype."
-    schema = {"enum": [*values.DTYPES, None]}  # noqa: RUF012
+    schema = {"enum": [*values.DTYPES, "auto", None]}  # noqa: RUF012
     synonyms = ("fp8", "dtype")
 
     def read(self, node: Node, folder: Path) -> str | None:
-        return None if values.is_off(node) else values.dtype(node)
+        is_auto = isinstance(node, Scalar) and node.text == "auto"  # vLLM's word for the default
+        return None if is_auto or values.is_off(node) else values.dtype(node)
 
     def is_idle(self, case: Case) -> bool:
         return bool(case.feature(self.name) == case.dtype)

@@ -67,8 +67,20 @@ class Mask(Feature):
         return [Probe("a high score that the mask hides", _lead_a_hidden_key, every_value=True)]
 
     def visible(self, block: Block) -> Tensor:
-        seen: Tensor = block.inputs.extras["mask_mod"](*block.indices)
+        import torch
+
+        seen = block.inputs.extras["mask_mod"](*block.indices)
+        if not isinstance(seen, torch.Tensor) or seen.dtype != torch.bool:
+            found = getattr(seen, "dtype", type(seen).__name__)
+            mask = block.case.feature(self.name)
+            raise TypeError(f"the mask {mask} must return a tensor of booleans, not {found}")
         return seen
+
+    def settle(self, inputs: Inputs) -> None:
+        """Tries the function, so that its mistakes are not taken for the kernel's."""
+        from attnbench.workload.reference import first_pair
+
+        self.visible(first_pair(inputs))
 
 
 def built_in_size(case: Case, kind: str) -> int | None:

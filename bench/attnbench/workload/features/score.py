@@ -53,8 +53,17 @@ class Score(Feature):
         wide = scores.to(
             torch.promote_types(scores.dtype, torch.float32)
         )  # as flex hands them over
-        changed: Tensor = block.inputs.extras["score_mod"](wide, *block.indices)
+        changed = block.inputs.extras["score_mod"](wide, *block.indices)
+        if not isinstance(changed, torch.Tensor):
+            score, found = block.case.feature(self.name), type(changed).__name__
+            raise TypeError(f"the score {score} must return a tensor, not {found}")
         return changed.to(scores.dtype).expand_as(scores).clamp_min(torch.finfo(scores.dtype).min)
+
+    def settle(self, inputs: Inputs) -> None:
+        """Tries the function, so that its mistakes are not taken for the kernel's."""
+        from attnbench.workload.reference import first_pair
+
+        self.change_scores(inputs.q.new_zeros((1, 1, 1, 1)), first_pair(inputs))
 
 
 def alibi_slopes(heads: int) -> list[float]:

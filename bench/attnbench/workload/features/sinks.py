@@ -36,7 +36,10 @@ class Sinks(Feature):
         inputs.extras["sinks"] = sinks.normal_(generator=inputs.generator)
 
     def probes(self, case: Case) -> Sequence[Probe]:
-        return [Probe("sinks that take half the weight", _raise_sinks)]
+        probes = [Probe("sinks that take half the weight", _raise_sinks)]
+        if case.feature("softcap"):
+            probes.append(Probe("sinks beyond the softcap", _pass_the_cap, large_scores=True))
+        return probes
 
     def extra_score(self, block: Block) -> Tensor:
         return block.learned["sinks"]
@@ -46,6 +49,14 @@ def _raise_sinks(inputs: Inputs) -> None:
     case = inputs.case
     inputs.spread(1.0)
     inputs.extras["sinks"] += math.log(min(case.kv_len, case.window or case.kv_len)) + 1
+
+
+def _pass_the_cap(inputs: Inputs) -> None:
+    """Every score is at the cap, which a sink is not subject to."""
+    cap = inputs.case.feature("softcap")
+    _raise_sinks(inputs)
+    inputs.lead(*inputs.reserve(0), 4 * cap)
+    inputs.extras["sinks"] += cap
 
 
 FEATURES = [Sinks("sinks")]
