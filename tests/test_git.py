@@ -142,6 +142,16 @@ def test_a_variable_that_the_build_may_read_makes_another(at, builds, monkeypatc
     assert builds() == 2
 
 
+def test_a_variable_that_points_into_the_work_tree_follows_the_build(repo, at, monkeypatch):
+    script = 'for flag in $CFLAGS; do cat "${flag#-I}/h"; done > made'
+    repo.commit("Start", {"inc/h": "old ", "b.sh": script, **settings(build_command="sh b.sh")})
+    for name, text in {"inc/h": "new ", "untracked/h": "vendored"}.items():
+        (repo.path / name).parent.mkdir(exist_ok=True)
+        (repo.path / name).write_text(text)
+    monkeypatch.setenv("CFLAGS", f"-I{repo.path}/inc -I{repo.path}/untracked")
+    assert (built(at()).top / "made").read_text() == "old vendored"
+
+
 def test_a_build_sees_and_depends_on_only_the_inputs_that_it_names(repo, at, builds):
     ours = {"build_inputs": ["csrc", "build.sh"]}
     repo.commit("Name them", {"app/main.py": "1", **settings(ours, build_command="sh build.sh")})

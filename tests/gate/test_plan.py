@@ -136,6 +136,36 @@ def test_renames_that_cannot_be_told_apart_are_not_guessed(prepare):
         gate.base.own_job(gate.jobs[-1])
 
 
+def test_a_change_cannot_excuse_itself_from_the_hard_inputs(prepare):
+    excused = sweep().replace("tolerance: 1", "bounded_scores: true")
+    gate = prepare(head={"configs/a.yaml": excused})
+    assert not any(gate.head.own_job(job).implementation.bounded_scores for job in gate.jobs)
+    assert "edits how mine is checked" in gate.recording.notes[0]
+
+
+def test_a_function_is_followed_when_its_name_passes_to_another(prepare):
+    both = sweep(call="kernel:other", impl="[mine, old]", lengths=8)
+    gate = prepare(head={"configs/a.yaml": both.replace("{mine:", "{old: 'kernel:forward', mine:")})
+    assert gate.jobs[-1].case.impl == "old"
+    assert gate.base.own_job(gate.jobs[-1]).implementation.call == "kernel:forward"
+
+
+@pytest.mark.parametrize(("axis", "new"), [("mask", "moved:f"), ("score", "masks:g")])
+def test_a_renamed_mask_or_score_is_compared_with_its_old_self(prepare, axis, new):
+    def using(function):
+        return {"configs/a.yaml": sweep(lengths=f"8, {axis}: '{function}'")}
+
+    gate = prepare(using("masks:f"), using(new))
+    for side, function in ((gate.base, "masks:f"), (gate.head, new)):
+        assert [side.own_job(job).case.feature(axis) for job in gate.jobs] == [function] * 2
+
+
+def test_other_knobs_are_noted(prepare):
+    knobbed = sweep(lengths="8, reps: 1").replace("tolerance: 1", "knobs: [reps]")
+    gate = prepare({"configs/a.yaml": knobbed}, {"configs/a.yaml": knobbed.replace("s: 1", "s: 4")})
+    assert any("gives mine other knobs" in note for note in gate.recording.notes)
+
+
 def test_only_unchanged_code_outside_the_sources_is_a_control(prepare):
     def controls(gate):
         return {

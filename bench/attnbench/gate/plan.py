@@ -39,8 +39,7 @@ def plan_gate(
     unfit = [sweep.name for sweep in sweeps if sweep.device == "cuda" and not has_gpu]
     sweeps = [sweep for sweep in sweeps if sweep.name not in unfit]
     every_job = [
-        _under_old_tolerance(job, base)
-        for job in select_jobs(sweeps, case_globs=selection.case_globs)
+        _under_old_check(job, base) for job in select_jobs(sweeps, case_globs=selection.case_globs)
     ]
     # A renamed sweep keeps its old threshold until the change is merged.
     limits = {sweep.name: sweep.gate.threshold for sweep in (*base.sweeps.values(), *sweeps)}
@@ -104,17 +103,17 @@ def _added_jobs(old: Sweep, new: Sweep) -> Iterator[Job]:
     known = {job.case.id for job in old.jobs}
     for job in new.jobs:
         if job.case.id not in known:
-            tolerance = old.implementations.get(job.case.impl, job.implementation).tolerance
+            entry = old.implementations.get(job.case.impl, job.implementation)
             yield replace(
                 job,
-                implementation=replace(job.implementation, tolerance=tolerance),
+                implementation=job.implementation.checked_as(entry),
                 timeout=old.jobs[0].timeout if old.jobs else job.timeout,
             )
 
 
-def _under_old_tolerance(job: Job, base: Side) -> Job:
-    tolerance = base.stand_ins.get(job.key, job).implementation.tolerance
-    return replace(job, implementation=replace(job.implementation, tolerance=tolerance))
+def _under_old_check(job: Job, base: Side) -> Job:
+    entry = base.stand_ins.get(job.key, job).implementation
+    return replace(job, implementation=job.implementation.checked_as(entry))
 
 
 def _matches(accept: Accept, job: Job, head: Side) -> bool:
@@ -147,6 +146,9 @@ def _notes_on_edits(base: Side, head: Side, dropped: int) -> Iterator[str]:
                 f"The change sets the threshold of {name} to {percent(new.gate.threshold)}, "
                 "which counts only once it is merged."
             )
+        for impl, entry in new.implementations.items() if new else ():
+            if entry.checked_as(old.implementations.get(impl, entry)) != entry:
+                yield f"The change edits how {impl} is checked, which counts once it is merged."
         if new and old.gate.enabled and not new.gate.enabled:
             yield f"The change switches off the gate of {name}, which counts once it is merged."
     if dropped:

@@ -1,9 +1,10 @@
-"""Finds the cases that a change keeps under another name: of the sweep, the `impl` or a knob."""
+"""Finds the cases that a change keeps under another name: of a sweep, `impl`, knob or mask."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from attnbench.gate.renamed_functions import renamed_functions, with_functions
 from attnbench.gate.side import JobKey, Side
 from attnbench.measure.subject import top_level_modules
 from attnbench.sweep.model import Accept, Job
@@ -23,6 +24,7 @@ class Renames:
 
 def find_renames(base: Side, head: Side, accepts: Mapping[str, Sequence[Accept]]) -> Renames:
     dropped, added = _only_in(base, head), _only_in(head, base)
+    unlisted = {job.key for job in added}
     # The change can say that an implementation is no heir of another.
     added = [
         job
@@ -36,6 +38,15 @@ def find_renames(base: Side, head: Side, accepts: Mapping[str, Sequence[Accept]]
     gone = _by_name([job for job in dropped if _name(job) not in kept])
     come = _by_name([job for job in added if not _defines(base, job)])
     links, doubts = _link(gone, come, base, head)
+    for name, job in _passed_on(base, kept).items():
+        unlinked, target = (
+            sorted(come.keys() - {new for _, new in links}),
+            job.implementation.target,
+        )
+        links += [(name, new) for new in unlinked if come[new].implementation.target == target]
+        gone[name] = job
+    unchanged = [job for job in _jobs(head) if job.key not in unlisted]
+    functions = renamed_functions(_jobs(base), [*unchanged, *added])
 
     def is_heir(old: Job, new: Job) -> bool:
         is_named_so = old.case.impl == new.case.impl or (_name(old), _name(new)) in links
@@ -53,6 +64,7 @@ def find_renames(base: Side, head: Side, accepts: Mapping[str, Sequence[Accept]]
         elif old := next(by_entry, None):
             earlier |= {job.key: _as(job, old, job.case.knobs) for job in new_jobs}
     replaced: set[JobKey] = set()
+    retuned: set[str] = set()
     for old_jobs in olds:
         old = old_jobs[0]
         heirs = [jobs for jobs in news if is_heir(old, jobs[0])]
@@ -67,23 +79,42 @@ def find_renames(base: Side, head: Side, accepts: Mapping[str, Sequence[Accept]]
             later |= {
                 job.key: _as(job, twin, twin.case.knobs)
                 for job in old_jobs
-                if job.case.problem in kept_problems
+                if with_functions(job, functions).case.problem in kept_problems
             }
+            continue
+        retuned.update(jobs[0].case.impl for jobs in heirs)
         # The base cannot take a knob that is new, so the head runs with that one's default.
-        elif wider := next((jobs[0] for jobs in heirs if _knobs(old) < _knobs(jobs[0])), None):
+        if wider := next((jobs[0] for jobs in heirs if _knobs(old) < _knobs(jobs[0])), None):
             later |= {job.key: _as(job, wider, job.case.knobs) for job in old_jobs}
     renamed = sorted({(old[1], new[1]) for old, new in links if old[1] != new[1]})
+    old_functions = {new: old for old, new in functions.items()}
+    earlier = {key: with_functions(job, old_functions) for key, job in earlier.items()}
     return Renames(
         earlier={key: job for key, job in earlier.items() if job.key != key},
-        later=later,
+        later={key: with_functions(job, functions) for key, job in later.items()},
         replaced=frozenset(replaced),
         doubts={job.key: doubts[_name(job)] for job in added if _name(job) in doubts},
-        notes=[
-            f"{new} is taken to be {old} under a new name, and is compared with it. If it is "
-            "another kernel, give it an `accept` entry with `metric: new`."
-            for old, new in renamed
-        ],
+        notes=list(_notes([*renamed, *functions.items()], retuned)),
     )
+
+
+def _notes(renamed: Sequence[tuple[str, str]], retuned: set[str]) -> Iterator[str]:
+    for old, new in renamed:
+        yield (
+            f"{new} is taken to be {old} under a new name, and is compared with it. If it is "
+            "something else, give it an `accept` entry with `metric: new`."
+        )
+    for impl in sorted(retuned):
+        yield f"The change gives {impl} other knobs. Cases of different knobs are not compared."
+
+
+def _passed_on(base: Side, kept: dict[Name, Job]) -> dict[Name, Job]:
+    """Of the base's implementations, those whose name the head gives to another function."""
+    return {
+        name: job
+        for name, job in _by_name(_jobs(base)).items()
+        if name in kept and kept[name].implementation.target != job.implementation.target
+    }
 
 
 _SIGNS_OF_A_RENAME: tuple[Callable[[Job], object], ...] = (

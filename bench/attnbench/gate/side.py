@@ -74,7 +74,7 @@ class Side:
         return replace(subject, skip_missing=lists_kernels)
 
     def own_job(self, job: Job) -> Job:
-        """`job` as this side implements it, under the same tolerance and timeout."""
+        """`job` as this side implements it, under the same check and timeout."""
         if failure := self.build_failure or self.doubts.get(job.key):
             raise CaseFailed("error", failure)
         case, name = job.case, job.case.impl
@@ -87,5 +87,5 @@ class Side:
         else:
             reason = f"{name} {ABSENT}: its {job.sweep} has no implementation {name}"
             raise CaseFailed("skipped", reason)
-        own = replace(own, tolerance=job.implementation.tolerance)
+        own = own.checked_as(job.implementation)
         return replace(job, case=case, implementation=own)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Algorithm = Literal["naive", "flash", "flash-v1"]
@@ -41,6 +41,10 @@ class Implementation:
     library: Library | None = None
     compiles: bool = False  # for many seconds at first use, into a cache on disk
     reads_unused_slots: bool = False  # of a paged cache, which its makers expect to be finite
+
+    def checked_as(self, other: "Implementation") -> "Implementation":
+        """With the other's concessions in the check."""
+        return replace(self, tolerance=other.tolerance, bounded_scores=other.bounded_scores)
 
     @property
     def target(self) -> str:

@@ -1,7 +1,10 @@
 """Builds a checkout by its own `build_command`, unless the same content has been built before."""
 
 import hashlib
+import os
+import re
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +18,7 @@ from attnbench.project.tree import Tree, tree_at_hand
 
 # A build may read these, as setup.py does the README, but they make no kernel differ.
 PROSE = (".md", ".rst")
+_ABSOLUTE_PATH = re.compile(r"""/[^\s:;,"']*""")
 
 
 def built(checkout: Checkout, *, python: str = sys.executable) -> Checkout:
@@ -48,8 +52,9 @@ def built(checkout: Checkout, *, python: str = sys.executable) -> Checkout:
             checkout, tree_at_hand(checkout.repo), wanted
         ):
             raise ExportFailed("the work tree changed while it was being copied: try again")
+        environ = _redirected(os.environ, checkout.repo, top, tree)
         root = checkout.settings_folder or checkout.moved_to(top).project.root
-        run_build(replace(project, root=root), top, checkout.commit, python=python)
+        run_build(replace(project, root=root), top, checkout.commit, python=python, environ=environ)
 
     if checkout.settings_folder and _mention(commands, "conf_dir"):
         lease = temporary_build(build)  # it reads the work tree, whose content is not in the key
@@ -57,6 +62,20 @@ def built(checkout: Checkout, *, python: str = sys.executable) -> Checkout:
         key = _key(checkout, files, linked, python)
         lease = cached_build(project, key, build)
     return replace(checkout.moved_to(lease.top), linked=linked, lease=lease)
+
+
+def _redirected(environ: Mapping[str, str], repo: Path, top: Path, tree: Tree) -> dict[str, str]:
+    """With `CFLAGS=-I$PWD/include`, every commit would be built from the work tree's headers."""
+
+    def redirect(found: re.Match[str]) -> str:
+        path = Path(os.path.realpath(found[0]))
+        if not path.is_relative_to(repo):
+            return found[0]
+        inside = f"{path.relative_to(repo)}/".removeprefix("./")
+        is_tracked = any(f"{name}/".startswith(inside) for name in tree.files)
+        return str(top / inside) if is_tracked else found[0]
+
+    return {name: _ABSOLUTE_PATH.sub(redirect, value) for name, value in environ.items()}
 
 
 def _inputs(checkout: Checkout, tree: Tree, wanted: tuple[str, ...]) -> dict[str, tuple[str, str]]:

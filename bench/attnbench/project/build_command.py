@@ -30,7 +30,12 @@ def build_commands(project: Project) -> list[str]:
 
 
 def run_build(
-    project: Project, checkout: Path, commit: str = "", *, python: str = sys.executable
+    project: Project,
+    checkout: Path,
+    commit: str = "",
+    *,
+    python: str = sys.executable,
+    environ: Mapping[str, str] = os.environ,
 ) -> None:
     """`checkout` is the top of a tree of the project's repository. Nothing is installed."""
     config, commands = project.asv_config, build_commands(project)
@@ -43,10 +48,17 @@ def run_build(
             "commit": commit,
         }
         for command in commands:
-            _run(command, variables, python, config.get("install_timeout", DEFAULT_TIMEOUT))
+            timeout = config.get("install_timeout", DEFAULT_TIMEOUT)
+            _run(command, variables, python, environ, timeout)
 
 
-def _run(command: str, variables: Mapping[str, str], python: str, timeout: float) -> None:
+def _run(
+    command: str,
+    variables: Mapping[str, str],
+    python: str,
+    inherited: Mapping[str, str],
+    timeout: float,
+) -> None:
     from asv.util import UserError, interpolate_command  # slow, and most projects build nothing
 
     try:
@@ -56,10 +68,12 @@ def _run(command: str, variables: Mapping[str, str], python: str, timeout: float
     if not arguments:
         raise UsageError(f'{CONFIG_NAME}: "build_command" {command!r} names no program')
     environ = {
-        **os.environ,
+        **inherited,
         **{f"ASV_{name.upper()}": value for name, value in variables.items()},
         # `python` must be the one that will import what is built, active or not.
-        "PATH": os.pathsep.join([str(Path(python).absolute().parent), *os.get_exec_path()]),
+        "PATH": os.pathsep.join(
+            [str(Path(python).absolute().parent), *os.get_exec_path(inherited)]
+        ),
         **settings,
     }
     try:
