@@ -3,7 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_TRITON := $(abspath $(VENV))/oldest-triton
 
-.PHONY: bench test
+.PHONY: bench test quick
+
+# The tests that start no worker, browser or compiler.
+QUICK := tests/sweep tests/test_git.py tests/workload/test_counts.py tests/workload/test_models.py \
+	$(addprefix tests/gate/test_,decide.py plan.py reports.py) \
+	$(addprefix tests/history/test_,changes.py load.py steps.py) \
+	$(addprefix tests/measure/test_,card.py outcome.py trace.py turn.py) \
+	tests/asv_plugin/test_store.py tests/traffic/test_io_model.py tests/tune/test_table.py
 
 # A case that fails still gets its dashboard, and still fails the target.
 bench: $(VENV)/.installed
@@ -13,7 +20,12 @@ test: $(VENV)/.installed-dev
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
-	ATTNBENCH_OLDEST_TRITON="$(OLDEST_TRITON)" $(BIN)/python -m pytest -n 2 --dist loadfile
+	ATTNBENCH_OLDEST_TRITON="$(OLDEST_TRITON)" $(BIN)/python -m pytest -n 2 --dist loadfile \
+		--no-loadscope-reorder
+
+quick: $(VENV)/.installed-dev
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m pytest -q $(QUICK)
 
 $(VENV)/.installed: pyproject.toml tools/make_venv.py
 	$(PYTHON) tools/make_venv.py $(VENV)

@@ -8,6 +8,12 @@ if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when triton is imported
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no worker is left alone with one at the end."""
+    slowest = ("test_compile", "test_flash", "test_live", "test_features", "test_layouts")
+    items.sort(key=lambda item: item.path.stem not in slowest)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a GPU")
@@ -16,6 +22,11 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def build_cache(tmp_path_factory):
     os.environ["ATTNBENCH_BUILD_CACHE"] = str(tmp_path_factory.mktemp("builds"))
+
+
+@pytest.fixture(autouse=True)
+def seeded_inputs(monkeypatch):
+    monkeypatch.setattr("attnbench.measure.supervisor.secrets.randbits", lambda bits: 7)
 
 
 @pytest.fixture

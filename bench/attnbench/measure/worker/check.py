@@ -72,12 +72,17 @@ class Check:
         """
         exact = attend(part, self._inputs, torch.float64)
         naive = attend(part, self._inputs, self._dtype, as_naive=True)
+        # On large scores a few roundings decide, so both usual ways to apply the scale count.
+        fused = attend(part, self._inputs, self._dtype) if self._cancelled else None
         totals, terms = [], self._term_sizes(exact["output"])
         for name in self._by_token():
             stacked = torch.stack(
                 [self._of(part, name) - exact[name], naive[name] - exact[name], exact[name]]
             )
             by_row = stacked.abs().amax(dim=(1, 2, 4)).cpu()
+            if fused:
+                other = (fused[name] - exact[name]).abs().amax(dim=(0, 1, 3)).cpu()
+                by_row[1] = by_row[1].maximum(other)
             bands = min(max(exact[name].numel() // SMALLEST_BAND, 1), most_bands)
             verdicts = []
             for band in by_row.chunk(bands, dim=1):
