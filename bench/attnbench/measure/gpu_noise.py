@@ -7,7 +7,7 @@ from attnbench.measure.results import Conditions
 # The usual spread of the log ratio between two processes that run the same code, each as
 # (seconds below, spread). A pair takes turns on the card, which steadies short kernels.
 RUN_SPREADS = ((20e-6, 0.015), (150e-6, 0.004), (math.inf, 0.0012))
-PAIR_SPREADS = ((7e-6, 0.015), (12e-6, 0.01), *RUN_SPREADS[1:])
+PAIR_SPREADS = ((12e-6, 0.015), *RUN_SPREADS[1:])
 
 POWER_CAP = "power cap"  # any large kernel meets it
 POWER_CAP_COST = 0.15  # about the most that it then adds to a time
