@@ -68,7 +68,8 @@ def python(environment, *arguments):
 
 
 def test_kernels_fit_and_the_common_ones_do_not_spill(triton_environment):
-    calls = SPILL_FREE + MUST_FIT
+    is_oldest = OLDEST and OLDEST in triton_environment["PYTHONPATH"]
+    calls = SPILL_FREE + (MUST_FIT[:3] if is_oldest else MUST_FIT)  # there, Hopper's alone
     compiled = json.loads(
         python(triton_environment, "-m", "kernels.cross_compile", json.dumps(calls))
     )

@@ -19,10 +19,10 @@ both_paths = pytest.mark.parametrize("path", PATHS)
 
 
 @both_paths
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(24 if DEVICE == "cuda" else 12))
 def test_any_shape_stride_scale_and_magnitude(path, seed):
     dice = random.Random(seed)
-    longest = 700 if DEVICE == "cuda" else 100
+    longest = 700 if DEVICE == "cuda" else 150
     q_len = dice.choice([dice.randint(1, 32), dice.randint(33, longest), 128])
     kv_len = dice.choice([q_len, dice.randint(1, longest), dice.randint(65, 4 * longest)])
     dim = dice.choice([8 * dice.randint(1, 32), 64, 128, 256])

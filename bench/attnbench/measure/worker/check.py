@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from attnbench.measure.results import CaseFailed
+from attnbench.measure.worker.rounding import Rounding, cancellation
 from attnbench.workload.features.base import Probe
 from attnbench.workload.inputs import Inputs
 from attnbench.workload.parts import Part, all_parts, sample_parts
@@ -22,7 +23,6 @@ MOST_BANDS, MOST_BANDS_IN_DOUBT = 8, 256
 SMALLEST_BAND = 2**14  # elements; in fewer, naive attention's largest error is a matter of luck
 SCREENED_ROWS = 32  # are compared together: one row's gradient may cancel to nothing
 SCREEN_MARGIN = 2
-FP32_STEP = torch.finfo(torch.float32).eps
 BY_KEY = ("dK", "dV")
 
 
@@ -43,14 +43,7 @@ class Check:
         self._inputs, self._case, self._tolerance = inputs, inputs.case, tolerance
         self._learned = [gradient_name(name) for each in inputs.features for name in each.learned]
         self._results, self._dtype = results, results["output"].dtype
-        # Sums are kept in fp32, and a right kernel may add them up in any order. In half precision
-        # this is negligible; in fp32, without it, torch's own SDPA would be wrong at random.
-        self._step = torch.finfo(self._dtype).eps
-        self._step += math.sqrt(self._case.kv_len + self._case.head_dim) * FP32_STEP
-        self._cancelled: dict[str, float] = {}
-        self._norms = {name: _largest_norm(inputs, name) for name in "qk"}
-        if (probe and probe.large_scores) or self._has_large_scores():
-            self._allow_for_large_scores()
+        self._rounding = Rounding(inputs, self._dtype, probe)
         self._naive_shares: dict[str, float] = {}  # naive's error, over the largest value near it
 
     def run(self, *, every_value: bool) -> Errors:
@@ -73,8 +66,8 @@ class Check:
         exact = attend(part, self._inputs, torch.float64)
         naive = attend(part, self._inputs, self._dtype, as_naive=True)
         # On large scores a few roundings decide, so both usual ways to apply the scale count.
-        fused = attend(part, self._inputs, self._dtype) if self._cancelled else None
-        totals, terms = [], self._term_sizes(exact["output"])
+        fused = attend(part, self._inputs, self._dtype) if self._rounding.has_large_scores else None
+        totals, floors = [], self._rounding.floors_near(exact["output"])
         for name in self._by_token():
             stacked = torch.stack(
                 [self._of(part, name) - exact[name], naive[name] - exact[name], exact[name]]
@@ -87,10 +80,10 @@ class Check:
             verdicts = []
             for band in by_row.chunk(bands, dim=1):
                 error, naive_error, largest = band.amax(dim=1).tolist()
-                largest = max(largest, self._cancelled.get(name, 0), terms.get(name, 0))
+                largest = max(largest, floors.get(name, 0))
                 if name != "output" and exact[name].numel() < SMALLEST_BAND:
-                    naive_error = max(naive_error, self._step * largest)
-                verdicts.append((error, 2 * naive_error + self._step * largest))
+                    naive_error = max(naive_error, self._rounding.step * largest)
+                verdicts.append((error, 2 * naive_error + self._rounding.step * largest))
                 share = naive_error / largest if largest else 0
                 self._naive_shares[name] = max(self._naive_shares.get(name, 0), share)
             self._hold(name, verdicts)
@@ -114,8 +107,9 @@ class Check:
             doubted = [self._is_doubtful(part, name, reference[name]) for name in self._by_token()]
             doubts.append((part, torch.stack(doubted).any()))
             for name, total in sums.items():
-                terms = reference[name].double()
-                sizes = terms * self._cancellation(part, reference["output"])
+                assert self._inputs.d_out is not None
+                terms, d_out = reference[name].double(), part.of_queries(self._inputs.d_out)
+                sizes = terms * cancellation(d_out, reference["output"])
                 both = torch.stack([terms, sizes.square()]).flatten(1, 2).flatten(2).sum(2)
                 total.index_add_(1, part.indices[1].flatten(), both)
         for part, is_doubtful in doubts:  # only now, so that the GPU never waits for us
@@ -124,7 +118,7 @@ class Check:
         for name, (exact, squares) in sums.items():
             # A sum's error follows the size of its terms, however much they cancel.
             size = torch.maximum(exact.abs(), squares.sqrt()).clamp_min(
-                self._cancelled.get("dQ", 0)
+                self._rounding.floors.get("dQ", 0)
             )
             allowed = SCREEN_MARGIN * self._usual_share("output") * size
             errors = (self._results[name] - exact).abs()
@@ -133,11 +127,11 @@ class Check:
     def _is_doubtful(self, part: Part, name: str, reference: Tensor) -> Tensor:
         by_row = torch.stack([self._of(part, name) - reference, reference]).abs_().amax(-1)
         error, largest = torch.max_pool1d(by_row.flatten(1, 2), SCREENED_ROWS, ceil_mode=True)
-        size = largest.clamp_min(self._cancelled.get(name, 0))
+        size = largest.clamp_min(self._rounding.floors.get(name, 0))
         return torch.any(error > SCREEN_MARGIN * self._tolerance * self._usual_share(name) * size)
 
     def _usual_share(self, name: str) -> float:
-        return 2 * self._naive_shares[name] + self._step
+        return 2 * self._naive_shares[name] + self._rounding.step
 
     def _hold(self, name: str, verdicts: list[tuple[float, float]]) -> None:
         """Each is an error, and what a tolerance of 1 allows there."""
@@ -155,53 +149,11 @@ class Check:
                 "wrong", f"{name} is off by {error:.3g} from float64; {allowed}{needed}"
             )
 
-    def _term_sizes(self, output: Tensor) -> dict[str, float]:
-        """Of dQ and dK, if nothing cancelled. With one key they are 0, and their terms are not.
-
-        The smallest row of the output tells over how many keys the weight is spread.
-        """
-        case = self._case
-        if case.pass_ == "forward":
-            return {}
-        rows = output.abs().amax(-1)
-        least, most = float(rows.where(rows > 0, rows.max()).min()), float(rows.max())
-        term = case.softmax_scale * math.sqrt(case.value_dim / case.head_dim) * least
-        shared = math.sqrt(case.heads / case.kv_heads) * min(least / max(most, 1), 1)
-        return {"dQ": term * self._norms["k"], "dK": term * self._norms["q"] * shared}
-
-    def _cancellation(self, part: Part, output: Tensor) -> Tensor:
-        """A learned logit's gradient is a multiple of dO · O, which may itself be small by luck."""
-        assert self._inputs.d_out is not None
-        products = part.of_queries(self._inputs.d_out) * output
-        ratio = products.square().sum(-1, keepdim=True).sqrt() / products.sum(-1, keepdim=True)
-        return ratio.nan_to_num(1, 1, 1).abs().clamp_min(1)
-
-    def _has_large_scores(self) -> bool:
-        root = math.sqrt(self._case.head_dim)
-        usual = (root + 4) ** 2 / root  # on N(0,1), at the usual scale
-        return self._case.softmax_scale * self._norms["q"] * self._norms["k"] > 3 * usual
-
-    def _allow_for_large_scores(self) -> None:
-        """A score is rounded to fp32 before its exponential. And where one key takes all the
-        weight, dQ and dK are differences of nearly equal terms, so the size of the terms counts.
-        The other keys' dV may underflow, so the size of dO counts there.
-        """
-        case, (q, k) = self._case, self._norms.values()
-        self._step += case.softmax_scale * q * k * FP32_STEP
-        term = case.softmax_scale * math.sqrt(case.value_dim)
-        rows = case.seq_len * case.heads // case.kv_heads
-        self._cancelled = {"dQ": term * k, "dK": term * q * math.sqrt(rows), "dV": 1}
-
     def _by_token(self) -> list[str]:
         return [name for name in self._results if name not in self._learned]
 
     def _of(self, part: Part, name: str) -> Tensor:
         return (part.of_keys if name in BY_KEY else part.of_queries)(self._results[name])
-
-
-def _largest_norm(inputs: Inputs, name: str) -> float:
-    stored = torch.linalg.vector_norm(getattr(inputs, name), dim=-1).max()
-    return float(stored) * float(inputs.extras.get(f"{name}_scale", 1))
 
 
 def _is_whole(sample: list[Part]) -> bool:
