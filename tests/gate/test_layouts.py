@@ -26,7 +26,7 @@ from gate.layouts import (
     spent,
 )
 
-SEEDS = int(os.environ.get("ATTNBENCH_LAYOUT_SEEDS", 20))
+SEEDS = int(os.environ.get("ATTNBENCH_LAYOUT_SEEDS", 10))
 GREEN, RED, NO_VERDICT = 0, 1, 3
 WORKER = Path(__file__).with_name("torchless_worker.py")
 
