@@ -24,29 +24,26 @@ class Renames:
 
 def find_renames(base: Side, head: Side, accepts: Mapping[str, Sequence[Accept]]) -> Renames:
     dropped, added = _only_in(base, head), _only_in(head, base)
-    unlisted = {job.key for job in added}
     # The change can say that an implementation is no heir of another.
-    added = [
-        job
+    heirless = {
+        job.key
         for job in added
-        if not any(
-            accept.metric == "new" and accept.match.matches(job.case)
-            for accept in accepts.get(job.sweep, ())
-        )
-    ]
+        for accept in accepts.get(job.sweep, ())
+        if accept.metric == "new" and accept.match.matches(job.case)
+    }
+    added = [job for job in added if job.key not in heirless]
     kept = _by_name(_jobs(head))
     gone = _by_name([job for job in dropped if _name(job) not in kept])
     come = _by_name([job for job in added if not _defines(base, job)])
     links, doubts = _link(gone, come, base, head)
     for name, job in _passed_on(base, kept).items():
-        unlinked, target = (
-            sorted(come.keys() - {new for _, new in links}),
-            job.implementation.target,
-        )
+        target = job.implementation.target
+        unlinked = sorted(come.keys() - {new for _, new in links})
         links += [(name, new) for new in unlinked if come[new].implementation.target == target]
         gone[name] = job
-    unchanged = [job for job in _jobs(head) if job.key not in unlisted]
-    functions = renamed_functions(_jobs(base), [*unchanged, *added])
+    functions = renamed_functions(
+        _jobs(base), [job for job in _jobs(head) if job.key not in heirless]
+    )
 
     def is_heir(old: Job, new: Job) -> bool:
         is_named_so = old.case.impl == new.case.impl or (_name(old), _name(new)) in links
