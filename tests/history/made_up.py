@@ -50,12 +50,10 @@ def outcome(seconds=None, *, impl="flash", n=1024, sweep="main", case=None, **me
     )
 
 
-def record(
-    results, at, *outcomes, machine="box", torch="2.11", started=None, url=COMMIT_URL, shard=None
-):
-    """`at` is a commit or its number. Returns the writer."""
+def run_record(at, *, machine="box", torch="2.11", started=None, url=COMMIT_URL, shard=None):
+    """`at` is a commit or its number."""
     at = commit(at) if isinstance(at, int) else at
-    run = RunRecord(
+    return RunRecord(
         started=started or at.date,
         commit=at,
         environment=Environment(
@@ -65,7 +63,12 @@ def record(
         commit_url=url,
         shard=shard,
     )
-    writer = RecordWriter(results, machine, f"torch{torch}", run)
+
+
+def record(results, at, *outcomes, **options):
+    """Takes the options of `run_record`. Returns the writer."""
+    run = run_record(at, **options)
+    writer = RecordWriter(results, run.environment.host, f"torch{run.environment.torch}", run)
     writer.add(*outcomes)
     return writer
 

@@ -28,11 +28,23 @@ def test_the_nightly_alarm(repo):
     listed = repo.run("attnbench", "history")
     assert listed.returncode == 0
     assert f"change 5 (somewhere in 3 commits, {hashes[2][:8]}..{hashes[5][:8]})" in listed.stdout
-    assert "1.500× slower" in listed.stdout
+    assert "1.50× slower" in listed.stdout
 
     unknown = repo.run(*ALARM, "--since", "nonsense")
     assert unknown.returncode == 2
     assert "'nonsense' names no commit" in unknown.stderr
+
+
+def test_a_break_is_named_until_since_passes_it(repo):
+    for number in range(3):
+        crash = outcome(status="error", reason="crashed")
+        record(repo.path / "out", number, crash if number else outcome(1))
+    done = repo.run(*ALARM, "--results", "out")
+    assert done.returncode == 1
+    assert f"failing since {hash_of(1)[:8]}" in done.stdout
+    (failure,) = json.loads(repo.run(*ALARM, "--results", "out", "--json").stdout)["failures"]
+    assert (failure["commit"], failure["reason"], failure["open"]) == (hash_of(1), "crashed", True)
+    assert repo.run(*ALARM, "--results", "out", "--since", hash_of(1)).returncode == 0
 
 
 def test_the_alarm_is_not_green_while_a_shard_is_missing(repo):
@@ -59,7 +71,7 @@ def test_doubled_throughput_is_an_improvement(repo, tmp_path):
     assert found == {"track_rate": (hash_of(4), 2, False), "track_odd": (hash_of(4), 2, None)}
 
     text = repo.run("attnbench", "history", "--results", results).stdout
-    assert "2.000× better" in text
+    assert "2.00× better" in text
     assert "direction unknown for the unit 'widgets'" in text
     later = repo.run("attnbench", "history", "--results", results, "--since", hash_of(4))
     assert "Change points: 0." in later.stdout

@@ -6,7 +6,6 @@ import typer
 
 from attnbench.cli.options import JsonFlag, ResultsOption
 from attnbench.cli.output import err, out, print_json
-from attnbench.errors import Exit
 
 
 def command(
@@ -18,14 +17,14 @@ def command(
         bool,
         typer.Option(
             "--fail-on-regression",
-            help="Exit with 1 on an open regression, and with 3 if results are missing.",
+            help="Exit with 1 if a case got worse or broke, and with 3 if that cannot be told.",
         ),
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """List the commits at which results changed."""
+    """List the commits at which results changed, or cases broke."""
     from attnbench.cli.history_text import listing_text
-    from attnbench.history.listing import find_listed, listing_document
+    from attnbench.history.listing import alarm, find_listed, listing_document
     from attnbench.history.load import choose_results, load_history
 
     results_dir = choose_results(results)
@@ -37,9 +36,5 @@ def command(
         out.print(listing_text(listed), soft_wrap=True)
     if not history.machines:
         err.print(f"No results in {results_dir}: `asv run` measures a commit.", soft_wrap=True)
-    if not fail_on_regression:
-        return
-    if any(change.is_regression for _, change in listed):
-        raise typer.Exit(Exit.SUBJECT_AT_FAULT)
-    if not history.machines or any(machine.lacks_shards for machine in history.machines):
-        raise typer.Exit(Exit.NO_VERDICT)
+    if fail_on_regression:
+        raise typer.Exit(alarm(history, listed))

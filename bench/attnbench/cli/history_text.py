@@ -1,62 +1,103 @@
-"""Change points for the terminal."""
+"""Change points and failures for the terminal."""
 
+from collections.abc import Iterator
 from itertools import groupby
 
 from rich.text import Text
 
 from attnbench import units
+from attnbench.history import words
 from attnbench.history.changes import Change
-from attnbench.history.listing import Listed, unit_of
-from attnbench.history.model import Machine
-from attnbench.metrics import METRICS
-from attnbench.wording import printable
+from attnbench.history.failures import Failure
+from attnbench.history.listing import Listing
+from attnbench.history.model import Machine, Track
+from attnbench.wording import counted, printable
+
+Event = Change | Failure
 
 
-def listing_text(listed: Listed) -> Text:
-    """Under each machine its commits, oldest first, and under each commit what changed."""
+def listing_text(listing: Listing) -> Text:
+    """Under each machine its commits, oldest first, and under each commit what happened."""
+    by_machine: dict[str, list[tuple[Machine, Event]]] = {}
+    for machine, event in listing.events:
+        by_machine.setdefault(machine.name, []).append((machine, event))
     text = Text()
-    for name, of_machine in groupby(listed, key=lambda pair: pair[0].name):
+    for name, events in by_machine.items():
         text.append(f"{printable(name)}\n", "bold underline")
-        ordered = sorted(of_machine, key=lambda pair: (pair[1].end, pair[1].kind, pair[1].base))
-        for heading, group in groupby(ordered, key=lambda pair: _heading(*pair)):
+        events.sort(key=lambda pair: (_end(pair[1]), _heading(*pair)))
+        for heading, group in groupby(events, key=lambda pair: _heading(*pair)):
             text.append(f"\n{printable(heading)}\n", "bold")
-            for machine, change in group:
-                text.append(_line(machine, change))
+            for machine, event in group:
+                text.append(_line(machine, event))
         text.append("\n")
-    regressions = sum(change.is_regression for _, change in listed)
-    return text.append(f"Change points: {len(listed)}. Open regressions: {regressions}.")
+    return text.append("\n".join(_summary(listing)))
 
 
-def _heading(machine: Machine, change: Change) -> str:
-    base, end = machine.commits[change.base].commit, machine.commits[change.end].commit
-    among = f"{change.suspects} commits, " if change.suspects else ""
-    span = f"{among}{base.hash[:8]}..{end.hash[:8]}"
-    if change.kind == "creep":
-        return f"slow creep over {span}"
-    title = f"{end.hash[:8]} {end.subject}".strip()
-    return title if change.suspects in (0, 1) else f"{title} (somewhere in {span})"
-
-
-def _line(machine: Machine, change: Change) -> Text:
-    benchmark, unit = machine.tracks[change.track].benchmark, unit_of(machine, change)
-    words = next(
-        (each.words for each in METRICS.values() if each.unit == unit), ("better", "worse")
+def _summary(listing: Listing) -> Iterator[str]:
+    regressions = sum(change.is_regression for _, change in listing.changes)
+    failing = sum(failure.open for _, failure in listing.failures)
+    yield (
+        f"Change points: {len(listing.changes)}. Open regressions: {regressions}. "
+        f"Failing: {failing}."
     )
-    verdict = "changed" if change.worse is None else words[change.worse]
-    before, after = (printable(units.in_unit(each, unit)) for each in (change.before, change.after))
-    notes = [
-        f"direction unknown for the unit {unit!r}" if change.worse is None else "",
-        f"environment: {change.note}" if change.cause == "environment" else change.note,
-        "" if change.confirmed else "one result so far",
-        "" if change.open else "since undone",
-    ]
-    ratio = units.MISSING if change.ratio is None else f"{change.ratio:.3f}×"
-    levels = f"{before:>8} → {after:<8}"
-    name = f"{benchmark.name}: {benchmark.id}" if benchmark.case else benchmark.id
-    is_gain = change.worse is False and change.cause == "code"
+    if doubts := sum(each.may_be_regression for _, each in listing.changes) - regressions:
+        yield f"Unconfirmed regressions: {doubts}. Results of more commits will settle them."
+    if upgrades := sum(
+        bool(each.worse)
+        and each.open
+        and each.cause != "code"
+        and not on.tracks[each.track].is_peer
+        for on, each in listing.changes
+    ):
+        yield f"Worse since the environment changed: {upgrades}."
+    if listing.noisy:
+        _, track, ratio = max(listing.noisy, key=lambda noisy: noisy[2])
+        yield (
+            f"Too noisy to tell: {counted(len(listing.noisy), 'case')}. A change of "
+            f"{words.times(ratio)} could hide in {printable(_name(track))}."
+        )
+
+
+def _end(event: Event) -> int:
+    return event.end if isinstance(event, Change) else event.commit
+
+
+def _heading(machine: Machine, event: Event) -> str:
+    commit, where = machine.commits[_end(event)].commit, words.whereabouts(machine, event)
+    if isinstance(event, Change) and event.kind == "creep":
+        return where
+    title = f"{commit.hash[:8]} {commit.subject}".strip()
+    return f"{title} ({where})" if where else title
+
+
+def _name(track: Track) -> str:
+    benchmark = track.benchmark
+    return f"{benchmark.name}: {benchmark.id}" if benchmark.case else benchmark.id
+
+
+def _line(machine: Machine, event: Event) -> Text:
+    track, notes = machine.tracks[event.track], words.notes(machine, event)
+    style = "red" if event.is_regression else ""
+    if isinstance(event, Change):
+        unit = words.unit_of(track.benchmark, event.column)
+        before, after = (printable(units.in_unit(x, unit)) for x in (event.before, event.after))
+        what = words.size_of(
+            event.before, event.after, words.words_of(track.benchmark, event.column)
+        )
+        detail = f"{before:>8} → {after:<8}"
+        style = style or "yellow" * event.may_be_regression
+        style = style or "green" * (event.worse is False and event.cause == "code")
+    else:
+        what = (
+            f"failing since {machine.commits[event.commit].commit.hash[:8]}"
+            if event.open
+            else "broke"
+        )
+        detail = words.STATUS_WORDS[event.facts.status]
+        notes += [event.facts.reason] if event.facts.reason else []
     return Text.assemble(
-        (f"  {ratio:>7} {verdict:<11}", "red" if change.is_regression else "green" * is_gain),
-        f" {levels}  {printable(name)}",
-        ("".join(f"  [{printable(note)}]" for note in notes if note), "dim"),
+        (f"  {what:<22}", style),
+        f" {detail:<19}  {printable(_name(track))}",
+        ("".join(f"  [{printable(note)}]" for note in notes), "dim"),
         "\n",
     )

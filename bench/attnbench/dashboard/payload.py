@@ -12,7 +12,6 @@ import numpy as np
 from attnbench.history.changes import analyse
 from attnbench.history.load import History
 from attnbench.history.model import COLUMNS, METRIC_OF, Facts, Floats, Machine, Track
-from attnbench.history.series import is_peer
 from attnbench.implementations import BUILT_IN
 from attnbench.traffic.io_model import model_cost
 from attnbench.workload.case import Case, find_feature
@@ -35,7 +34,7 @@ def summary_document(history: History, asv_link: str | None) -> Json:
         "asv_link": asv_link,
         "warnings": history.warnings,
         "peers": sorted(
-            {case.impl for track in tracks if (case := track.benchmark.case) and is_peer(track)}
+            {case.impl for track in tracks if (case := track.benchmark.case) and track.is_peer}
         ),
         "metrics": [
             {
@@ -79,7 +78,7 @@ def _machine(index: int, machine: Machine) -> Json:
                 "model": _model(track),
                 "chunk": _chunk_name(index, machine, number),
                 "latest": _points(track, slice(end - 1, end)) if end else None,
-                "resolution": analysis.resolution[number],
+                "resolution": {k: v.ratio for k, v in analysis.resolution[number].items()},
             }
         )
     return {
@@ -97,7 +96,12 @@ def _machine(index: int, machine: Machine) -> Json:
         ],
         "tracks": tracks,
         "changes": [
-            {**vars(change), "ratio": change.ratio, "is_regression": change.is_regression}
+            {
+                **vars(change),
+                "ratio": change.ratio,
+                "is_regression": change.is_regression,
+                "confirmed": change.confirmed,
+            }
             for change in analysis.changes
         ],
     }

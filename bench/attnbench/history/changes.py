@@ -5,12 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from attnbench.history.model import METRIC_OF, Machine, Revision, Setup
-from attnbench.history.series import Series, estimate_noise, floor_of, is_peer
+import numpy as np
+
+from attnbench.history.doubts import find_doubts
+from attnbench.history.failures import Failure, find_failures
+from attnbench.history.jumps import LARGE
+from attnbench.history.model import METRIC_OF, Cause, Machine, setup_difference
+from attnbench.history.series import Noise, Series, estimate_noise, floor_of
 from attnbench.history.steps import Shift, find_shifts
 from attnbench.measure.gpu_noise import POWER_CAP_COST
 
-_FOLLOWED = [column for column, metric in METRIC_OF.items() if metric.followed]
+_NOISY = 3  # floors: a case that could hide so large a change is too noisy to vouch for
+_AFTER_A_LONE_FIRST = 4  # results that must agree before the first alone is believed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,64 +28,101 @@ class Change:
     base: int
     commit: int
     end: int
+    rows: tuple[int, int]  # the track's, at `base` and at `end`
     suspects: int | None  # commits in base..end, measured or not; None if not known
     before: float
     after: float
     worse: bool | None  # None when the unit does not tell
-    cause: Literal["code", "environment"]
+    cause: Cause
     note: str
-    confirmed: bool  # False while only the latest result shows it, and that may be a spike
-    open: bool  # the level has not come back since
+    doubt: str  # why it may be noise, if it may
+    open: bool  # the level has not come back since, and the case is still measured
+
+    @property
+    def confirmed(self) -> bool:
+        return not self.doubt
 
     @property
     def ratio(self) -> float | None:
         return self.after / self.before if self.before > 0 and self.after >= 0 else None
 
     @property
+    def may_be_regression(self) -> bool:
+        return bool(self.worse) and self.open and self.cause == "code"
+
+    @property
     def is_regression(self) -> bool:
-        return bool(self.worse) and self.open and self.confirmed and self.cause == "code"
+        return self.may_be_regression and self.confirmed
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """The ratio below which two single results of a series cannot be told apart."""
+
+    ratio: float
+    is_noisy: bool  # so a change that matters could lie within it
 
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
     changes: list[Change]  # oldest first
-    # By track and column: the ratio below which two single results cannot be told apart.
-    resolution: list[dict[str, float]]
+    failures: list[Failure]
+    resolution: list[dict[str, Resolution]]  # by track and column
 
 
 def analyse(machine: Machine) -> Analysis:
-    on_branch = machine.on_branch
     every = {
-        (index, column): Series(track, column, on_branch)
+        (index, column): Series(track, column, machine.on_branch)
         for index, track in enumerate(machine.tracks)
-        for column in (_FOLLOWED if track.benchmark.case else ("value",))
+        for column in (METRIC_OF if track.benchmark.case else ("value",))
     }
     noises = estimate_noise(list(every.values()))
 
-    changes = []
-    resolution: list[dict[str, float]] = [{} for _ in machine.tracks]
-    for ((track, column), series), (noise, jumps) in zip(every.items(), noises, strict=True):
-        resolution[track][column] = math.exp(max(series.floor, 3 * math.sqrt(2) * noise))
-        shifts = find_shifts(
-            series.scaled, noise=noise, floor=series.floor, breaks=series.breaks(), jumps=jumps
+    changes: list[Change] = []
+    resolution: list[dict[str, Resolution]] = [{} for _ in machine.tracks]
+    for ((track, column), series), noise in zip(every.items(), noises, strict=True):
+        resolution[track][column] = Resolution(
+            math.exp(max(series.floor, noise.resolution)),
+            noise.resolution > max(_NOISY * series.floor, 3 * series.usual_spread),
         )
-        for shift in shifts:
-            change = _describe(shift, track, series, machine.commits, jumps)
-            # Nothing will ever confirm a lone first result.
-            if change.confirmed or shift.first == len(series.rows) - 1:
-                changes.append(change)
-    changes = sorted(_blame_machine(changes, machine), key=lambda change: change.end)
-    return Analysis(changes=changes, resolution=resolution)
+        if METRIC_OF[column].followed and len(series.rows) > 1:
+            changes += (_describe(*each, track, series, machine) for each in _shifts(series, noise))
+    return Analysis(
+        changes=sorted(_blame_machine(changes, machine), key=lambda change: change.end),
+        failures=find_failures(machine),
+        resolution=resolution,
+    )
 
 
-def _describe(
-    shift: Shift, track: int, series: Series, revisions: list[Revision], jumps: set[int]
-) -> Change:
+def _shifts(series: Series, noise: Noise) -> Iterator[tuple[Shift, str]]:
+    """Each with the doubt about it."""
+    breaks, sign = series.breaks(), series.sign
+    shifts = find_shifts(
+        series.scaled, noise=noise.level, floor=series.floor, breaks=breaks, jumps=noise.jumps
+    )
+    for shift in shifts:
+        doubt, worsening = _doubt(shift, series, noise.jumps), sign * (shift.after - shift.before)
+        if worsening >= LARGE and not series.precise.all():
+            # A busy machine never speeds a call up, so one result as good as before undoes it.
+            best = sign * float((sign * series.scaled[shift.last :]).min())
+            shift = replace(shift, later=(*shift.later, best))
+        was_a_slow_start = doubt and shift.first < len(series.rows) - 1 and -LARGE < worsening < 0
+        if not was_a_slow_start:
+            yield shift, doubt
+    if series.track.benchmark.better:
+        bars = np.maximum(series.bars, noise.resolution if noise.is_known else 0)
+        for rise in find_doubts(sign * series.scaled, bars, known=shifts, breaks=breaks):
+            before, after, *later = (sign * each for each in (rise.before, rise.after, *rise.later))
+            yield replace(rise, before=before, after=after, later=tuple(later)), "may be noise"
+
+
+def _describe(shift: Shift, doubt: str, track: int, series: Series, machine: Machine) -> Change:
     base, end = series.commit(shift.first - 1), series.commit(shift.last)
-    gaps = [revision.unmeasured_before for revision in revisions[base + 1 : end + 1]]
     upgrade = ""
     if shift.kind == "step":
-        upgrade = _difference(series.facts(shift.first - 1).setup, series.facts(shift.first).setup)
+        upgrade = setup_difference(
+            series.facts(shift.first - 1).setup, series.facts(shift.first).setup
+        )
     if upgrade and base == end:
         upgrade += ", on the same commit"
     rose = shift.after > shift.before
@@ -92,29 +135,32 @@ def _describe(
         base=base,
         commit=series.commit(shift.first),
         end=end,
-        suspects=None if None in gaps else len(gaps) + sum(filter(None, gaps)),
+        rows=(int(series.rows[shift.first - 1]), int(series.rows[shift.last])),
+        suspects=machine.commits_between(base, end),
         before=series.unscaled(shift.before),
         after=series.unscaled(shift.after),
         worse=None if better is None else rose == (better == "lower"),
         cause="environment" if upgrade else "code",
         note=upgrade or _disturbance(shift, series),
-        confirmed=_is_confirmed(shift, series, jumps),
-        open=remaining >= series.floor,
+        doubt=doubt,
+        open=remaining >= series.floor and series.track.is_current,
     )
 
 
-def _is_confirmed(shift: Shift, series: Series, jumps: set[int]) -> bool:
+def _doubt(shift: Shift, series: Series, jumps: set[int]) -> str:
     """One result at either end of a series is believed only where spikes have no cause."""
     latest = len(series.rows) - 1
     ends = {0, latest} & {shift.first - 1, shift.first}
     if shift.kind == "creep" or not ends or not series.is_timed:
-        return True
+        return ""
     rise = shift.after - shift.before
     may_be_the_card = 0 < math.expm1(rise) < POWER_CAP_COST and _disturbance(shift, series)
-    if shift.first == latest and may_be_the_card:
-        return False
     is_large = abs(rise) >= 2 * series.floor
-    return shift.first in jumps or (is_large and all(series.precise[end] for end in ends))
+    is_sure = shift.first in jumps or (is_large and all(series.precise[end] for end in ends))
+    if shift.first == latest:
+        return "" if is_sure and not may_be_the_card else "one result so far"
+    has_lasted = series.sign * rise > 0 and latest >= _AFTER_A_LONE_FIRST
+    return "" if is_sure or has_lasted else "one result before it"
 
 
 def _disturbance(shift: Shift, series: Series) -> str:
@@ -128,15 +174,6 @@ def _disturbance(shift: Shift, series: Series) -> str:
     return f"the slower result is marked: {', '.join(only_slow)}" if only_slow else ""
 
 
-def _difference(old: Setup, new: Setup) -> str:
-    before, after = dict(old), dict(new)
-    return ", ".join(
-        f"{name} {before.get(name, 'none')} → {after.get(name, 'none')}"
-        for name in before | after
-        if before.get(name) != after.get(name)
-    )
-
-
 def _blame_machine(changes: list[Change], machine: Machine) -> Iterator[Change]:
     """The peers are the control: what moves them, or moves with them, is not the code."""
 
@@ -144,21 +181,24 @@ def _blame_machine(changes: list[Change], machine: Machine) -> Iterator[Change]:
         benchmark = machine.tracks[change.track].benchmark
         return benchmark.case and benchmark.case.problem, change.column, change.commit
 
-    def is_control(change: Change) -> bool:
-        return is_peer(machine.tracks[change.track])
-
     controls = {
         occasion(change): change.ratio
         for change in changes
-        if is_control(change) and change.cause == "code"
+        if machine.tracks[change.track].is_peer and change.cause == "code"
     }
     for change in changes:
-        control, note = controls.get(occasion(change)), ""
-        if is_control(change):
-            note = "a peer, which no commit changes"
-        elif control and change.ratio:
-            floor = floor_of(machine.tracks[change.track].benchmark, change.column)
-            if abs(math.log(change.ratio / control)) < min(floor, abs(math.log(control))):
-                note = "a peer moved with it"
-        blamed = note and change.cause == "code"
-        yield replace(change, cause="environment", note=note) if blamed else change
+        track, control = machine.tracks[change.track], controls.get(occasion(change))
+        if track.is_peer and change.cause == "code":
+            if change.confirmed:
+                yield replace(change, cause="environment", note="a peer, which no commit changes")
+        elif change.cause == "code" and control and change.ratio:
+            ours, theirs = math.log(change.ratio), math.log(control)
+            if abs(ours - theirs) < min(floor_of(track.benchmark, change.column), abs(theirs)):
+                yield replace(change, cause="environment", note="a peer moved with it")
+            elif theirs / ours > 0.5 and track.facts[change.rows[1]].timer == "wall":
+                # Other programs slow each call on a CPU by a different amount.
+                yield replace(change, doubt="a peer moved too, so the machine may have been busy")
+            else:
+                yield change
+        else:
+            yield change

@@ -7,9 +7,13 @@ import numpy as np
 
 from attnbench.history.model import Benchmark, Machine, Run, Track
 from attnbench.history.order import Graph, order_commits
+from attnbench.history.plan import Plan
+
+# With no sweep files to ask, one run that lacks a case may only have been a partial one.
+_RUNS_UNTIL_REMOVED = 2
 
 
-def collate(runs: Iterable[Run], graph: Graph) -> list[Machine]:
+def collate(runs: Iterable[Run], graph: Graph, plan: Plan) -> list[Machine]:
     """The machine that was used last comes first."""
     by_machine = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.started, reverse=True):
@@ -19,7 +23,7 @@ def collate(runs: Iterable[Run], graph: Graph) -> list[Machine]:
         lanes = _lanes(its_runs)
         for lane in lanes:
             label = f"{name} ({lane[0].environment})" if len(lanes) > 1 else name
-            machines.append(_machine(label, lane, graph))
+            machines.append(_machine(label, lane, graph, plan))
     return machines
 
 
@@ -44,7 +48,7 @@ def _lanes(newest_first: Sequence[Run]) -> list[list[Run]]:
     return [[run for run in newest_first if run.environment in lane] for lane in lanes]
 
 
-def _machine(name: str, newest_first: Sequence[Run], graph: Graph) -> Machine:
+def _machine(name: str, newest_first: Sequence[Run], graph: Graph, plan: Plan) -> Machine:
     revisions = order_commits(newest_first, graph)
     position = {revision.commit.hash: index for index, revision in enumerate(revisions)}
     recency = list(dict.fromkeys(run.environment for run in newest_first))
@@ -65,22 +69,39 @@ def _machine(name: str, newest_first: Sequence[Run], graph: Graph) -> Machine:
         rows[key].append(row)
         benchmarks[key] = benchmark
 
+    tip = sum(revision.on_branch for revision in revisions) - 1
+    ran_at = defaultdict(set)
+    for key, found in rows.items():
+        ran_at[_suite(benchmarks[key])].update(commits[found].tolist())
+
+    def is_current(benchmark: Benchmark, measured: list[int]) -> bool:
+        last = max((commit for commit in measured if commit <= tip), default=None)
+        if last is None or last == tip:
+            return last == tip
+        if (wanted := plan.wants(benchmark)) is not None:
+            return wanted
+        return sum(last < at <= tip for at in ran_at[_suite(benchmark)]) < _RUNS_UNTIL_REMOVED
+
     tracks = []
     for key in sorted(rows, key=lambda key: key[0]):  # within a sweep, the sweep's own order
-        found = np.array(rows[key])
-        kept = found[_standing(commits[found].tolist(), environments[found].tolist())]
+        found, benchmark = rows[key], benchmarks[key]
+        kept = [
+            found[at] for at in _standing(*(a[found].tolist() for a in (commits, environments)))
+        ]
+        last_ok = next((facts[row] for row in reversed(kept) if facts[row].status == "ok"), None)
         tracks.append(
             Track(
-                benchmark=benchmarks[key],
+                benchmark=benchmark,
                 commits=commits[kept],
-                facts=[facts[row] for row in kept.tolist()],
+                facts=[facts[row] for row in kept],
                 numbers=numbers[kept],
+                is_peer=(last_ok or facts[kept[-1]]).is_peer or plan.is_installed(benchmark),
+                is_current=is_current(benchmark, commits[kept].tolist()),
             )
         )
     ceilings = {
         device: peak for run in reversed(newest_first) for device, peak in run.ceilings.items()
     }
-    tip = sum(revision.on_branch for revision in revisions) - 1
     latest = next(run for run in runs if position[run.commit.hash] == tip)
     return Machine(
         name=name,
@@ -89,6 +110,11 @@ def _machine(name: str, newest_first: Sequence[Run], graph: Graph) -> Machine:
         ceilings=ceilings,
         lacks_shards=latest.lacks_shards,
     )
+
+
+def _suite(benchmark: Benchmark) -> str | None:
+    """What is run together: a sweep, or all of a plain asv project."""
+    return benchmark.name if benchmark.case else None
 
 
 def _standing(commits: list[int], environments: list[int]) -> list[int]:

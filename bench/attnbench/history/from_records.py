@@ -12,12 +12,12 @@ from attnbench.history.model import COLUMNS, METRIC_OF, Benchmark, Facts, Run, S
 from attnbench.implementations import BUILT_IN
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Environment, Measurement
-from attnbench.store.files import Warn, find_records, read_records
+from attnbench.store.files import StoredFile, Warn, find_records, read_records
 from attnbench.store.records import CountersRecord
 
 _FILES_A_TASK = 32
 _OTHER_METRICS = [metric for column, metric in METRIC_OF.items() if column != "value"]
-_SETUP_FIELDS = ("driver", "torch", "triton", "cuda", "cudnn", "python")
+_HARDWARE = ("host", "cpu", "gpu")  # the rest of an environment is versions
 
 
 def read_record_runs(results_dir: Path, warn: Warn) -> Iterator[Run]:
@@ -38,8 +38,10 @@ def read_record_runs(results_dir: Path, warn: Warn) -> Iterator[Run]:
 def _read_run(paths: Sequence[Path]) -> tuple[Run | None, list[str]]:
     warnings: list[str] = []
     stored = read_records(paths, warnings.append)
-    if not stored or not stored.outcomes:
-        return None, warnings
+    return run_of(stored) if stored and stored.outcomes else None, warnings
+
+
+def run_of(stored: StoredFile) -> Run:
     latest = stored.runs[-1]
     setup = _setup(latest.environment)
     outcomes = stored.outcomes
@@ -58,17 +60,19 @@ def _read_run(paths: Sequence[Path]) -> tuple[Run | None, list[str]]:
             for key, one in outcomes.items()
         ],
         numbers=np.array(numbers, dtype=float).reshape(-1, len(COLUMNS)),
-    ), warnings
+    )
 
 
 def _setup(environment: Environment) -> Setup:
-    return tuple((name, value) for name in _SETUP_FIELDS if (value := getattr(environment, name)))
+    versions = vars(environment).items()
+    return tuple((name, value) for name, value in versions if value and name not in _HARDWARE)
 
 
 def _facts(outcome: Outcome, counters: CountersRecord | None, setup: Setup, quick: bool) -> Facts:
     measurement = outcome.measurement
     conditions = measurement.conditions
     crowded = ("other processes on the card",) if conditions.other_processes else ()
+    unseen = tuple(f"{what} unknown" for what in conditions.unknown)
     if measurement.library:  # so that its upgrade is marked in this series, and in no other
         name, _, version = measurement.library.partition(" ")
         setup = (*setup, (name, version))
@@ -81,7 +85,7 @@ def _facts(outcome: Outcome, counters: CountersRecord | None, setup: Setup, quic
         timer=measurement.timer,
         backend=measurement.backend,
         kernels=measurement.kernels,
-        disturbances=conditions.throttled + crowded + (("a quick run",) if quick else ()),
+        disturbances=conditions.throttled + crowded + unseen + (("a quick run",) if quick else ()),
         flops=outcome.flops,
         bytes=counters.hbm_read_bytes + counters.hbm_write_bytes if counters else outcome.bytes,
         bytes_source="counters" if counters else outcome.bytes_source,

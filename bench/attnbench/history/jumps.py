@@ -2,9 +2,10 @@
 
 In general a step takes several results on each side to tell it from noise, and a kernel that is
 being tuned never gives them: every commit changes it. But device times and peak memory repeat so
-well that two results are enough.
+well that two results are enough, and a doubling stands out from nearly any noise.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from attnbench.history.model import Floats
 
 LONG = 20  # results, from which a series can speak for its own noise
+LARGE = math.log(2)
 _CERTAINTY, _CERTAINTY_IF_LONG = 4.0, 5.0  # in spreads; a long series has more tries
 _ENOUGH_MOVES = 8
 _OUTLIER = 5  # times the median move: an upgrade, say
@@ -44,3 +46,26 @@ def sure_jumps(series: Floats, precise: NDArray[np.bool_], spread: float, floor:
     if is_long and undone.sum() > 2 + len(series) / 100:
         return set()
     return set((np.flatnonzero(sure) + 1).tolist())
+
+
+def large_jumps(costs: Floats, bars: Floats) -> set[int]:
+    """Doublings and halvings whose worse side has two results, as a busy machine only slows.
+
+    Each is judged by what came before it, so no later result and no other case can undo it.
+    """
+    moves = np.diff(costs)
+    found = set()
+    for at in np.flatnonzero(abs(moves) >= np.maximum(bars, LARGE)).tolist():
+        better, second_worse = (at, at + 2) if moves[at] > 0 else (at + 1, at - 1)
+        bar = max(LARGE, 2 * reversals(costs[max(0, at - LONG) : at + 1]).max(initial=0))
+        held = costs[second_worse] - costs[better] if 0 <= second_worse < len(costs) else 0
+        if min(abs(moves[at]), held) >= bar:
+            found.add(at + 1)
+    return found
+
+
+def reversals(series: Floats) -> Floats:
+    """How far the series turns back on itself, each time that it does."""
+    moves = np.diff(series)
+    sizes: Floats = np.minimum(abs(moves[:-1]), abs(moves[1:]))[moves[:-1] * moves[1:] <= 0]
+    return sizes

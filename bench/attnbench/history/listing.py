@@ -1,28 +1,61 @@
-"""The change points that `attnbench history` lists, and their JSON form."""
+"""What `attnbench history` lists, its exit status, and its JSON form."""
 
-from collections.abc import Sequence
+import math
+from dataclasses import dataclass, field
 from typing import Any
 
-from attnbench.errors import UsageError
+from attnbench.errors import Exit, UsageError
 from attnbench.history.changes import Change, analyse
+from attnbench.history.failures import Failure
+from attnbench.history.jumps import LARGE
 from attnbench.history.load import History
-from attnbench.history.model import METRIC_OF, Machine
+from attnbench.history.model import Machine, Track
 from attnbench.history.order import read_graph
+from attnbench.history.words import unit_of
 from attnbench.project.git import read_commit
 
-Listed = Sequence[tuple[Machine, Change]]
+
+@dataclass(frozen=True)
+class Listing:
+    changes: list[tuple[Machine, Change]] = field(default_factory=list)
+    failures: list[tuple[Machine, Failure]] = field(default_factory=list)
+    # The project's own cases, each with the ratio that its noise could hide.
+    noisy: list[tuple[Machine, Track, float]] = field(default_factory=list)
+
+    @property
+    def events(self) -> list[tuple[Machine, Change | Failure]]:
+        return [*self.changes, *self.failures]
 
 
-def find_listed(history: History, since: str | None) -> Listed:
-    listed = [(each, change) for each in history.machines for change in analyse(each).changes]
-    if since is None or not history.machines:
-        return listed
-    earlier = _up_to(history, since)
-    return [
-        (machine, change)
-        for machine, change in listed
-        if machine.commits[change.end].commit.hash not in earlier
-    ]
+def find_listed(history: History, since: str | None) -> Listing:
+    earlier = _up_to(history, since) if since is not None and history.machines else set()
+    listing = Listing()
+    for machine in history.machines:
+        found = analyse(machine)
+        is_new = [revision.commit.hash not in earlier for revision in machine.commits]
+        listing.changes.extend((machine, each) for each in found.changes if is_new[each.end])
+        listing.failures.extend((machine, each) for each in found.failures if is_new[each.commit])
+        listing.noisy.extend(
+            (machine, track, resolution["value"].ratio)
+            for track, resolution in zip(machine.tracks, found.resolution, strict=True)
+            if resolution["value"].is_noisy and len(track.commits) > 1
+            if track.is_current and not track.is_peer
+        )
+    return listing
+
+
+def alarm(history: History, listing: Listing) -> Exit:
+    """OK only if all is known to be well."""
+    if any(event.is_regression for _, event in listing.events):
+        return Exit.SUBJECT_AT_FAULT
+    in_doubt = (
+        not history.machines
+        or any(machine.lacks_shards for machine in history.machines)
+        or any(change.may_be_regression for _, change in listing.changes)
+        or any(math.log(ratio) >= LARGE for _, _, ratio in listing.noisy)
+        or any(one.open and not on.tracks[one.track].is_peer for on, one in listing.failures)
+    )
+    return Exit.NO_VERDICT if in_doubt else Exit.OK
 
 
 def _up_to(history: History, ref: str) -> set[str]:
@@ -51,39 +84,54 @@ def _up_to(history: History, ref: str) -> set[str]:
     return earlier
 
 
-def listing_document(listed: Listed) -> dict[str, Any]:
+def listing_document(listing: Listing) -> dict[str, Any]:
     return {
-        "changes": [_entry(machine, change) for machine, change in listed if change.confirmed],
-        "unconfirmed": [
-            _entry(machine, change) for machine, change in listed if not change.confirmed
-        ],
+        "changes": [_entry(*pair) for pair in listing.changes if pair[1].confirmed],
+        "unconfirmed": [_entry(*pair) for pair in listing.changes if not pair[1].confirmed],
+        "failures": [_failure_entry(*pair) for pair in listing.failures],
+        "noisy": [{**_names(on, track), "ratio": ratio} for on, track, ratio in listing.noisy],
     }
 
 
+def _names(machine: Machine, track: Track) -> dict[str, str]:
+    return {"machine": machine.name, "benchmark": track.benchmark.name, "id": track.benchmark.id}
+
+
 def _entry(machine: Machine, change: Change) -> dict[str, Any]:
-    benchmark = machine.tracks[change.track].benchmark
-    base, commit, end = (
-        machine.commits[index].commit for index in (change.base, change.commit, change.end)
-    )
+    track = machine.tracks[change.track]
     return {
-        "machine": machine.name,
-        "benchmark": benchmark.name,
-        "id": benchmark.id,
-        "unit": unit_of(machine, change),
+        **_blame(machine, change, change.end),
+        "unit": unit_of(track.benchmark, change.column),
         "kind": change.kind,
-        "commit": commit.hash,
-        "subject": commit.subject,
-        "range": {"from": base.hash, "to": end.hash, "commits": change.suspects},
         "before": change.before,
         "after": change.after,
         "ratio": change.ratio,
         "worse": change.worse,
-        "cause": change.cause,
-        "note": change.note or None,
-        "open": change.open,
     }
 
 
-def unit_of(machine: Machine, change: Change) -> str:
-    benchmark = machine.tracks[change.track].benchmark
-    return METRIC_OF[change.column].unit if benchmark.case else benchmark.unit
+def _failure_entry(machine: Machine, failure: Failure) -> dict[str, Any]:
+    return {
+        **_blame(machine, failure, failure.commit),
+        "status": failure.facts.status,
+        "reason": failure.facts.reason,
+        "until": _hash(machine, failure.fixed),
+    }
+
+
+def _blame(machine: Machine, event: Change | Failure, end: int) -> dict[str, Any]:
+    commit = machine.commits[event.commit].commit
+    first, last = _hash(machine, event.base), _hash(machine, end)
+    return {
+        **_names(machine, machine.tracks[event.track]),
+        "commit": commit.hash,
+        "subject": commit.subject,
+        "range": {"from": first, "to": last, "commits": event.suspects},
+        "cause": event.cause,
+        "note": event.note or None,
+        "open": event.open,
+    }
+
+
+def _hash(machine: Machine, index: int | None) -> str | None:
+    return None if index is None else machine.commits[index].commit.hash

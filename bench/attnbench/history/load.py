@@ -9,6 +9,7 @@ from attnbench.history.from_asv import read_asv_runs
 from attnbench.history.from_records import read_record_runs
 from attnbench.history.model import Machine, Run
 from attnbench.history.order import Graph, read_graph
+from attnbench.history.plan import read_plan
 from attnbench.project.config import CONFIG_NAME, Project, find_project
 from attnbench.store.files import print_warning
 
@@ -19,6 +20,7 @@ class History:
     repo: Path
     graph: Graph
     machines: list[Machine]
+    baselines: dict[str, str]  # by sweep: the implementation that speed-ups are over
     warnings: list[str]  # what could not be read
 
 
@@ -42,11 +44,14 @@ def load_history(results_dir: Path) -> History:
         repos.insert(0, project.root / str(config.get("repo", ".")))
     graphs = {repo: read_graph(repo, hashes) for repo in repos}
     repo = max(graphs, key=lambda repo: len(hashes & graphs[repo].commits.keys()))
+    sweeps = {(each.name, each.case.device) for run in runs for each in run.benchmarks if each.case}
+    plan = read_plan(project, sweeps)
     return History(
         project=str(config["project"]) if config.get("project") else None,
         repo=repo,
         graph=graphs[repo],
-        machines=collate(runs, graphs[repo]),
+        machines=collate(runs, graphs[repo], plan),
+        baselines=plan.baselines,
         warnings=warnings,
     )
 

@@ -1,7 +1,7 @@
 """Results as series: machines hold tracks, and a track holds one case's result at each commit."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from attnbench.workload.case import Case
 
 Floats = NDArray[np.float64]
 Better = Literal["lower", "higher"] | None  # None when the unit does not tell
+Cause = Literal["code", "environment"]
 # All but the commit that a result depends on, such as (("torch", "2.11"), ("timer", "cupti")).
 Setup = tuple[tuple[str, str], ...]
 
@@ -23,6 +24,15 @@ Setup = tuple[tuple[str, str], ...]
 # Each other metric has a column of its own name.
 COLUMNS = ("value", "low", "high", *(name for name in METRICS if name != "time"))
 METRIC_OF = {"value" if name == "time" else name: metric for name, metric in METRICS.items()}
+
+
+def setup_difference(old: Setup, new: Setup) -> str:
+    before, after = dict(old), dict(new)
+    return ", ".join(
+        f"{name} {before.get(name, 'none')} → {after.get(name, 'none')}"
+        for name in before | after
+        if before.get(name) != after.get(name)
+    )
 
 
 class Benchmark(NamedTuple):
@@ -89,6 +99,8 @@ class Track:
     commits: NDArray[np.int64]  # indices into `Machine.commits`
     facts: list[Facts]
     numbers: Floats
+    is_peer: bool
+    is_current: bool  # False once it has left its sweep
 
     def column(self, name: str) -> Floats:
         return self.numbers[:, COLUMNS.index(name)]
@@ -112,7 +124,12 @@ class Machine:
     ceilings: dict[str, Ceilings]  # the latest, by device
     lacks_shards: bool  # some shard of the latest commit never ran
 
-    @property
+    @cached_property
     def on_branch(self) -> int:
         """How many of the commits are on the branch. They come first."""
         return sum(revision.on_branch for revision in self.commits)
+
+    def commits_between(self, base: int, end: int) -> int | None:
+        """How many lie in base..end, measured or not. None if that is not known."""
+        gaps = [revision.unmeasured_before for revision in self.commits[base + 1 : end + 1]]
+        return None if None in gaps else len(gaps) + sum(filter(None, gaps))

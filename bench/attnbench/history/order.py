@@ -27,15 +27,12 @@ class Graph:
                 waiting += self.commits[current].parents if current in self.commits else ()
         return found
 
-    def diverged(self) -> set[str]:
-        """Commits that neither lead to HEAD nor follow it: those of unmerged branches."""
-        if self.head is None:
-            return set()
-        following = {self.head}
-        for commit in reversed(self.commits.values()):
-            if following.intersection(commit.parents):
-                following.add(commit.hash)
-        return self.commits.keys() - self.ancestry(self.head) - following
+    def descent(self, roots: Collection[str]) -> set[str]:
+        found = set(roots)
+        for hash_ in _parents_first(list(self.commits), self.commits):
+            if found.intersection(self.commits[hash_].parents):
+                found.add(hash_)
+        return found
 
 
 def read_graph(repo: Path, hashes: Collection[str]) -> Graph:
@@ -68,10 +65,8 @@ def order_commits(runs: Sequence[Run], graph: Graph) -> list[Revision]:
         for run in runs
         if run.commit.parents or run.commit.hash not in graph.commits
     }
-    off_branch = graph.diverged() & started.keys()
-    if off_branch == started.keys():  # a branch that was rewritten, or that is all there is
-        off_branch = set()
     tips = sorted(started, key=lambda hash_: (known[hash_].date, started[hash_]))
+    off_branch = _diverged(tips, Graph(known), graph)
     candidates = [tip for tip in tips if tip not in off_branch]
     if graph.head and all(tip in graph.commits for tip in candidates):
         line = _parents_first([graph.head, *candidates], known)  # so the trunk precedes its merges
@@ -98,6 +93,30 @@ def order_commits(runs: Sequence[Run], graph: Graph) -> list[Revision]:
         elif unmeasured is not None:
             unmeasured += 1
     return revisions
+
+
+def _diverged(oldest_first: Sequence[str], known: Graph, repo: Graph) -> set[str]:
+    """Measured commits of other branches, and those that a force-push dropped.
+
+    A fresh clone lacks the dropped ones, but their records still say where they forked.
+    """
+    measured = set(oldest_first)
+    if repo.head:
+        trunk = known.ancestry(repo.head)
+        following = known.descent([repo.head])
+        # What git lacks is no ancestor of HEAD. It may yet be a descendant, if it is newer.
+        now = repo.commits[repo.head].date
+        placed = {
+            each for each in measured if each in repo.commits or known.commits[each].date < now
+        }
+        diverged = (placed | (known.descent(trunk) & measured)) - trunk - following
+        if diverged != measured and measured & repo.commits.keys():
+            return diverged
+    # These are another repository's results, or those of one branch: the newest stands for HEAD.
+    parents = {parent for each in measured for parent in known.commits[each].parents}
+    tip = max(reversed(oldest_first), key=lambda each: each not in parents)
+    trunk = known.ancestry(tip)
+    return (known.descent(trunk) & measured) - trunk - known.descent([tip])
 
 
 def _parents_first(oldest_first: Sequence[str], known: dict[str, Commit]) -> list[str]:

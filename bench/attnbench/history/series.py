@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from attnbench.history.jumps import LONG, repeatability, sure_jumps
+from attnbench.history.jumps import LONG, large_jumps, repeatability, sure_jumps
 from attnbench.history.model import METRIC_OF, Benchmark, Facts, Floats, Track
 from attnbench.history.steps import noise_level, scatter
 from attnbench.measure.gpu_noise import POWER_CAP, run_spread
@@ -20,15 +21,14 @@ _ASV_FLOOR = 0.05  # asv's own default
 _SHORT_CPU_CALL = 1e-3
 
 
-def is_peer(track: Track) -> bool:
-    return next((facts.is_peer for facts in reversed(track.facts) if facts.status == "ok"), False)
-
-
 def floor_of(benchmark: Benchmark, column: str) -> float:
     """The smallest change that is reported."""
     if not benchmark.case:
         return math.log1p(_ASV_FLOOR)
-    return math.log1p(METRIC_OF[column].floor or DEFAULT_THRESHOLDS[benchmark.case.device])
+    metric = METRIC_OF[column]
+    return math.log1p(
+        metric.floor or metric.limit.share or DEFAULT_THRESHOLDS[benchmark.case.device]
+    )
 
 
 class Series:
@@ -44,12 +44,12 @@ class Series:
         # A `track_` benchmark may be zero or negative, and then has no logarithm.
         self._unit = None if (values > 0).all() else float(abs(values).mean()) or 1.0
         self.scaled: Floats = values / self._unit if self._unit else np.log(values)
-        self.is_peer = is_peer(track)
+        self.sign = -1 if track.benchmark.better == "higher" else 1  # times a rise, makes it worse
+        self.widths = self._sample_widths()
         self.floor = floor_of(track.benchmark, column)
-        self.precise = np.array(
-            [not self.is_timed or _is_precise(track.facts[row]) for row in self.rows.tolist()],
-            dtype=bool,
-        )
+        self.precise = np.full(len(self.rows), not self.is_timed)
+        if column == "value":
+            self.precise[:] = [_is_precise(track.facts[row]) for row in self.rows.tolist()]
         case = track.benchmark.case
         device = case.device if case and column == "value" and len(values) else None
         seconds = float(np.median(values)) if device else 0.0
@@ -57,6 +57,21 @@ class Series:
         is_short = device == "cpu" and seconds < _SHORT_CPU_CALL
         # Series of one kind on one machine are about equally noisy.
         self.kind = column, track.benchmark.unit, self.floor, self.usual_spread, is_short
+
+    def _sample_widths(self) -> Floats:
+        """How wide the middle half of each result's samples is."""
+        if self.column != "value" or self._unit:
+            return np.zeros(len(self.rows))
+        low, high = (self.track.column(name)[self.rows] for name in ("low", "high"))
+        widths: Floats = np.log(np.divide(high, low, out=np.ones_like(low), where=low > 0))
+        return np.nan_to_num(widths)
+
+    @property
+    def bars(self) -> Floats:
+        """For each move: the floor, or what it takes to part the two results' samples."""
+        apart = np.where(self.precise, 0, self.widths / 2)
+        bars: Floats = np.maximum(self.floor, apart[:-1] + apart[1:])
+        return bars
 
     def unscaled(self, level: float) -> float:
         return significant(level * self._unit if self._unit else math.exp(level), 9)
@@ -82,7 +97,13 @@ def _is_precise(facts: Facts) -> bool:
 
 class Noise(NamedTuple):
     level: float  # a standard deviation
+    is_known: bool  # False if much of it may be real changes, or other cases' noise
     jumps: set[int]  # the results that surely start a new level
+
+    @property
+    def resolution(self) -> float:
+        """How far apart two results of one code may lie."""
+        return 3 * math.sqrt(2) * self.level
 
 
 def estimate_noise(every: Sequence[Series]) -> list[Noise]:
@@ -94,10 +115,10 @@ def estimate_noise(every: Sequence[Series]) -> list[Noise]:
     for alike in kinds.values():
         floor = alike[0].floor
         scatters = [own for series in alike if (own := scatter(series.scaled)) is not None]
-        typical = float(np.median(scatters)) if scatters else floor / 4
+        typical = median_low(scatters) if scatters else floor / 4
         seen = repeatability(
-            [series.precise_moves() for series in alike if series.is_peer],
-            [series.precise_moves() for series in alike if not series.is_peer],
+            [series.precise_moves() for series in alike if series.track.is_peer],
+            [series.precise_moves() for series in alike if not series.track.is_peer],
             floor,
         )
         for series in alike:
@@ -107,9 +128,21 @@ def estimate_noise(every: Sequence[Series]) -> list[Noise]:
 
 def _noise(series: Series, typical: float, spread: float) -> Noise:
     """`spread` is that of a difference between two precise results."""
-    level = noise_level(series.scaled, typical)
-    if len(series.rows) >= LONG:
+    is_long, is_precise = len(series.rows) >= LONG, bool(series.precise.all())
+    # Where steps are sought, one noisy case must not deafen its neighbours.
+    is_followed = METRIC_OF[series.column].followed
+    level = noise_level(series.scaled, min(typical, series.floor) if is_followed else typical)
+    if is_long:
         spread = max(spread, level * math.sqrt(2))
-    elif series.precise.all():
+    elif is_precise:
         level = spread / math.sqrt(2)  # its own scatter may be all real changes
-    return Noise(level, sure_jumps(series.scaled, series.precise, spread, series.floor))
+    else:  # a few results may agree by chance
+        level = max(
+            level * (1 + 2 / len(series.rows)),
+            float(np.median(series.widths)) / 2,
+            series.floor / 4,
+        )
+    jumps = sure_jumps(series.scaled, series.precise, spread, series.floor)
+    if not is_precise:
+        jumps |= large_jumps(series.sign * series.scaled, series.bars)
+    return Noise(level, is_long or is_precise, jumps)

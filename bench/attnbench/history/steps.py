@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from asv.step_detect import solve_potts_approx
 
-from attnbench.history.jumps import LONG
+from attnbench.history.jumps import LONG, reversals
 from attnbench.history.model import Floats
 
 # Standard errors that two levels must lie apart. Every position of every series gets a try, and
@@ -58,9 +58,10 @@ def scatter(series: Floats) -> float | None:
 
     Real changes seldom reverse at once, so this holds even if most commits changed the level.
     """
-    moves = np.diff(series)
-    reversals = np.minimum(abs(moves[:-1]), abs(moves[1:]))[moves[:-1] * moves[1:] <= 0]
-    return float(np.median(reversals)) / _MEDIAN_REVERSAL if len(reversals) >= 2 else None
+    sizes = reversals(series)
+    # Of just two, the larger may be a commit that was reverted.
+    usual = sizes.min() if len(sizes) == 2 else np.median(sizes) if len(sizes) > 2 else None
+    return None if usual is None else float(usual) / _MEDIAN_REVERSAL
 
 
 def noise_level(series: Floats, typical: float) -> float:
@@ -95,8 +96,8 @@ def find_shifts(
     spikes = int((abs(series - smooth) > max(floor, _CERTAINTY * noise)).sum())
     series = smooth
     levels = levels_of(series)
-    if not jumps and (chance := _chance_run(spikes, levels)) > 1:
-        series = _without_brief_levels(series, levels, chance)
+    if (chance := _chance_run(spikes, levels)) > 1:
+        series = _without_brief_levels(series, levels, chance, jumps)
         levels = levels_of(series)
 
     shifts: list[Shift] = []
@@ -149,9 +150,13 @@ def _chance_run(spikes: int, levels: list[_Level]) -> int:
     return int(math.log(10 * results, results / (spikes - 1)))
 
 
-def _without_brief_levels(series: Floats, levels: list[_Level], longest: int) -> Floats:
+def _without_brief_levels(
+    series: Floats, levels: list[_Level], longest: int, jumps: Collection[int]
+) -> Floats:
     """Gives the results of brief levels to whichever lasting neighbour fits them better."""
-    lasting = [level for level in levels if len(level) > longest]
+    lasting = [
+        one for one in levels if len(one) > longest or one.start in jumps or one.end in jumps
+    ]
     if not lasting:
         return np.full_like(series, np.median(series))
     steady = series.copy()

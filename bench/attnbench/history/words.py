@@ -1,0 +1,74 @@
+"""Changes and failures in words, for the terminal and the dashboard alike."""
+
+from attnbench.history.changes import Change
+from attnbench.history.failures import Failure
+from attnbench.history.model import METRIC_OF, Benchmark, Machine
+from attnbench.measure.results import Status
+from attnbench.metrics import METRICS
+
+STATUS_WORDS: dict[Status, str] = {
+    "skipped": "skipped",
+    "oom": "out of memory",
+    "wrong": "wrong result",
+    "error": "error",
+    "timeout": "timed out",
+}
+_REMOVED = "no longer measured"
+
+
+def unit_of(benchmark: Benchmark, column: str) -> str:
+    return METRIC_OF[column].unit if benchmark.case else benchmark.unit
+
+
+def words_of(benchmark: Benchmark, column: str) -> tuple[str, str]:
+    """For a fall, and for a rise."""
+    if benchmark.case:
+        return METRIC_OF[column].words
+    by_unit = (metric.words for metric in METRICS.values() if metric.unit == benchmark.unit)
+    if benchmark.better == "lower":
+        return next(by_unit, ("better", "worse"))
+    return ("worse", "better") if benchmark.better else ("lower", "higher")
+
+
+def size_of(before: float, after: float, words: tuple[str, str]) -> str:
+    """Such as "1.40× faster": the larger over the smaller, so that it reads one way."""
+    low, high = sorted((before, after))
+    word = words[after > before]
+    return f"{times(high / low)} {word}" if low > 0 else word
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}×"
+
+
+def span(machine: Machine, base: int, end: int, suspects: int | None) -> str:
+    first, last = (machine.commits[index].commit.hash[:8] for index in (base, end))
+    return f"{f'{suspects} commits, ' if suspects else ''}{first}..{last}"
+
+
+def whereabouts(machine: Machine, event: Change | Failure) -> str:
+    """The range of commits, unless one alone is to blame."""
+    if isinstance(event, Change) and event.kind == "creep":
+        return f"slow creep over {span(machine, event.base, event.end, event.suspects)}"
+    if event.base is None or event.suspects in (0, 1):
+        return ""
+    return f"somewhere in {span(machine, event.base, event.commit, event.suspects)}"
+
+
+def notes(machine: Machine, event: Change | Failure) -> list[str]:
+    """What a reader must know before blaming the commit."""
+    track = machine.tracks[event.track]
+    found = [f"environment: {event.note}" if event.cause == "environment" else event.note]
+    if isinstance(event, Change):
+        found += [
+            f"direction unknown for the unit {track.benchmark.unit!r}" * (event.worse is None),
+            event.doubt and f"unconfirmed: {event.doubt}",
+            "" if event.open else "since undone" if track.is_current else _REMOVED,
+        ]
+    else:
+        end = None if event.fixed is None else machine.commits[event.fixed].commit.hash[:8]
+        found += [
+            "had never run" * (event.base is None),
+            "" if event.open else f"until {end}" if end else _REMOVED,
+        ]
+    return [note for note in found if note]
