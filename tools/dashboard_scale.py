@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from dashboard_screenshots import open_view
+from dashboard_screenshots import open_view, view_names
 from dashboard_synthetic import write_history
 from playwright.sync_api import sync_playwright
 
@@ -55,11 +55,11 @@ def time_views(site: Path) -> str:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         first = browser.new_page(offline=True)
         first.goto(index)
-        for view in first.evaluate("views.map(({name}) => name)"):
+        for view in view_names(first):
             page = browser.new_page(offline=True)
             start = time.perf_counter()
             open_view(page, index, f"view={view}")
-            times.append(f"{view} {time.perf_counter() - start:.1f} s")
+            times.append(f"{view} {time.perf_counter() - start:.2f} s")
             page.close()
     return ", ".join(times)
 

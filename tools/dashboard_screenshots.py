@@ -24,6 +24,11 @@ def open_view(page: Page, index: str, address: str) -> None:
     )
 
 
+def view_names(page: Page) -> list[str]:
+    names: list[str] = page.locator("#tabs a").evaluate_all("tabs => tabs.map(({id}) => id)")
+    return [name.removeprefix("tab-") for name in names]
+
+
 def take_screenshots(results: Path, out: Path, addresses: list[str], scale: float) -> list[str]:
     problems: list[str] = []
     with tempfile.TemporaryDirectory() as site, sync_playwright() as playwright:
@@ -39,7 +44,7 @@ def take_screenshots(results: Path, out: Path, addresses: list[str], scale: floa
             page.on("console", lambda message: problems.append(message.text))
             page.on("pageerror", lambda error: problems.append(str(error)))
             page.goto(index)
-            for address in addresses or page.evaluate("views.map(({name}) => `view=${name}`)"):
+            for address in addresses or [f"view={name}" for name in view_names(page)]:
                 open_view(page, index, address)
                 name = "".join(c if c.isalnum() else "-" for c in address.removeprefix("view="))
                 page.screenshot(path=out / f"{name}-{width}-{theme}.png", full_page=True)

@@ -91,6 +91,7 @@ def _measure(job: Job, age: float, is_reverted: bool, noise: random.Random) -> M
         seconds *= 1 + 0.12 * abs(math.log2(block_m / 128)) + 0.08 * abs(math.log2(block_n / 128))
         seconds *= (1.3 if age < 0.1 else 1) * (1.12 if age < 0.3 and case.causal else 1)
         seconds *= 1.2 if is_reverted else 1
+        seconds *= 1.8 if case.feature("inputs") == "peaked" else 1
     if case.impl == "flash" and case.head_dim == 64 and age > 0.75:
         seconds *= 1.07
     if case.impl == "flash" and job.sweep.startswith("decode"):
@@ -102,6 +103,7 @@ def _measure(job: Job, age: float, is_reverted: bool, noise: random.Random) -> M
         timer="cupti",
         samples=tuple(seconds * noise.gauss(1, 0.012) for _ in range(SAMPLES)),
         host_seconds=noise.gauss(40e-6 if ours else 25e-6, 1e-6),
+        figures={"error": noise.gauss(1, 0.01) * (1.2e-4 if ours else 1e-4)},
         peak_bytes=output + (2 * scores if case.impl == "naive" else 0),
         tiles=(Tiling(sums="o", resident="queries", block_m=block_m, block_n=block_n),),
         kernels=(Kernel(name=case.impl, registers=block_m, shared_bytes=512 * block_n),),

@@ -93,7 +93,7 @@ def _line(machine: Machine, event: Event) -> Text:
             if event.open
             else "broke"
         )
-        detail = words.STATUS_WORDS[event.facts.status]
+        detail = words.status_words(event.facts.status)
         notes += [event.facts.reason] if event.facts.reason else []
     return Text.assemble(
         (f"  {what:<22}", style),

@@ -1,19 +1,19 @@
-"""Writing the site: `index.html`, and beside it one folder of scripts and data."""
+"""Writing the site: `index.html`, and beside it one folder of styles and data."""
 
 import hashlib
-import json
-from importlib.resources import files
 from pathlib import Path
+from urllib.parse import quote
 
 import jinja2
 
-from attnbench.dashboard.payload import chunk_documents, summary_document
+from attnbench.dashboard.payload import chunk_documents, compact, summary_document
 from attnbench.drafts import replacing, replacing_folder
 from attnbench.errors import UsageError
 from attnbench.history.load import History, load_history
 
 ASSETS = "attnbench-assets"
 _HERE = Path(__file__).parent
+_STATIC = _HERE / "static"
 _SIGNATURE = '<meta name="generator" content="attnbench">'
 
 
@@ -28,16 +28,29 @@ def build_dashboard(results_dir: Path, out_dir: Path, *, asv_link: str | None = 
         # Both are written in full before either takes its place.
         with replacing(page) as draft, replacing_folder(out_dir / ASSETS) as assets:
             stamp = _write_assets(history, assets, asv_link)
-            html = template.render(project=history.project, assets=ASSETS, stamp=stamp)
+            html = template.render(
+                project=history.project, assets=ASSETS, stamp=stamp, modules=_modules()
+            )
             draft.write_text(html, "utf-8", errors="replace")
     except OSError as error:
         raise UsageError(f"cannot build the dashboard in {out_dir}: {error}") from None
     return page
 
 
+def _modules() -> dict[str, str]:
+    """An import map. A page on disk may not import files, so each module is its own address."""
+    sources = {
+        f"dashboard/{path.relative_to(_STATIC).as_posix()}": path.read_text("utf-8")
+        for path in sorted(_STATIC.rglob("*.js"))
+    }
+    return {
+        name: "data:text/javascript;charset=utf-8," + quote(f"{source}//# sourceURL={name}")
+        for name, source in sources.items()
+    }
+
+
 def _write_assets(history: History, folder: Path, asv_link: str | None) -> str:
     """Returns a digest of them, which keeps a browser from mixing cached files with new ones."""
-    static = _HERE / "static"
     digest = hashlib.blake2b(digest_size=6)
 
     def write(name: Path | str, content: bytes) -> None:
@@ -45,15 +58,13 @@ def _write_assets(history: History, folder: Path, asv_link: str | None) -> str:
         (folder / name).write_bytes(content)
         digest.update(content)
 
-    # A page that is opened from disk may load scripts, but may not fetch JSON.
-    def write_data(name: str, function: str, document: object) -> None:
-        text = json.dumps(document, separators=(",", ":"), allow_nan=False)
-        write(f"data/{name}.js", f"{function}({text});\n".encode())
+    # A page on disk may not fetch JSON either, but it may run a plain script.
+    def write_data(name: str, document: object) -> None:
+        write(f"data/{name}.js", f"document.currentScript.data={compact(document)};\n".encode())
 
-    for path in sorted(path for path in static.rglob("*") if path.is_file()):
-        write(path.relative_to(static), path.read_bytes())
-    write("plotly.min.js", files("plotly").joinpath("package_data/plotly.min.js").read_bytes())
-    write_data("summary", "receiveSummary", summary_document(history, asv_link))
+    for path in sorted(path for path in _STATIC.rglob("*") if path.suffix in (".css", ".svg")):
+        write(path.relative_to(_STATIC), path.read_bytes())
+    write_data("summary", compact(summary_document(history, asv_link)))
     for name, document in chunk_documents(history):
-        write_data(name, "receivePoints", document)
+        write_data(name, document)
     return digest.hexdigest()

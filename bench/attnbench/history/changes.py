@@ -57,9 +57,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Resolution:
-    """The ratio below which two single results of a series cannot be told apart."""
-
-    ratio: float
+    ratio: float  # below it, two single results of the series cannot be told apart
+    floor: float  # the smallest ratio that matters
     is_noisy: bool  # so a change that matters could lie within it
 
 
@@ -82,8 +81,9 @@ def analyse(machine: Machine) -> Analysis:
     resolution: list[dict[str, Resolution]] = [{} for _ in machine.tracks]
     for ((track, column), series), noise in zip(every.items(), noises, strict=True):
         resolution[track][column] = Resolution(
-            math.exp(max(series.floor, noise.resolution)),
-            noise.resolution > max(_NOISY * series.floor, 3 * series.usual_spread),
+            ratio=math.exp(max(series.floor, noise.resolution)),
+            floor=math.exp(series.floor),
+            is_noisy=noise.resolution > max(_NOISY * series.floor, 3 * series.usual_spread),
         )
         if METRIC_OF[column].followed and len(series.rows) > 1:
             changes += (_describe(*each, track, series, machine) for each in _shifts(series, noise))

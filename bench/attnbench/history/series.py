@@ -138,7 +138,7 @@ def _noise(series: Series, typical: float, spread: float) -> Noise:
         level = spread / math.sqrt(2)  # its own scatter may be all real changes
     else:  # a few results may agree by chance
         level = max(
-            level * (1 + 2 / len(series.rows)),
+            level * (1 + 2 / max(len(series.rows), 2)),
             float(np.median(series.widths)) / 2,
             series.floor / 4,
         )

@@ -6,14 +6,16 @@ from attnbench.history.model import METRIC_OF, Benchmark, Machine
 from attnbench.measure.results import Status
 from attnbench.metrics import METRICS
 
-STATUS_WORDS: dict[Status, str] = {
-    "skipped": "skipped",
+_STATUS_WORDS: dict[Status, str] = {
     "oom": "out of memory",
     "wrong": "wrong result",
-    "error": "error",
     "timeout": "timed out",
 }
 _REMOVED = "no longer measured"
+
+
+def status_words(status: Status) -> str:
+    return _STATUS_WORDS.get(status, status)
 
 
 def unit_of(benchmark: Benchmark, column: str) -> str:

@@ -1,67 +1,60 @@
 // The frame around the views: tabs, filters, and drawing again when the address changes.
-"use strict";
+import { drawCharts } from "dashboard/chart/chart.js";
+import { findCommit, findMachine, hasCase, site, snapshot } from "dashboard/data.js";
+import { byId, el, emptyView, fill } from "dashboard/dom.js";
+import { clearedFilters, filterBar, filtered } from "dashboard/filters.js";
+import { count } from "dashboard/format.js";
+import { setting, viewAddress } from "dashboard/state.js";
+import { restoreTheme, toggleTheme } from "dashboard/theme.js";
 
-const views = [];
-let drawings = 0;
+/** @param {Record<string, View>} views by their names in the address, the default first */
+export function startApp(views) {
+  const [main, names] = [byId("view"), Object.keys(views)];
+  const tabs = names.map((name) => el("a", { id: `tab-${name}` }, views[name].title));
+  const drawFilters = site.machines.length ? filterBar(byId("filters"), draw) : null;
+  let drawings = 0;
 
-/**
- * `render({machine, tracks, points})` returns the view's elements. `tracks` have passed the filters.
- * A view with `atCommit` set gets a commit chooser, and `points`: each case's result there.
- */
-function addView(view) {
-  views.push(view);
-}
+  /** @param {string} current */
+  function drawTabs(current) {
+    names.forEach((name, index) => {
+      tabs[index].setAttribute("href", viewAddress(name));
+      tabs[index].ariaCurrent = name === current ? "page" : null;
+    });
+  }
 
-// By then the summary and every view have loaded.
-addEventListener("DOMContentLoaded", startApp);
+  async function draw() {
+    const drawing = ++drawings;
+    const name = names.find((each) => each === setting("view")) ?? names[0];
+    const machine = findMachine(setting("machine")) ?? site.machines[0];
+    main.ariaBusy = "true";
+    drawTabs(name);
+    const content = await contentOf(views[name], machine).catch((error) => {
+      console.error(error);
+      return emptyView("This view could not be drawn", error.message);
+    });
+    if (drawing !== drawings) return;
+    const focused = document.activeElement?.id;
+    drawTabs(name); // the view may have pinned its defaults
+    drawFilters?.(machine, views[name]);
+    drawCharts(fill(main, content, readingProblems()));
+    if (main.dataset.view !== name) scrollTo(0, 0);
+    if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+    Object.assign(main.dataset, { view: name, address: location.hash });
+    main.ariaBusy = "false";
+  }
 
-function startApp() {
-  const theme = el("button.button", { id: "theme", onclick: toggleTheme }, "Theme");
-  const asv = site.asv_link && el("a.button", { href: site.asv_link }, "asv's pages");
-  fill(document.getElementById("extras"), asv, theme);
+  restoreTheme();
+  fill(byId("tabs"), tabs);
+  fill(
+    byId("extras"),
+    site.asv_link && el("a.button", { href: site.asv_link }, "asv's pages"),
+    el("button.button", { id: "theme", onclick: toggleTheme }, "Theme"),
+  );
   addEventListener("hashchange", draw);
-  addEventListener("themechange", draw);
   draw();
 }
 
-async function draw() {
-  const drawing = ++drawings;
-  const main = document.getElementById("view");
-  const view = views.find(({ name }) => name === setting("view")) ?? views[0];
-  const machine = findMachine(setting("machine")) ?? site.machines[0];
-  main.setAttribute("aria-busy", "true");
-  try {
-    const content = await contentOf(view, machine);
-    if (drawing !== drawings) return;
-    const focused = document.activeElement.id;
-    drawFrame(view, machine);
-    removeCharts(main);
-    fill(main, content, readingProblems());
-    if (main.dataset.view !== view.name) scrollTo(0, 0);
-    main.dataset.view = view.name;
-    if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
-    await drawCharts(main);
-  } catch (error) {
-    if (drawing !== drawings) return;
-    fill(main, emptyView("This view could not be drawn", error.message));
-    console.error(error);
-  }
-  if (drawing === drawings) {
-    main.dataset.address = location.hash;
-    main.setAttribute("aria-busy", "false");
-  }
-}
-
-function drawFrame(current, machine) {
-  const tabs = views.map(({ name, title }) => {
-    const attributes = { id: `tab-${name}`, href: viewAddress(name) };
-    return el("a", { ...attributes, "aria-current": name === current.name ? "page" : null }, title);
-  });
-  fill(document.getElementById("tabs"), tabs);
-  const filters = machine && filterBar(machine, { withCommit: current.atCommit });
-  fill(document.getElementById("filters"), filters);
-}
-
+/** @param {View} view @param {Machine | undefined} machine */
 async function contentOf(view, machine) {
   if (!machine) {
     const advice = ["Measure a commit with ", el("code", "asv run"), ", then run "];
@@ -73,25 +66,19 @@ async function contentOf(view, machine) {
   }
   const tracks = filtered(machine.tracks);
   if (!tracks.length) return emptyView("No case matches these filters", clear);
-  if (!view.atCommit) return view.render({ machine, tracks });
 
-  const commit = findCommit(machine, setting("commit"));
-  if (setting("commit") && !commit) {
-    return emptyView(`No results for the commit ${setting("commit")}`, clear);
-  }
-  const cases = tracks.filter((track) => track.case);
-  return view.render({ machine, tracks, points: await snapshot(cases, commit) });
+  const wanted = view.atCommit ? setting("commit") : null;
+  const commit = findCommit(machine, wanted);
+  if (wanted && !commit) return emptyView(`No results for the commit ${wanted}`, clear);
+  const everyPoint = (await snapshot(machine.tracks, commit)).filter(hasCase);
+  const shown = new Set(tracks);
+  const points = everyPoint.filter(({ track }) => shown.has(track));
+  return view.render({ machine, tracks, points, everyPoint });
 }
 
 function readingProblems() {
-  if (!site.warnings.length) return null;
-  const summary = el("summary", `${count(site.warnings.length, "problem")} reading the results`);
-  return el(
-    "details.card",
-    summary,
-    el(
-      "ul",
-      site.warnings.map((warning) => el("li", warning)),
-    ),
-  );
+  const { warnings } = site;
+  const summary = el("summary", `${count(warnings.length, "problem")} reading the results`);
+  const list = el("ul", warnings.map((warning) => el("li", warning)));
+  return warnings.length > 0 && el("details.card", summary, list);
 }

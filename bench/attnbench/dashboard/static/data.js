@@ -1,90 +1,116 @@
-// The results, as payload.py wrote them. A machine has commits, tracks (one a case) and changes.
-// A point is one result: {track, commit, value, low, high}, each metric's figure, and its facts.
-"use strict";
+// The results. The summary comes with the page, and other points load when a view asks for them.
+import { groupBy, unique, upTo } from "dashboard/collections.js";
+import { byId, el } from "dashboard/dom.js";
 
-const site = { machines: [] };
+/** What a script of data left on its own element. @param {HTMLElement} script */
+const dataOf = (script) => Reflect.get(script, "data");
 
-function receiveSummary(summary) {
-  Object.assign(site, summary);
-  addMetrics(site.metrics);
-  addFilters(site.features);
-  for (const machine of site.machines) {
-    machine.commits.forEach((commit, index) => {
+/** @type {Site} */
+export const site = linkUp(JSON.parse(dataOf(byId("summary"))));
+
+/** Turns the summary's indices into objects. @param {ReturnType<JSON["parse"]>} summary */
+function linkUp(summary) {
+  for (const [index, machine] of summary.machines.entries()) {
+    Object.assign(machine, { index, branch: [] });
+    for (const [index, commit] of machine.commits.entries()) {
       Object.assign(commit, { index, short: commit.hash.slice(0, 8) });
-    });
-    machine.branch = machine.commits.filter((commit) => commit.on_branch);
-    for (const track of machine.tracks) {
+      if (commit.on_branch) machine.branch.push(commit);
+    }
+    for (const [index, track] of machine.tracks.entries()) {
       // A plain asv project has no sweeps, so its top modules stand in for them.
       const sweep = track.case ? track.name : track.name.split(".")[0];
-      Object.assign(track, { machine, sweep, changes: [] });
+      Object.assign(track, { index, machine, sweep, changes: [], failures: [] });
       track.latest &&= pointOf(track, track.latest, 0);
     }
-    for (const change of machine.changes) {
-      change.track = machine.tracks[change.track];
-      for (const key of ["base", "commit", "end"]) change[key] = machine.commits[change[key]];
-      change.track.changes.push(change);
+    for (const list of ["changes", "failures"]) {
+      for (const incident of machine[list]) {
+        incident.track = machine.tracks[incident.track];
+        for (const key of ["base", "commit", "end"]) incident[key] = machine.commits[incident[key]];
+        incident.track[list].push(incident);
+      }
     }
-    markCurrent(machine.tracks);
   }
+  return summary;
 }
 
-/** A case that its sweep's latest run left out has been dropped from the sweep. */
-function markCurrent(tracks) {
-  const onBranch = tracks.filter((track) => track.latest);
-  for (const sweep of groupBy(onBranch, (track) => track.sweep)) {
-    const newest = maxBy(sweep, (track) => track.latest.commit.index).latest.commit;
-    for (const track of sweep) track.isCurrent = track.latest.commit === newest;
-  }
-}
-
-function receivePoints({ machine, tracks }) {
-  for (const [index, stored] of Object.entries(tracks)) {
-    site.machines[machine].tracks[index].stored = stored;
-  }
-}
-
+/** @param {Track} track @param {Stored} stored @param {number} row @returns {Point} */
 function pointOf(track, stored, row) {
-  const commit = track.machine.commits[stored.commits[row]];
-  const point = { track, commit, ...stored.distinct_facts[stored.facts[row]] };
-  for (const [name, column] of Object.entries(stored.columns)) {
-    point[name] = Array.isArray(column) ? column[row] : column;
+  /** @type {Record<string, number>} */
+  const figures = {};
+  for (const name in stored.figures) {
+    const column = stored.figures[name];
+    figures[name] = (Array.isArray(column) ? column[row] : column) ?? NaN;
   }
-  return point;
-}
-
-const loadedScripts = new Map();
-
-function loadScript(path) {
-  const { assets, stamp } = document.documentElement.dataset;
-  const load = (resolve, reject) => {
-    const onerror = () => reject(new Error(`${assets}/${path} did not load`));
-    document.head.append(
-      el("script", { src: `${assets}/${path}?${stamp}`, onload: resolve, onerror }),
-    );
+  return {
+    ...stored.distinct_facts[stored.facts[row]],
+    track,
+    commit: track.machine.commits[stored.commits[row]],
+    case: track.case,
+    figures,
+    kernel_seconds: stored.kernel_seconds?.[row] ?? [],
   };
-  if (!loadedScripts.has(path)) loadedScripts.set(path, new Promise(load));
-  return loadedScripts.get(path);
 }
 
-const loadTracks = (tracks) =>
-  Promise.all(tracks.map(({ chunk }) => loadScript(`data/${chunk}.js`)));
+/** @type {Map<string, Promise<Record<number, string | undefined>>>} */
+const chunks = new Map();
 
-/** A track's points on the branch, oldest first. Needs `loadTracks`. */
-function series(track) {
-  const points = track.stored.commits.map((_, row) => pointOf(track, track.stored, row));
-  return points.filter((point) => point.commit.on_branch);
+/** @param {Track} track @param {number} part @returns {Promise<Stored | null>} */
+async function loadPart(track, part) {
+  const { assets, stamp } = document.documentElement.dataset;
+  const group = Math.floor(track.index / site.chunk.tracks);
+  const path = `${assets}/data/${track.machine.index}-${group}-${part}.js`;
+  const chunk = chunks.get(path) ?? new Promise((resolve, reject) => {
+    const script = el("script", { src: `${path}?${stamp}` });
+    script.onload = () => resolve(dataOf(script));
+    script.onerror = () => reject(new Error(`${path} did not load`));
+    document.head.append(script);
+  });
+  chunks.set(path, chunk);
+  return JSON.parse((await chunk)[track.index] ?? "null");
 }
 
-/** Each track's point at a commit; with no commit, its latest. */
-async function snapshot(tracks, commit) {
-  if (!commit) return tracks.filter((track) => track.isCurrent).map((track) => track.latest);
-  await loadTracks(tracks);
-  return tracks.flatMap((track) => {
-    const row = track.stored.commits.lastIndexOf(commit.index);
-    return row < 0 ? [] : [pointOf(track, track.stored, row)];
+/** @param {number} commit */
+const partOf = (commit) => Math.floor(commit / site.chunk.commits);
+
+/** A track's points on the branch, oldest first. @param {Track} track */
+export async function series(track) {
+  const parts = upTo(0, partOf(track.machine.branch.length - 1));
+  return (await Promise.all(parts.map((part) => loadPart(track, part))))
+    .flatMap((stored) => stored?.commits.map((_, row) => pointOf(track, stored, row)) ?? [])
+    .filter((point) => point.commit.on_branch);
+}
+
+/**
+ * Each track's point at a commit. With no commit, the latest of those that are still measured.
+ * @param {Track[]} tracks @param {Commit} [commit]
+ */
+export async function snapshot(tracks, commit) {
+  if (!commit) return tracks.flatMap((track) => (track.is_current && track.latest) || []);
+  const parts = await Promise.all(tracks.map((track) => loadPart(track, partOf(commit.index))));
+  return parts.flatMap((stored, at) => {
+    const row = stored?.commits.lastIndexOf(commit.index) ?? -1;
+    return stored && row >= 0 ? [pointOf(tracks[at], stored, row)] : [];
   });
 }
 
-const findMachine = (name) => site.machines.find((machine) => machine.name === name);
-const findCommit = (machine, hash) => hash && machine.commits.find((c) => c.hash.startsWith(hash));
-const isPeer = (impl) => site.peers.includes(impl);
+/** @param {Point} point @returns {point is CasePoint} */
+export const hasCase = (point) => point.case !== null;
+
+/** @param {string | null} name */
+export const findMachine = (name) => site.machines.find((machine) => machine.name === name);
+
+/** @param {Machine} machine @param {string | null} hash */
+export function findCommit(machine, hash) {
+  return hash ? machine.commits.find((commit) => commit.hash.startsWith(hash)) : undefined;
+}
+
+/** The machines and commits that the points are of. @param {Point[]} points */
+export function provenance(points) {
+  const byMachine = groupBy(points, ({ track }) => track.machine.name).map((own) => {
+    const commits = unique(own.map(({ commit }) => commit)).sort((a, b) => a.index - b.index);
+    const hashes = commits.map(({ short }) => short);
+    const span = hashes.length > 3 ? `${hashes[0]}..${hashes.at(-1)}` : hashes.join(", ");
+    return `${span} on ${own[0].track.machine.name}`;
+  });
+  return byMachine.join("; ");
+}

@@ -1,45 +1,68 @@
 // Cases that differ in one size alone, and the power of it that a figure follows.
-"use strict";
+import { groupBy, mean, sortedBy, unique } from "dashboard/collections.js";
+import { describeBatch, dotted, tokens } from "dashboard/format.js";
 
-const lengthOf = (point) => point.track.case.kv_len;
-const lengths = (points) => unique(points.map(lengthOf)).sort((a, b) => a - b);
+/** Over a narrower range of sizes, a little noise is a large exponent. */
+export const LEAST_SPAN = 2;
 
-/** Cases that differ only in N: with the batch fixed, or else with the tokens a batch fixed. */
-function findFamilies(points) {
-  const shape = ({ track: { sweep, case: c } }) => {
+/** @param {CasePoint} point */
+export const lengthOf = (point) => point.case.kv_len;
+
+/** @param {CasePoint[]} points */
+export const lengths = (points) => sortedBy(unique(points.map(lengthOf)), Number);
+
+/**
+ * Cases that differ only in N: with the batch fixed, or else with the tokens a batch fixed.
+ * @param {CasePoint[]} points
+ */
+export function findFamilies(points) {
+  /** @param {CasePoint} point */
+  const shape = ({ track, case: c }) => {
     const queries = c.seq_len === c.kv_len ? null : c.seq_len;
-    return [sweep, c.family, c.features, c.heads, queries];
+    return [track.sweep, c.device, c.family, c.features, c.heads, queries];
   };
-  const varied = (groups) => groups.filter((group) => lengths(group).length > 1);
-  return groupBy(points, shape)
-    .flatMap((group) => {
-      const byBatch = varied(groupBy(group, ({ track }) => track.case.batch));
-      const byTokens = varied(groupBy(group, (point) => point.track.case.batch * lengthOf(point)));
-      return [...byBatch, ...byTokens];
-    })
-    .sort((a, b) => lengths(b).length - lengths(a).length);
+  const families = groupBy(points, shape).flatMap((group) => [
+    ...groupBy(group, (point) => point.case.batch),
+    ...groupBy(group, (point) => point.case.batch * lengthOf(point)),
+  ]);
+  return sortedBy(families.filter((each) => lengths(each)[1]), (each) => -lengths(each).length);
 }
 
-const variantOf = ({ track: { case: c } }) => `${c.impl} ${describeKnobs(c.knobs)}`.trim();
+/** @param {CasePoint[]} family */
+export const hasOneBatch = (family) => unique(family.map((point) => point.case.batch)).length === 1;
 
-/** A family's points as one line for each implementation and setting of its knobs. */
-function curvesAgainstLength(points) {
-  return groupBy(points, variantOf).map((line) => ({
-    impl: line[0].track.case.impl,
-    name: variantOf(line[0]),
-    line: line.sort((a, b) => lengthOf(a) - lengthOf(b)),
-  }));
+/** What its cases share, beyond their title. @param {CasePoint[]} family */
+export function describeFamily(family) {
+  const [{ track, case: c }] = family;
+  return dotted(
+    track.sweep,
+    hasOneBatch(family) ? describeBatch(c) : `${tokens(c.batch * c.kv_len)} tokens a batch`,
+    c.seq_len !== c.kv_len && `N counts keys, for ${c.seq_len} queries`,
+  );
 }
 
-/** Least squares on logarithms. */
-function fitPower(points, xOf, yOf) {
-  const [x, y] = [xOf, yOf].map((of) => points.map((point) => Math.log(of(point))));
+/**
+ * Least squares on logarithms. NaN if the sizes lie too close together.
+ * @param {number[]} sizes @param {number[]} figures
+ */
+export function fitPower(sizes, figures) {
+  if (!(Math.max(...sizes) >= LEAST_SPAN * Math.min(...sizes))) return NaN;
+  const [x, y] = [sizes.map(Math.log), figures.map(Math.log)];
   const dx = x.map((value) => value - mean(x));
   return mean(dx.map((value, at) => value * y[at])) / mean(dx.map((value) => value ** 2));
 }
 
-/** A logarithmic axis with a tick at each of the sizes measured. */
-function steppedAxis(title, ticks, label) {
-  const range = [Math.log10(ticks[0] / 1.3), Math.log10(ticks.at(-1) * 1.3)];
-  return axis({ title, type: "log", range, tickvals: ticks, ticktext: ticks.map(label) });
+/** @param {number} exponent */
+export const powerText = (exponent) =>
+  exponent.toFixed(2).replace("-0.00", "0.00").replace("-", "−");
+
+/**
+ * A logarithmic axis with a tick at each of the sizes measured.
+ * @param {string} title @param {number[]} sizes @returns {Axis}
+ */
+export function steppedAxis(title, sizes, label = tokens) {
+  const [least, most] = [Math.min(...sizes), Math.max(...sizes)];
+  const margin = (most / least) ** 0.07;
+  const range = /** @type {[number, number]} */ ([least / margin, most * margin]);
+  return { title, log: true, range, ticks: sizes.map((size) => [size, label(size)]) };
 }

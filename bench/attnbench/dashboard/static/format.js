@@ -1,50 +1,78 @@
-// Numbers as people read them.
-"use strict";
+// Numbers as people read them. The units and their multiples come from the harness.
+import { present } from "dashboard/collections.js";
+import { site } from "dashboard/data.js";
 
-const MISSING = "–";
-const PREFIXES = ["n", "µ", "m", "", "k", "M", "G", "T"];
-const UNIT_SYMBOLS = new Map([
-  ["seconds", "s"],
-  ["bytes", "B"],
-  ["bytes/s", "B/s"],
-  ["FLOP", "FLOP"],
-  ["FLOP/s", "FLOP/s"],
-]);
-
-const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
+export const MISSING = "–";
+export const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 const ISO_DAY = new Intl.DateTimeFormat("sv"); // 2031-12-25
 
-/** 0.0025 seconds are [2.5, "ms"]. Prefixes stop at T, as rates are quoted in TFLOP/s. */
-function inHumanUnit(value, unit) {
-  const [least, most] = unit === "seconds" ? [-3, 0] : [0, 4];
-  const wanted = value ? Math.floor(Math.log10(Math.abs(value)) / 3 + 1e-9) : 0;
-  const power = Math.min(Math.max(wanted, least), most);
-  return [value / 1000 ** power, PREFIXES[power + 3] + UNIT_SYMBOLS.get(unit)];
+/** @param {string} unit */
+export const hasMultiples = (unit) => Object.hasOwn(site.units, unit);
+
+/**
+ * The multiple that suits a value: for 0.0025 seconds, [0.001, "ms"].
+ * @param {number} value @param {string} unit @returns {[number, string]}
+ */
+export function multipleFor(value, unit) {
+  const multiples = hasMultiples(unit) ? site.units[unit] : [];
+  const fits = multiples.findLast(([scale]) => Math.abs(value) >= 0.9995 * scale);
+  return fits ?? multiples[0] ?? [1, unit];
 }
 
-function quantity(value, unit) {
-  if (value == null) return MISSING;
+/** @param {number} value @param {string} unit */
+export function quantity(value, unit) {
+  if (Number.isNaN(value)) return MISSING;
   if (unit === "rms") return value.toExponential(1);
-  if (!UNIT_SYMBOLS.has(unit)) return `${threeDigits(value)} ${unit}`;
-  const [scaled, symbol] = inHumanUnit(Number(value.toPrecision(3)), unit);
-  const isWhole = symbol === "B" || scaled === 0 || Math.abs(scaled) >= 1000;
-  return `${isWhole ? threeDigits(scaled) : scaled.toPrecision(3)} ${symbol}`;
+  const [scale, symbol] = multipleFor(value, unit);
+  return `${threeDigits(value / scale)} ${symbol}`;
 }
 
-const times = (ratio) => `${ratio.toFixed(ratio < 10 ? 2 : 1)}×`;
-const share = (fraction) => (fraction == null ? MISSING : `${Math.round(100 * fraction)}%`);
+/** @param {number} ratio */
+export const times = (ratio) => `${ratio.toFixed(2)}×`;
 
-/** +4.2%, or 2.50× once a percentage would be hard to read. */
-function relative(ratio) {
-  if (ratio == null) return MISSING;
-  if (ratio >= 2) return times(ratio);
-  return `${ratio < 1 ? "−" : "+"}${Math.abs(100 * (ratio - 1)).toFixed(1)}%`;
+/**
+ * Such as "1.40× faster": the larger over the smaller, so that it reads one way.
+ * @param {number} ratio after over before @param {[string, string]} words for a fall and a rise
+ */
+export function factor(ratio, words) {
+  if (!(ratio > 0 && ratio < Infinity)) return MISSING;
+  const size = times(Math.max(ratio, 1 / ratio));
+  return size === times(1) ? size : `${size} ${words[Number(ratio > 1)]}`;
 }
 
-const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-const tokens = (length) => (length % 1024 ? String(length) : `${length / 1024}k`);
-const day = (unixTime) => ISO_DAY.format(1000 * unixTime);
-const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+/** @param {number} fraction */
+export const share = (fraction) => (fraction >= 0 ? `${Math.round(100 * fraction)}%` : MISSING);
 
-const describeKnobs = (knobs) => knobs.map(([name, value]) => `${name}=${value}`).join(", ");
-const describeBatch = (c) => `batch ${c.batch}, ${count(c.heads, "head")}`;
+/** @param {number} number @param {string} noun */
+export function count(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/** @param {number} length */
+export const tokens = (length) => (length % 1024 ? String(length) : `${length / 1024}k`);
+
+/** @param {number} unixTime */
+export const day = (unixTime) => ISO_DAY.format(1000 * unixTime);
+
+/** @param {string} text @param {number} most */
+export const shorten = (text, most) => text.length > most ? `${text.slice(0, most - 1)}…` : text;
+
+/** @param {(string | Falsy)[]} parts */
+export const dotted = (...parts) => present(parts).join(" · ");
+
+/** @param {Knob[]} knobs */
+export const describeKnobs = (knobs) => knobs.map(([name, value]) => `${name}=${value}`).join(", ");
+
+/** @param {Case} shape */
+export const describeBatch = (shape) => `batch ${shape.batch}, ${count(shape.heads, "head")}`;
+
+/** An implementation with its knobs. @param {Case} shape */
+export const variantOf = (shape) => `${shape.impl} ${describeKnobs(shape.knobs)}`.trim();
+
+/** Such as ["torch 2.11 → 2.12"]. @param {Setup} before @param {Setup} after */
+export function setupChanges(before, after) {
+  const [old, now] = [new Map(before), new Map(after)];
+  return [...new Set([...old.keys(), ...now.keys()])]
+    .filter((name) => old.get(name) !== now.get(name))
+    .map((name) => `${name} ${old.get(name) ?? "none"} → ${now.get(name) ?? "none"}`);
+}

@@ -1,78 +1,79 @@
-// What can be plotted or compared. Rates are derived here, and are better when higher.
-"use strict";
+// What can be plotted or compared, and what qualifies a figure.
+import { site } from "dashboard/data.js";
+import { quantity, share, times } from "dashboard/format.js";
+import { setting } from "dashboard/state.js";
 
-const BYTES_SOURCES = {
+export const BYTES_SOURCES = {
   counters: "hardware counters",
   model: "the algorithm's model",
   minimum: "inputs plus outputs, a minimum",
 };
 
-const stored = (column) => (point) => point[column];
-const rate =
-  (work) =>
-  (point, time = point.value) =>
-    time ? point[work] / time : null;
+/** @param {string | null} name */
+export const metricNamed = (name) => site.metrics.find((m) => m.name === name) ?? site.metrics[0];
 
-const RATES = [
-  { name: "bandwidth", label: "Bandwidth", unit: "bytes/s", column: "value", of: rate("bytes") },
-  { name: "flops", label: "TFLOP/s", unit: "FLOP/s", column: "value", of: rate("flops") },
-].map((metric) => ({ ...metric, isRate: true, followed: true }));
+export const [TIME, FLOPS, BANDWIDTH] = ["time", "flops", "bandwidth"].map(metricNamed);
 
-// `column` names the stored figure whose change points and noise apply.
-const METRICS = [];
-
-/** The harness describes its metrics. Those that the history follows come before the rates. */
-function addMetrics(described) {
-  const own = described.map((metric) => ({ ...metric, isRate: false, of: stored(metric.column) }));
-  METRICS.push(...own.filter((m) => m.followed), ...RATES, ...own.filter((m) => !m.followed));
+/** @param {Track[]} tracks */
+export function chosenMetric(tracks) {
+  return tracks.some((track) => track.case) ? metricNamed(setting("metric")) : TIME;
 }
 
-const metricOfColumn = (column) => METRICS.find((metric) => metric.column === column);
-const metricNamed = (name) => METRICS.find((metric) => metric.name === name) ?? METRICS[0];
-
-/** A plain asv benchmark has one figure, in a unit of its own. */
-function chosenMetric(tracks) {
-  return metricNamed(tracks.some((track) => track.case) ? setting("metric") : null);
+/** A plain asv benchmark has one figure, in a unit of its own. @param {Metric} metric @param {Track} track */
+export function metricFor(metric, track) {
+  const { unit, words, better } = track;
+  return track.case ? metric : { ...metric, label: "Result", unit, words, better };
 }
 
-const unitOf = (metric, track) => (track.case ? metric.unit : track.unit);
-const show = (metric, point) => quantity(metric.of(point), unitOf(metric, point.track));
-
-function betterOf(metric, track) {
-  if (!track.case) return track.better;
-  return metric.isRate ? "higher" : "lower";
+/** @param {Metric} metric @param {Point} point */
+export function show(metric, point) {
+  return quantity(point.figures[metric.name], metricFor(metric, point.track).unit);
 }
 
-/** The middle half of a point's samples, lowest first, or null. */
-function band(metric, point) {
-  if (metric.column !== "value" || point.low == null || point.high == null) return null;
-  if (!metric.isRate) return [point.low, point.high];
-  return [metric.of(point, point.high), metric.of(point, point.low)];
+/** @param {Point} point */
+export const isTimed = (point) => point.figures.time > 0;
+
+/**
+ * The middle half of a point's samples, lowest first.
+ * @param {Metric} metric @param {Point} point @returns {[number, number] | null}
+ */
+export function band(metric, { figures }) {
+  const { time, low, high, [metric.name]: figure } = figures;
+  if (metric.column !== "value" || Number.isNaN(low + high + figure)) return null;
+  return metric.name === "time" ? [low, high] : [figure * time / high, figure * time / low];
 }
 
-const STATUS_WORDS = { oom: "out of memory", wrong: "wrong result", timeout: "timed out" };
-const statusOf = (point) => STATUS_WORDS[point.status] ?? point.status;
-const isFault = (point) => ["wrong", "error", "timeout"].includes(point.status);
+/** @param {Metric} metric @param {Track} track */
+export const noiseOf = (metric, track) => track.resolution[metric.column] ?? track.resolution.value;
 
-/** Why a point has no time. */
-function absence(point) {
-  if (point.status !== "ok") return statusOf(point);
-  return point.timer === "interpreter" ? "not timed" : MISSING;
+/** Why a point has no figure. @param {Point} point */
+export function absence(point) {
+  if (point.status !== "ok") return point.status;
+  return point.timer === "interpreter" ? "not timed" : "not measured";
 }
 
-/** The ceiling that the machine reached, for a metric that has one. */
-function ceilingOf(metric, track) {
-  const ceilings = track.case && track.machine.ceilings[track.case.device];
-  if (metric.name === "bandwidth") return ceilings?.bytes_per_second;
-  return metric.name === "flops" ? ceilings?.flops_per_second[track.case.dtype] : undefined;
+/** The ceiling that the machine reached, or NaN. @param {Metric} metric @param {Track} track */
+export function ceilingOf(metric, { machine, case: shape }) {
+  const ceilings = shape && machine.ceilings[shape.device];
+  if (!ceilings) return NaN;
+  if (metric === BANDWIDTH) return ceilings.bytes_per_second;
+  return (metric === FLOPS && ceilings.flops_per_second[shape.dtype]) || NaN;
 }
 
-/** Hover lines that qualify a figure. */
-function caveats(metric, point) {
+/** What a pointer brings up. @param {Metric} metric @param {Point} point @param {string[]} about */
+export function describePoint(metric, point, about = [point.track.id]) {
+  const name = point.case?.impl ?? "Result";
+  const figure = point.figures[metric.name];
+  if (Number.isNaN(figure)) return [`${name}: ${absence(point)}`, ...about, point.reason];
+  const spread = band(metric, point)?.map((x) => quantity(x, metricFor(metric, point.track).unit));
   const ceiling = ceilingOf(metric, point.track);
   return [
-    ceiling && `${share(metric.of(point) / ceiling)} of the measured ceiling`,
-    metric.name === "bandwidth" && `bytes from ${BYTES_SOURCES[point.bytes_source]}`,
+    `${name}: ${show(metric, point)}`,
+    ...about,
+    spread && `middle half ${spread.join(" to ")}`,
+    `changes under ${times(noiseOf(metric, point.track).ratio)} may be noise`,
+    ceiling > 0 && `${share(figure / ceiling)} of the measured ceiling`,
+    metric === BANDWIDTH && `bytes from ${BYTES_SOURCES[point.bytes_source]}`,
     point.backend && `ran as ${point.backend}`,
     ...point.concessions,
     point.timer === "events" && "timed with CUDA events, the fallback",

@@ -1,37 +1,69 @@
 // One colour and one marker an implementation, on every view and in both themes. The colours are
 // Okabe and Ito's and Paul Tol's, made for colour-blind readers; markers tell apart the rest.
-"use strict";
+import { groupBy, unique } from "dashboard/collections.js";
+import { site } from "dashboard/data.js";
+import { el } from "dashboard/dom.js";
+import { variantOf } from "dashboard/format.js";
 
-const BUILT_IN_LOOKS = new Map([
+const BUILT_IN = new Map([
   ["flash", ["#0072b2", "circle"]],
   ["flash-portable", ["#56b4e9", "hexagon"]],
   ["flash-v1", ["#aa4499", "pentagon"]],
   ["naive", ["#d55e00", "square"]],
   ["sdpa", ["#e69f00", "diamond"]],
-  ["sdpa-cudnn", ["#009e73", "diamond-tall"]],
-  ["sdpa-flash", ["#cc79a7", "diamond-wide"]],
-  ["sdpa-efficient", ["#999933", "triangle-left"]],
-  ["sdpa-math", ["#888888", "triangle-right"]],
-  ["flex", ["#44aa99", "cross"]],
-  ["fa2", ["#ddaa33", "triangle-down"]],
-  ["fa3", ["#bb5566", "triangle-up"]],
-  ["fa4", ["#882255", "star-triangle-up"]],
-  ["flashinfer", ["#7766cc", "x"]],
+  ["sdpa-cudnn", ["#009e73", "up"]],
+  ["sdpa-flash", ["#cc79a7", "down"]],
+  ["sdpa-efficient", ["#999933", "left"]],
+  ["sdpa-math", ["#888888", "right"]],
+  ["flex", ["#44aa99", "sparkle"]],
+  ["fa2", ["#997700", "down"]],
+  ["fa3", ["#bb5566", "left"]],
+  ["fa4", ["#882255", "right"]],
+  ["flashinfer", ["#7766cc", "sparkle"]],
 ]);
-const OTHER_COLORS = ["#ee3377", "#33bbee", "#997700", "#6699cc", "#228833", "#ee8866"];
-const OTHER_SYMBOLS = ["star", "hourglass", "bowtie", "octagon", "star-square"];
+const COLORS = ["#ee3377", "#33bbee", "#228833", "#7755cc", "#ee8866", "#667788", "#aaaa00"];
+const SYMBOLS = ["star", "pentagon", "square", "circle", "up", "down"];
 
-let otherNames;
+const OTHERS = unique(site.machines.flatMap(({ tracks }) => tracks.map((each) => each.case?.impl)))
+  .filter((name) => name && !BUILT_IN.has(name))
+  .sort();
 
-/** A plain asv benchmark has no implementation, and takes the first look. */
-function lookOf(impl = "flash") {
-  otherNames ??= unique(site.machines.flatMap((m) => m.tracks.map((track) => track.case?.impl)))
-    .filter((name) => name && !BUILT_IN_LOOKS.has(name))
-    .sort();
-  const pick = (choices) => choices[otherNames.indexOf(impl) % choices.length];
-  const [color, symbol] = BUILT_IN_LOOKS.get(impl) ?? [pick(OTHER_COLORS), pick(OTHER_SYMBOLS)];
-  return { color, symbol };
+/** @param {number} index @returns {Look} */
+export function spareLook(index) {
+  return { color: COLORS[index % COLORS.length], symbol: SYMBOLS[index % SYMBOLS.length] };
 }
 
-const swatch = (impl) => el("span.swatch", { style: `background:${lookOf(impl).color}` });
-const implName = (impl) => el("span.impl", swatch(impl), impl);
+/** A plain asv benchmark has no implementation, and takes the first look. @returns {Look} */
+export function lookOf(impl = "flash") {
+  const [color, symbol] = BUILT_IN.get(impl) ?? [];
+  return color ? { color, symbol } : spareLook(OTHERS.indexOf(impl));
+}
+
+/**
+ * The points of each implementation and setting of its knobs, each with a look of its own.
+ * @template {Point} P @param {P[]} points
+ */
+export function variants(points, nameOf = variantOf) {
+  const groups = groupBy(points, (point) => point.case && nameOf(point.case));
+  const taken = new Set();
+  let spare = OTHERS.length;
+  return groups.map((own) => {
+    const [{ case: shape, track }] = own;
+    const look = taken.has(shape?.impl) ? spareLook(spare++) : lookOf(shape?.impl);
+    taken.add(shape?.impl);
+    // Dashes mark the peers, and let a line of ours show through where the two coincide.
+    return { ...look, dashed: track.is_peer, name: shape ? nameOf(shape) : track.id, points: own };
+  });
+}
+
+/** As `variants`, unless a legend could not hold them all. @param {CasePoint[]} points */
+export function fewVariants(points) {
+  const all = variants(points);
+  return all.length <= 12 ? all : variants(points, (shape) => shape.impl);
+}
+
+/** @param {string} impl */
+export const swatch = (impl) => el("span.swatch", { style: `background:${lookOf(impl).color}` });
+
+/** @param {string} impl */
+export const implName = (impl) => el("span.impl", swatch(impl), impl);

@@ -1,85 +1,118 @@
 // Our speed against each peer's, for the overview.
-"use strict";
+import { geometricMean, groupBy, sortedBy, unique } from "dashboard/collections.js";
+import { contestsOf } from "dashboard/contests.js";
+import { exported, originColumns, sheetOf } from "dashboard/csv.js";
+import { card, el, tile } from "dashboard/dom.js";
+import { count, dotted, factor } from "dashboard/format.js";
+import { isTimed, TIME } from "dashboard/metrics.js";
+import { implName, lookOf } from "dashboard/palette.js";
+import { dataTable } from "dashboard/table.js";
 
-/** Each of our implementations against each peer, over the problems that both ran. */
-function peerMatches(machine, tracks) {
-  const isTimed = (track) =>
-    track.isCurrent && track.latest.value && track.case?.knobs.length === 0;
-  const timed = machine.tracks.filter(isTimed);
-  const isBaseline = ({ case: { impl } }) => isPeer(impl) || impl === "naive";
-  // Where none of ours is timed, as on a CPU, naive is what there is to compare.
-  const isOurs = timed.every(isBaseline) ? (t) => !isPeer(t.case.impl) : (t) => !isBaseline(t);
-  const shown = new Set(tracks);
-  const pairs = groupBy(timed, (track) => [track.sweep, track.case.problem]).flatMap((group) => {
-    const peers = group.filter((track) => !isOurs(track));
-    const all = group.filter(isOurs).flatMap((ours) => peers.map((peer) => ({ ours, peer })));
-    return all.filter(({ ours, peer }) => shown.has(ours) || shown.has(peer));
-  });
-  const cases = (impl) => timed.filter((track) => track.case.impl === impl).length;
-  const passes = ["forward", "backward", "both"];
-  const order = ({ pass }) => (passes.includes(pass) ? passes.indexOf(pass) : passes.length);
-  return groupBy(pairs, ({ ours: { case: c }, peer }) => [
-    c.impl,
-    peer.case.impl,
-    c.pass_,
-    c.device,
-  ])
+const PASSES = ["forward", "backward", "both"];
+
+/** @typedef {ReturnType<typeof peerMatches>[number]} Match */
+
+/** @param {number} speedup */
+export const speedText = (speedup) => factor(1 / speedup, TIME.words);
+
+/** Each of our implementations against each peer, over the problems that both ran. @param {Scene} scene */
+export function peerMatches(scene) {
+  const shown = new Set(scene.points);
+  const pairs = contestsOf(scene)
+    .flatMap(({ ours, rivals }) =>
+      ours.filter(isTimed).flatMap((ours) =>
+        rivals.map((peer) => ({ ours, peer, speedup: peer.figures.time / ours.figures.time }))
+      )
+    )
+    .filter(({ ours, peer }) => shown.has(ours) || shown.has(peer));
+  const matches = groupBy(
+    pairs,
+    ({ ours: { case: c }, peer }) => [c.impl, peer.case.impl, c.pass_, c.device],
+  )
     .map((group) => {
-      const speedups = group.map(({ ours, peer }) => peer.latest.value / ours.latest.value);
-      const [{ ours, peer }] = group;
+      const [{ ours: { case: c }, peer }] = group;
+      const speedups = group.map(({ speedup }) => speedup);
+      const isTuned = group.some(({ ours }) => ours.case.knobs.length);
+      const concessions = unique(group.flatMap(({ ours }) => ours.concessions));
       return {
-        ours: ours.case.impl,
-        concessions: unique(group.flatMap((pair) => pair.ours.latest.concessions)),
+        pairs: group,
+        ours: c.impl,
         peer: peer.case.impl,
-        pass: ours.case.device === "cpu" ? `${ours.case.pass_}, CPU` : ours.case.pass_,
-        rank: cases(ours.case.impl),
-        cases: group.length,
+        detail: dotted(
+          c.pass_,
+          c.device === "cpu" && "CPU",
+          isTuned && "at its best",
+          ...concessions,
+        ),
+        rank: [
+          -pairs.filter(({ ours }) => ours.case.impl === c.impl).length,
+          PASSES.indexOf(c.pass_),
+          -Number(peer.track.is_baseline),
+        ],
         mean: geometricMean(speedups),
         least: Math.min(...speedups),
         most: Math.max(...speedups),
       };
-    })
-    .sort((a, b) => b.rank - a.rank || order(a) - order(b) || a.mean - b.mean);
+    });
+  return sortedBy(matches, (match) => match.mean)
+    .sort((a, b) => a.rank.map((value, at) => value - b.rank[at]).find(Boolean) ?? 0);
 }
 
-function peerTile([closest]) {
-  const detail = [closest.pass, `mean of ${count(closest.cases, "case")}`, ...closest.concessions];
-  return tile(`${closest.ours} against ${closest.peer}`, times(closest.mean), detail.join(", "));
+/** @param {Match} match */
+export function peerTile({ ours, peer, mean, detail, pairs }) {
+  const cases = `mean of ${count(pairs.length, "case")}`;
+  return tile(`${ours} against ${peer}`, speedText(mean), dotted(detail, cases));
 }
 
-/** The range and the mean, on a logarithmic scale from ¼× to 4×. */
+/** The range and the mean, on a logarithmic scale from ¼× to 4×. @param {Match} match */
 function speedBar({ peer, least, mean, most }) {
+  /** @param {number} ratio */
   const place = (ratio) => 50 + 25 * Math.max(-2, Math.min(2, Math.log2(ratio)));
-  const range = `left:${place(least)}%;right:${100 - place(most)}%`;
   return el(
     "div.speed",
     { style: `color:${lookOf(peer).color}`, "aria-hidden": "true" },
-    el("span.range", { style: range }),
+    el("span.range", { style: `left:${place(least)}%;right:${100 - place(most)}%` }),
     el("span.mean", { style: `left:${place(mean)}%` }),
   );
 }
 
-function peerCard(matches) {
-  const exported = (title, key) => ({ title, only: "csv", value: (match) => match[key] });
+/** @param {Match["pairs"]} pairs */
+function sheet(pairs) {
+  /** @type {Column<Match["pairs"][number]>[]} */
   const columns = [
-    { title: "Ours", value: (m) => m.ours, show: (m) => [implName(m.ours), el("small", [m.pass, ...m.concessions].join(", "))] },
-    exported("Pass", "pass"),
+    ...originColumns((/** @type {{ours: Point}} */ { ours }) => ours),
+    exported("Case", ({ ours }) => ours.track.id),
+    exported("Runtime (seconds)", ({ ours }) => ours.figures.time),
+    exported("Peer", ({ peer }) => peer.case.impl),
+    exported("Peer's commit", ({ peer }) => peer.commit.hash),
+    exported("Peer's runtime (seconds)", ({ peer }) => peer.figures.time),
+    exported("Speed-up", ({ speedup }) => speedup),
+  ];
+  return sheetOf(columns, pairs);
+}
+
+/** @param {Match[]} matches */
+export function peerCard(matches) {
+  /** @type {Column<Match>[]} */
+  const columns = [
+    { title: "Ours", value: (m) => m.ours, show: (m) => [implName(m.ours), el("small", m.detail)] },
     {
       title: "Peer",
       value: (m) => m.peer,
-      show: (m) => [implName(m.peer), el("small", count(m.cases, "case"))],
+      show: (m) => [implName(m.peer), el("small", count(m.pairs.length, "case"))],
     },
-    { title: "Slower | faster", class: "bar", only: "page", value: (m) => m.mean, show: speedBar },
+    { title: "Slower | faster", kind: "bar", value: (m) => m.mean, show: speedBar },
     {
-      title: "Speed-up",
-      numeric: true,
+      title: "Ours is",
+      kind: "number",
       value: (m) => m.mean,
-      show: (m) => [el("b", times(m.mean)), el("small", `${times(m.least)} to ${times(m.most)}`)],
+      show: ({ mean, least, most }) => [
+        el("b", speedText(mean)),
+        least < most && el("small", `${speedText(least)} to ${speedText(most)}`),
+      ],
     },
-    exported("Least", "least"),
-    exported("Most", "most"),
-    exported("Cases", "cases"),
   ];
-  const subtitle = "The peer's time over ours: geometric mean and range";
-  return card("Against each peer", subtitle, dataTable("peers", columns, matches, { limit: 6 }));
+  const options = { limit: 6, sheet: () => sheet(matches.flatMap(({ pairs }) => pairs)) };
+  const subtitle = "Runtime: geometric mean and range";
+  return card("Against each peer", subtitle, dataTable("peers", columns, matches, options));
 }

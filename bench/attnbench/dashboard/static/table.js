@@ -1,28 +1,33 @@
 // Tables that sort by any column and export to CSV.
-//
-// A column is {title, value, show, numeric, unit, only}. `value(row)` is what sorts and exports,
-// and `show(row)` is what is drawn, if that differs. `only` is "page" or "csv".
-"use strict";
+import { naturally } from "dashboard/collections.js";
+import { caseLink } from "dashboard/controls.js";
+import { originColumns, saveCsv, sheetOf } from "dashboard/csv.js";
+import { el, fill } from "dashboard/dom.js";
+import { MISSING, quantity } from "dashboard/format.js";
 
-function dataTable(name, columns, rows, { limit = 15, sortBy = null } = {}) {
-  const drawn = columns.filter((column) => column && column.only !== "csv");
-  const root = el("div.table", { "data-table": name });
-  const body = el("tbody");
-  const footer = el("footer");
+/**
+ * A table whose rows sum up several cases gives a `sheet` that has one for each.
+ * @template Row @param {string} name @param {Column<Row>[]} columns @param {Row[]} rows
+ * @param {{limit?: number, sortBy?: string, sheet?: () => Sheet}} options
+ */
+export function dataTable(name, columns, rows, { limit = 15, sortBy, sheet } = {}) {
+  const drawn = columns.filter((column) => column.only !== "csv");
+  const [body, footer] = [el("tbody"), el("footer")];
   let descending = true;
 
-  const headings = drawn.map((column) => {
+  const headings = drawn.map(({ title, kind }) => {
     const onclick = () => {
-      descending = sortBy === column.title ? !descending : Boolean(column.numeric);
-      sortBy = column.title;
+      descending = sortBy === title ? !descending : kind === "number";
+      sortBy = title;
       draw();
     };
-    return el(`th.${kind(column)}`, { scope: "col" }, el("button", { onclick }, column.title));
+    return el(`th.${kind ?? ""}`, { scope: "col" }, el("button", { onclick }, title));
   });
 
-  function sortedRows() {
-    const column = drawn.find(({ title }) => title === sortBy);
-    return column ? sortRows(rows, column, descending) : rows;
+  function showAll() {
+    limit = Infinity;
+    draw();
+    scroller.focus({ preventScroll: true });
   }
 
   function draw() {
@@ -30,85 +35,74 @@ function dataTable(name, columns, rows, { limit = 15, sortBy = null } = {}) {
       const order = descending ? "descending" : "ascending";
       heading.setAttribute("aria-sort", drawn[index].title === sortBy ? order : "none");
     });
-    fill(
-      body,
-      sortedRows()
-        .slice(0, limit)
-        .map((row) =>
-          el(
-            "tr",
-            drawn.map((c) => cell(c, row)),
-          ),
-        ),
-    );
-    const showAll = () => {
-      limit = Infinity;
-      draw();
-      scroller.focus({ preventScroll: true });
-    };
-    const exported = columns.filter((column) => column && column.only !== "page");
+    const column = drawn.find(({ title }) => title === sortBy);
+    const sorted = column ? sortRows(rows, column, descending) : rows;
+    const save = () => saveCsv(name, sheet?.() ?? sheetOf(columns, sorted));
+    fill(body, sorted.slice(0, limit).map((row) => el("tr", drawn.map((c) => cell(c, row)))));
     fill(
       footer,
       rows.length > limit && el("button.button", { onclick: showAll }, `Show all ${rows.length}`),
-      el("button.button", { onclick: () => saveCsv(name, exported, sortedRows()) }, "Export CSV"),
+      el("button.button", { onclick: save }, "Export CSV"),
     );
   }
 
   const table = el("table", el("thead", el("tr", headings)), body);
   const scroller = el("div.scroll", { tabindex: -1 }, table);
   draw();
-  return fill(root, scroller, footer);
+  return el("div.table", { "data-table": name }, scroller, footer);
 }
 
-const kind = (column) => (column.numeric ? "number" : (column.class ?? ""));
-
+/** @template Row @param {Column<Row>} column @param {Row} row */
 function cell(column, row) {
-  const content = (column.show ?? column.value)(row) ?? MISSING;
-  return el(`td.${kind(column)}`, { "data-label": column.title }, content);
+  const content = column.show ? column.show(row) : String(column.value(row) ?? "");
+  return el(`td.${column.kind ?? ""}`, { "data-label": column.title }, content || MISSING);
 }
 
-/** Rows with no value come last in either direction. */
-function sortRows(rows, { value, numeric }, descending) {
-  const compare = numeric ? (a, b) => a - b : (a, b) => naturally(String(a), String(b));
+/**
+ * Rows with no value come last in either direction.
+ * @template Row @param {Row[]} rows @param {Column<Row>} column @param {boolean} descending
+ */
+function sortRows(rows, { value }, descending) {
   return rows.toSorted((one, other) => {
     const [a, b] = [value(one), value(other)];
-    if (a == null || b == null) return (a == null) - (b == null);
-    return descending ? compare(b, a) : compare(a, b);
+    const [lacksA, lacksB] = [a, b].map((each) => Number(each == null || Number.isNaN(each)));
+    if (lacksA || lacksB) return lacksA - lacksB;
+    const order = typeof a === "number" ? a - Number(b) : naturally(String(a), String(b));
+    return descending ? -order : order;
   });
 }
 
-function quantityColumn(title, unit, value) {
-  return { title, unit, value, numeric: true, show: (row) => quantity(value(row), unit) };
+/**
+ * @template Row @param {string} title @param {(row: Row) => number} value
+ * @param {(value: number) => Content} format @returns {Column<Row>}
+ */
+export function numberColumn(title, value, format) {
+  return { title, value, kind: "number", show: (r) => !Number.isNaN(value(r)) && format(value(r)) };
 }
 
-/** The columns that name a row's case. */
-function caseColumns(trackOf, metric = () => null) {
-  return [
-    { title: "Sweep", only: "csv", value: (row) => trackOf(row).sweep },
-    {
-      title: "Case",
-      class: "wide",
-      value: (row) => trackOf(row).id,
-      show: (row) => caseLink(trackOf(row), metric(row)),
-    },
-  ];
+/** @template Row @param {string} title @param {string} unit @param {(row: Row) => number} value */
+export function quantityColumn(title, unit, value) {
+  return { ...numberColumn(title, value, (figure) => quantity(figure, unit)), unit };
 }
 
-function csvField(value) {
-  if (typeof value !== "string") return String(value ?? "");
-  // A spreadsheet would run text that begins like a formula; after an apostrophe it is text.
-  const text = /^(\s*[=+\-@]|[\t\r\n])/.test(value) ? `'${value}` : value;
-  return `"${text.replaceAll('"', '""')}"`;
+/** @param {Metric} metric @returns {Column<Point>} */
+export function metricColumn({ label, unit, name }) {
+  return quantityColumn(label, unit, (point) => point.figures[name]);
 }
 
-function saveCsv(name, columns, rows) {
-  const lines = [
-    columns.map(({ title, unit }) => (unit ? `${title} (${unit})` : title)),
-    ...rows.map((row) => columns.map(({ value }) => value(row))),
-  ];
-  // Without the byte-order mark, Excel misreads UTF-8.
-  const text = `\ufeff${lines.map((line) => `${line.map(csvField).join(",")}\r\n`).join("")}`;
-  const href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
-  el("a", { href, download: `${name}.csv` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+/** @template Row @param {(row: Row) => Track} of @param {Metric} [metric] @returns {Column<Row>} */
+export function caseColumn(of, metric) {
+  return {
+    title: "Case",
+    kind: "wide",
+    value: (r) => of(r).id,
+    show: (r) => caseLink(of(r), metric),
+  };
+}
+
+/** The columns that say which result a row is. @param {Metric} [metric] @returns {Column<Point>[]} */
+export function pointColumns(metric) {
+  /** @param {Point} point */
+  const itself = (point) => point;
+  return [...originColumns(itself), caseColumn((point) => itself(point).track, metric)];
 }

@@ -1,15 +1,12 @@
-// Light or dark: the system's choice until the reader makes one. Runs before the first paint.
-"use strict";
+// Light or dark: the system's choice until the reader makes one.
 
-const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
-const THEME_KEY = "attnbench-theme";
+const KEY = "attnbench-theme";
+const { dataset } = document.documentElement;
 
-function setTheme(theme) {
-  document.documentElement.dataset.theme = theme ?? (systemIsDark.matches ? "dark" : "light");
-  dispatchEvent(new Event("themechange"));
-}
-
-// Storage is refused where the page is sandboxed, as CI artefact viewers do.
+/**
+ * Storage is refused where the page is sandboxed, as CI artefact viewers do.
+ * @template T @param {(storage: Storage) => T} use
+ */
 function withStorage(use) {
   try {
     return use(localStorage);
@@ -18,16 +15,13 @@ function withStorage(use) {
   }
 }
 
-function toggleTheme() {
-  const theme = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
-  withStorage((storage) => storage.setItem(THEME_KEY, theme));
-  setTheme(theme);
+export function restoreTheme() {
+  dataset.theme = withStorage((storage) => storage.getItem(KEY)) ?? "";
 }
 
-function themeColor(name) {
-  return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+export function toggleTheme() {
+  const systems = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const theme = (dataset.theme || systems) === "dark" ? "light" : "dark";
+  withStorage((storage) => storage.setItem(KEY, theme));
+  dataset.theme = theme;
 }
-
-const restoreTheme = () => setTheme(withStorage((storage) => storage.getItem(THEME_KEY)));
-systemIsDark.addEventListener("change", restoreTheme);
-restoreTheme();

@@ -1,182 +1,209 @@
-// Runtime over block_m and block_n, one heat map a problem.
-"use strict";
-{
-  const [TIME, FLOPS] = [metricNamed("time"), metricNamed("flops")];
-  const SIZES = ["block_m", "block_n"];
-  const SCALE = [
-    [0, "#08519c"],
-    [0.35, "#6baed6"],
-    [1, "#e4eef8"],
-  ]; // by the time over the best
+// Runtime over any two knobs, one heat map a problem. Every configuration has a cell.
+import { chart } from "dashboard/chart/chart.js";
+import { groupBy, maxBy, naturally, present, sortedBy, unique } from "dashboard/collections.js";
+import { dropdown, paged } from "dashboard/controls.js";
+import { pointSheet } from "dashboard/csv.js";
+import { card, el, emptyView } from "dashboard/dom.js";
+import { describeBatch, describeKnobs, dotted, factor } from "dashboard/format.js";
+import { absence, FLOPS, isTimed, show, TIME } from "dashboard/metrics.js";
+import { swatch } from "dashboard/palette.js";
+import { setting } from "dashboard/state.js";
+import { dataTable, metricColumn, numberColumn, pointColumns } from "dashboard/table.js";
 
-  const knob = (point, name) => new Map(point.track.case.knobs).get(name);
-  const otherKnobs = (point) => point.track.case.knobs.filter(([name]) => !SIZES.includes(name));
-  const problemOf = ({ track: { case: c } }) => `${c.impl}/${c.problem}`;
-  const doesNotFit = (point) =>
-    point.status === "oom" || /shared memory|resource|registers|\bfits?\b/i.test(point.reason);
-  const whyNot = (point) =>
-    point.status !== "ok" && doesNotFit(point) ? "does not fit" : absence(point);
+const [BEST_COLOR, WORST_COLOR] = [[8, 81, 156], [228, 238, 248]]; // the worst is twice the best
 
-  function render({ points }) {
-    const sized = points.filter((point) => SIZES.some((name) => knob(point, name) != null));
-    const sweeps = groupBy(sized, (point) => [
-      point.track.sweep,
-      problemOf(point),
-      otherKnobs(point),
-    ]).filter((cells) => cells.length > 1); // a lone size is the best of nothing
-    if (!sweeps.length) {
-      return emptyView("No block sizes", "This view needs a sweep over block_m and block_n.");
-    }
-    const untuned = points.filter((point) => point.value && !point.track.case.knobs.length);
-    const grids = sweeps.map((cells) => {
-      const candidates = untuned.filter((point) => problemOf(point) === problemOf(cells[0]));
-      const standard =
-        candidates.find(({ track }) => track.sweep === cells[0].track.sweep) ?? candidates[0];
-      const timed = cells.filter((cell) => cell.value);
-      const best = timed.length ? maxBy(timed, (cell) => -cell.value) : null;
-      return { cells, best, standard, standardCell: standard && cellOf(standard, timed) };
-    });
-    const [shown, more] = paged(grids, 4, "map");
-    return [el("div.columns", shown.map(panel)), more, blockTable(grids)];
-  }
+/** @typedef {{cells: CasePoint[], best?: CasePoint, standard?: CasePoint, standardCell?: CasePoint}} Grid */
 
-  /** The cell that a call with no knobs ran: by what the autotuner chose, or by the kernels built. */
-  function cellOf(standard, cells) {
-    const chosen = standard.kernels.map((kernel) => kernel.autotuned).join(" ");
-    const sizeIn = (name) => new RegExp(`\\b${name}\\W+(\\d+)`, "i").exec(chosen)?.[1];
-    const built = (point) =>
-      JSON.stringify(point.kernels.map((k) => [k.name, k.registers, k.shared_bytes]));
-    const isKnown = standard.kernels.some((kernel) => kernel.shared_bytes);
-    const same = SIZES.every(sizeIn)
-      ? cells.filter((cell) => SIZES.every((name) => String(knob(cell, name)) === sizeIn(name)))
-      : cells.filter((cell) => isKnown && built(cell) === built(standard));
-    // Two sizes may need the same resources, but seldom take the same time as well.
-    const alike = same.filter(
-      (cell) => same.length === 1 || Math.abs(cell.value / standard.value - 1) < 0.02,
-    );
-    return alike.length === 1 ? alike[0] : null;
-  }
+/** @param {CasePoint} point @param {string | undefined} name */
+const knob = (point, name) =>
+  String(point.case.knobs.find(([own]) => own === name)?.[1] ?? "default");
 
-  function marksOf(cell, grid) {
-    return [cell === grid.best && "best", cell === grid.standardCell && "default"].filter(Boolean);
-  }
-
-  function panel(grid) {
-    const { cells, best, standard } = grid;
-    const { sweep, case: c } = cells[0].track;
-    const size = (cell, name) => String(knob(cell, name) ?? "default");
-    const [rows, columns] = SIZES.map((name) =>
-      unique(cells.map((cell) => size(cell, name))).sort(naturally),
-    );
-    const place = (cell) => ({
-      x: columns.indexOf(size(cell, "block_n")),
-      y: rows.indexOf(size(cell, "block_m")),
-    });
-    const matrix = (read) => {
-      const values = rows.map(() => columns.map(() => null));
-      for (const cell of cells) values[place(cell).y][place(cell).x] = read(cell);
-      return values;
-    };
-    const slowdown = (cell) => (cell.value ? cell.value / best.value : null);
-    const text = (cell) => {
-      const figures = cell.value && [
-        `${show(TIME, cell)} · ${show(FLOPS, cell)}`,
-        `${times(slowdown(cell))} the best time`,
-      ];
-      return hover(describeKnobs(cell.track.case.knobs), figures || [whyNot(cell), cell.reason]);
-    };
-    const common = {
-      type: "heatmap",
-      showscale: false,
-      xgap: 4,
-      ygap: 4,
-      hoverinfo: "text",
-      hoverongaps: false,
-    };
-    const blank = [0, 1].map((at) => [at, themeColor("grid")]);
-    const traces = [
-      { ...common, z: matrix(slowdown), text: matrix(text), zmin: 1, zmax: 2, colorscale: SCALE },
-      {
-        ...common,
-        z: matrix((cell) => (cell.value ? null : 1)),
-        text: matrix(text),
-        colorscale: blank,
-      },
-    ];
-    const label = (cell) => {
-      if (!cell.value)
-        return {
-          ...place(cell),
-          showarrow: false,
-          text: plain(whyNot(cell)).replace(" fit", "<br>fit"),
-        };
-      const marks = marksOf(cell, grid).join("<br>").replace("best", "★ best");
-      const lines = [
-        `<b>${show(TIME, cell)}</b>`,
-        cell !== best && relative(slowdown(cell)),
-        marks,
-      ];
-      const font = { color: slowdown(cell) < 1.18 ? "#fff" : "#0b1a2b" };
-      return { ...place(cell), showarrow: false, font, text: lines.filter(Boolean).join("<br>") };
-    };
-    const outline = (cell) => {
-      const { x, y } = place(cell);
-      const line = { color: themeColor("text"), width: 2, dash: "dot" };
-      return { type: "rect", x0: x - 0.5, x1: x + 0.5, y0: y - 0.5, y1: y + 0.5, line };
-    };
-    const sizeAxis = (title, names) =>
-      axis({
-        title,
-        tickvals: [...names.keys()],
-        ticktext: names.map(plain),
-        ticks: "",
-        showgrid: false,
-        fixedrange: true,
-      });
-    const layout = {
-      xaxis: sizeAxis("block_n", columns),
-      yaxis: sizeAxis("block_m", rows),
-      annotations: cells.map(label),
-      shapes: grid.standardCell ? [outline(grid.standardCell)] : [],
-      showlegend: false,
-    };
-    const byDefault = standard ? `by default ${show(TIME, standard)}` : "the default was not timed";
-    const subtitle = [sweep, describeBatch(c), describeKnobs(otherKnobs(cells[0])), byDefault];
-    const title = `${c.impl} · ${c.title}`;
-    return card(
-      [swatch(c.impl), title],
-      subtitle.filter(Boolean).join(" · "),
-      chart(`Block sizes: ${title}`, traces, layout),
-    );
-  }
-
-  function blockTable(grids) {
-    const rows = grids.flatMap((grid) =>
-      sortRows(grid.cells, { value: TIME.of, numeric: true }).map((cell) => ({ cell, grid })),
-    );
-    const overBest = ({ cell, grid }) => (cell.value ? cell.value / grid.best.value : null);
-    const note = ({ cell, grid }) =>
-      cell.value
-        ? marksOf(cell, grid).join(", ")
-        : [whyNot(cell), cell.reason].filter(Boolean).join(": ");
-    const columns = [
-      ...caseColumns(({ cell }) => cell.track),
-      quantityColumn("Runtime", TIME.unit, ({ cell }) => cell.value),
-      quantityColumn("Throughput", FLOPS.unit, ({ cell }) => FLOPS.of(cell)),
-      {
-        title: "Over the best",
-        numeric: true,
-        value: overBest,
-        show: (row) => relative(overBest(row)),
-      },
-      { title: "Note", class: "wide", value: note },
-    ];
-    return card(
-      "Every configuration",
-      null,
-      dataTable("block-sizes", columns, rows, { limit: 10 }),
-    );
-  }
-
-  addView({ name: "blocks", title: "Block sizes", atCommit: true, render });
+/** Those that vary: block sizes first, and then the most varied. @param {CasePoint[]} cells */
+function variedKnobs(cells) {
+  /** @param {string} name */
+  const values = (name) => unique(cells.map((cell) => knob(cell, name))).length;
+  const names = unique(cells.flatMap((cell) => cell.case.knobs.map(([name]) => name)));
+  const varied = names.filter((name) => values(name) > 1).sort(naturally);
+  return sortedBy(varied, (name) => (/block|tile/i.test(name) ? -Infinity : -values(name)));
 }
+
+/** @param {CasePoint} point */
+function whyNot(point) {
+  const isTooLarge = /shared memory|resource|registers|\bfits?\b/i.test(point.reason ?? "");
+  return isTooLarge || point.status === "out of memory" ? "does not fit" : absence(point);
+}
+
+/** @param {Scene} scene */
+function render({ points }) {
+  /** @param {CasePoint} point */
+  const problemOf = ({ case: c }) => `${c.device}/${c.impl}/${c.problem}`;
+  const searches = groupBy(
+    points.filter((p) => p.case.knobs.length),
+    (p) => [p.track.sweep, problemOf(p)],
+  )
+    .filter((cells) => cells.length > 1); // a lone setting is the best of nothing
+  if (!searches.length) {
+    return emptyView(
+      "No knobs",
+      "This view needs a sweep over a kernel's knobs, such as its block sizes.",
+    );
+  }
+  const untuned = points.filter((point) => isTimed(point) && !point.case.knobs.length);
+  /** @type {Grid[]} */
+  const grids = searches.map((cells) => {
+    const candidates = untuned.filter((point) => problemOf(point) === problemOf(cells[0]));
+    const standard = candidates.find((p) => p.track.sweep === cells[0].track.sweep) ??
+      candidates[0];
+    const timed = cells.filter(isTimed);
+    const best = timed.length ? maxBy(timed, (cell) => -cell.figures.time) : undefined;
+    return { cells, best, standard, standardCell: standard && cellOf(standard, timed) };
+  });
+  const names = unique(searches.flatMap(variedKnobs));
+  const options = [["", "Automatic"], ...names.map((name) => [name, name])];
+  const { shown, more } = paged(sortedBy(grids, ({ cells }) => -cells.length), 4, "map");
+  return [
+    names.length > 1 &&
+    el("div.toolbar", dropdown("rows", "Rows", options), dropdown("columns", "Columns", options)),
+    el("div.columns", shown.map(panel)),
+    more,
+    card("Every configuration", null, table(grids)),
+  ];
+}
+
+/**
+ * The cell that a call with no knobs ran: by what the autotuner chose, or by the kernels built.
+ * @param {CasePoint} standard @param {CasePoint[]} cells
+ */
+function cellOf(standard, cells) {
+  const autotuned = standard.kernels.map((kernel) => kernel.autotuned).join(" ").toLowerCase();
+  const chosen = new Map(
+    [...autotuned.matchAll(/(\w+)[:=] ?(\w+)/g)].map((found) => [found[1], found[2]]),
+  );
+  /** @param {CasePoint} cell */
+  const wasChosen = (cell) =>
+    cell.case.knobs.every(([name, value]) => chosen.get(name.toLowerCase()) === String(value));
+  /** @param {CasePoint} point */
+  const built = (point) => String(point.kernels.map((k) => [k.name, k.registers, k.shared_bytes]));
+  const isKnown = standard.kernels.some((kernel) => kernel.shared_bytes);
+  const same = cells.some(wasChosen)
+    ? cells.filter(wasChosen)
+    : cells.filter((cell) => isKnown && built(cell) === built(standard));
+  // Two sizes may need the same resources, but seldom take the same time as well.
+  const alike = same.filter((cell) =>
+    same.length === 1 || Math.abs(cell.figures.time / standard.figures.time - 1) < 0.02
+  );
+  return alike.length === 1 ? alike[0] : undefined;
+}
+
+/** @param {CasePoint} cell @param {Grid} grid */
+const marksOf = (cell, grid) =>
+  present([cell === grid.best && "★ best", cell === grid.standardCell && "default"]);
+
+/** @param {CasePoint} cell @param {Grid} grid */
+const slowdown = (cell, { best }) => cell.figures.time / (best?.figures.time ?? NaN);
+
+/** The knob along the columns, and those that share the rows. @param {CasePoint[]} cells */
+function axesOf(cells) {
+  const varied = variedKnobs(cells);
+  const [row, column] = ["rows", "columns"].map((name) =>
+    varied.find((each) => each === setting(name))
+  );
+  const free = varied.filter((name) => name !== row && name !== column);
+  const across = column ?? free[row ? 0 : 1] ?? varied[0];
+  return { across, down: unique(present([row, ...varied])).filter((name) => name !== across) };
+}
+
+/** @param {Grid} grid */
+function panel(grid) {
+  const { cells, standard } = grid;
+  const [{ track, case: c }] = cells;
+  const { across, down } = axesOf(cells);
+  /** @param {CasePoint} cell */
+  const rowOf = (cell) => down.map((name) => knob(cell, name)).join(", ");
+  const rows = unique(cells.map(rowOf)).sort(naturally);
+  const columns = unique(cells.map((cell) => knob(cell, across))).sort(naturally);
+  const marks = cells.map((cell) =>
+    markOf(cell, grid, columns.indexOf(knob(cell, across)), rows.indexOf(rowOf(cell)))
+  );
+  const title = dotted(c.impl, c.title);
+  const subtitle = dotted(
+    track.sweep,
+    describeBatch(c),
+    describeKnobs(c.knobs.filter(([name]) => name !== across && !down.includes(name))),
+    down.length > 1 && `rows: ${down.join(", ")}`,
+    standard ? `by default ${show(TIME, standard)}` : "the default was not timed",
+  );
+  return card(
+    [swatch(c.impl), title],
+    subtitle,
+    chart({
+      title,
+      subtitle,
+      points: cells,
+      sheet: () =>
+        pointSheet(
+          cells,
+          [TIME, FLOPS],
+          [across, ...down].map((name) => ({ title: name, value: (cell) => knob(cell, name) })),
+        ),
+      height: Math.max(46 * rows.length, 90),
+      x: { title: across, range: [-0.5, columns.length - 0.5], ticks: [...columns.entries()] },
+      y: { title: down.join(", "), range: [-0.5, rows.length - 0.5], ticks: [...rows.entries()] },
+      series: [{ name: "", color: "var(--grid)", symbol: "square", style: "boxes", marks }],
+    }),
+  );
+}
+
+/** @param {CasePoint} cell @param {Grid} grid @param {number} x @param {number} y @returns {Mark} */
+function markOf(cell, grid, x, y) {
+  /** @type {Mark} */
+  const place = { x, y, box: [x - 0.485, x + 0.485, y - 0.46, y + 0.46] };
+  const knobs = describeKnobs(cell.case.knobs);
+  if (!isTimed(cell)) {
+    const color = cell.is_fault ? "var(--bad)" : "var(--muted)";
+    const tip = () => [knobs, whyNot(cell), cell.reason];
+    return { ...place, label: { lines: [whyNot(cell)], place: "inside", color }, tip };
+  }
+  const paleness = Math.sqrt(Math.min(slowdown(cell, grid) - 1, 1));
+  const color = BEST_COLOR.map((dark, at) =>
+    Math.round(dark + paleness * (WORST_COLOR[at] - dark))
+  );
+  const lag = cell !== grid.best && factor(slowdown(cell, grid), TIME.words);
+  const lines = present([show(TIME, cell), lag, dotted(...marksOf(cell, grid))]);
+  return {
+    ...place,
+    color: `rgb(${color})`,
+    dashed: cell === grid.standardCell,
+    label: { lines, place: "inside", color: paleness < 0.4 ? "#fff" : "#0b1a2b" },
+    tip: () => [knobs, dotted(...lines), show(FLOPS, cell)],
+  };
+}
+
+/** @param {Grid[]} grids */
+function table(grids) {
+  const gridOf = new Map(
+    grids.flatMap((grid) =>
+      sortedBy(grid.cells, (cell) => cell.figures.time || 1e9).map((cell) => [cell, grid])
+    ),
+  );
+  /** @param {CasePoint} cell */
+  const grid = (cell) => /** @type {Grid} */ (gridOf.get(cell));
+  /** @param {CasePoint} cell */
+  const note = (cell) =>
+    dotted(...(isTimed(cell) ? marksOf(cell, grid(cell)) : [whyNot(cell), cell.reason]));
+  /** @type {Column<CasePoint>[]} */
+  const columns = [
+    ...pointColumns(TIME),
+    ...[TIME, FLOPS].map(metricColumn),
+    numberColumn(
+      "Over the best",
+      (cell) => slowdown(cell, grid(cell)),
+      (ratio) => factor(ratio, TIME.words),
+    ),
+    { title: "Note", kind: "wide", value: note },
+  ];
+  return dataTable("block-sizes", columns, [...gridOf.keys()], { limit: 10 });
+}
+
+/** @type {View} */
+export default { title: "Block sizes", atCommit: true, render };

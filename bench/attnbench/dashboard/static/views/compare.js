@@ -1,162 +1,186 @@
 // Any two commits, on one machine or two, case by case.
-"use strict";
-{
-  const TONES = { worse: "bad", broken: "bad", better: "good", fixed: "good" };
+import { geometricMean, groupBy, unique } from "dashboard/collections.js";
+import { commitDropdown, commitLink, machineDropdown, metricSwitch } from "dashboard/controls.js";
+import { exported } from "dashboard/csv.js";
+import { findCommit, findMachine, snapshot } from "dashboard/data.js";
+import { badge, card, el, emptyView, tile } from "dashboard/dom.js";
+import { filtered } from "dashboard/filters.js";
+import { count, factor, setupChanges, times } from "dashboard/format.js";
+import { changeSize } from "dashboard/incidents.js";
+import { kernelShares } from "dashboard/kernel-shares.js";
+import { absence, BANDWIDTH, chosenMetric, metricFor, show } from "dashboard/metrics.js";
+import { address, pin, setting } from "dashboard/state.js";
+import { caseColumn, dataTable, numberColumn } from "dashboard/table.js";
+import { judge, noiseBetween, VERDICTS } from "dashboard/verdicts.js";
 
-  async function render({ machine, tracks }) {
-    const metric = chosenMetric(tracks);
-    const baseMachine = findMachine(setting("base-machine")) ?? machine;
-    const head = findCommit(machine, setting("head")) || machine.branch.at(-1);
-    const previous = machine.branch[Math.min(head.index, machine.branch.length) - 1] ?? head;
-    const counterpart = findCommit(baseMachine, head.hash) || baseMachine.branch.at(-1);
-    const base =
-      findCommit(baseMachine, setting("base")) ||
-      (baseMachine === machine ? previous : counterpart);
-    const choosers = el(
-      "div.toolbar.sides",
-      machineDropdown("base-machine", "Base machine", baseMachine, ["base"]),
-      commitDropdown("base", "Base commit", baseMachine, base),
-      commitDropdown("head", `Head commit, on ${machine.name}`, machine, head),
-    );
-    const found = { "base-machine": baseMachine.name, base: base.hash, head: head.hash };
-    const unknown = Object.keys(found).find((name) => !found[name].startsWith(setting(name) ?? ""));
-    if (unknown) {
-      const reset = el("a", { href: address({ [unknown]: null }) }, "Use the default");
-      return [choosers, emptyView(`No results for ${setting(unknown)}`, reset)];
+/** @typedef {{track: Track, base?: Point, head?: Point, ratio: number, verdict: string}} Row */
+/** @typedef {{machine: Machine, commit: Commit}} Side */
+
+/** @param {Scene} scene */
+async function render({ machine, tracks }) {
+  const metric = chosenMetric(tracks);
+  const { base, head } = sides(machine);
+  const choosers = el(
+    "div.toolbar.sides",
+    machineDropdown("base-machine", "Base machine", base.machine, ["base"]),
+    commitDropdown("base", "Base commit", base.machine, base.commit),
+    commitDropdown("head", `Head commit, on ${machine.name}`, machine, head.commit),
+  );
+  const found = {
+    "base-machine": base.machine.name,
+    base: base.commit.hash,
+    head: head.commit.hash,
+  };
+  for (const [name, value] of Object.entries(found)) {
+    const reset = el("a", { href: address({ [name]: null }) }, "Use the default");
+    if (!value.startsWith(setting(name) ?? "")) {
+      return [choosers, emptyView(`No results for ${setting(name)}`, reset)];
     }
-
-    const [before, after] = await Promise.all([
-      snapshot(filtered(baseMachine.tracks), base),
-      snapshot(tracks, head),
-    ]);
-    const rows = pairUp(before, after).map((pair) => judge(pair, metric));
-    rows.sort((a, b) => severity(b) - severity(a));
-    const title = [commitLink(base), " → ", commitLink(head), ` ${head.subject}`];
-    const subtitle =
-      base === head
-        ? "Both sides are the same results: choose another commit or machine"
-        : "Single results from separate runs: a change within a case's own noise counts as the same";
-    return [
-      choosers,
-      tiles(rows, metric),
-      el("div.toolbar", metricSwitch(tracks)),
-      card(
-        title,
-        [subtitle, environmentNote(rows)].filter(Boolean).join(". "),
-        table(rows, metric),
-      ),
-    ];
   }
+  // So that a link to this page shows the same two commits after more have been measured.
+  pin({ machine: machine.name, base: base.commit.short, head: head.commit.short });
 
-  function pairUp(before, after) {
-    const sides = [...before.map((base) => ({ base })), ...after.map((head) => ({ head }))];
-    const key = ({ base, head }) => [(base ?? head).track.name, (base ?? head).track.id];
-    return groupBy(sides, key).map((both) => Object.assign({}, ...both));
-  }
-
-  function judge({ base, head }, metric) {
-    const track = (head ?? base).track;
-    const [old, now] = [base, head].map((point) => (point ? metric.of(point) : null));
-    const row = { base, head, track, old, now, ratio: null };
-    if (!base || !head) return { ...row, verdict: head ? "only in head" : "only in base" };
-    if (old == null || now == null) {
-      const stopped = base.status === "ok" && head.status !== "ok";
-      if (stopped || (isFault(head) && !isFault(base))) return { ...row, verdict: "broken" };
-      if (base.status !== "ok" && head.status === "ok")
-        return { ...row, verdict: isFault(base) ? "fixed" : "new" };
-      return { ...row, verdict: "no figure" };
-    }
-    if (metric.name === "bandwidth" && base.bytes_source !== head.bytes_source) {
-      return { ...row, verdict: "bytes differ in source" };
-    }
-    const ratio = old > 0 && now >= 0 ? now / old : null;
-    // For a metric whose series are not analysed, the gate's limit stands in for the noise.
-    const noise = Math.max(
-      ...[base, head].map((point) => point.track.resolution[metric.column] ?? 1 + (metric.share ?? 0)),
-    );
-    if (old === now || (ratio && ratio < noise && 1 / ratio < noise))
-      return { ...row, ratio, verdict: "same" };
-    const better = betterOf(metric, track);
-    if (!better) return { ...row, ratio, verdict: "direction unknown" };
-    return { ...row, ratio, verdict: now > old === (better === "higher") ? "better" : "worse" };
-  }
-
-  function severity(row) {
-    const rank = ["same", "direction unknown", "better", "fixed", "worse", "broken"].indexOf(
-      row.verdict,
-    );
-    return 1000 * rank + (row.ratio ? changeSize(row) : 0);
-  }
-
-  function environmentNote(rows) {
-    const both = rows.find(({ base, head }) => base?.status === "ok" && head?.status === "ok");
-    const changes = both ? setupChanges(both.base.setup, both.head.setup) : [];
-    return changes.length > 0 && `The environment differs too: ${changes.join(", ")}`;
-  }
-
-  function tiles(rows, metric) {
-    const tally = (label, verdicts, tone, detail) => {
-      const found = rows.filter(({ verdict }) => verdicts.includes(verdict)).length;
-      return tile(label, String(found), detail, found ? tone : "");
-    };
-    const ratios = rows.filter(
-      ({ ratio, track }) => ratio && unitOf(metric, track) === metric.unit,
-    );
-    const overall = ratios.length ? geometricMean(ratios.map(({ ratio }) => ratio)) : null;
-    return el(
-      "div.tiles",
-      tally("Worse", ["worse", "broken"], "bad", "or no longer running"),
-      tally("Better", ["better", "fixed"], "good", "or running again"),
-      tally("Same", ["same"], "", "within noise"),
-      tile(metric.label, relative(overall), `geometric mean of ${count(ratios.length, "case")}`),
-    );
-  }
-
-  function table(rows, metric) {
-    const side = (title, point, figure) => ({
-      title,
-      numeric: true,
-      value: (row) => row[figure],
-      show: (row) => {
-        if (!row[point]) return null;
-        if (row[figure] == null)
-          return el("span.muted", { title: row[point].reason }, absence(row[point]));
-        return [
-          show(metric, row[point]),
-          row[point].concessions.map((concession) => el("small", concession)),
-          metric.name === "bandwidth" && el("small", row[point].bytes_source),
-        ];
-      },
-    });
-    const exported = (title, value) => ({ title, value, only: "csv" });
-    const columns = [
-      ...caseColumns(
-        (row) => row.track,
-        () => metric.name,
-      ),
-      side("Base", "base", "old"),
-      side("Head", "head", "now"),
-      exported("Unit", (row) => unitOf(metric, row.track)),
-      {
-        title: "Change",
-        unit: "head / base",
-        numeric: true,
-        value: (row) => row.ratio,
-        show: (row) => el(`span.${TONES[row.verdict] ?? "muted"}`, relative(row.ratio)),
-      },
-      {
-        title: "Verdict",
-        value: (row) => row.verdict,
-        show: (row) => badge(row.verdict, TONES[row.verdict]),
-      },
-      ...["base", "head"].flatMap((point) => [
-        exported(`Reason, ${point}`, (row) => row[point]?.reason),
-        metric.name === "bandwidth" &&
-          exported(`Bytes from, ${point}`, (row) => row[point]?.bytes_source),
-      ]),
-    ];
-    return dataTable("compare", columns, rows, { limit: 25 });
-  }
-
-  addView({ name: "compare", title: "Compare", render });
+  const [before, after] = await Promise.all([
+    snapshot(filtered(base.machine.tracks), base.commit),
+    snapshot(tracks, head.commit),
+  ]);
+  const rows = pairUp(before, after, metric);
+  const title = [
+    commitLink(base.commit),
+    " → ",
+    commitLink(head.commit),
+    ` ${head.commit.subject}`,
+  ];
+  const subtitle = base.commit === head.commit
+    ? "Both sides are the same results: choose another commit or machine"
+    : `Single results from separate runs${environmentNote(rows)}`;
+  return [
+    choosers,
+    tiles(rows, metric),
+    el("div.toolbar", metricSwitch(tracks)),
+    card(title, subtitle, table(rows, metric, { base, head })),
+    kernelShares(rows),
+  ];
 }
+
+/** @param {Machine} machine */
+function sides(machine) {
+  /** @param {Machine} machine */
+  const tip = ({ branch }) => branch[branch.length - 1];
+  const other = findMachine(setting("base-machine")) ?? machine;
+  const head = findCommit(machine, setting("head")) ?? tip(machine);
+  const previous = machine.branch[Math.min(head.index, machine.branch.length) - 1] ?? head;
+  const counterpart = findCommit(other, head.hash) ?? tip(other);
+  const base = findCommit(other, setting("base")) ?? (other === machine ? previous : counterpart);
+  return { base: { machine: other, commit: base }, head: { machine, commit: head } };
+}
+
+/** The gravest first. @param {Point[]} before @param {Point[]} after @param {Metric} metric @returns {Row[]} */
+function pairUp(before, after, metric) {
+  const all = [...before.map((base) => ({ base })), ...after.map((head) => ({ head }))];
+  const order = Object.keys(VERDICTS);
+  /** @param {{base?: Point, head?: Point}} pair */
+  const trackOf = ({ base, head }) => /** @type {Point} */ (head ?? base).track;
+  return groupBy(all, (one) => [trackOf(one).name, trackOf(one).id])
+    .map((both) => {
+      const { base, head } = Object.assign({}, ...both);
+      const ratio = head?.figures[metric.name] / base?.figures[metric.name];
+      return {
+        track: trackOf({ base, head }),
+        base,
+        head,
+        ratio,
+        verdict: judge(base, head, metric),
+      };
+    })
+    .sort((a, b) =>
+      order.indexOf(a.verdict) - order.indexOf(b.verdict) || changeSize(b) - changeSize(a)
+    );
+}
+
+/** @param {Row[]} rows */
+function environmentNote(rows) {
+  const changes = rows.flatMap(({ base, head }) =>
+    base?.status === "ok" && head?.status === "ok" ? setupChanges(base.setup, head.setup) : []
+  );
+  return changes.length ? `. The environment differs too: ${unique(changes).join(", ")}` : "";
+}
+
+/** @param {Row[]} rows @param {Metric} metric */
+function tiles(rows, metric) {
+  /** @param {string} label @param {string} tone @param {string} detail */
+  const tally = (label, tone, detail) => {
+    const { length } = rows.filter(({ verdict }) =>
+      tone ? VERDICTS[verdict] === tone : verdict === "same"
+    );
+    return tile(label, String(length), detail, length ? tone : "");
+  };
+  const ratios = rows
+    .filter(({ ratio, track }) =>
+      ratio > 0 && ratio < Infinity && metricFor(metric, track).unit === metric.unit
+    )
+    .map(({ ratio }) => ratio);
+  const cases = `geometric mean of ${count(ratios.length, "case")}`;
+  return el(
+    "div.tiles",
+    tally("Worse", "bad", "or failing"),
+    tally("Cannot tell", "unsure", "too noisy, or not comparable"),
+    tally("Better", "good", "or running again"),
+    tally("Same", "", "no change that matters"),
+    tile(metric.label, factor(geometricMean(ratios), metric.words), cases),
+  );
+}
+
+/** @param {Row[]} rows @param {Metric} metric @param {{base: Side, head: Side}} sides */
+function table(rows, metric, sides) {
+  /** @param {string} title @param {"base" | "head"} side @returns {Column<Row>[]} */
+  const sideColumns = (title, side) => [
+    {
+      title,
+      kind: "number",
+      value: (row) => row[side]?.figures[metric.name],
+      show({ [side]: point }) {
+        if (!point) return null;
+        if (Number.isNaN(point.figures[metric.name])) {
+          return el("span.muted", { title: point.reason }, absence(point));
+        }
+        const notes = [...point.concessions, ...(metric === BANDWIDTH ? [point.bytes_source] : [])];
+        return [show(metric, point), notes.map((note) => el("small", note))];
+      },
+    },
+    exported(`${title} machine`, () => sides[side].machine.name),
+    exported(`${title} commit`, () => sides[side].commit.hash),
+    exported(`${title} reason`, (row) => row[side]?.reason),
+    exported(`${title} bytes from`, (row) => row[side]?.bytes_source),
+  ];
+  /** @param {Row} row */
+  const noise = ({ base, head, ratio }) =>
+    base && head && ratio ? noiseBetween(base, head, metric).ratio : NaN;
+  /** @type {Column<Row>[]} */
+  const columns = [
+    exported("Sweep", ({ track }) => track.sweep),
+    caseColumn(({ track }) => track, metric),
+    exported("Metric", ({ track }) => metricFor(metric, track).label),
+    exported("Unit", ({ track }) => metricFor(metric, track).unit),
+    ...sideColumns("Base", "base"),
+    ...sideColumns("Head", "head"),
+    {
+      title: "Change",
+      unit: "head / base",
+      kind: "number",
+      value: ({ ratio }) => (Number.isFinite(ratio) ? ratio : null),
+      show: ({ ratio, track, verdict }) =>
+        el(`span.${VERDICTS[verdict] || "muted"}`, factor(ratio, metricFor(metric, track).words)),
+    },
+    numberColumn("Noise", noise, (ratio) => el("span.muted", times(ratio))),
+    {
+      title: "Verdict",
+      value: ({ verdict }) => verdict,
+      show: ({ verdict }) => badge(verdict, VERDICTS[verdict]),
+    },
+  ];
+  return dataTable("compare", columns, rows);
+}
+
+/** @type {View} */
+export default { title: "Compare", render };

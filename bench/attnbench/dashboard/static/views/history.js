@@ -1,93 +1,118 @@
 // One chart a problem, across commits, with a line for each implementation.
-"use strict";
-{
-  const CHARTS_A_PAGE = 4;
+import { groupBy, sortedBy, unique } from "dashboard/collections.js";
+import { metricSwitch, paged } from "dashboard/controls.js";
+import { series } from "dashboard/data.js";
+import { card, el } from "dashboard/dom.js";
+import { describeBatch, dotted, times } from "dashboard/format.js";
+import { changeColumns, changeSize, readingOf } from "dashboard/incidents.js";
+import {
+  absence,
+  BANDWIDTH,
+  chosenMetric,
+  isTimed,
+  metricFor,
+  noiseOf,
+} from "dashboard/metrics.js";
+import { address, setting } from "dashboard/state.js";
+import { dataTable } from "dashboard/table.js";
+import { timeline } from "dashboard/timeline.js";
 
-  async function render({ machine, tracks }) {
-    const metric = chosenMetric(tracks);
-    const at = setting("at"); // narrows the view to the changes of one commit, or to creep
-    const isAt = (c) => !at || (c.kind === "step" ? c.commit.hash.startsWith(at) : at === "creep");
-    const changesOf = (track) => track.changes.filter((c) => c.column === metric.column && isAt(c));
-    // Regressions come first, then charts with peers to set beside ours, then the largest changes.
-    const weight = (change) => Math.min(changeSize(change), 9) + (change.is_regression ? 1000 : 0);
-    const interest = (group) =>
-      10 * group.length + Math.max(0, ...group.flatMap(changesOf).map(weight));
+const CHARTS_A_PAGE = 4;
+const MOST_LINES = 8;
+const KEY =
+  "▲▼ change point, hollow if unconfirmed · band: middle half of the samples · drag to zoom";
 
-    const problem = ({ sweep, id, case: c }) => (c ? [sweep, c.problem, c.knobs] : id);
-    const groups = groupBy(
-      tracks.filter((track) => track.latest),
-      problem,
-    )
-      .filter((group) => !at || group.flatMap(changesOf).length > 0)
-      .sort((a, b) => interest(b) - interest(a));
-    const [shown, more] = paged(groups, CHARTS_A_PAGE, "chart");
-    await loadTracks(shown.flat());
+/** @param {Scene} scene */
+async function render({ tracks }) {
+  const metric = chosenMetric(tracks);
+  const at = setting("at"); // narrows the view to the changes of one commit, or to creep
+  /** @param {Change} change */
+  const isAt = ({ kind, commit }) =>
+    !at || (kind === "step" ? commit.hash.startsWith(at) : at === kind);
+  /** @param {Track} track */
+  const changesOf = (track) =>
+    track.changes.filter((each) => readingOf(each, metric) && isAt(each));
+  /** @param {Change} change */
+  const weight = (change) =>
+    Math.min(changeSize(change), 9) +
+    100 * Number(change.open && change.worse && change.cause === "code");
+  /** Trouble comes first, then charts with peers, then the largest changes. @param {Track[]} group */
+  const interest = (group) =>
+    1000 * Number(group.some(({ latest }) => (latest?.figures[metric.name] ?? NaN) >= 0)) +
+    200 * Number(group.some(({ failures }) => failures.some(({ open }) => open))) +
+    10 * Math.min(group.filter((track) => track.is_current).length, 5) +
+    Math.max(0, ...group.flatMap(changesOf).map(weight));
 
-    return [
-      el(
-        "div.toolbar",
-        metricSwitch(tracks),
-        at && el("a.button", { href: address({ at: null }) }, `Only changes at: ${at} ✕`),
-        el(
-          "p.muted",
-          "▲▼ change point · band: middle half of the samples · dotted: new environment",
-        ),
-      ),
-      el(
-        "div.columns",
-        shown.map((group) => panel(machine, group, metric)),
-      ),
-      more,
-      changeTable(tracks.flatMap(changesOf), metric),
-    ];
-  }
-
-  function panel(machine, tracks, metric) {
-    const [first] = tracks;
-    const lines = tracks.map(series);
-    const points = lines.flat();
-    const title = first.case ? first.case.title : first.id;
-    const subtitle = panelSubtitle(first, metric, points);
-    if (points.every((point) => metric.of(point) == null)) {
-      const why = unique(points.map((point) => point.reason ?? absence(point))).join("; ");
-      return card(title, subtitle, el("p.nothing", `Nothing to plot: ${why}`));
-    }
-    return card(title, subtitle, timeline(machine, lines, metric, title));
-  }
-
-  function panelSubtitle(track, metric, points) {
-    const better = betterOf(metric, track);
-    const timed = points.filter((point) => point.value);
-    const sources = groupBy(timed, (point) => point.bytes_source).map((group) => {
-      const impls = unique(group.map((point) => point.track.case?.impl)).join(", ");
-      return `bytes: ${group[0].bytes_source} (${impls})`;
-    });
-    const parts = track.case
-      ? [track.sweep, describeBatch(track.case), describeKnobs(track.case.knobs)]
-      : [];
-    parts.push(better ? `${better} is better` : `direction unknown for the unit "${track.unit}"`);
-    return [...parts, ...(metric.name === "bandwidth" ? sources : [])].filter(Boolean).join(" · ");
-  }
-
-  function changeTable(changes, metric) {
-    if (!metric.followed) return null;
-    const subtitle = `In ${metric.column === "value" ? "the measured figure" : metric.title}, newest first`;
-    if (!changes.length) return card("Change points", subtitle, el("p.nothing", "None."));
-    const { size, commit, levels, exported } = changeColumns();
-    const cases = caseColumns(
-      (change) => change.track,
-      () => metric.name,
-    );
-    const rows = changes.toSorted(
-      (a, b) => b.end.index - a.end.index || changeSize(b) - changeSize(a),
-    );
-    const columns = [size, commit, ...cases, ...levels, ...exported];
-    return card(
-      "Change points",
-      subtitle,
-      dataTable("change-points", columns, rows, { limit: 10 }),
-    );
-  }
-
-  addView({ name: "history", title: "History", render });
+  const groups = problemsOf(tracks).filter((group) => !at || group.flatMap(changesOf).length > 0);
+  const { shown, more } = paged(
+    sortedBy(groups, (group) => -interest(group)),
+    CHARTS_A_PAGE,
+    "chart",
+  );
+  return [
+    el(
+      "div.toolbar",
+      metricSwitch(tracks),
+      at && el("a.button", { href: address({ at: null }) }, `Only changes at: ${at} ✕`),
+      el("p.muted", KEY),
+    ),
+    el("div.columns", await Promise.all(shown.map((group) => panel(group, metric)))),
+    more,
+    metric.followed && changeTable(tracks.flatMap(changesOf), metric),
+  ];
 }
+
+/** @param {Track[]} tracks */
+function problemsOf(tracks) {
+  const measured = tracks.filter((track) => track.latest);
+  return groupBy(measured, ({ sweep, id, case: c }) => [sweep, c?.problem ?? id])
+    .flatMap((group) => group.length > MOST_LINES ? groupBy(group, (t) => t.case?.knobs) : [group]);
+}
+
+/** @param {Track[]} tracks @param {Metric} metric */
+async function panel(tracks, metric) {
+  const points = (await Promise.all(tracks.map(series))).flat();
+  const title = tracks[0].case?.title ?? tracks[0].id;
+  const subtitle = describe(tracks, metric, points);
+  if (points.every((point) => Number.isNaN(point.figures[metric.name]))) {
+    const why = unique(points.map((point) => point.reason ?? absence(point))).join("; ");
+    return card(title, subtitle, el("p.nothing", `Nothing to plot: ${why}`));
+  }
+  return card(title, subtitle, timeline(points, metric, title, subtitle));
+}
+
+/** @param {Track[]} tracks @param {Metric} metric @param {Point[]} points */
+function describe(tracks, metric, points) {
+  const [track] = tracks;
+  const { better, unit } = metricFor(metric, track);
+  const own = tracks.filter(({ is_peer }) => !is_peer);
+  const noise = Math.max(...(own.length ? own : tracks).map((each) => noiseOf(metric, each).ratio));
+  const counted = metric === BANDWIDTH ? points.filter(isTimed) : [];
+  const sources = groupBy(counted, (point) => point.bytes_source).map((group) => {
+    const impls = unique(group.map((point) => point.case?.impl)).join(", ");
+    return `bytes: ${group[0].bytes_source} (${impls})`;
+  });
+  return dotted(
+    track.case && dotted(track.sweep, describeBatch(track.case)),
+    better ? `${better} is better` : `direction unknown for the unit "${unit}"`,
+    `changes under ${times(noise)} may be noise`,
+    !tracks.some(({ is_current }) => is_current) && "no longer measured",
+    ...sources,
+  );
+}
+
+/** @param {Change[]} changes @param {Metric} metric */
+function changeTable(changes, metric) {
+  const rows = changes.toSorted((a, b) =>
+    b.end.index - a.end.index || changeSize(b) - changeSize(a)
+  );
+  const table = dataTable("change-points", changeColumns(metric), rows, { limit: 10 });
+  return card(
+    "Change points",
+    "Newest first",
+    rows.length ? table : el("p.nothing", "None found."),
+  );
+}
+
+/** @type {View} */
+export default { title: "History", render };

@@ -1,134 +1,230 @@
-// The state of things at the latest commit, readable at a glance.
-"use strict";
-{
-  const RECENT_COMMITS = 20;
+// The state of things, worst news first.
+import { groupBy, maxBy, present, sortedBy, unique } from "dashboard/collections.js";
+import { caseLink, commitLink } from "dashboard/controls.js";
+import { sheetOf } from "dashboard/csv.js";
+import { snapshot } from "dashboard/data.js";
+import { badge, card, el, tile } from "dashboard/dom.js";
+import { isFiltered } from "dashboard/filters.js";
+import { count, day, dotted, times } from "dashboard/format.js";
+import {
+  changeColumns,
+  changeMetric,
+  changeSize,
+  changeTone,
+  culprit,
+  failureColumns,
+  readingOf,
+} from "dashboard/incidents.js";
+import { absence, noiseOf, TIME } from "dashboard/metrics.js";
+import { peerCard, peerMatches, peerTile } from "dashboard/peers.js";
+import { viewAddress } from "dashboard/state.js";
+import { dataTable, numberColumn, pointColumns } from "dashboard/table.js";
 
-  function render({ machine, tracks }) {
-    const latest = tracks.filter((track) => track.isCurrent).map((track) => track.latest);
-    const changes = tracks.flatMap((track) => track.changes).filter((change) => change.open);
-    const isRecent = (change) => change.end.index >= machine.branch.length - RECENT_COMMITS;
-    const withTone = (tone) => changes.filter((change) => changeTone(change) === tone);
-    const regressions = withTone("bad");
-    const gains = withTone("good").filter(isRecent);
-    const others = withTone("").filter(isRecent);
-    const matches = peerMatches(machine, tracks);
-    const missing = latest.filter(
-      (point) => point.status !== "ok" || point.timer === "interpreter",
-    );
-    const none = machine.branch.length > 1 ? "None." : "Changes show from the second commit on.";
+const RECENT_COMMITS = 20;
+const RECENTLY = `In the last ${RECENT_COMMITS} measured commits`;
+const LINES_OF_A_KIND = 2;
 
-    return [
-      headline(machine, latest),
-      el(
-        "div.tiles",
-        changeTile("Open regressions", regressions, "bad"),
-        changeTile("Recent gains", gains, "good"),
-        matches.length > 0 && peerTile(matches),
-        faultTile(latest),
-      ),
-      el(
-        "div.columns",
-        changeCard("Open regressions", "Worse than before, and not yet undone", regressions, none),
-        changeCard("Recent gains", `In the last ${RECENT_COMMITS} measured commits`, gains, none),
-      ),
-      el("div.columns", matches.length > 0 && peerCard(matches), missingCard(missing)),
-      others.length > 0 &&
-        changeCard(
-          "Other changes",
-          "Of the environment, or with no known better direction",
-          others,
-        ),
-    ];
-  }
+/** @param {{track: Track}[]} incidents */
+const cases = (incidents) => count(unique(incidents.map(({ track }) => track)).length, "case");
 
-  function headline(machine, latest) {
-    const commit = machine.branch.at(-1);
-    const newest = latest.find((point) => point.commit === commit && point.status === "ok");
-    const versions = (newest?.setup ?? []).filter(([name]) => /^(driver|torch|triton)$/.test(name));
-    const facts = [
-      day(commit.date),
-      machine.name,
-      ...versions.map((pair) => pair.join(" ")),
-      `${count(machine.branch.length, "commit")} measured`,
-    ];
-    return el(
-      "section.headline",
-      el("span.label", "Latest commit"),
-      el("h2", commitLink(commit), ` ${commit.subject}`),
-      el("p.muted", facts.join(" · ")),
-    );
-  }
-
-  function changeTile(label, changes, tone) {
-    const confirmed = changes.filter((change) => change.confirmed);
-    const waiting = changes.length - confirmed.length;
-    if (!confirmed.length)
-      return tile(label, "0", waiting ? `${waiting} to be confirmed` : "none found");
-    const largest = maxBy(confirmed, changeSize);
-    const detail = `largest ${relative(largest.ratio)} at ${largest.commit.short}`;
-    return tile(
-      label,
-      count(unique(confirmed.map(({ track }) => track)).length, "case"),
-      detail,
-      tone,
-    );
-  }
-
-  function faultTile(latest) {
-    const faults = latest.filter(isFault).length;
-    const left = latest.filter((point) => point.status !== "ok").length - faults;
-    const detail = `of ${count(latest.length, "case")}; ${left} skipped or out of memory`;
-    return tile("Failing", String(faults), detail, faults ? "bad" : "");
-  }
-
-  /** One row a commit, which shows its largest change. */
-  function changeCard(title, subtitle, changes, whenNone) {
-    if (!changes.length) return card(title, subtitle, el("p.nothing", whenNone));
-    const occasion = (c) => [c.kind === "step" && c.commit.index, c.column, c.cause, c.worse];
-    const rows = groupBy(changes, occasion)
-      .map((all) => ({ all, largest: maxBy(all, changeSize) }))
-      .sort((a, b) => changeSize(b.largest) - changeSize(a.largest));
-    const { size, commit, exported } = changeColumns((row) => row.largest);
-    const cases = ({ all, largest }) => {
-      const metric = changeMetric(largest).name;
-      const at = largest.kind === "step" ? largest.commit.short : "creep";
-      const others = el(
-        "a",
-        { href: viewAddress("history", { metric, at }) },
-        `and ${all.length - 1} more`,
-      );
-      return [caseLink(largest.track, metric), all.length > 1 && el("small", others)];
-    };
-    const columns = [
-      size,
-      commit,
-      { title: "Case", class: "wide", value: (row) => row.largest.track.id, show: cases },
-      { title: "Cases", only: "csv", value: (row) => row.all.length },
-      ...exported,
-    ];
-    const name = title.toLowerCase().replace(" ", "-");
-    return card(title, subtitle, dataTable(name, columns, rows, { limit: 5 }));
-  }
-
-  function missingCard(points) {
-    const [title, subtitle] = ["Failed, skipped or not timed", "At the latest run of each sweep"];
-    if (!points.length) return card(title, subtitle, el("p.nothing", "Every case ran."));
-    const reason = (point) =>
-      point.status === "ok"
-        ? "Correct in Triton's interpreter, whose time means nothing"
-        : point.reason;
-    const columns = [
-      {
-        title: "Status",
-        value: absence,
-        show: (point) => badge(absence(point), isFault(point) ? "bad" : ""),
-      },
-      ...caseColumns((point) => point.track),
-      { title: "Reason", class: "wide", value: reason, show: (p) => el("div.reason", reason(p)) },
-    ];
-    const rows = points.toSorted((a, b) => isFault(b) - isFault(a));
-    return card(title, subtitle, dataTable("not-measured", columns, rows, { limit: 5 }));
-  }
-
-  addView({ name: "overview", title: "Overview", render });
+/** @param {Scene} scene */
+async function stateOf({ machine, tracks }) {
+  const latest = await snapshot(tracks);
+  const changes = tracks.flatMap((track) => track.changes).filter((change) => change.open);
+  const failures = sortedBy(
+    tracks.flatMap((track) => track.failures),
+    (each) => -each.commit.index,
+  );
+  /** @param {Incident} incident */
+  const isRecent = ({ end }) => end.index >= machine.branch.length - RECENT_COMMITS;
+  /** @param {string} tone */
+  const withTone = (tone) => changes.filter((change) => changeTone(change) === tone);
+  /** @param {Change} change */
+  const isOursAndWorse = ({ worse, track }) => worse && !track.is_peer;
+  return {
+    latest,
+    failing: failures.filter((failure) => failure.open),
+    mended: failures.filter((failure) => !failure.open && isRecent(failure)),
+    regressions: withTone("bad"),
+    doubts: withTone("unsure"),
+    withUpgrades: withTone("").filter(isOursAndWorse),
+    gains: withTone("good").filter(isRecent),
+    others: withTone("").filter((change) => isRecent(change) && !isOursAndWorse(change)),
+    noisy: latest.filter(({ track, status }) =>
+      machine.branch.length > 1 && status === "ok" && !track.is_peer &&
+      noiseOf(TIME, track).is_noisy
+    ),
+  };
 }
+
+/** @typedef {Awaited<ReturnType<typeof stateOf>>} State */
+
+/** @param {Scene} scene */
+async function render(scene) {
+  const state = await stateOf(scene);
+  const { latest, failing, regressions, doubts, noisy, gains } = state;
+  const matches = peerMatches(scene);
+  const unsure = [...doubts, ...noisy];
+  const left = latest.filter((point) =>
+    (point.status !== "ok" || point.timer === "interpreter") &&
+    !failing.some(({ track }) => track === point.track)
+  );
+  return [
+    headline(scene.machine, state),
+    el(
+      "div.tiles",
+      countTile("Failing", failing, `of ${count(latest.length, "case")}`, "bad"),
+      countTile(
+        "Open regressions",
+        regressions,
+        unsure.length ? "confirmed" : largest(regressions),
+        "bad",
+      ),
+      unsure.length > 0 && countTile("Cannot tell", unsure, "unconfirmed, or too noisy", "unsure"),
+      countTile("Recent gains", gains, largest(gains), "good"),
+      matches.length > 0 && peerTile(matches[0]),
+    ),
+    failureCard("Failing", "No result at their latest run", "Failing since", failing),
+    changeCard("Open regressions", "Worse than before, and not yet undone", regressions),
+    changeCard("Unconfirmed regressions", "Results of more commits will settle them", doubts),
+    changeCard(
+      "Worse since the environment changed",
+      "To tell an upgrade from the commit, measure the commit before it again",
+      state.withUpgrades,
+    ),
+    el(
+      "div.columns",
+      failureCard("Recent breaks", `${RECENTLY}, and over now`, "Broke at", state.mended),
+      noisy.length > 0 && noiseCard(noisy),
+      changeCard("Recent gains", RECENTLY, gains),
+      matches.length > 0 && peerCard(matches),
+      left.length > 0 && leftOutCard(left),
+      changeCard("Other changes", "Of the environment, or of unknown direction", state.others),
+    ),
+  ];
+}
+
+/** @template {Incident} T @param {T[]} incidents */
+const byCommit = (incidents) => groupBy(incidents, ({ commit }) => commit.index);
+
+/** @param {Machine} machine @param {State} state */
+function headline(machine, { latest, failing, regressions, doubts, withUpgrades, noisy }) {
+  /** @param {Change[]} changes @param {string} tone @param {string} maybe */
+  const worseSince = (changes, tone, maybe) =>
+    byCommit(sortedBy(changes, (change) => -changeSize(change))).map((own) => {
+      const size = `${own.length > 1 ? "up to " : ""}${readingOf(own[0]).text}`;
+      return el(
+        "h2",
+        el(`span.${tone}`, `${cases(own)}${maybe}: ${size}`),
+        " since ",
+        culprit(own[0]),
+      );
+    });
+  const news = [
+    byCommit(failing).map((own) =>
+      el("h2", el("span.bad", `${cases(own)} failing`), " since ", culprit(own[0]))
+    ),
+    worseSince(regressions, "bad", ""),
+    worseSince(doubts, "unsure", ", unconfirmed"),
+  ].flatMap((lines) => lines.slice(0, LINES_OF_A_KIND));
+  const caveats = present([
+    machine.branch.length === 1 && "Changes show from the second commit on",
+    machine.lacks_shards && "A shard of the latest commit has no results",
+    withUpgrades.length && `${cases(withUpgrades)} worse since the environment changed`,
+    noisy.length && `${cases(noisy)} too noisy to tell`,
+  ]);
+  const commit = machine.branch[machine.branch.length - 1];
+  const setup = latest.find((point) => point.commit === commit)?.setup ?? [];
+  const older = latest.filter((point) => point.commit !== commit);
+  const aside = machine.commits.length - machine.branch.length;
+  const facts = dotted(
+    day(commit.date),
+    machine.name,
+    ...setup.filter(([name]) => /^(driver|torch|triton)$/.test(name)).map((pair) => pair.join(" ")),
+    `${count(machine.branch.length, "commit")} measured`,
+    aside && `${aside} more on other branches`,
+    older.length && `${cases(older)} last measured at an earlier commit`,
+  );
+  return el(
+    "section.headline",
+    isFiltered() && el("span.label", "Among the filtered cases"),
+    news,
+    caveats.length > 0 && el("h2.unsure", dotted(...caveats)),
+    !news.length && !caveats.length && el("h2.good", "No regression found, and no case failing"),
+    el("p.muted", "Latest commit ", commitLink(commit), ` ${dotted(commit.subject, facts)}`),
+  );
+}
+
+/** @param {Change[]} changes */
+function largest(changes) {
+  const change = changes.length > 0 && maxBy(changes, changeSize);
+  return change ? `largest ${readingOf(change).text}` : "none found";
+}
+
+/** @param {string} label @param {{track: Track}[]} found @param {string} detail @param {string} tone */
+function countTile(label, found, detail, tone) {
+  return found.length ? tile(label, cases(found), detail, tone) : tile(label, "0", detail);
+}
+
+/** @param {string} title */
+const tableName = (title) => title.toLowerCase().replaceAll(" ", "-");
+
+/** @param {string} title @param {string} subtitle @param {string} when @param {Failure[]} failures */
+function failureCard(title, subtitle, when, failures) {
+  const table = () => dataTable(tableName(title), failureColumns(when), failures, { limit: 5 });
+  return failures.length > 0 && card(title, subtitle, table());
+}
+
+/** One row a commit, which shows its largest change. @param {string} title @param {string} subtitle @param {Change[]} changes */
+function changeCard(title, subtitle, changes) {
+  if (!changes.length) return null;
+  const groups = groupBy(
+    sortedBy(changes, (change) => -changeSize(change)),
+    (c) => [c.kind === "step" && c.commit.index, c.column, c.cause, c.worse],
+  );
+  const others = new Map(groups.map((group) => [group[0], group.length - 1]));
+  /** @param {Change} change */
+  const show = (change) => {
+    const [metric, more] = [changeMetric(change), others.get(change)];
+    const at = change.kind === "step" ? change.commit.short : "creep";
+    const href = viewAddress("history", { metric: metric.name, at });
+    return [
+      caseLink(change.track, metric),
+      more && el("small", el("a", { href }, `and ${more} more`)),
+    ];
+  };
+  const columns = changeColumns().map((each) => (each.title === "Case" ? { ...each, show } : each));
+  const options = { limit: 5, sheet: () => sheetOf(columns, changes) };
+  return card(title, subtitle, dataTable(tableName(title), columns, [...others.keys()], options));
+}
+
+/** @param {Point[]} points */
+function noiseCard(points) {
+  const title = "Noise in runtime";
+  /** @type {Column<Point>[]} */
+  const columns = [
+    numberColumn(title, (p) => noiseOf(TIME, p.track).ratio, times),
+    ...pointColumns(TIME),
+  ];
+  const subtitle = "A smaller change than this could go unseen. Measure on a quieter machine";
+  const table = dataTable("too-noisy", columns, points, { limit: 5, sortBy: title });
+  return card("Too noisy to tell", subtitle, table);
+}
+
+/** @param {Point[]} points */
+function leftOutCard(points) {
+  /** @param {Point} point */
+  const reason = (point) =>
+    point.reason ?? "Correct in Triton's interpreter, whose time means nothing";
+  /** @type {Column<Point>[]} */
+  const columns = [
+    { title: "Status", value: absence, show: (point) => badge(absence(point)) },
+    ...pointColumns(),
+    { title: "Reason", kind: "wide", value: reason, show: (p) => el("div.reason", reason(p)) },
+  ];
+  const table = dataTable("not-measured", columns, points, { limit: 5 });
+  return card("Skipped or not timed", "At the latest run of each sweep", table);
+}
+
+/** @type {View} */
+export default { title: "Overview", render };

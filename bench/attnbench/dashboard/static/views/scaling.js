@@ -1,135 +1,145 @@
 // Time, memory and bandwidth against N, with the power of N that each follows.
-"use strict";
-{
-  const FITTED = [metricNamed("time"), metricNamed("memory")];
+import { chart } from "dashboard/chart/chart.js";
+import { groupBy, sortedBy, unique } from "dashboard/collections.js";
+import { paged } from "dashboard/controls.js";
+import { exported, pointSheet } from "dashboard/csv.js";
+import { badge, card, el, emptyView } from "dashboard/dom.js";
+import {
+  describeFamily,
+  findFamilies,
+  fitPower,
+  hasOneBatch,
+  LEAST_SPAN,
+  lengthOf,
+  lengths,
+  powerText,
+  steppedAxis,
+} from "dashboard/families.js";
+import { dotted, tokens } from "dashboard/format.js";
+import { BANDWIDTH, describePoint, metricNamed, TIME } from "dashboard/metrics.js";
+import { variants } from "dashboard/palette.js";
+import { dataTable } from "dashboard/table.js";
 
-  function render({ points }) {
-    const families = findFamilies(points);
-    if (!families.length) {
-      return emptyView(
-        "Nothing to scale",
-        "This view needs a sweep with two or more values of seq_len.",
-      );
-    }
-    const [shown, more] = paged(families, 2, "problem");
-    return [shown.map(panel), more];
-  }
+const FITTED = [TIME, metricNamed("memory")];
 
-  /** Over the larger half of N: launch overhead flattens the rest. */
-  function fit(line, metric) {
-    const usable = line.filter((point) => metric.of(point) > 0);
-    const used = usable.slice(-Math.max(3, Math.ceil(usable.length / 2)));
-    if (used.length < 2) return null;
-    const exponent = fitPower(used, lengthOf, metric.of);
-    return { exponent, range: `${tokens(lengthOf(used[0]))} to ${tokens(lengthOf(used.at(-1)))}` };
-  }
+/** @typedef {Look & {name: string, points: CasePoint[]}} Curve */
 
-  function panel(points) {
-    const { sweep, case: c } = points[0].track;
-    const curves = curvesAgainstLength(points).map((curve) => {
-      const outOfMemory = curve.line.find((point) => point.status === "oom");
-      return { ...curve, outOfMemory: outOfMemory && lengthOf(outOfMemory) };
-    });
-    const fixed = points.every(({ track }) => track.case.batch === c.batch)
-      ? describeBatch(c)
-      : `${tokens(c.batch * c.kv_len)} tokens a batch, so the batch shrinks as N grows and each exponent is 1 less`;
-    const queries = c.seq_len !== c.kv_len && `N counts keys, for ${c.seq_len} queries`;
-    const charts = [...FITTED, metricNamed("bandwidth")].map((metric) =>
-      plot(curves, metric, lengths(points)),
-    );
-    return card(
-      c.family,
-      [sweep, fixed, queries].filter(Boolean).join(" · "),
-      el("div.thirds", charts),
-      exponentTable(curves),
+/** @param {Scene} scene */
+function render({ points }) {
+  const families = findFamilies(points);
+  if (!families.length) {
+    return emptyView(
+      "Nothing to scale",
+      "This view needs a sweep with two or more values of seq_len.",
     );
   }
-
-  function plot(curves, metric, ticks) {
-    const drawn = curves.filter(({ line }) => line.some((point) => metric.of(point) > 0));
-    const heading = el("h3", metric.label);
-    if (!drawn.length) return el("div", heading, el("p.nothing", "Not measured."));
-    const traces = drawn.map(({ impl, name, line }) =>
-      implTrace(impl, {
-        name,
-        x: line.map(lengthOf),
-        y: line.map((point) => metric.of(point) || null),
-        hovertext: line.map((point) =>
-          metric.of(point)
-            ? hover(`${name}: ${show(metric, point)}`, point.track.id, caveats(metric, point))
-            : "",
-        ),
-      }),
-    );
-    const stops = groupBy(
-      curves.filter((curve) => curve.outOfMemory),
-      (curve) => curve.outOfMemory,
-    );
-    const layout = {
-      xaxis: steppedAxis("N", ticks, tokens),
-      yaxis: unitAxis(
-        metric.unit,
-        traces.flatMap((trace) => trace.y),
-        { log: true },
-      ),
-      shapes: stops.map(([{ impl, outOfMemory }]) => rule(outOfMemory, lookOf(impl).color)),
-      annotations: stops.map((stopped, row) => ({
-        x: Math.log10(stopped[0].outOfMemory),
-        yref: "paper",
-        y: 1,
-        xanchor: "right",
-        yanchor: "bottom",
-        yshift: -14 * row,
-        showarrow: false,
-        text: plain(`${stopped.map(({ name }) => name).join(", ")}: out of memory`),
-        font: { size: 11, color: lookOf(stopped[0].impl).color },
-      })),
-    };
-    return el("div", heading, chart(`${metric.label} against N`, traces, layout));
-  }
-
-  function exponentTable(curves) {
-    const exponents = FITTED.flatMap((metric) => [
-      {
-        title: `${metric.label} grows as`,
-        unit: "power of N",
-        numeric: true,
-        value: ({ line }) => fit(line, metric)?.exponent,
-        show: ({ line }) => {
-          const found = fit(line, metric);
-          const power =
-            found && el("b", "N", el("sup", found.exponent.toFixed(2).replace("-0.00", "0.00")));
-          return found && [power, el("span.muted", ` over ${found.range}`)];
-        },
-      },
-      {
-        title: `${metric.label} fitted over`,
-        only: "csv",
-        value: ({ line }) => fit(line, metric)?.range,
-      },
-    ]);
-    const columns = [
-      {
-        title: "Implementation",
-        class: "wide",
-        value: (c) => c.name,
-        show: (c) => [swatch(c.impl), c.name],
-      },
-      ...exponents,
-      {
-        title: "Out of memory from",
-        numeric: true,
-        value: (curve) => curve.outOfMemory,
-        show: (curve) => curve.outOfMemory && `N=${tokens(curve.outOfMemory)}`,
-      },
-      {
-        title: "Bytes from",
-        value: ({ line }) =>
-          unique(line.filter((p) => p.value).map((p) => p.bytes_source)).join(", ") || null,
-      },
-    ];
-    return dataTable("scaling", columns, curves);
-  }
-
-  addView({ name: "scaling", title: "Scaling", atCommit: true, render });
+  const { shown, more } = paged(families, 2, "problem");
+  return [shown.map(panel), more];
 }
+
+/** Over the larger half of N, as launch overhead flattens the rest. @param {Curve} curve @param {Metric} metric */
+function fit({ points }, metric) {
+  const usable = points.filter((point) => point.figures[metric.name] > 0);
+  const sizes = usable.map(lengthOf);
+  const last = sizes[sizes.length - 1];
+  const farEnough = sizes.findLastIndex((size) => LEAST_SPAN * size <= last);
+  const first = Math.max(0, Math.min(Math.floor(sizes.length / 2), sizes.length - 3, farEnough));
+  const figures = usable.map((point) => point.figures[metric.name]);
+  const exponent = fitPower(sizes.slice(first), figures.slice(first));
+  return { exponent, range: sizes.length > 1 ? `${tokens(sizes[first])} to ${tokens(last)}` : "" };
+}
+
+/** @param {CasePoint[]} family */
+function panel(family) {
+  const curves = variants(sortedBy(family, lengthOf));
+  const title = family[0].case.family;
+  const shrinks = !hasOneBatch(family) &&
+    "the batch shrinks as N grows, so each exponent is 1 less";
+  const subtitle = dotted(describeFamily(family), shrinks);
+  const charts = [...FITTED, BANDWIDTH].map((metric) => plot(curves, metric, title, subtitle));
+  return card(title, subtitle, el("div.thirds", charts), exponentTable(curves));
+}
+
+/** @param {Curve[]} curves @param {Metric} metric @param {string} title @param {string} subtitle */
+function plot(curves, metric, title, subtitle) {
+  const points = curves.flatMap((curve) => curve.points);
+  if (!points.some((point) => point.figures[metric.name] > 0)) {
+    return el("p.nothing", `${metric.label} was not measured.`);
+  }
+  return chart({
+    title: `${metric.label} against N: ${title}`,
+    subtitle,
+    points,
+    sheet: () => pointSheet(points, [metric]),
+    x: steppedAxis("N", lengths(points)),
+    y: { title: metric.label, unit: metric.unit, log: true },
+    series: curves.map(({ points, ...look }) => ({
+      ...look,
+      style: "both",
+      marks: points.map((point) => ({
+        x: lengthOf(point),
+        y: point.figures[metric.name],
+        failed: point.status !== "ok",
+        tip: () => describePoint(metric, point),
+      })),
+    })),
+  });
+}
+
+/** @param {Curve} curve */
+function gaps({ points }) {
+  return groupBy(points.filter(({ status }) => status !== "ok"), ({ status }) => status)
+    .map((own) =>
+      badge(
+        `${own[0].status} at N=${lengths(own).map(tokens).join(", ")}`,
+        own[0].is_fault ? "bad" : "",
+      )
+    );
+}
+
+/** @param {Curve[]} curves */
+function exponentTable(curves) {
+  /** @param {Metric} metric @returns {Column<Curve>} */
+  const exponentColumn = (metric) => ({
+    title: `${metric.label} grows as`,
+    kind: "number",
+    value: (curve) => fit(curve, metric).exponent,
+    show(curve) {
+      const { exponent, range } = fit(curve, metric);
+      if (Number.isNaN(exponent)) return range && el("span.muted", `${range} is too narrow to fit`);
+      return [el("b", "N", el("sup", powerText(exponent))), el("span.muted", ` over ${range}`)];
+    },
+  });
+  /** @type {Column<Curve>[]} */
+  const columns = [
+    {
+      title: "Implementation",
+      kind: "wide",
+      value: ({ name }) => name,
+      show: ({ name, color }) => [el("span.swatch", { style: `background:${color}` }), name],
+    },
+    ...FITTED.map(exponentColumn),
+    { title: "No result", value: (curve) => gaps(curve).length, show: gaps },
+    {
+      title: "Bytes from",
+      value: ({ points }) => unique(points.map((p) => p.bytes_source)).join(", "),
+    },
+  ];
+  /** @param {CasePoint} point */
+  const curveOf = (
+    point,
+  ) => /** @type {Curve} */ (curves.find(({ points }) => points.includes(point)));
+  const sheet = () =>
+    pointSheet(
+      curves.flatMap(({ points }) => points),
+      FITTED,
+      FITTED.flatMap((metric) => [
+        exported(`${metric.label} grows as (power of N)`, (p) => fit(curveOf(p), metric).exponent),
+        exported(`${metric.label} fitted over`, (p) => fit(curveOf(p), metric).range),
+      ]),
+    );
+  return dataTable("scaling", columns, curves, { sheet });
+}
+
+/** @type {View} */
+export default { title: "Scaling", atCommit: true, render };

@@ -1,199 +1,258 @@
 // Memory traffic: the model against the counters, with runtime beside it.
-"use strict";
-{
-  const isCounted = (point) => point.bytes_source === "counters";
-  const HBM = {
+import { chart } from "dashboard/chart/chart.js";
+import { groupBy, maxBy, sortedBy } from "dashboard/collections.js";
+import { entriesOf } from "dashboard/contests.js";
+import { dropdown, paged } from "dashboard/controls.js";
+import { pointSheet } from "dashboard/csv.js";
+import { card, el, emptyView, tile } from "dashboard/dom.js";
+import {
+  describeFamily,
+  findFamilies,
+  fitPower,
+  lengthOf,
+  powerText,
+  steppedAxis,
+} from "dashboard/families.js";
+import { dotted, factor, MISSING, quantity, times, tokens, variantOf } from "dashboard/format.js";
+import { BYTES_SOURCES, isTimed } from "dashboard/metrics.js";
+import { lookOf, variants } from "dashboard/palette.js";
+import { setting } from "dashboard/state.js";
+import { dataTable, numberColumn, pointColumns, quantityColumn } from "dashboard/table.js";
+
+/** @typedef {(point: CasePoint) => number} Reader */
+/** @typedef {{label: string, unit: string, measured: Reader, model: Reader}} Level */
+/** @typedef {{title: string, of: Reader, label: (size: number) => string}} Size */
+
+/** @param {Point} point */
+const isCounted = (point) => point.bytes_source === "counters";
+
+/** @type {Level[]} */
+const LEVELS = [
+  {
     label: "HBM bytes",
     unit: "bytes",
-    measured: (point) => (isCounted(point) ? point.bytes : null),
-    model: (point) => point.track.model?.hbm_bytes,
-  };
-  const L2 = {
+    measured: (point) => (isCounted(point) ? point.bytes : NaN),
+    model: (point) => point.model?.hbm_bytes ?? NaN,
+  },
+  {
     label: "L2 bytes",
     unit: "bytes",
-    measured: (point) => point.l2_bytes,
-    model: (point) => point.track.model?.requested_bytes,
-  };
-  const RUNTIME = {
-    label: "Runtime",
-    unit: "seconds",
-    measured: (p) => p.value,
-    model: () => null,
-  };
-  const executed = (point) => point.track.model?.executed_flops;
-  const budgetOf = (point) => Object.fromEntries(point.track.case.knobs).sram_kb;
-  const ratio = (a, b) => (a && b ? a / b : null);
-  const countedFirst = (groups) => groups.sort((a, b) => b.some(isCounted) - a.some(isCounted));
+    measured: (point) => point.l2_bytes ?? NaN,
+    model: (point) => point.model?.requested_bytes ?? NaN,
+  },
+  { label: "Runtime", unit: "seconds", measured: (point) => point.figures.time, model: () => NaN },
+];
+const [HBM, L2, RUNTIME] = LEVELS;
 
-  function render({ points }) {
-    const onGpu = points.filter((point) => point.track.case.device === "cuda" && point.value);
-    const known = onGpu.filter((point) => point.track.model || isCounted(point));
-    const advice = ["Count bytes with ", el("code", "attnbench traffic"), "."];
-    if (!known.length) return emptyView("No traffic to show", advice);
-    const problems = countedFirst(groupBy(known, ({ track }) => [track.sweep, track.case.problem]));
-    const panels = [
-      ...problems.flatMap(budgetCurves).map((curve) => () => budgetPanel(curve)),
-      ...countedFirst(findFamilies(known)).map((family) => () => lengthPanel(family)),
-    ];
-    const [shown, more] = paged(panels, 3, "panel");
-    return [
-      !known.some(isCounted) && card("All of these bytes are modelled", advice),
-      arithmeticPanel(problems),
-      shown.map((panel) => panel()),
-      more,
-      card("Model against counters", "A miss is the model over the counters", table(known)),
-    ];
-  }
+/** @type {Reader} */
+const executed = (point) => point.model?.executed_flops ?? NaN;
+/** @type {Size} */
+const LENGTH = { title: "N", of: lengthOf, label: tokens };
+/** @type {Size} */
+const BUDGET = {
+  title: "SRAM budget M (KiB)",
+  of: (point) => Number(Object.fromEntries(point.case.knobs).sram_kb),
+  label: String,
+};
+/** @type {Column<CasePoint>[]} */
+const COLUMNS = [
+  quantityColumn("Runtime", RUNTIME.unit, RUNTIME.measured),
+  quantityColumn("HBM counted", "bytes", HBM.measured),
+  quantityColumn("HBM modelled", "bytes", HBM.model),
+  numberColumn(
+    "Miss",
+    (p) => HBM.model(p) / HBM.measured(p),
+    (ratio) => factor(ratio, ["too low", "too high"]),
+  ),
+  quantityColumn("L2 counted", "bytes", L2.measured),
+  quantityColumn("Requested", "bytes", L2.model),
+  numberColumn("Executed / useful FLOPs", (point) => executed(point) / point.flops, times),
+];
 
-  function budgetCurves(problem) {
-    const budgeted = problem.filter((point) => budgetOf(point) > 0);
-    const others = (point) => point.track.case.knobs.filter(([name]) => name !== "sram_kb");
-    return groupBy(budgeted, (point) => [point.track.case.impl, others(point)])
-      .filter((line) => line.length > 1)
-      .map((line) => ({
-        impl: line[0].track.case.impl,
-        name: line[0].track.case.impl,
-        line: line.sort((a, b) => budgetOf(a) - budgetOf(b)),
-      }));
-  }
+/** @param {CasePoint[][]} groups */
+const countedFirst = (groups) => sortedBy(groups, (group) => Number(!group.some(isCounted)));
 
-  function budgetPanel(curve) {
-    const { sweep, case: c } = curve.line[0].track;
-    const xaxis = () => steppedAxis("SRAM budget M (KiB)", curve.line.map(budgetOf), String);
-    const powers = [HBM, L2, RUNTIME].map((level) => {
-      const isMeasured = curve.line.every(level.measured);
-      const of = isMeasured ? level.measured : level.model;
-      const power = curve.line.every(of) && fitPower(curve.line, budgetOf, of).toFixed(2);
-      const figure = power ? ["M", el("sup", power.replace("-", "−"))] : MISSING;
-      return tile(`${level.label}, fitted`, figure, isMeasured ? "measured" : "modelled");
-    });
-    return card(
-      `Against the SRAM budget: ${c.title}`,
-      `${sweep} · ${describeBatch(c)}`,
-      charts([curve], budgetOf, xaxis),
-      el("div.tiles.small", powers),
+/** @param {Scene} scene */
+function render({ points }) {
+  const onGpu = points.filter((point) => point.case.device === "cuda" && isTimed(point));
+  if (!onGpu.length) {
+    return emptyView(
+      "No traffic to show",
+      "It is modelled and counted only for cases timed on a GPU.",
     );
   }
-
-  function lengthPanel(points) {
-    const { sweep, case: c } = points[0].track;
-    const isFixed = points.every(({ track }) => track.case.batch === c.batch);
-    return card(
-      `Against N: ${c.family}`,
-      `${sweep} · ${isFixed ? describeBatch(c) : `${tokens(c.batch * c.kv_len)} tokens a batch`}`,
-      charts(curvesAgainstLength(points), lengthOf, () =>
-        steppedAxis("N", lengths(points), tokens),
-      ),
-    );
-  }
-
-  function charts(curves, xOf, xaxis) {
-    const plots = [HBM, L2, RUNTIME].map((level) => {
-      const traces = curves.flatMap((curve) => levelTraces(level, curve, xOf));
-      const values = traces.flatMap((trace) => trace.y);
-      const yaxis = unitAxis(level.unit, values, { log: true });
-      return el(
-        "div",
-        el("h3", level.label),
-        chart(level.label, traces, { xaxis: xaxis(), yaxis }),
-      );
-    });
-    const key =
-      "Lines of bytes are the model: what must cross HBM, and what tiles request from L2.";
-    return [el("div.thirds", plots), el("p.caption.muted", `${key} Markers are measured.`)];
-  }
-
-  function levelTraces(level, { impl, name, line }, xOf) {
-    const trace = (meta, mode) =>
-      line.some(level[meta]) &&
-      implTrace(impl, {
-        name,
-        meta,
-        mode,
-        marker: name === impl ? {} : { symbol: `${lookOf(impl).symbol}-open` }, // it has knobs set
-        showlegend: meta === "measured" || !line.some(level.measured),
-        x: line.map(xOf),
-        y: line.map((point) => level[meta](point) || null),
-        hovertext: line.map((point) =>
-          hover(`${name}: ${quantity(level[meta](point), level.unit)}, ${meta}`, point.track.id),
-        ),
-      });
-    const markers = level === RUNTIME ? "lines+markers" : "markers";
-    return [trace("model", "lines"), trace("measured", markers)].filter(Boolean);
-  }
-
-  /** One problem's implementations side by side. Recomputation shows in training, so that leads. */
-  function arithmeticPanel(problems) {
-    const nameOf = ([{ track }]) => `${track.sweep}/${track.case.problem}`;
-    const rivals = problems.filter((problem) => problem.length > 1 && problem.some(executed));
-    if (!rivals.length) return null;
-    const interest = (problem) =>
-      2 * problem.some(isCounted) + (problem[0].track.case.pass_ === "both");
-    const points =
-      rivals.find((one) => nameOf(one) === setting("problem")) ?? maxBy(rivals, interest);
-    const options = rivals.map((problem) => [nameOf(problem), nameOf(problem)]);
-    const bytesNote = (point) => BYTES_SOURCES[point.bytes_source];
-    return card(
-      "Arithmetic, traffic and time",
-      "Executed FLOPs are modelled, and include recomputed and masked products. The dotted line is " +
-        "the useful count that TFLOP/s are quoted in.",
-      el("div.caption", dropdown("problem", "Problem", options, { value: nameOf(points) })),
-      el(
-        "div.thirds",
-        bars("Executed FLOPs", "FLOP", points, executed, () => "modelled", points[0].flops),
-        bars(HBM.label, HBM.unit, points, (point) => point.bytes, bytesNote),
-        bars(RUNTIME.label, RUNTIME.unit, points, RUNTIME.measured, () => "measured"),
-      ),
-    );
-  }
-
-  function bars(label, unit, points, of, note, mark = null) {
-    const figure = (point) => (of(point) ? quantity(of(point), unit) : "no model");
-    const values = points.map((point) => of(point) ?? 0);
-    const trace = {
-      type: "bar",
-      name: label,
-      orientation: "h",
-      y: points.map((point) => plain(variantOf(point))),
-      x: values,
-      text: points.map(figure),
-      textposition: values.map((value) => (value > Math.max(...values) / 2 ? "inside" : "outside")),
-      marker: { color: points.map((point) => lookOf(point.track.case.impl).color) },
-      hoverinfo: "text",
-      hovertext: points.map((point) => hover(figure(point), point.track.id, note(point))),
-    };
-    const layout = {
-      showlegend: false,
-      xaxis: unitAxis(unit, trace.x, { log: false }),
-      yaxis: axis({ type: "category", autorange: "reversed" }),
-      shapes: mark ? [{ ...rule(mark, themeColor("text")), layer: "above" }] : [],
-    };
-    return el("div", el("h3", label), chart(label, [trace], layout));
-  }
-
-  function table(points) {
-    const ratioColumn = (title, value, format) => ({
-      title,
-      value,
-      numeric: true,
-      show: (point) => value(point) && format(value(point)),
-    });
-    const columns = [
-      ...caseColumns((point) => point.track),
-      quantityColumn("Runtime", "seconds", RUNTIME.measured),
-      quantityColumn("HBM counted", "bytes", HBM.measured),
-      quantityColumn("HBM modelled", "bytes", HBM.model),
-      ratioColumn("Miss", (point) => ratio(HBM.model(point), HBM.measured(point)), relative),
-      quantityColumn("L2 counted", "bytes", L2.measured),
-      quantityColumn("Requested", "bytes", L2.model),
-      ratioColumn("Executed / useful FLOPs", (point) => ratio(executed(point), point.flops), times),
-    ];
-    return dataTable(
-      "traffic",
-      columns,
-      points.toSorted((a, b) => isCounted(b) - isCounted(a)),
-    );
-  }
-
-  addView({ name: "traffic", title: "Traffic", atCommit: true, render });
+  const known = onGpu.filter((point) => point.model || isCounted(point));
+  const advice = ["Count bytes with ", el("code", "attnbench traffic"), "."];
+  if (!known.length) return emptyView("No traffic to show", advice);
+  const problems = countedFirst(groupBy(known, (point) => [point.track.sweep, point.case.problem]));
+  const panels = [
+    ...problems.flatMap(budgetLines).map((line) => () => budgetPanel(line)),
+    ...countedFirst(findFamilies(known)).map((family) => () => lengthPanel(family)),
+  ];
+  const { shown, more } = paged(panels, 3, "panel");
+  const rows = sortedBy(known, (point) => Number(!isCounted(point)));
+  const table = dataTable("traffic", [...pointColumns(), ...COLUMNS], rows);
+  return [
+    !known.some(isCounted) && card("All of these bytes are modelled", advice),
+    arithmeticPanel(problems.map(entriesOf)),
+    shown.map((panel) => panel()),
+    more,
+    card("Model against counters", "A miss is how far the model is from the counters", table),
+  ];
 }
+
+/** @param {CasePoint[]} problem */
+function budgetLines(problem) {
+  const budgeted = sortedBy(problem.filter((point) => BUDGET.of(point) > 0), BUDGET.of);
+  return groupBy(
+    budgeted,
+    ({ case: c }) => [c.impl, c.knobs.filter(([name]) => name !== "sram_kb")],
+  )
+    .filter((line) => line.length > 1);
+}
+
+/** @param {CasePoint[]} line */
+function budgetPanel(line) {
+  const powers = LEVELS.map(({ label, measured, model }) => {
+    const isMeasured = line.every(measured);
+    const power = fitPower(line.map(BUDGET.of), line.map(isMeasured ? measured : model));
+    const figure = Number.isNaN(power) ? MISSING : ["M", el("sup", powerText(power))];
+    return tile(`${label}, fitted`, figure, isMeasured ? "measured" : "modelled");
+  });
+  const title = `Against the SRAM budget: ${line[0].case.title}`;
+  const curves = variants(line, (shape) => shape.impl);
+  return card(
+    title,
+    describeFamily(line),
+    charts(curves, BUDGET, title),
+    el("div.tiles.small", powers),
+  );
+}
+
+/** @param {CasePoint[]} family */
+function lengthPanel(family) {
+  const title = `Against N: ${family[0].case.family}`;
+  return card(
+    title,
+    describeFamily(family),
+    charts(variants(sortedBy(family, lengthOf)), LENGTH, title),
+  );
+}
+
+/** @param {(Look & {name: string, points: CasePoint[]})[]} curves @param {Size} size @param {string} title */
+function charts(curves, size, title) {
+  const points = curves.flatMap((curve) => curve.points);
+  const sizes = sortedBy([...new Set(points.map(size.of))], Number);
+  const plots = LEVELS.map((level) => {
+    /** @param {"model" | "measured"} role @param {Series["style"]} style @returns {Series[]} */
+    const seriesOf = (role, style) =>
+      curves.filter(({ points }) => points.some(level[role])).map(({ points, ...look }) => ({
+        ...look,
+        role,
+        style,
+        marks: points.map((point) => ({
+          x: size.of(point),
+          y: level[role](point),
+          tip: () => [
+            `${look.name}: ${quantity(level[role](point), level.unit)}, ${role}`,
+            point.track.id,
+          ],
+        })),
+      }));
+    const series = [
+      ...seriesOf("model", "line"),
+      ...seriesOf("measured", level === RUNTIME ? "both" : "markers"),
+    ];
+    if (!series.length) return el("p.nothing", `No ${level.label} were counted or modelled.`);
+    return chart({
+      title: `${level.label}. ${title}`,
+      subtitle: dotted(
+        describeFamily(points),
+        level !== RUNTIME && "lines are modelled, markers counted",
+      ),
+      points,
+      sheet: () => pointSheet(points, [], COLUMNS),
+      x: steppedAxis(size.title, sizes, size.label),
+      y: { title: level.label, unit: level.unit, log: true },
+      series,
+    });
+  });
+  const key =
+    "Lines of bytes are the model: what must cross HBM, and what tiles request from L2. " +
+    "Markers are measured.";
+  const lacksTiles = points.some((point) => HBM.model(point) && !L2.model(point));
+  const caption = [
+    key,
+    lacksTiles && " Results that hold no tile sizes have no modelled L2 bytes.",
+  ];
+  return [el("div.thirds", plots), el("p.caption.muted", caption)];
+}
+
+/** One problem's implementations side by side. Recomputation shows in training, so that leads. @param {CasePoint[][]} problems */
+function arithmeticPanel(problems) {
+  /** @param {CasePoint[]} problem */
+  const nameOf = ([{ track, case: c }]) => `${track.sweep}/${c.problem}`;
+  const rivals = problems.filter((problem) => problem.length > 1 && problem.some(executed));
+  if (!rivals.length) return null;
+  /** @param {CasePoint[]} problem */
+  const interest = (problem) =>
+    8 * Number(problem.some(isCounted)) + 4 * Number(problem[0].case.pass_ === "both") +
+    2 * Number(problem.some((point) => point.case.impl === "naive")) - 1 / lengthOf(problem[0]);
+  const points = rivals.find((one) => nameOf(one) === setting("problem")) ??
+    maxBy(rivals, interest);
+  const options = rivals.map((problem) => [nameOf(problem), nameOf(problem)]);
+  return card(
+    "Arithmetic, traffic and time",
+    "Executed FLOPs are modelled, and include recomputed and masked products. The dotted line is " +
+      "the useful count that TFLOP/s are quoted in.",
+    el("div.toolbar.sides.caption", dropdown("problem", "Problem", options, nameOf(points))),
+    el(
+      "div.thirds",
+      bars("Executed FLOPs", "FLOP", points, executed, () => "modelled", points[0].flops),
+      bars(
+        HBM.label,
+        HBM.unit,
+        points,
+        (point) => point.bytes,
+        (p) => BYTES_SOURCES[p.bytes_source],
+      ),
+      bars(RUNTIME.label, RUNTIME.unit, points, RUNTIME.measured, () => "measured"),
+    ),
+  );
+}
+
+/**
+ * @param {string} label @param {string} unit @param {CasePoint[]} points @param {Reader} of
+ * @param {(point: Point) => string} source @param {number} [rule]
+ */
+function bars(label, unit, points, of, source, rule) {
+  /** @type {Mark[]} */
+  const marks = points.map((point, y) => {
+    const [x, words] = of(point) ? [of(point), quantity(of(point), unit)] : [0, "no model"];
+    return {
+      ...lookOf(point.case.impl),
+      x,
+      y,
+      box: [0, x, y - 0.35, y + 0.35],
+      label: { lines: [words], place: "after" },
+      tip: () => [words, point.track.id, source(point)],
+    };
+  });
+  return chart({
+    title: `${label}: ${points[0].case.title}`,
+    subtitle: dotted(describeFamily(points), ...new Set(points.map(source))),
+    points,
+    sheet: () => pointSheet(points, [], [quantityColumn(label, unit, of)]),
+    height: 36 * points.length,
+    x: { title: label, unit, log: false, range: [0, 1.35 * Math.max(...marks.map(({ x }) => x))] },
+    y: {
+      range: [points.length - 0.5, -0.5],
+      ticks: points.map((p, at) => [at, variantOf(p.case)]),
+    },
+    series: [{ ...lookOf(), name: "", style: "boxes", marks }],
+    rules: rule ? [{ x: rule, color: "var(--text)" }] : [],
+  });
+}
+
+/** @type {View} */
+export default { title: "Traffic", atCommit: true, render };

@@ -1,0 +1,80 @@
+// The bar above every view, and the tracks that pass it.
+import { naturally, unique } from "dashboard/collections.js";
+import { commitDropdown, dropdown, machineDropdown } from "dashboard/controls.js";
+import { findCommit, site } from "dashboard/data.js";
+import { el, fill } from "dashboard/dom.js";
+import { address, pin, setting, without } from "dashboard/state.js";
+
+/** @type {{name: string, label: string, of: (track: Track) => unknown, isFeature?: boolean}[]} */
+const FILTERS = [
+  { name: "sweep", label: "Sweep", of: (track) => track.sweep },
+  { name: "impl", label: "Impl", of: (track) => track.case?.impl },
+  { name: "pass", label: "Pass", of: (track) => track.case?.pass_ },
+  { name: "dtype", label: "dtype", of: (track) => track.case?.dtype },
+  { name: "d", label: "d", of: (track) => track.case?.head_dim },
+  { name: "causal", label: "Causal", of: (track) => track.case?.causal },
+];
+for (const name of site.features) {
+  /** @param {Track} track */
+  const of = (track) => track.case && (track.case.features[name] ?? "off");
+  FILTERS.push({ name, label: name, of, isFeature: true });
+}
+const NAMES = ["case", ...FILTERS.map(({ name }) => name)];
+
+export const isFiltered = () => NAMES.some(setting);
+export const clearedFilters = () => address(without([...NAMES, "commit", "at"]));
+
+/** A whole id picks that case alone, and other text the ids that hold it. @param {Track[]} tracks */
+export function filtered(tracks) {
+  for (const { name, of } of FILTERS) {
+    const wanted = setting(name);
+    if (wanted) tracks = tracks.filter((track) => String(of(track)) === wanted);
+  }
+  const text = setting("case");
+  if (!text) return tracks;
+  const exact = tracks.filter((track) => track.id === text);
+  if (exact.length) return exact;
+  return tracks.filter((track) => track.id.toLowerCase().includes(text.toLowerCase()));
+}
+
+/**
+ * Fills the bar, and returns what brings it up to date. The search box is never replaced, and acts
+ * as one types: acting when it loses focus would redraw the page under the click that took it.
+ * @param {HTMLElement} bar @param {() => void} redraw
+ */
+export function filterBar(bar, redraw) {
+  const search = document.createElement("input");
+  Object.assign(search, { id: "choose-case", type: "search", placeholder: "part of an id" });
+  search.oninput = () => {
+    pin({ case: search.value.trim() });
+    redraw();
+  };
+  const [before, after] = [el("div.fields"), el("div.fields")];
+  fill(bar, before, el("label.field.case", el("span.label", "Case"), search), after);
+
+  /** @param {Machine} machine @param {View} view */
+  return (machine, view) => {
+    if (search.value.trim() !== (setting("case") ?? "")) search.value = setting("case") ?? "";
+    const resets = ["commit", "base", "head", "base-machine", "at"];
+    fill(before, machineDropdown("machine", "Machine", machine, resets), dropdowns(machine));
+    fill(
+      after,
+      view.atCommit &&
+        commitDropdown("commit", "Commit", machine, findCommit(machine, setting("commit"))),
+      isFiltered() && el("a.button", { href: clearedFilters() }, "Clear"),
+    );
+  };
+}
+
+/** @param {Machine} machine */
+function dropdowns({ tracks }) {
+  const isOneSweep = tracks.every((track) => track.sweep === tracks[0].sweep);
+  // There are many features, so each gets a filter only in a sweep that varies it.
+  const ofSweep = tracks.filter((track) => isOneSweep || track.sweep === setting("sweep"));
+  return FILTERS.map(({ name, label, of, isFeature }) => {
+    const found = (isFeature ? ofSweep : tracks).map(of).filter((value) => value != null);
+    const values = unique(found.map(String)).sort(naturally);
+    if (values.length < (isFeature ? 2 : 1) && !setting(name)) return null;
+    return dropdown(name, label, [["", "All"], ...values.map((value) => [value, value])]);
+  });
+}

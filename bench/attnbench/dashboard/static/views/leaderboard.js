@@ -1,0 +1,137 @@
+// Throughput against N, as attention papers print it, and the winner of each problem.
+import { groupedBars } from "dashboard/bars.js";
+import { groupBy, sortedBy, unique } from "dashboard/collections.js";
+import { contestsOf, isTie, qualifiers } from "dashboard/contests.js";
+import { paged } from "dashboard/controls.js";
+import { exported, pointSheet } from "dashboard/csv.js";
+import { card, el, emptyView } from "dashboard/dom.js";
+import { describeFamily, findFamilies, lengthOf, lengths } from "dashboard/families.js";
+import { describeBatch, dotted, tokens } from "dashboard/format.js";
+import { absence, FLOPS, isTimed, show, TIME } from "dashboard/metrics.js";
+import { implName } from "dashboard/palette.js";
+import { speedText } from "dashboard/peers.js";
+import { dataTable } from "dashboard/table.js";
+
+/** @typedef {import("dashboard/contests.js").Contest} Contest */
+
+/** @param {Contest} contest */
+function kindOf({ entries: [{ case: { features } }] }) {
+  if (features.model) return "Models";
+  return features.requests || features.page_size ? "Serving batches" : "Dense batches";
+}
+
+/** @param {Scene} scene */
+function render(scene) {
+  const contests = contestsOf(scene).filter(({ entries }) => entries.some(isTimed));
+  if (!contests.length) {
+    return emptyView("Nothing to rank", "This view needs timed attention cases.");
+  }
+  const dense = contests.filter((contest) => kindOf(contest) === "Dense batches");
+  const { shown, more } = paged(panelsOf(dense), 6, "chart");
+  const tables = ["Models", "Serving batches", "Dense batches"].map((kind) => {
+    const own = contests.filter((contest) => kindOf(contest) === kind);
+    return own.length > 0 && card(kind, "The winner of each problem, by runtime", table(kind, own));
+  });
+  return [el("div.columns", shown.map(panel)), more, tables];
+}
+
+/** The sweep with the most panels comes first: it is the papers' grid. @param {Contest[]} contests */
+function panelsOf(contests) {
+  const bySweep = groupBy(contests, ({ ours, entries }) => (ours[0] ?? entries[0]).track.sweep);
+  const sweeps = bySweep.map((own) => {
+    const leaders = new Map(own.map((each) => [each.ours[0] ?? each.entries[0], each.entries]));
+    const families = findFamilies([...leaders.keys()]);
+    const alone = [...leaders.keys()].filter((one) => !families.some((each) => each.includes(one)));
+    return [...families, ...alone.map((one) => [one])]
+      .map((family) => family.flatMap((leader) => leaders.get(leader) ?? []));
+  });
+  /** @param {CasePoint[][]} panels */
+  const bars = (panels) => panels.flat().filter((point) => point.case.pass_ === "forward").length;
+  return sortedBy(sweeps, (panels) => -bars(panels)).flat();
+}
+
+/** @param {CasePoint[]} family */
+function panel(family) {
+  const own = sortedBy(family, (point) => Number(point.track.is_peer));
+  const { family: title } = own[0].case;
+  const hasConcession = family.some((point) => point.concessions.length);
+  const subtitle = dotted(describeFamily(own), hasConcession && "* with a looser check");
+  /** @param {CasePoint} point */
+  const of = (point) => tokens(lengthOf(point));
+  const groups = { title: "Sequence length N", names: lengths(family).map(tokens), of };
+  const points = family.toSorted((a, b) => a.track.index - b.track.index);
+  return card(title, subtitle, groupedBars(points, FLOPS, groups, title, subtitle));
+}
+
+/** @param {CasePoint | undefined} point */
+function entry(point) {
+  if (!point) return null;
+  const figures = isTimed(point) ? dotted(show(TIME, point), show(FLOPS, point)) : absence(point);
+  const detail = el("small", { title: point.reason }, figures);
+  return [implName(point.case.impl), detail, el("small", qualifiers(point))];
+}
+
+/** @param {Point | undefined} ours @param {Point | undefined} other */
+const speedup = (ours, other) => (other?.figures.time ?? NaN) / (ours?.figures.time ?? NaN);
+
+/** @param {Contest} contest */
+const baselineOf = ({ rivals }) => rivals.find(({ track }) => track.is_baseline);
+
+/** @param {string} title @param {(contest: Contest) => CasePoint | undefined} otherOf @returns {Column<Contest>} */
+function ratioColumn(title, otherOf) {
+  return {
+    title,
+    kind: "number",
+    value: (contest) => speedup(contest.ours[0], otherOf(contest)),
+    show(contest) {
+      const [ours, other] = [contest.ours[0], otherOf(contest)];
+      const ratio = speedup(ours, other);
+      if (!other || !ratio) return null;
+      const tone = isTie(ours, other) ? "muted" : ratio > 1 ? "good" : "bad";
+      return [el(`b.${tone}`, speedText(ratio)), isTie(ours, other) && el("small", "within noise")];
+    },
+  };
+}
+
+/** @param {string} kind @param {Contest[]} contests */
+function table(kind, contests) {
+  /** @param {string} title @param {(contest: Contest) => CasePoint | undefined} of @returns {Column<Contest>} */
+  const entryColumn = (title, of) => ({
+    title,
+    value: (c) => of(c)?.case.impl,
+    show: (c) => entry(of(c)),
+  });
+  /** @type {Column<Contest>[]} */
+  const columns = [
+    {
+      title: "Problem",
+      kind: "wide",
+      value: ({ entries: [{ case: c }] }) => c.title,
+      show({ entries, ours }) {
+        const { case: c, track } = ours[0] ?? entries[0];
+        return [c.title, el("small", dotted(track.sweep, describeBatch(c)))];
+      },
+    },
+    entryColumn("Winner", ({ entries }) => entries[0]),
+    entryColumn("Ours", ({ ours }) => ours[0]),
+    entryColumn("Best peer", ({ rivals }) => rivals[0]),
+    ratioColumn("Ours against it", ({ rivals }) => rivals[0]),
+  ];
+  if (contests.some(baselineOf)) {
+    const names = unique(contests.flatMap((contest) => baselineOf(contest)?.case.impl ?? []));
+    columns.push(
+      ratioColumn(`Against ${names.length > 1 ? "the baseline" : names[0]}`, baselineOf),
+    );
+  }
+  const contestOf = new Map(contests.flatMap((each) => each.entries.map((point) => [point, each])));
+  const sheet = () =>
+    pointSheet([...contestOf.keys()], [TIME, FLOPS], [
+      exported("Winner", (point) => contestOf.get(point)?.entries[0].case.impl),
+      exported("Best peer", (point) => contestOf.get(point)?.rivals[0]?.case.impl),
+      exported("Speed-up over it", (point) => speedup(point, contestOf.get(point)?.rivals[0])),
+    ]);
+  return dataTable(kind.toLowerCase().replace(" ", "-"), columns, contests, { limit: 10, sheet });
+}
+
+/** @type {View} */
+export default { title: "Leaderboard", atCommit: true, render };
