@@ -3,8 +3,10 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+
+from attnbench.errors import AttnbenchError, UsageError
 
 
 @contextmanager
@@ -16,6 +18,33 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """Refuses a bad path now, rather than after minutes of measuring."""
+    with naming_failures(path, UsageError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise UsageError(f"cannot write {path}: it is a folder, or read-only")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """`replacing`, for a path that the user gave, which may be a link or /dev/stdout."""
+    is_special = path.exists() and not path.is_file()
+    with (
+        naming_failures(path),
+        nullcontext(path) if is_special else replacing(path.resolve()) as draft,
+    ):
+        yield draft
+
+
+@contextmanager
+def naming_failures(path: Path, kind: type[AttnbenchError] = AttnbenchError) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"cannot write {path}: {error.strerror}") from None
 
 
 @contextmanager

@@ -21,8 +21,12 @@ def flop_rate(value: float | None) -> str:
     return _scaled(value, 1e6, ("MFLOP/s", "GFLOP/s", "TFLOP/s"))
 
 
+def energy(value: float | None) -> str:
+    return _scaled(value, 1e-6, ("µJ", "mJ", "J"))
+
+
 def in_unit(value: float | None, unit: str) -> str:
-    if show := {"seconds": seconds, "bytes": size}.get(unit):
+    if show := {"seconds": seconds, "bytes": size, "joules": energy}.get(unit):
         return show(value)
     return MISSING if value is None else f"{value:.{2 if unit == 'rms' else 4}g} {unit}"
 

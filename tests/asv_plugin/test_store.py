@@ -79,13 +79,15 @@ def test_version_1_still_opens():
     knob=st.booleans() | st.integers(-9, 2**40) | st.floats(0, 9) | st.text(max_size=9),
     reason=st.text(),
     causal=st.booleans(),
+    times=st.lists(st.sampled_from([None, 1.25e-6, 0.003]), max_size=3),
 )
-def test_an_outcome_survives_its_line(samples, knob, reason, causal):
+def test_an_outcome_survives_its_line(samples, knob, reason, causal, times):
     case = replace(NAIVE.case, causal=causal, knobs=(("causal_first", knob),))
-    measurement = replace(FLASH.measurement, samples=tuple(samples), reason=reason)
+    kernels = tuple(Kernel(name=f"k{n}", launches=2, seconds=each) for n, each in enumerate(times))
+    measurement = replace(FLASH.measurement, samples=tuple(samples), reason=reason, kernels=kernels)
     outcome = replace(FLASH, case=case, measurement=measurement)
     line = encode(pack(outcome))
-    found = unpack(decode(line), {kernel_key(kernel): kernel for kernel in measurement.kernels})
+    found = unpack(decode(line), {kernel_key(kernel): kernel.untimed for kernel in kernels})
 
     assert line.count(b"\n") == 1 and found.case.id == case.id
     near = pytest.approx(tuple(samples), rel=1e-5, abs=measurement.seconds / 10_000)

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from xml.etree.ElementTree import fromstring
 
@@ -39,22 +40,30 @@ def report():
     "render",
     [render_markdown, *(lambda r, w=width: render_terminal(r, w).plain for width in (80, 200))],
 )
-def test_notes_come_first_then_the_worst_with_both_sides_kernels(report, render):
+def test_notes_come_first_then_the_worst_with_its_causes(report, render):
     text = render(report)
     places = [text.index(word) for word in ("Read this first", "sweep/worst", "sweep/bad", "calm")]
     assert places == sorted(places)
-    assert "base: forward (registers 168, spills 0, shared memory 98 kB, autotuned to BLOCK" in text
-    assert "head: forward (registers 255, spills 12, shared memory 131 kB, autotuned to BLO" in text
+    assert (
+        "kernel changed (registers 168 to 255, spills 0 to 12, shared memory 98,000 B to "
+        "131,000 B, autotuned (BLOCK: 128) to (BLOCK: 64)): forward"
+    ) in text
 
 
-def test_markdown_folds_the_rest_and_says_how_to_reproduce_the_worst(report):
+@pytest.mark.parametrize(
+    "render", [render_markdown, render_junit, lambda report: render_terminal(report, 80).plain]
+)
+def test_each_red_or_doubtful_case_says_how_to_reproduce_it(report, render):
+    commands = re.findall(r"reproduce: `?attnbench ([^`<\n]*)", render(report))
+    versions = "gate", "--base", "a" * 12, "--head", "b" * 12, "--threshold", "2%"
+    assert sorted(map(shlex.split, commands)) == [
+        [*versions, "--case", case, "sweep"] for case in ("bad", "doubtful", "worst/block_m=64")
+    ]
+
+
+def test_markdown_folds_the_rest(report):
     shown, folded = render_markdown(report).split("<details>")
     assert "calm" in folded and "calm" not in shown
-    command = next(line for line in shown.splitlines() if line.startswith("    attnbench"))
-    assert shlex.split(command)[1:] == [
-        *("gate", "--base", "a" * 12, "--head", "b" * 12),
-        *("--threshold", "2%", "--case", "worst/block_m=64", "sweep"),
-    ]
 
 
 def test_markdown_fits_a_comment_whatever_the_cases_say():
@@ -93,6 +102,8 @@ def test_json_is_strict_even_when_an_interval_is_boundless():
         "error",
         "prepare_seconds",
         "prepare_bytes",
+        "launches",
+        "joules",
     }
     assert all(set(m) == {"base", "head", "ratio", "low", "high"} for m in case["metrics"].values())
     assert case["metrics"]["time"]["high"] is case["detectable"] is None

@@ -31,6 +31,9 @@ class Session:
     def round(self):
         return (self.seconds,) * 20
 
+    def finish(self):
+        return Measurement(status="ok", timer="wall")
+
     def files_used(self):
         return newly_used_files()
 

@@ -15,13 +15,14 @@ SLOW, FAST, SLICE = (str(UUID(bytes=letter * 16)) for letter in (b"s", b"f", b"m
 NAMES = {f"GPU-{SLOW}": "Slow", f"GPU-{FAST}": "Fast", f"MIG-{SLICE}": "Fast MIG 1g.10gb"}
 POWER_CAP, THERMAL = 0x04, 0x20
 
-# Its device 0 has a UUID of one repeated letter, FIRST_DEVICE. Without that it has no device.
+# Each letter of DEVICES is a device, whose UUID is that letter repeated.
 CUDA = """
 #include <stdlib.h>
 #include <string.h>
-int cuInit(int flags) { return getenv("FIRST_DEVICE") ? 0 : 100; }
+int cuInit(int flags) { return getenv("DEVICES") ? 0 : 100; }
+int cuDeviceGetCount(int *count) { *count = strlen(getenv("DEVICES")); return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
-int cuDeviceGetUuid_v2(char *id, int device) { memset(id, *getenv("FIRST_DEVICE"), 16); return 0; }
+int cuDeviceGetUuid_v2(char *id, int n) { memset(id, getenv("DEVICES")[n], 16); return 0; }
 """
 
 
@@ -60,8 +61,8 @@ def nvml(monkeypatch, cuda_folder):
         nvmlDeviceGetPowerManagementDefaultLimit=lambda _: 72_000,
     )
     monkeypatch.setattr(card, "pynvml", fake)
-    monkeypatch.setattr(card, "find_card", card.find_card.__wrapped__)
-    monkeypatch.setattr(card, "own_workers", {1})
+    monkeypatch.setattr(card, "find_cards", card.find_cards.__wrapped__)
+    monkeypatch.setattr(card, "own_workers", {0: {1}})
     monkeypatch.setenv("LD_LIBRARY_PATH", str(cuda_folder))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return fake
@@ -76,16 +77,17 @@ def reading(nvml, mhz, reasons):
 @pytest.mark.parametrize("visible", [None, "0", "0,1", f"GPU-{FAST[:8]}"])
 def test_the_card_is_the_one_that_cuda_puts_first(nvml, monkeypatch, visible):
     nvml.nvmlDeviceGetCount = lambda: 2
-    monkeypatch.setenv("FIRST_DEVICE", "f")
+    monkeypatch.setenv("DEVICES", "fs")
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     found = card.find_card()
     assert (found.name, found.uuid) == ("Fast", f"GPU-{FAST}")
+    assert (card.find_card(1).name, card.find_card(2)) == ("Slow", None)
 
 
 def test_a_mig_slice_is_not_taken_for_its_whole_card(nvml, monkeypatch):
     nvml.nvmlDeviceGetMigMode = lambda _: [1, 1]
-    monkeypatch.setenv("FIRST_DEVICE", "m")
+    monkeypatch.setenv("DEVICES", "m")
     assert card.find_card().name == "Fast MIG 1g.10gb"
 
 

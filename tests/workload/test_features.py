@@ -34,7 +34,7 @@ WORKLOADS = [
     ("window: 1900, kv_len: 2000, causal: true", "the window's edge"),
 ]
 MIXTURES = [
-    "inputs: [peaked, sink, outlier], causal: true",
+    "inputs: [peaked, sink, outlier], causal: true, timing: warm",
     "softcap: 30, sinks: true, scale: 0.1, head_dim_v: 8, window: 9, causal: true",
     "requests: q70_3q1s90_q9s5, causal: true, sinks: true, score: alibi, mask: 'chunked:16'",
     "requests: q70_3q1s90, mask: 'featured:dilated', latent: true, head_dim_v: 8, inputs: sink",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from attnbench.cli.gate_options import DEFAULT_BUDGET, Budget, Threshold
-from attnbench.cli.options import CaseGlobs, JsonFlag, ShardOption, SweepNames
+from attnbench.cli.options import CaseGlobs, GpusOption, JsonFlag, ShardOption, SweepNames
 from attnbench.cli.output import err, out, print_json
 from attnbench.errors import UsageError
 from attnbench.project.config import require_project
@@ -35,6 +35,7 @@ def command(
     case_globs: CaseGlobs = None,
     device: Annotated[Device | None, _option("cuda|cpu", "Only sweeps for this device.")] = None,
     shard: ShardOption = None,
+    gpus: GpusOption = None,
     threshold: Threshold = None,
     budget: Budget = None,
     min_pairs: Annotated[
@@ -67,6 +68,7 @@ def command(
             "--case": case_globs,
             "--device": device,
             "--shard": shard,
+            "--gpus": gpus,
             "--budget": budget,
             "--min-pairs": min_pairs,
             "--base-python": base_python,
@@ -83,8 +85,12 @@ def command(
         from attnbench.gate.comparison import Effort, prepare_comparison
         from attnbench.gate.selection import Selection
         from attnbench.gate.side import Side
+        from attnbench.measure.spread import count_cards
         from attnbench.project.checkout import lay_out
 
+        effort = Effort(
+            budget=budget or DEFAULT_BUDGET, min_pairs=min_pairs or 0, cards=count_cards(gpus)
+        )
         selection = Selection(
             sweeps=names or (), case_globs=case_globs or (), device=device, shard=shard
         )
@@ -99,7 +105,6 @@ def command(
                 top=top_of(project.root),
                 threshold=threshold,
             )
-            effort = Effort(budget=budget or DEFAULT_BUDGET, min_pairs=min_pairs or 0)
             report = _measure(comparison, effort, outputs)
     else:
         raise UsageError("say what to compare with: --base REF (or --replay FILE)")
@@ -121,9 +126,10 @@ def _replay(files: list[Path], threshold: float | None) -> "Report":
 def _measure(comparison: "Comparison", effort: "Effort", outputs: "Outputs") -> "Report":
     from attnbench.gate.decide import decide
 
-    def on_pair(number: int, cases: int) -> None:
+    def on_pair(number: int, cases: int, card: int | None) -> None:
         outputs.write_recording(comparison.recording)
-        err.print(f"pair {number}: {counted(cases, 'case')} to measure")
+        where = "" if card is None else f"GPU {card}, "
+        err.print(f"{where}pair {number}: {counted(cases, 'case')} to measure")
 
     try:
         comparison.measure(effort, on_pair=on_pair)

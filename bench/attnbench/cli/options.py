@@ -23,6 +23,10 @@ ShardOption = Annotated[
     Shard | None,
     typer.Option("--shard", metavar="K/N", parser=Shard.parse, help="Only part K of N, from 1."),
 ]
+GpusOption = Annotated[
+    str | None,
+    typer.Option("--gpus", metavar="all", help="Spread the cases over every visible GPU."),
+]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 ResultsOption = Annotated[
     Path | None,

@@ -14,7 +14,7 @@ from attnbench.compare.statistics import (
     Summary,
     estimate_peers,
 )
-from attnbench.measure.gpu_noise import pair_spread
+from attnbench.measure.gpu_noise import SUSTAINED_SPREAD, pair_spread
 
 # An interval wider than this says nothing, and its ends overflow.
 LARGEST_LOG_RATIO = math.log(1e6)
@@ -60,6 +60,8 @@ def call_timings(cases: Sequence[CaseLog]) -> list[Timing | None]:
         return [pair.by_minima if wall else pair.by_medians for pair in case.pairs if pair.rounds]
 
     def usual_spread(case: CaseLog, seconds: float) -> float:
+        if case.timer == "loop":
+            return max(SUSTAINED_SPREAD, pair_spread(seconds))
         return CPU_SPREAD if case.timer == "wall" else pair_spread(seconds)
 
     return _timings(cases, summaries, usual_spread)

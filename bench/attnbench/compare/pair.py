@@ -1,7 +1,7 @@
 """A fresh worker for each side, and how the two measure one case."""
 
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,6 +17,7 @@ from attnbench.metrics import METRICS
 from attnbench.sweep.model import Job
 from attnbench.units import significant
 from attnbench.workload.case import Device
+from attnbench.workload.features.timing import SUSTAINED
 
 # Rounds come in blocks of two, each side going first in one. Short calls are the noisy ones and
 # also the cheap ones, so they get more blocks, until each side has been timed for long enough.
@@ -123,11 +124,15 @@ class WorkerPair:
         def time_host(name: SideName) -> None:
             self._runs[name].host_rounds.append(self._supervisors[name].host_round())
 
+        def finish(name: SideName) -> None:
+            self._runs[name].outcome = self._supervisors[name].finish()
+
         self._each(random.sample(names, len(names)), load, at_once=load_at_once)
         device, firsts = job.case.device, list[SideName]()
         host_orders = []
         interpreted = any(self._runs[name].outcome.timer == "interpreter" for name in names)
-        for block in range(0 if interpreted else MOST_BLOCKS[device]):
+        blocks = 1 if job.case.feature("timing") == SUSTAINED else MOST_BLOCKS[device]
+        for block in range(0 if interpreted else blocks):
             order = random.sample(names, len(names))
             for turn in (order, order[::-1]):
                 firsts.append(turn[0])
@@ -141,7 +146,7 @@ class WorkerPair:
                 break
         for order in host_orders:  # last, as they detach the profiler
             self._each(order, time_host)
-        self._each(names, lambda name: self._supervisors[name].finish(), at_once=True)
+        self._each(names, finish, at_once=True)
         return firsts
 
     def _each(
@@ -189,13 +194,17 @@ def _pair(base: _Run, head: _Run, firsts: Sequence[SideName]) -> Pair:
         ),
         peak_bytes=None if peaks[0] is None or peaks[1] is None else (peaks[0], peaks[1]),
         conditions=reduce(Conditions.worst, readings, Conditions()),
-        figures={
-            name: (sum(before), sum(after))  # a side with no `prepare` spends nothing on it
-            for name, metric in METRICS.items()
-            for before, after in [[_shortened(metric.values(run.outcome)) for run in (base, head)]]
-            if metric.collect and (before or after)
-        },
+        figures=dict(_figures(base.outcome, head.outcome)),
     )
+
+
+def _figures(base: Measurement, head: Measurement) -> Iterator[tuple[str, tuple[float, float]]]:
+    for name, metric in METRICS.items():
+        before, after = (_shortened(metric.values(side)) for side in (base, head))
+        # A side with no `prepare` spends nothing on it, but one with no energy reading is unknown.
+        is_known = before or after if metric.limit.red else before and after
+        if is_known and not metric.samples:
+            yield name, (sum(before), sum(after))
 
 
 def _shortened(samples: Iterable[float]) -> tuple[float, ...]:

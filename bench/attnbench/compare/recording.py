@@ -83,6 +83,7 @@ class CaseLog(BaseModel):
     renamed: bool = False  # the head lists it too, under another name
     replaced: bool = False  # the head drops it, and gives the same kernel other cases
     control: bool = False
+    card: int | None = None  # only if the gate was spread over several
     accept: tuple[Acceptance, ...] = ()
     # Each side's latest status, timer and kernels. The times are in `pairs`.
     base: Measurement | None = None

@@ -1,5 +1,6 @@
 """Two versions of a repository, measured against each other until their cases settle."""
 
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,19 +15,23 @@ from attnbench.gate.leaks import find_leak, note_on_ignored_code
 from attnbench.gate.pins import moved_pins
 from attnbench.gate.plan import plan_gate
 from attnbench.gate.renames import find_renames
-from attnbench.gate.schedule import unsettled
+from attnbench.gate.schedule import deal_cards, unsettled
 from attnbench.gate.selection import Selection, read_sweeps
 from attnbench.gate.side import Side
 from attnbench.measure.card import gpu_turn
 from attnbench.measure.environment import probe_environment
+from attnbench.measure.spread import on_each_card
 from attnbench.measure.subject import Subject
 from attnbench.sweep.model import Job
+
+OnPair = Callable[[int, int, int | None], None]  # a pair's number, its count of cases, its card
 
 
 @dataclass(frozen=True, kw_only=True)
 class Effort:
     budget: float  # seconds of measuring; a case that has begun is finished
     min_pairs: int = 0
+    cards: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,13 +41,33 @@ class Comparison:
     jobs: list[Job]
     recording: Recording  # its cases are those of `jobs`, in order
 
-    def measure(self, effort: Effort, *, on_pair: Callable[[int, int], None] | None = None) -> None:
-        """Fills in the recording. `on_pair` is told each pair's number and count of cases."""
+    def measure(self, effort: Effort, *, on_pair: OnPair = lambda *_: None) -> None:
+        """Fills in the recording."""
+        cases = self.recording.cases
+        if effort.cards > 1:
+            for case, card in zip(cases, deal_cards(self.jobs, effort.cards), strict=True):
+                case.card = card
+        one_at_a_time = threading.Lock()
+
+        def tell(number: int, due: int, card: int | None) -> None:
+            with one_at_a_time:
+                on_pair(number, due, card)
+
+        # With several cards this leaves the CPU's cases, which the cards' workers would disturb.
+        self._measure_on(None, effort, tell)
+        if cards := {case.card for case in cases} - {None}:
+            on_each_card(len(cards), lambda card: self._measure_on(card, effort, tell))
+        if not self.recording.refusal and any(map(_only_base_fails, cases)):
+            self.recording.notes += note_on_ignored_code(self.base.checkout)
+
+    def _measure_on(self, card: int | None, effort: Effort, on_pair: OnPair) -> None:
         sides: dict[SideName, Side] = {"base": self.base, "head": self.head}
         subjects: dict[SideName, Subject] = {
-            "base": self.base.subject(self.head),
-            "head": self.head.subject(self.base),
+            "base": replace(self.base.subject(self.head), card=card or 0),
+            "head": replace(self.head.subject(self.base), card=card or 0),
         }
+        recording = self.recording
+        own = zip(self.jobs, recording.cases, strict=True)
         # Workers are killed before the pool is joined, or Ctrl-C would wait for a hung kernel.
         with ThreadPoolExecutor(len(sides)) as pool, ExitStack() as stack:
 
@@ -50,34 +75,34 @@ class Comparison:
                 return stack.enter_context(closing(WorkerPair(sides, subjects, pool)))
 
             upcoming = new_pair()
-            if any(job.case.device == "cuda" for job in self.jobs):
+            if any(job.case.device == "cuda" and log.card == card for job, log in own):
                 upcoming.prefetch("cuda")
-                stack.enter_context(gpu_turn())
+                stack.enter_context(gpu_turn(card or 0))
             deadline = time.monotonic() + effort.budget
-            for number, due in enumerate(unsettled(self.recording, min_pairs=effort.min_pairs), 1):
-                if on_pair:
-                    on_pair(number, len(due))
+            schedule = unsettled(recording, min_pairs=effort.min_pairs, card=card)
+            for number, due in enumerate(schedule, 1):
+                if recording.refusal:
+                    return
+                on_pair(number, len(due), card)
                 pair, upcoming = upcoming, new_pair()
                 # CPU cases go first, while no import competes with them.
                 due.sort(key=lambda index: self.jobs[index].case.device == "cuda")
                 pair.expect([self.jobs[index] for index in due])
                 for index in due:
                     if time.monotonic() > deadline:
-                        self.recording.notes.append(_out_of_time(effort.budget))
+                        if (note := _out_of_time(effort.budget)) not in recording.notes:
+                            recording.notes.append(note)
                         self._check_files(pair)
                         return
                     if self.jobs[index].case.device == "cuda":
                         upcoming.prefetch("cuda")
-                    pair.measure(self.jobs[index], self.recording.cases[index])
+                    pair.measure(self.jobs[index], recording.cases[index])
                 pair.close()
-                if not self._check_files(pair):
-                    return
-        if any(_only_base_fails(case) for case in self.recording.cases):
-            self.recording.notes += note_on_ignored_code(self.base.checkout)
+                self._check_files(pair)
 
-    def _check_files(self, pair: WorkerPair) -> bool:
-        self.recording.refusal = find_leak(self.base, self.head, pair.files_used)
-        return self.recording.refusal is None
+    def _check_files(self, pair: WorkerPair) -> None:
+        if leak := find_leak(self.base, self.head, pair.files_used):
+            self.recording.refusal = leak
 
 
 def _only_base_fails(case: CaseLog) -> bool:

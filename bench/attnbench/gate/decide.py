@@ -61,9 +61,19 @@ def decide(*recordings: Recording, merging: bool = False) -> Report:
 
 
 def judge_cases(recording: Recording) -> list[CaseReport]:
-    """Noise and controls are a card's own, so a shard is judged alone, at the whole gate's rate."""
-    cases = recording.cases
-    tests = TESTS_A_CASE * max(len(cases), recording.shard.all_cases if recording.shard else 0)
+    cards = {case.card for case in recording.cases}
+    judged = {index: case for card in cards for index, case in judge_card(recording, card).items()}
+    return [judged[index] for index in sorted(judged)]
+
+
+def judge_card(recording: Recording, card: int | None) -> dict[int, CaseReport]:
+    """Noise and controls are a card's own, so its cases are judged alone, at the whole gate's rate.
+
+    They come by their places in the recording.
+    """
+    own = {index: case for index, case in enumerate(recording.cases) if case.card == card}
+    cases, all_cases = list(own.values()), recording.shard.all_cases if recording.shard else 0
+    tests = TESTS_A_CASE * max(len(recording.cases), all_cases)
     calls, hosts = call_timings(cases), host_timings(cases)
     # A control speaks for its own device: keyed by whether that is the CPU.
     moved = {
@@ -72,10 +82,10 @@ def judge_cases(recording: Recording) -> list[CaseReport]:
         if (reason := moved_control(case, call))
     }
     refused = recording.refusal and "a side ran code that is not its own"
-    return [
-        _judge(case, call, host, tests, refused or moved.get(case.timer == "wall"))
-        for case, call, host in zip(cases, calls, hosts, strict=True)
-    ]
+    return {
+        index: _judge(case, call, host, tests, refused or moved.get(case.timer == "wall"))
+        for index, case, call, host in zip(own, cases, calls, hosts, strict=True)
+    }
 
 
 def _judge(
@@ -90,7 +100,7 @@ def _judge(
     for name, metric in METRICS.items():
         if readings := Readings.of(case, name):
             metrics[name] = readings.metric
-            if not (metric.timed and case.control):
+            if metric.limit.red and not (metric.timed and case.control):
                 rulings.append(rule_on_readings(case, metric, readings))
     detectable = None
     if call:

@@ -85,5 +85,6 @@ def _rule(
             if finding == "within":
                 return Ruling("accepted", f"{what}, within {bound}")
     if finding == "beyond":
+        assert metric.limit.red
         return Ruling(metric.limit.red, f"{what}, beyond {bound}")
     return Ruling("inconclusive", f"{what} cannot be told from {bound}", wants_pairs=True)

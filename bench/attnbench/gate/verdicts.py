@@ -10,7 +10,7 @@ from attnbench.errors import Exit
 from attnbench.metrics import METRICS
 
 # Each metric names the verdict beyond its limit. They rank together, by how much the metric grew.
-_BEYOND_A_LIMIT = tuple(dict.fromkeys(metric.limit.red for metric in METRICS.values()))
+_BEYOND_A_LIMIT = tuple(dict.fromkeys(filter(None, (each.limit.red for each in METRICS.values()))))
 RED = frozenset({"broken", *_BEYOND_A_LIMIT})
 # Worst first.
 CASE_VERDICTS = (

@@ -1,8 +1,10 @@
-"""The GPU as the driver sees it: which one, and in what state."""
+"""The GPUs as the driver sees them: which ones, and in what state."""
 
 import os
 import subprocess
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -14,6 +16,7 @@ import pynvml
 
 from attnbench.errors import AttnbenchError
 from attnbench.measure import cuda_device
+from attnbench.measure.energy import PowerMeter
 from attnbench.measure.gpu_noise import POWER_CAP, is_too_slow
 from attnbench.measure.results import Conditions
 from attnbench.measure.turn import Turn
@@ -30,8 +33,8 @@ THROTTLES = {
 
 CUDA_START_TIMEOUT = 120
 
-# The process ids of our own workers that hold a context on the card.
-own_workers: set[int] = set()
+# For each card, the process ids of our own workers that hold a context on it.
+own_workers: defaultdict[int, set[int]] = defaultdict(set)
 _turns: dict[str, Turn] = {}
 
 
@@ -44,33 +47,37 @@ class Card:
 
 
 @cache
-def find_card() -> Card | None:
-    """torch's `cuda:0`. Workers are given its UUID, so both sides mean the same card."""
+def find_cards() -> tuple[Card, ...]:
+    """In torch's order. Workers are given a card's UUID, so both sides mean the same one."""
     try:
         pynvml.nvmlInit()
-        handle = _only_card() or _first_in_cudas_order()
-        if handle is None:
-            return None
-        return Card(
-            handle,
-            uuid=pynvml.nvmlDeviceGetUUID(handle),
-            name=pynvml.nvmlDeviceGetName(handle),
-            driver=pynvml.nvmlSystemGetDriverVersion(),
+        return tuple(
+            Card(
+                handle,
+                uuid=pynvml.nvmlDeviceGetUUID(handle),
+                name=pynvml.nvmlDeviceGetName(handle),
+                driver=pynvml.nvmlSystemGetDriverVersion(),
+            )
+            for handle in _only_card() or _in_cudas_order()
         )
     except pynvml.NVMLError:
-        return None
+        return ()
 
 
-def _only_card() -> Any:
+def find_card(index: int = 0) -> Card | None:
+    return next(iter(find_cards()[index:]), None)
+
+
+def _only_card() -> list[Any]:
     """The usual case, which is worth telling without the second that CUDA takes to start."""
     if os.environ.get("CUDA_VISIBLE_DEVICES", "0") != "0" or pynvml.nvmlDeviceGetCount() != 1:
-        return None
+        return []
     handle = pynvml.nvmlDeviceGetHandleByIndex(0)
     is_sliced, _ = _ask(pynvml.nvmlDeviceGetMigMode, handle) or (False, False)
-    return None if is_sliced else handle
+    return [] if is_sliced else [handle]
 
 
-def _first_in_cudas_order() -> Any:
+def _in_cudas_order() -> list[Any]:
     """Only CUDA knows its order, which is not NVML's, and all that CUDA_VISIBLE_DEVICES may say."""
     # In a process of its own: one that has started CUDA cannot use it after a fork.
     command = [sys.executable, "-I", "-S", cuda_device.__file__]
@@ -78,18 +85,16 @@ def _first_in_cudas_order() -> Any:
         done = subprocess.run(command, capture_output=True, text=True, timeout=CUDA_START_TIMEOUT)
     except subprocess.TimeoutExpired:
         raise AttnbenchError(f"CUDA did not start within {CUDA_START_TIMEOUT} s") from None
-    if not (uuid := done.stdout.strip()):
-        return None
     by_uuid = pynvml.nvmlDeviceGetHandleByUUID
-    return _ask(by_uuid, f"GPU-{uuid}") or by_uuid(f"MIG-{uuid}")
+    return [_ask(by_uuid, f"GPU-{uuid}") or by_uuid(f"MIG-{uuid}") for uuid in done.stdout.split()]
 
 
-def read_conditions() -> Conditions:
-    card = find_card()
+def read_conditions(index: int = 0) -> Conditions:
+    card = find_card(index)
     if card is None:
         return Conditions(unknown=("processes", "throttling"))
     handle = card.handle
-    reasons, others = _clock_reasons(handle), _other_processes(handle)
+    reasons, others = _clock_reasons(handle), _other_processes(handle, len(own_workers[index]))
     answers = {"processes": others, "throttling": reasons}
     reading = Conditions(
         sm_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
@@ -112,12 +117,12 @@ def _clock_reasons(handle: Any) -> int | None:
     return None
 
 
-def _other_processes(handle: Any) -> int | None:
+def _other_processes(handle: Any, ours: int) -> int | None:
     # Counted, not matched: in a container the driver reports the host's process ids.
     processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
-    if processes is None or (own_workers and not processes):  # it hides ours, so others too
+    if processes is None or (ours and not processes):  # it hides ours, so others too
         return None
-    return max(0, len(processes) - len(own_workers))
+    return max(0, len(processes) - ours)
 
 
 def _has_stock_power_limit(handle: Any) -> bool:
@@ -135,18 +140,22 @@ def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
 class Watch:
     """The worst conditions seen so far."""
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, index: int, meter: PowerMeter | None = None) -> None:
+        self._device, self._index, self._meter = device, index, meter
         self.conditions = Conditions()
 
     def read(self) -> None:
-        if self._device == "cuda":
-            self.conditions = self.conditions.worst(read_conditions())
+        if self._device != "cuda":
+            return
+        if self._meter and (card := find_card(self._index)):
+            millijoules = _ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, card.handle)
+            self._meter.add(millijoules and millijoules / 1e3, time.monotonic())
+        self.conditions = self.conditions.worst(read_conditions(self._index))
 
 
-def gpu_turn() -> AbstractContextManager[None]:
+def gpu_turn(index: int = 0) -> AbstractContextManager[None]:
     """Waits until no other attnbench run uses the card, and keeps it."""
-    card = find_card()
+    card = find_card(index)
     if card is None:
         return nullcontext()
     # Not TMPDIR, which schedulers set for each job: all users of the card must meet here.

@@ -1,19 +1,21 @@
-"""As a script, prints the UUID of the device that CUDA numbers 0, or nothing if it has none."""
+"""As a script, prints the UUID of each device that CUDA sees, in its order."""
 
 import ctypes
+from collections.abc import Iterator
 from uuid import UUID
 
 
-def first_uuid() -> UUID | None:
+def uuids() -> Iterator[UUID]:
     cuda = ctypes.CDLL("libcuda.so.1")
-    device, uuid = ctypes.c_int(), ctypes.create_string_buffer(16)
-    failed = (
-        cuda.cuInit(0)
-        or cuda.cuDeviceGet(ctypes.byref(device), 0)
-        or cuda.cuDeviceGetUuid_v2(uuid, device)  # the first version gives a MIG slice's parent
-    )
-    return None if failed else UUID(bytes=uuid.raw)
+    count, device, uuid = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(16)
+    if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
+        return
+    for ordinal in range(count.value):
+        # The first version of this function gives a MIG slice's parent.
+        if cuda.cuDeviceGet(ctypes.byref(device), ordinal) or cuda.cuDeviceGetUuid_v2(uuid, device):
+            return
+        yield UUID(bytes=uuid.raw)
 
 
 if __name__ == "__main__":
-    print(first_uuid() or "")
+    print(*uuids(), sep="\n")

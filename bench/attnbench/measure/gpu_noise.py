@@ -8,6 +8,8 @@ from attnbench.measure.results import Conditions
 # (seconds below, spread). A pair takes turns on the card, which steadies short kernels.
 RUN_SPREADS = ((20e-6, 0.015), (150e-6, 0.004), (math.inf, 0.0012))
 PAIR_SPREADS = ((12e-6, 0.015), *RUN_SPREADS[1:])
+# At the power cap the clock follows the card's temperature. An allowance, not a measurement.
+SUSTAINED_SPREAD = 0.01
 
 POWER_CAP = "power cap"  # any large kernel meets it
 POWER_CAP_COST = 0.15  # about the most that it then adds to a time

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -22,6 +23,9 @@ START_TIMEOUT = 300.0  # importing torch from a network file system can take min
 POLL_SECONDS = 0.02
 LOG_TAIL_BYTES = 400
 
+# Only the main thread gets signals. This passes Ctrl-C on to the threads that drive other cards.
+interrupted = threading.Event()
+
 
 class WorkerProcess:
     def __init__(
@@ -33,7 +37,7 @@ class WorkerProcess:
         launcher: Sequence[str] = (),
     ) -> None:
         """`launcher` is a command, such as a profiler, that starts the interpreter."""
-        self._device = device
+        self._device, self._card = device, subject.card
         self._attached = False
         self._cleanup = ExitStack()
         self._log = self._cleanup.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
@@ -46,7 +50,7 @@ class WorkerProcess:
         try:
             self._process = subprocess.Popen(
                 [*launcher, subject.python, "-P", str(BOOT_SCRIPT), *map(str, handles)],
-                env=_worker_variables(device),
+                env=_worker_variables(device, subject.card),
                 pass_fds=handles,
                 stdin=None if on_terminal else subprocess.DEVNULL,
                 stdout=None if on_terminal else self._log,
@@ -68,9 +72,9 @@ class WorkerProcess:
         if self._attached:
             return
         if self._device == "cuda":
-            self._cleanup.enter_context(gpu_turn())
-            own_workers.add(self._process.pid)
-            self._cleanup.callback(own_workers.discard, self._process.pid)
+            self._cleanup.enter_context(gpu_turn(self._card))
+            own_workers[self._card].add(self._process.pid)
+            self._cleanup.callback(own_workers[self._card].discard, self._process.pid)
         try:
             self.request("attach", timeout=START_TIMEOUT)
         except CaseFailed as failure:
@@ -85,11 +89,13 @@ class WorkerProcess:
     ) -> Any:
         """Calls a method of the worker's `Session`."""
         deadline = time.monotonic() + timeout
+        _stop_if_interrupted()
         if self._attached:
             self._log.truncate(self._log.seek(0))  # the worker shares this offset
         try:
             self._channel.send((name, arguments))
             while not self._channel.poll(POLL_SECONDS):
+                _stop_if_interrupted()
                 if self._process.poll() is not None:
                     raise EOFError
                 if time.monotonic() > deadline:
@@ -138,7 +144,12 @@ class WorkerProcess:
         return f"{cause}; last output: {last_words}" if last_words else cause
 
 
-def _worker_variables(device: Device) -> dict[str, str]:
+def _stop_if_interrupted() -> None:
+    if interrupted.is_set():
+        raise KeyboardInterrupt
+
+
+def _worker_variables(device: Device, index: int) -> dict[str, str]:
     if device == "cpu":
         # Without these, page faults and thread pools set processes apart by up to 50%.
         steady = {
@@ -149,6 +160,6 @@ def _worker_variables(device: Device) -> dict[str, str]:
         return {**steady, **os.environ, "CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
     variables = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     variables["TEARDOWN_CUPTI"] = "0"  # or torch may do it in a thread, during our next trace
-    if card := find_card():
+    if card := find_card(index):
         variables["CUDA_VISIBLE_DEVICES"] = card.uuid
     return variables

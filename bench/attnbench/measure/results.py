@@ -1,6 +1,6 @@
 """What measuring gives. These are stored: add fields with defaults, and rename none."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Literal
 
@@ -8,7 +8,7 @@ from attnbench.workload.counts import Seen
 
 Status = Literal["ok", "skipped", "oom", "wrong", "error", "timeout"]
 # Times from the "interpreter" are meaningless: never compare, gate or plot them as speed.
-Timer = Literal["cupti", "events", "wall", "interpreter"]
+Timer = Literal["cupti", "events", "loop", "wall", "interpreter"]
 
 FAULTS: frozenset[Status] = frozenset({"wrong", "error", "timeout"})
 
@@ -29,6 +29,13 @@ class Kernel:
     spills: int | None = None  # 32-bit words of local memory a thread
     shared_bytes: int | None = None
     autotuned: str | None = None  # the configuration that @triton.autotune chose
+    launches: int | None = None  # in one call
+    seconds: float | None = None  # of those launches together
+
+    @property
+    def untimed(self) -> "Kernel":
+        """What stays the same from one measurement to the next."""
+        return replace(self, seconds=None)
 
 
 @dataclass(frozen=True, kw_only=True)

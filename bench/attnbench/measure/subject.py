@@ -1,4 +1,4 @@
-"""The code under test: where it lies, and which interpreter runs it."""
+"""The code under test: where it lies, and which interpreter and card run it."""
 
 import sys
 from collections.abc import Iterable
@@ -26,6 +26,7 @@ class Subject:
     # Top-level modules that are imported from `roots` or not at all.
     pinned: frozenset[str] = frozenset()
     python: str = sys.executable
+    card: int = 0  # as CUDA numbers them
     # A commit may predate a function, which is a skip. In the work tree it is a mistake.
     skip_missing: bool = False
     # Whether workers keep track of the files that they read.

@@ -9,6 +9,8 @@ from typing import Any, Self
 
 from attnbench.errors import AttnbenchError
 from attnbench.measure.card import Watch
+from attnbench.measure.energy import PowerMeter
+from attnbench.measure.gpu_noise import POWER_CAP
 from attnbench.measure.precompile import precompile
 from attnbench.measure.results import FAULTS, CaseFailed, Ceilings, Conditions, Measurement, Round
 from attnbench.measure.subject import FilesUsed, Subject
@@ -16,9 +18,12 @@ from attnbench.measure.workers import Workers
 from attnbench.sweep.model import Job
 from attnbench.workload.case import Device
 from attnbench.workload.counts import Seen
+from attnbench.workload.features.timing import SUSTAINED
 
 # Short kernels are the noisy ones, and cheap: they get more rounds, while time allows.
 FEWEST_ROUNDS, MOST_ROUNDS, ROUNDS_SECONDS = 4, 12, 0.1
+# A sustained round heats the card, times it, and lets its clocks recover for the next case.
+HEAT_SECONDS, LOOP_SECONDS, COOLING_SECONDS = 1.0, 2.0, 0.5
 CEILINGS_TIMEOUT = 120.0
 # A pool of workers takes about as long to start as this many kernels take to compile.
 COMPILES_BEFORE_POOL = 2
@@ -41,6 +46,8 @@ class Supervisor:
         self._compiles = 0
         self._job: Job | None = None
         self._seconds_left = 0.0
+        self._loops = False
+        self._joules: list[float] = []
 
     def __enter__(self) -> Self:
         return self
@@ -77,12 +84,12 @@ class Supervisor:
 
     def measure(self, job: Job, *, quick: bool = False) -> Measurement:
         try:
-            measurement = self.load(job, seed=secrets.randbits(32))
-            once = quick or measurement.timer == "interpreter"
+            timer = self.load(job, seed=secrets.randbits(32)).timer
+            once = quick or timer == "interpreter" or self._loops
             rounds = [self.round()] if once else self._rounds()
             samples = tuple(sample for burst in rounds for sample in burst.samples)
             host = self.host_round().samples if job.case.device == "cuda" else samples
-            self.finish()
+            measurement = self.finish()
         except CaseFailed as failure:
             return Measurement(status=failure.status, reason=failure.reason)
         conditions = Conditions()
@@ -93,18 +100,22 @@ class Supervisor:
         )
 
     def load(self, job: Job, *, seed: int) -> Measurement:
-        """Compiles the case and checks its result. Gives all of its measurement but the times."""
+        """Compiles the case and checks its result. Gives its timer and its kernels."""
         self._precompile_if_cold(job)
         self._worker = self._workers.ready_for(job.case.device, job.implementation.target)
         self._job, self._seconds_left = job, job.timeout
         loaded: tuple[Measurement, bool] = self._step("load", job, seed)
         measurement, compiled = loaded
         self._compiles += compiled
+        self._loops = job.case.feature("timing") == SUSTAINED and measurement.timer != "interpreter"
+        self._joules = []
         return measurement
 
     def round(self) -> Round:
-        """A short burst of device times."""
-        watch = Watch(self._loaded().case.device)
+        """A short burst of device times, or a long one if the case's timing is sustained."""
+        if self._loops:
+            return self._sustained_round()
+        watch = Watch(self._loaded().case.device, self.subject.card)
         samples = self._step("round", watch=watch)
         return Round(samples=samples, conditions=watch.conditions)
 
@@ -112,12 +123,31 @@ class Supervisor:
         """A short burst of host times: how long a call takes to return."""
         return Round(samples=self._step("host_round"))
 
-    def finish(self) -> None:
-        """Checks the result again, on other inputs, and unloads the case."""
+    def finish(self) -> Measurement:
+        """Checks the result on other inputs, and unloads the case. Gives all but the samples."""
         if self.subject.watched:
             self.files_used |= self._step("files_used")
-        self._step("finish")
+        measurement: Measurement = self._step("finish")
         self._job = None
+        energy = {"joules": median(self._joules)} if self._joules else {}
+        return replace(measurement, figures=measurement.figures | energy)
+
+    def _sustained_round(self) -> Round:
+        device = self._loaded().case.device
+        self._step("round")  # a trace, for each kernel's time
+        meter = PowerMeter(after_seconds=HEAT_SECONDS)
+        watch = Watch(device, self.subject.card, meter)
+        self._seconds_left += HEAT_SECONDS + LOOP_SECONDS
+        samples = self._step("loop", HEAT_SECONDS, LOOP_SECONDS, watch=watch)
+        if watts := meter.watts:
+            self._joules.append(watts * median(samples))
+        if device == "cuda":
+            time.sleep(COOLING_SECONDS)
+        conditions = watch.conditions
+        if not conditions.held_down:  # the power cap is then the aim, and no disturbance
+            others = tuple(cause for cause in conditions.throttled if cause != POWER_CAP)
+            conditions = replace(conditions, throttled=others)
+        return Round(samples=samples, conditions=conditions)
 
     def _rounds(self) -> list[Round]:
         deadline = time.monotonic() + ROUNDS_SECONDS

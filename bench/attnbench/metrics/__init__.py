@@ -10,7 +10,7 @@ from attnbench.metrics.base import Metric
 
 __all__ = ["METRICS", "Metric"]
 
-_MODULES = ("time", "memory", "host", "error", "prepare")
+_MODULES = ("time", "memory", "host", "error", "prepare", "launches", "energy")
 
 METRICS: Mapping[str, Metric] = {
     metric.name: metric

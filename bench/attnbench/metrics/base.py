@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Limit:
     """How much a change may add before the gate is red: the larger of `share` and `slack`."""
 
-    red: str  # the verdict beyond it
+    red: str | None  # the verdict beyond it; None if it is only reported
     share: float | None = None  # None for the sweep's threshold
     slack: float = 0.0  # in the metric's unit
 
@@ -38,7 +38,7 @@ class Metric:
     limit: Limit
     # Its values in a measurement. By default, the figure of its name that `collect` gave.
     samples: Callable[[Measurement], Sequence[float | None]] | None = None
-    # Runs in the worker once a case has passed its first check. It gives figures by name.
+    # Runs in the worker once a case has been timed. It gives figures by name.
     collect: Callable[[Trial], Mapping[str, float]] | None = None
     as_json: Callable[[Mapping[str, float]], Mapping[str, Any]] | None = None  # from the figures
     followed: bool = True  # whether the history looks for its change points

@@ -170,7 +170,7 @@ class RecordWriter:
         append(self.path, run)
 
     def add(self, *outcomes: Outcome, quick: bool = False, recipe: str = "") -> None:
-        kernels = {kernel: None for one in outcomes for kernel in one.measurement.kernels}
+        kernels = {each.untimed: None for one in outcomes for each in one.measurement.kernels}
         new = [kernel for kernel in kernels if kernel not in self._kernels]
         append(
             self.path,

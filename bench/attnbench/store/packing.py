@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import lru_cache
+from itertools import zip_longest
 
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Kernel, Measurement
@@ -20,12 +21,13 @@ def digest(value: object) -> str:
 
 @lru_cache(maxsize=4096)
 def kernel_key(kernel: Kernel) -> str:
-    return digest(astuple(kernel))
+    return digest(astuple(kernel.untimed))
 
 
 def pack(outcome: Outcome, *, quick: bool = False, recipe: str = "") -> CaseRecord:
     measurement = outcome.measurement
     median = measurement.seconds
+    kernel_seconds = tuple(_shortened(kernel.seconds, 4) for kernel in measurement.kernels)
     return CaseRecord(
         sweep=outcome.sweep,
         id=outcome.case.id,
@@ -46,6 +48,7 @@ def pack(outcome: Outcome, *, quick: bool = False, recipe: str = "") -> CaseReco
         bytes_source=outcome.bytes_source,
         backend=measurement.backend,
         kernels=tuple(map(kernel_key, measurement.kernels)),
+        kernel_seconds=kernel_seconds if any(kernel_seconds) else (),
         conditions=measurement.conditions,
         tiles=measurement.tiles,
         library=measurement.library,
@@ -75,7 +78,11 @@ def unpack(record: CaseRecord, kernels: Mapping[str, Kernel]) -> Outcome:
             host_seconds=record.host_seconds,
             peak_bytes=record.peak_bytes,
             backend=record.backend,
-            kernels=tuple([kernels[key] for key in record.kernels if key in kernels]),
+            kernels=tuple(
+                kernels[key] if seconds is None else replace(kernels[key], seconds=seconds)
+                for key, seconds in zip_longest(record.kernels, record.kernel_seconds)
+                if key in kernels
+            ),
             conditions=record.conditions,
             tiles=record.tiles,
             library=record.library,
@@ -89,5 +96,5 @@ def unpack(record: CaseRecord, kernels: Mapping[str, Kernel]) -> Outcome:
     )
 
 
-def _shortened(seconds: float | None) -> float | None:
-    return None if seconds is None else significant(seconds, 6)
+def _shortened(seconds: float | None, digits: int = 6) -> float | None:
+    return None if seconds is None else significant(seconds, digits)

@@ -74,6 +74,7 @@ class CaseRecord:
     bytes_source: BytesSource
     backend: str | None = None
     kernels: tuple[str, ...] = ()
+    kernel_seconds: tuple[Annotated[float, Field(ge=0)] | None, ...] = ()  # in the same order
     conditions: Conditions = Conditions()  # noqa: RUF009 (it is frozen)
     tiles: tuple[Tiling, ...] = ()
     library: str | None = None

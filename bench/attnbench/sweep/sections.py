@@ -41,6 +41,7 @@ from attnbench.workload.features import FEATURES
 FORMAT_VERSION = 1
 # A feature's name is not among these: a knob may hide it, and a key that holds anchors may take it.
 _RESERVED = {"impl", "include", "exclude", "device", *DENSE_AXES, *ALIASES}
+_ACCEPTABLE = [*(name for name, metric in METRICS.items() if metric.limit.red), "removed", "new"]
 _SUPPORTS = {
     name: feature.name
     for feature in FEATURES.values()
@@ -184,8 +185,8 @@ class AcceptSection(Section):
     match: Axes
     metric: Annotated[
         str,
-        _one_of("metric", *METRICS, "removed", "new"),
-        Schema({"enum": [*METRICS, "removed", "new"]}),
+        _one_of("metric", *_ACCEPTABLE),
+        Schema({"enum": _ACCEPTABLE}),
     ] = "time"
     up_to: Percentage = Field(0.0, description="The most that the metric may grow by.")
     reason: Annotated[str, BeforeValidator(lambda node: text_of(node, "the reason, in words"))]

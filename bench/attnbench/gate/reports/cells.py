@@ -4,13 +4,13 @@ import re
 import shlex
 
 from attnbench import units
-from attnbench.compare.recording import SIDES, Version
+from attnbench.compare.causes import find_causes
+from attnbench.compare.recording import Version
 from attnbench.gate.verdicts import RED, CaseReport, Report
-from attnbench.measure.results import Kernel, Measurement
 from attnbench.wording import change, percent
 
 FIGURES = ("base", "head", "change", "interval", "detects", "memory", "host", "error", "pairs")
-LONGEST_KERNEL_NAME = 120
+NOTABLE = frozenset({*RED, "inconclusive", "accepted"})
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]+")
 
@@ -61,44 +61,29 @@ def context_of(report: Report) -> str:
     return one_line("; ".join(filter(None, [*parts, report.device])))
 
 
-def kernels_of(case: CaseReport) -> list[str]:
-    """For a red case, a line for each kernel that each side ran."""
-    if case.verdict not in RED:
-        return []
-    sides: tuple[Measurement | None, ...] = case.log.base, case.log.head
-    return [
-        f"{name}: {_describe(kernel)}"
-        for name, side in zip(SIDES, sides, strict=True)
-        for kernel in (side.kernels if side else ())
-    ]
+def causes_of(case: CaseReport) -> list[str]:
+    return find_causes(case.log.base, case.log.head) if case.verdict in NOTABLE else []
 
 
-def _describe(kernel: Kernel) -> str:
-    facts = {
-        "registers": kernel.registers,
-        "spills": kernel.spills,
-        "shared memory": None if kernel.shared_bytes is None else units.size(kernel.shared_bytes),
-        "autotuned to": kernel.autotuned,
-    }
-    known = ", ".join(f"{label} {value}" for label, value in facts.items() if value is not None)
-    name = one_line(kernel.name, LONGEST_KERNEL_NAME)
-    return one_line(f"{name} ({known})") if known else name
-
-
-def reproduction(report: Report) -> str | None:
-    """The command that gates the worst case alone, if any case calls for a second look."""
+def reproduction(report: Report, case: CaseReport) -> str | None:
+    """The command that gates this case alone, if it calls for a second look."""
     base, head = report.base, report.head
-    worst = next(iter(report.worst_first()), None)
-    if not (base and head and worst and worst.verdict in (*RED, "inconclusive", "accepted")):
+    if not (base and head and case.verdict in NOTABLE):
         return None
     words = ["attnbench", "gate", "--base", base.commit[:12]]
     options = {
         "--head": None if head.work_tree else head.commit[:12],
         "--base-python": base.python,
         "--head-python": head.python,
-        "--threshold": f"{worst.log.threshold * 100:g}%",
-        "--case": worst.log.id,
+        "--threshold": f"{case.log.threshold * 100:g}%",
+        "--case": case.log.id,
     }
     for option, value in options.items():
         words += [option, value] if value else []
-    return one_line(shlex.join([*words, worst.log.sweep_file or worst.log.sweep]), 2000)
+    return one_line(shlex.join([*words, case.log.sweep_file or case.log.sweep]), 2000)
+
+
+def details_of(report: Report, case: CaseReport) -> list[str]:
+    """What follows its reason: the causes, and then the command."""
+    command = reproduction(report, case)
+    return [*map(one_line, causes_of(case)), *([f"reproduce: {command}"] if command else [])]

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from attnbench.gate.reports import cells
 from attnbench.gate.verdicts import CaseReport, Report
 from attnbench.metrics import METRICS
 
@@ -15,17 +16,19 @@ def render_document(report: Report) -> dict[str, Any]:
         "base": report.base and report.base.model_dump(),
         "head": report.head and report.head.model_dump(),
         "device": report.device,
-        "cases": [_case(case) for case in report.cases],
+        "cases": [_case(report, case) for case in report.cases],
     }
 
 
-def _case(case: CaseReport) -> dict[str, Any]:
+def _case(report: Report, case: CaseReport) -> dict[str, Any]:
     log = case.log
     return {
         "sweep": log.sweep,
         "id": log.id,
         "verdict": case.verdict,
         "reason": case.reason,
+        "causes": cells.causes_of(case),
+        "command": cells.reproduction(report, case),
         "metrics": {name: asdict(case.metric(name)) for name in METRICS},
         "threshold": log.threshold,
         "detectable": case.detectable,

@@ -17,7 +17,7 @@ def render_junit(report: Report) -> str:
         reason = cells.one_line(case.reason or case.verdict)
         if tag := ELEMENTS.get(case.verdict):
             outcome = SubElement(test, tag, message=reason, type=case.verdict)
-            outcome.text = "\n".join([reason, *cells.kernels_of(case)])
+            outcome.text = "\n".join([reason, *cells.details_of(report, case)])
         figures = map(" ".join, zip(cells.FIGURES, cells.figures_of(case), strict=True))
         SubElement(test, "system-out").text = f"{reason}\n{', '.join(figures)}"
     if report.verdict == "inconclusive" and suite.find("testcase/error") is None:

@@ -4,21 +4,20 @@ import re
 from collections.abc import Sequence
 
 from attnbench.gate.reports import cells
-from attnbench.gate.verdicts import RED, CaseReport, Report
+from attnbench.gate.verdicts import CaseReport, Report
 from attnbench.wording import counted
 
 MARKER = "<!-- attnbench gate -->"
 COMMENT_BYTES = 65_536  # GitHub's limit is in characters, so this is on the safe side
 MOST_UNFOLDED = 10
 MOST_NOTES = 10
-MOST_KERNELS = 12
 HEADLINES = {"pass": "🟢 passed", "fail": "🔴 failed", "inconclusive": "🟡 inconclusive"}
 
 
 def render_markdown(report: Report) -> str:
     """Within a comment's size: the worst cases in full, and as many of the rest as fit."""
     cases = report.worst_first()
-    notable = sum(case.verdict in (*RED, "inconclusive", "accepted") for case in cases)
+    notable = sum(case.verdict in cells.NOTABLE for case in cases)
     unfolded, listed = min(notable, MOST_UNFOLDED), len(cases)
     while len((text := _render(report, cases, unfolded, listed)).encode()) > COMMENT_BYTES:
         listed = listed * 9 // 10
@@ -30,12 +29,13 @@ def _render(report: Report, cases: Sequence[CaseReport], unfolded: int, listed: 
     blocks = [MARKER, *(f"> {_escaped(note)}" for note in report.notes[:MOST_NOTES])]
     blocks += [f"### attnbench gate: {HEADLINES[report.verdict]}", _escaped(report.reason)]
     if unfolded:
-        blocks += [_table(cases[:unfolded]), "\n".join(map(_explained, cases[:unfolded]))]
-    if command := cells.reproduction(report):
-        blocks += ["To measure the worst case again:", f"    {command}"]
+        explained = (_explained(report, case) for case in cases[:unfolded])
+        blocks += [_table(cases[:unfolded]), "\n".join(explained)]
     if rest := cases[unfolded:listed]:
         title = counted(len(rest), "other case" if unfolded else "case")
-        reasons = [_reason(case) for case in rest if case.reason and case.verdict != "faster"]
+        reasons = [
+            _explained(report, one) for one in rest if one.reason and one.verdict != "faster"
+        ]
         blocks += [f"<details><summary>{title}</summary>", _table(rest), "\n".join(reasons)]
         blocks.append("</details>")
     if listed < len(cases):
@@ -55,15 +55,12 @@ def _table(cases: Sequence[CaseReport]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _explained(case: CaseReport) -> str:
-    kernels = cells.kernels_of(case)
-    if len(kernels) > MOST_KERNELS:  # the base's come first and the head's last
-        kernels = [*kernels[: MOST_KERNELS // 2], "…", *kernels[-MOST_KERNELS // 2 :]]
-    return "\n".join([_reason(case), *(f"  - {_code(line)}" for line in kernels)])
-
-
-def _reason(case: CaseReport) -> str:
-    return f"- **{case.verdict}** {_code(cells.name_of(case))}: {_escaped(case.reason or '')}"
+def _explained(report: Report, case: CaseReport) -> str:
+    lines = [f"- **{case.verdict}** {_code(cells.name_of(case))}: {_escaped(case.reason or '')}"]
+    lines += [f"  - {_code(cells.one_line(cause))}" for cause in cells.causes_of(case)]
+    if command := cells.reproduction(report, case):
+        lines.append(f"  - reproduce: {_code(command)}")
+    return "\n".join(lines)
 
 
 def _code(text: str) -> str:

@@ -24,7 +24,7 @@ def render_terminal(report: Report, width: int) -> Text:
     verdict = Text.assemble(
         (report.verdict, f"bold {STYLES[report.verdict]}"), f": {report.reason}"
     )
-    blocks = (heading, list(_table(cases, width)), list(_reasons(cases)), [verdict])
+    blocks = (heading, list(_table(cases, width)), list(_reasons(report)), [verdict])
     return Text("\n\n").join(Text("\n").join(lines) for lines in blocks if lines)
 
 
@@ -44,10 +44,10 @@ def _table(cases: Sequence[CaseReport], width: int) -> Iterator[Text]:
         yield Text.assemble(name, GAP, (label, style), GAP if fits else f"\n{GAP}", figures)
 
 
-def _reasons(cases: Sequence[CaseReport]) -> Iterator[Text]:
-    for case in cases:
+def _reasons(report: Report) -> Iterator[Text]:
+    for case in report.worst_first():
         if case.reason and case.verdict != "faster":
             style = STYLES.get(case.verdict, "")
             yield Text.assemble((case.verdict, style), " ", cells.name_of(case))
-            for line in (cells.one_line(case.reason), *cells.kernels_of(case)):
+            for line in (cells.one_line(case.reason), *cells.details_of(report, case)):
                 yield Text(f"{GAP}{line}")

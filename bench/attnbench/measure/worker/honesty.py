@@ -53,7 +53,7 @@ def check_reachable(workload: Workload, seen: Seen | None, seconds: float) -> No
     """The bounds are the hardware's own, in its narrowest type, so no honest kernel meets them."""
     case = workload.case
     rates = [(useful_flops(case, seen) / seconds, _most_operations(workload), units.flop_rate)]
-    if case.device == "cuda":
+    if case.device == "cuda" and not case.feature("timing"):  # a warm L2 is faster than memory
         card, sizes = torch.cuda.get_device_properties(), tensor_sizes(case, seen)
         element = ELEMENT_BYTES[case.feature("kv_dtype") or case.dtype]
         bandwidth = 2 * card.memory_clock_rate * 1e3 * card.memory_bus_width / 8

@@ -1,6 +1,7 @@
 """The requests that a worker answers."""
 
 import gc
+import time
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,13 @@ from attnbench.measure.worker.counting import CountedCalls
 from attnbench.measure.worker.files_used import newly_used_files
 from attnbench.measure.worker.loading import find_function
 from attnbench.measure.worker.memory import device_bytes
-from attnbench.measure.worker.timers import BurstTimer, WallTimer, gpu_timer, synchronise
+from attnbench.measure.worker.timers import (
+    TRACE_MARGINS,
+    BurstTimer,
+    WallTimer,
+    gpu_timer,
+    synchronise,
+)
 from attnbench.measure.worker.trial import Trial
 from attnbench.measure.worker.workload import Workload, copy_of
 from attnbench.sweep.model import Job
@@ -73,10 +80,15 @@ class Session:
         assert self._trial
         return self._trial.host_round()
 
-    def finish(self) -> None:
+    def loop(self, heat_seconds: float, seconds: float) -> tuple[float, ...]:
         assert self._trial
-        self._trial.finish()
+        return self._trial.loop(heat_seconds, seconds)
+
+    def finish(self) -> Measurement:
+        assert self._trial
+        measurement = self._trial.finish()
         self._unload()
+        return measurement
 
     def files_used(self) -> FilesUsed:
         return newly_used_files()
@@ -91,6 +103,19 @@ class Session:
             for _ in range(repeat):
                 call()
                 synchronise(self._device)
+        del call
+        self._unload()
+
+    def trace(self, job: Job, repeat: int, path: str) -> None:
+        call = self._warm_call(job)
+        with torch.profiler.profile(record_shapes=True) as trace:
+            time.sleep(TRACE_MARGINS[-1])
+            for _ in range(repeat):
+                with torch.profiler.record_function("attnbench call"):
+                    call()
+                    synchronise(self._device)
+            time.sleep(TRACE_MARGINS[-1])
+        trace.export_chrome_trace(path)
         del call
         self._unload()
 

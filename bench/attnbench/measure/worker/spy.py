@@ -2,15 +2,13 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 from unittest.mock import patch
 
 from attnbench.measure.results import Kernel, Tiling
-
-LONGEST_NAME = 120  # C++ templates run to thousands of characters
 
 
 @dataclass
@@ -21,15 +19,12 @@ class TritonActivity:
     interpreted: bool = False
     compiled: bool = False  # something was not in the cache
 
-    def describe(self, names: Iterable[str]) -> tuple[Kernel, ...]:
-        """The named kernels with what is known of each; without names, those that were seen."""
-        kernels = [self.launched.get(name, Kernel(name=name)) for name in names]
-        return tuple(
-            replace(
-                kernel, name=kernel.name[:LONGEST_NAME], autotuned=self.autotuned.get(kernel.name)
-            )
-            for kernel in kernels or self.launched.values()
-        )
+    @property
+    def kernels(self) -> dict[str, Kernel]:
+        return {
+            name: replace(kernel, autotuned=self.autotuned.get(name))
+            for name, kernel in self.launched.items()
+        }
 
 
 @contextmanager

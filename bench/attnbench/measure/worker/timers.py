@@ -6,14 +6,20 @@ import random
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch.autograd.profiler import profile
 
 from attnbench.implementations.entry import Call
-from attnbench.measure.results import CaseFailed, Timer
-from attnbench.measure.worker.trace import span_seconds, split_into_calls
+from attnbench.measure.results import CaseFailed, Kernel, Timer
+from attnbench.measure.worker.trace import (
+    Launch,
+    kernel_resources,
+    launches_of,
+    span_seconds,
+    split_into_calls,
+)
 from attnbench.workload.case import Device
 
 FLUSH_SIZE_IN_L2S = 4
@@ -23,20 +29,31 @@ CYCLES_A_SECOND = 2e9  # roughly: it only sizes a delay
 TRACE_MARGINS = (0.0, 0.002, 0.02, 0.2)
 # Before this CUDA, CUPTI can crash when it returns to a process that has captured a graph.
 CUDA_THAT_DETACHES = (12, 6)
+BATCHES_A_LOOP = 8
 
 
-class BurstTimer(Protocol):
+class BurstTimer:
     name: Timer
-    kernel_names: tuple[str, ...]  # of the last call timed
+    traced: Sequence[Sequence[Launch]] = ()  # by call of the last burst, if it can see kernels
 
-    def time(self, calls: Sequence[Call], host_seconds: float) -> list[float]: ...
+    def time(self, calls: Sequence[Call], host_seconds: float) -> list[float]:
+        raise NotImplementedError
+
+    def time_warm(self, call: Call, count: int, host_seconds: float) -> list[float]:
+        """Each call finds in the caches what the one before left there."""
+        samples = self.time([call] * (1 + count), host_seconds)
+        self.traced = self.traced[1:]
+        return samples[1:]
+
+    def resources(self) -> dict[str, Kernel]:
+        """Of the last burst's kernels, by name."""
+        return {}
 
 
-class WallTimer:
+class WallTimer(BurstTimer):
     """How long a call takes to return: all of its work on a CPU, its launches on a GPU."""
 
     name: Timer = "wall"
-    kernel_names: tuple[str, ...] = ()
 
     def time(self, calls: Sequence[Call], host_seconds: float = 0.0) -> list[float]:
         samples = []
@@ -48,7 +65,7 @@ class WallTimer:
 
 
 class ColdStart:
-    """What precedes every timed call on a GPU."""
+    """What precedes a call from a cold L2."""
 
     def __init__(self) -> None:
         l2_bytes = torch.cuda.get_device_properties().L2_cache_size
@@ -74,19 +91,36 @@ class ColdStart:
         with torch.cuda.stream(self._stream):
             self._scratch[self._dice.randrange(len(self._scratch) // 32) * 16 :].fill_(1)
 
+
+class GpuTimer(ColdStart, BurstTimer):
+    _is_warm = False
+
+    def time_warm(self, call: Call, count: int, host_seconds: float) -> list[float]:
+        self.shuffle_multiprocessors()  # once, as it writes over L2
+        torch.cuda.synchronize()
+        self._is_warm = True
+        try:
+            return super().time_warm(call, count, host_seconds)
+        finally:
+            self._is_warm = False
+
     def prepare(self, host_seconds: float) -> None:
-        self.shuffle_multiprocessors()
-        self.flush()
+        if self._is_warm:
+            with torch.cuda.stream(self._stream):
+                self._scratch[:16].fill_(1)  # marks the call in a trace, as a flush would
+            self._stream.synchronize()
+        else:
+            self.shuffle_multiprocessors()
+            self.flush()
         # The launches queue up behind the delay, so that no host time falls between kernels.
         delay = min(3 * host_seconds + 200e-6, 0.05)
         torch.cuda._sleep(int(delay * CYCLES_A_SECOND))
 
 
-class EventTimer(ColdStart):
+class EventTimer(GpuTimer):
     """The fallback. It adds a few µs, and sees only streams that the current one waits for."""
 
     name: Timer = "events"
-    kernel_names: tuple[str, ...] = ()
 
     def time(self, calls: Sequence[Call], host_seconds: float) -> list[float]:
         samples = []
@@ -101,17 +135,16 @@ class EventTimer(ColdStart):
         return samples
 
 
-class CuptiTimer(ColdStart):
+class CuptiTimer(GpuTimer):
     """From the start of a call's first kernel to the end of its last, on every stream."""
 
     name: Timer = "cupti"
-    kernel_names: tuple[str, ...] = ()
 
     def time(self, calls: Sequence[Call], host_seconds: float) -> list[float]:
         for margin in TRACE_MARGINS:
             traced = split_into_calls(self._trace(calls, host_seconds, margin), len(calls))
             if traced and all(traced):
-                self.kernel_names = tuple(dict.fromkeys(record.name() for record in traced[-1]))
+                self.traced = list(map(launches_of, traced))
                 return [span_seconds(work) for work in traced]
         if traced is None:
             raise CaseFailed(
@@ -120,6 +153,9 @@ class CuptiTimer(ColdStart):
                 "stop other profilers, or set ATTNBENCH_TIMER=events",
             )
         raise CaseFailed("error", "the profiler saw no work on the GPU during a call")
+
+    def resources(self) -> dict[str, Kernel]:
+        return kernel_resources(self._profile)
 
     def _trace(self, calls: Sequence[Call], host_seconds: float, margin: float) -> list[Any]:
         with profile(use_device="cuda", use_cpu=False, use_kineto=True) as trace:
@@ -130,7 +166,32 @@ class CuptiTimer(ColdStart):
                 torch.cuda.synchronize()
             time.sleep(margin)
         assert trace.kineto_results
+        self._profile = trace
         return list(trace.kineto_results.events())
+
+
+def time_loop(call: Call, device: Device, heat_seconds: float, seconds: float) -> list[float]:
+    """Calls it back to back. Each sample is the mean of a batch, taken once the card is hot.
+
+    The GPU idles for one launch between batches, which is lost in their length.
+    """
+
+    def time_batch(count: int) -> float:
+        started = time.perf_counter()
+        for _ in range(count):
+            call()
+        synchronise(device)
+        return (time.perf_counter() - started) / count
+
+    def run_for(duration: float, sample: float) -> list[float]:
+        samples: list[float] = []
+        deadline = time.perf_counter() + duration
+        while not samples or time.perf_counter() < deadline:
+            sample = time_batch(max(1, round(seconds / BATCHES_A_LOOP / sample)))
+            samples.append(sample)
+        return samples
+
+    return run_for(seconds, run_for(heat_seconds, time_batch(1))[-1])
 
 
 def detach_cupti() -> None:

@@ -1,20 +1,30 @@
 """Finds each timed call in a CUPTI trace, and notices when records are missing from it."""
 
+import json
 import re
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 from torch._C._autograd import DeviceType
+
+from attnbench.measure.results import Kernel
 
 DELAY_KERNEL = "spin_kernel"  # of torch.cuda._sleep
 _KERNEL_LAUNCH = re.compile(r"cu(da)?Launch(Cooperative)?Kernel")
 
 
+class Launch(NamedTuple):
+    name: str
+    seconds: float
+
+
 def split_into_calls(records: Sequence[Any], calls: int) -> list[list[Any]] | None:
     """Each call's work on the GPU, or None if the trace is not whole.
 
-    Before each call come a flush, on a stream of its own, and then the delay kernel.
+    Before each call come a flush or a marker, on a stream of its own, and then the delay kernel.
     """
     work = [record for record in records if record.device_type() == DeviceType.CUDA]
     work.sort(key=lambda record: record.correlation_id())  # the order of launching
@@ -42,6 +52,30 @@ def split_into_calls(records: Sequence[Any], calls: int) -> list[list[Any]] | No
     if len({len(stretch) for stretch in delayed}) > 1 and not is_accounted_for:
         return None
     return [stretch[1:] for stretch in delayed]
+
+
+def launches_of(work: Sequence[Any]) -> list[Launch]:
+    return [Launch(record.name(), (record.end_ns() - record.start_ns()) / 1e9) for record in work]
+
+
+def kernel_resources(trace: Any) -> dict[str, Kernel]:
+    """What CUPTI knows of any kernel, which torch tells only in an exported trace."""
+    with TemporaryDirectory(prefix="attnbench-") as scratch:
+        path = Path(scratch, "trace.json")
+        try:
+            trace.export_chrome_trace(str(path))
+            events = json.loads(path.read_text(errors="replace"), strict=False)["traceEvents"]
+        except (OSError, RuntimeError, ValueError):  # the times stand without it
+            return {}
+    return {
+        event["name"]: Kernel(
+            name=event["name"],
+            registers=event["args"].get("registers per thread"),
+            shared_bytes=event["args"].get("shared memory"),
+        )
+        for event in events
+        if event.get("cat") == "kernel"
+    }
 
 
 def span_seconds(work: Sequence[Any]) -> float:

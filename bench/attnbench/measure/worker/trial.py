@@ -2,10 +2,11 @@
 
 import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import cycle, islice
-from statistics import median
+from statistics import median, median_high
 
 import torch
 
@@ -13,12 +14,21 @@ from attnbench.implementations.entry import Call
 from attnbench.measure.results import Measurement
 from attnbench.measure.worker.examination import examine
 from attnbench.measure.worker.honesty import check_reachable, check_recomputed
+from attnbench.measure.worker.launches import describe_kernels
 from attnbench.measure.worker.memory import device_bytes, held_bytes, peak_bytes
 from attnbench.measure.worker.spy import spy_on_triton
-from attnbench.measure.worker.timers import BurstTimer, WallTimer, detach_cupti, synchronise
+from attnbench.measure.worker.timers import (
+    BurstTimer,
+    WallTimer,
+    detach_cupti,
+    synchronise,
+    time_loop,
+)
+from attnbench.measure.worker.trace import Launch
 from attnbench.measure.worker.workload import Workload, copy_of, tensors_of
 from attnbench.metrics import METRICS
 from attnbench.workload.counts import needs_counting
+from attnbench.workload.features.timing import SUSTAINED
 from attnbench.workload.probes import check_probes, timed_probe
 from attnbench.workload.visibility import evaluate_seen
 
@@ -39,7 +49,7 @@ class Trial:
     def __init__(self, workload: Workload, timer: BurstTimer, seed: int) -> None:
         self.workload, self._timer, self._seed = workload, timer, seed
         case = workload.case
-        self._device = case.device
+        self._device, self._timing = case.device, case.feature("timing")
         before = held_bytes(self._device)
         inputs = workload.draw(seed)
         self._seen = evaluate_seen(inputs) if needs_counting(case) else None
@@ -59,13 +69,17 @@ class Trial:
             self._peak_bytes = peak_bytes(call, self._device)
         self._calls = [call]
         self._host_seconds = self._seconds = BURST_SECONDS
+        self._known_kernels = self._triton.kernels
+        self._traced: list[Sequence[Launch]] = []
         if not self._triton.interpreted:
             check_recomputed(workload, call, self.arguments)
             self._host_seconds = min(WallTimer().time([call]))
             synchronise(self._device)
             self._seconds = min(timer.time([call], self._host_seconds))
+            self._traced += timer.traced
+            self._known_kernels = timer.resources() | self._known_kernels
             spare = int(PLACEMENTS_SHARE_OF_MEMORY * device_bytes(self._device))
-            room = spare // (footprint + self._peak_bytes)
+            room = 1 if self._timing == SUSTAINED else spare // (footprint + self._peak_bytes)
             self._place_copies(min(room, self._calls_a_round) - 1)
         self._next_calls: Iterator[Call] = cycle(self._calls)
 
@@ -73,15 +87,21 @@ class Trial:
     def _calls_a_round(self) -> int:
         return min(max(int(BURST_SECONDS / self._seconds), 1), SAMPLES_A_ROUND)
 
+    @property
+    def launches(self) -> int | None:
+        return median_high(map(len, self._traced)) if self._traced else None
+
     def description(self) -> Measurement:
-        kernels = self._triton.describe(self._timer.kernel_names)
+        kernels = describe_kernels(self._traced, self._known_kernels)
+        is_loop = self._timing == SUSTAINED and self._device == "cuda"
+        timer = "loop" if is_loop else self._timer.name
         path = None
         entry = self.workload.job.implementation
         if entry.algorithm == "flash":
             path = next((p for p in PATHS if any(k.name.startswith(p) for k in kernels)), None)
         return Measurement(
             status="ok",
-            timer="interpreter" if self._triton.interpreted else self._timer.name,
+            timer="interpreter" if self._triton.interpreted else timer,
             peak_bytes=self._peak_bytes,
             backend=self.workload.backend or path,
             kernels=kernels,
@@ -90,18 +110,23 @@ class Trial:
             tolerance=entry.tolerance,
             bounded_scores=entry.bounded_scores,
             seen=self._seen,
-            figures={
-                name: figure
-                for metric in METRICS.values()
-                if metric.collect
-                for name, figure in metric.collect(self).items()
-            },
         )
 
     def round(self) -> tuple[float, ...]:
-        count = self._calls_a_round
-        with self._burst(count):
-            samples = self._timer.time(list(islice(self._next_calls, count)), self._host_seconds)
+        count, timer = self._calls_a_round, self._timer
+        with self._burst(count + bool(self._timing)):
+            if self._timing:
+                samples = timer.time_warm(next(self._next_calls), count, self._host_seconds)
+            else:
+                samples = timer.time(list(islice(self._next_calls, count)), self._host_seconds)
+        self._traced += timer.traced
+        check_reachable(self.workload, self._seen, median(samples))
+        return tuple(samples)
+
+    def loop(self, heat_seconds: float, seconds: float) -> tuple[float, ...]:
+        if self._timer.name == "cupti":
+            detach_cupti()
+        samples = time_loop(self._calls[0], self._device, heat_seconds, seconds)
         check_reachable(self.workload, self._seen, median(samples))
         return tuple(samples)
 
@@ -114,8 +139,11 @@ class Trial:
         with self._burst(len(calls)):
             return tuple(WallTimer().time(calls)[COLD_HOST_CALLS:])
 
-    def finish(self) -> None:
+    def finish(self) -> Measurement:
         """Hard inputs come after the timing, since a kernel may adapt to what it has met."""
+        collectors = [metric.collect for metric in METRICS.values() if metric.collect]
+        figures = {name: each for collect in collectors for name, each in collect(self).items()}
+        measurement = replace(self.description(), figures=figures)
         workload, call = self.workload, self._calls[0]
         self._calls.clear()
         self._next_calls = iter(())
@@ -126,6 +154,7 @@ class Trial:
         probes = [None, *check_probes(workload.case, bounded_scores=bounded)]
         for seed, probe in enumerate(probes, start=self._seed + 1):
             examine(workload, self.arguments, seed, probe)
+        return measurement
 
     def _place_copies(self, count: int) -> None:
         if count < 1:

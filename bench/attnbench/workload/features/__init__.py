@@ -23,6 +23,7 @@ _MODULES = (
     "paging",
     "shared_prefix",
     "fp8",
+    "timing",
 )
 
 FEATURES: Mapping[str, Feature] = {

@@ -1,0 +1,25 @@
+"""The state of the card that a case is timed in. Each has a series of its own."""
+
+from pathlib import Path
+
+from attnbench.sweep import values
+from attnbench.sweep.nodes import Node
+from attnbench.workload.features.base import Feature
+
+WARM, SUSTAINED = "warm", "sustained"
+_MODES = {"cold": None, WARM: WARM, SUSTAINED: SUSTAINED}
+
+
+class Timing(Feature):
+    description = "cold (default), warm (L2 is not flushed) or sustained (at the power cap)."
+    schema = {"enum": [*_MODES, None]}  # noqa: RUF012
+    needs_support = False
+
+    def read(self, node: Node, folder: Path) -> str | None:
+        return None if values.is_off(node) else values.choice("timing", _MODES)(node)
+
+    def title(self, value: str) -> str:
+        return value
+
+
+FEATURES = [Timing("timing")]
