@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 GOOD = "good/forward/fp32/B1-H2-N32-d16"
@@ -27,12 +29,15 @@ def test_a_ref_runs_that_commits_code_as_that_commit_names_it(project):
     assert "broken since" in new.stderr
 
 
-def test_the_work_tree_is_built_first_and_in_a_copy(project):
+def test_the_work_tree_is_built_first_in_a_copy_and_can_be_traced(project):
     config = '{"attnbench": {"sources": ["src"]}, "build_command": ["cp src/mine.in src/mine.py"]}'
-    source = "def good(q, k, v, causal):\n    print('freshly built')\n    return q"
+    source = "def good(q, k, v, causal):\n    print('freshly built')\n    return -q"
     project.write({"asv.conf.json": config, "src/mine.in": source})
-    done = project.run("attnbench", "exec", GOOD)
+    done = project.run("attnbench", "exec", GOOD, "--repeat", 3, "--trace", "../trace.json")
     assert "freshly built" in done.stdout, done.stderr
+    events = json.loads((project.path.parent / "trace.json").read_text())["traceEvents"]
+    spans = [event["name"] for event in events if event["ph"] == "X"]
+    assert (spans.count("attnbench call"), spans.count("aten::neg")) == (3, 3)
     assert project.git("diff", "--name-only") == "asv.conf.json"
 
 
@@ -43,6 +48,7 @@ def test_the_work_tree_is_built_first_and_in_a_copy(project):
         (["nothing"], 2, "no case matches"),
         ([GOOD, "--sweep", "hang"], 2, "no case matches"),
         ([GOOD, "--ref", "nowhere"], 2, "names no commit"),
+        (["impl=sdpa,naive", "N=8", "d=8"], 2, "matches 2 cases"),
         (["card/*"], 3, "needs a GPU"),
     ],
 )

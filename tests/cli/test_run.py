@@ -1,6 +1,9 @@
+import csv
 import json
 import os
 import pty
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -12,6 +15,7 @@ from statistics import median
 
 import pytest
 
+import attnbench
 from support import ROOT, program_environment
 
 NO_CARD = {"CUDA_VISIBLE_DEVICES": ""}
@@ -19,7 +23,8 @@ NO_CARD = {"CUDA_VISIBLE_DEVICES": ""}
 
 @pytest.fixture(scope="module")
 def mixed(shared_project):
-    done = shared_project.run("attnbench", "run", "--json", env=NO_CARD)
+    files = ("--csv", "../out/run.csv", "--save", "../out/run.json")
+    done = shared_project.run("attnbench", "run", "--json", *files, env=NO_CARD)
     document = json.loads(done.stdout, parse_constant=pytest.fail)
     return done, document, {case["impl"]: case for case in document["cases"]}
 
@@ -56,6 +61,27 @@ def test_rates_follow_from_the_samples(mixed):
     assert cases["sdpa"]["backend"] and document["environment"]["torch"]
 
 
+def test_the_files_hold_what_was_printed(mixed, shared_project):
+    _, document, cases = mixed
+    folder = shared_project.path.parent / "out"
+    saved = attnbench.load(folder / "run.json")
+    assert saved.rows == document["cases"]
+    assert f"reproduce: {cases['wrong']['command']}" in repr(saved)
+    with (folder / "run.csv").open(newline="") as file:
+        rows = {row["impl"]: row for row in csv.DictReader(file)}
+    assert {impl: row["status"] for impl, row in rows.items()} == {
+        impl: case["status"] for impl, case in cases.items()
+    }
+    assert float(rows["good"]["error.rms"]) == cases["good"]["error"]["rms"]
+
+
+def test_a_cases_command_selects_it_alone(mixed, shared_project):
+    case = mixed[2]["wrong"]
+    program, command, *words = shlex.split(case["command"])
+    listed = shared_project.run(program, "plan", *words).stdout
+    assert (command, case["id"] in listed, "1 case in all" in listed) == ("run", True, True)
+
+
 def test_gpu_sweeps_are_left_out_with_a_note_and_no_history_is_written(mixed, shared_project):
     done, _, _ = mixed
     assert "left out: card" in done.stderr
@@ -73,10 +99,11 @@ def test_measuring_nothing_is_no_success(shared_project, arguments, why):
     assert all(case["status"] == "skipped" for case in json.loads(done.stdout)["cases"])
 
 
-def test_on_a_terminal_skips_leave_the_status_at_zero(shared_project):
+def test_on_a_terminal_a_one_offs_skips_leave_the_status_at_zero(shared_project):
+    impls = "mine:good,sdpa,mine:unsupported,mine:greedy"
     ours, theirs = pty.openpty()
     with subprocess.Popen(
-        ["attnbench", "run", "mixed", "--case", "[gsu]*"],
+        ["attnbench", "run", f"impl={impls}", "N=32", "d=16", "heads=2", "device=cpu"],
         cwd=shared_project.path,
         env=program_environment({"TERM": "xterm"}),
         stdout=theirs,
@@ -90,6 +117,9 @@ def test_on_a_terminal_skips_leave_the_status_at_zero(shared_project):
     assert process.returncode == 0
     for text in ("3/4", "vs SDPA", "1.00×", r"skipped: not [bold]yet[/bold] \x1b[2J", "4 cases"):
         assert text in shown.decode()
+    assert re.search(
+        r"Fastest.*faster than.*Mean speed-up.*mine:good.*over sdpa", shown.decode(), re.S
+    )
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

@@ -3,8 +3,10 @@
 Imports, pinning and the watch on files are the real ones, which is what layouts put to the test.
 """
 
+import os
 import runpy
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +15,7 @@ channel, lifeline = map(int, sys.argv[1:])
 boot["die_with_parent"](lifeline)
 boot["load_harness"]()
 
-from attnbench.measure.results import Measurement  # noqa: E402
+from attnbench.measure.results import Ceilings, Measurement  # noqa: E402
 from attnbench.measure.worker.files_used import newly_used_files  # noqa: E402
 from attnbench.measure.worker.pinning import resolve  # noqa: E402
 
@@ -26,13 +28,27 @@ class Session:
         keywords = {"causal": False, **dict(job.case.knobs)}
         kernel = resolve(self.subject, job.implementation.target, keywords)
         self.seconds = kernel(None, None, None, **keywords)
-        return Measurement(status="ok", timer="wall"), False
+        self.timer = "cupti" if job.case.device == "cuda" else "wall"
+        return self.finish(), False
 
     def round(self):
         return (self.seconds,) * 20
 
+    def host_round(self):
+        return (1e-5,)
+
+    def loop(self, heat_seconds, seconds):
+        time.sleep(heat_seconds + seconds)
+        return self.round()
+
     def finish(self):
-        return Measurement(status="ok", timer="wall")
+        """Its back end tells which card it was given."""
+        return Measurement(
+            status="ok", timer=self.timer, backend=os.environ["CUDA_VISIBLE_DEVICES"]
+        )
+
+    def ceilings(self):
+        return Ceilings(bytes_per_second=1e12)
 
     def files_used(self):
         return newly_used_files()

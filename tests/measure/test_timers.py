@@ -98,6 +98,24 @@ def test_triton_kernels_come_with_their_resources(supervisor):
     assert kernel.registers > 0 and kernel.shared_bytes > 0
 
 
+def test_any_kernel_comes_with_its_time_and_its_registers(supervisor):
+    measured = supervisor.measure(job("naive", "cuda", **MEDIUM))
+    assert measured.figures["launches"] == sum(kernel.launches for kernel in measured.kernels) > 2
+    assert sum(each.seconds for each in measured.kernels) == pytest.approx(
+        measured.seconds, rel=0.05
+    )
+    assert any(kernel.registers for kernel in measured.kernels)
+
+
+def test_a_warm_l2_speeds_up_a_decode_that_fits_in_it(supervisor):
+    shape = {"heads": 32, "kv_heads": 8, "seq_len": 1, "kv_len": 4096, "head_dim": 128}
+    cold, warm = (
+        supervisor.measure(job("flash", "cuda", **shape, features=features))
+        for features in ((), (("timing", "warm"),))
+    )
+    assert warm.seconds < cold.seconds
+
+
 def test_the_fallback_timer_is_labelled_and_agrees(supervisor, monkeypatch):
     case = job("sdpa", "cuda", **MEDIUM)
     exact = supervisor.measure(case)

@@ -1,15 +1,18 @@
 """CUPTI traces, made up in the form that torch gives them, with records taken away."""
 
+import json
 from itertools import combinations, count
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from torch._C._autograd import DeviceType
 
-from attnbench.measure.results import CaseFailed
+from attnbench.measure.results import CaseFailed, Kernel
 from attnbench.measure.worker.ceilings import COPY_BYTES, measure_ceilings
-from attnbench.measure.worker.timers import CuptiTimer
-from attnbench.measure.worker.trace import span_seconds, split_into_calls
+from attnbench.measure.worker.launches import describe_kernels
+from attnbench.measure.worker.timers import BurstTimer, CuptiTimer
+from attnbench.measure.worker.trace import kernel_resources, span_seconds, split_into_calls
 
 # (name, stream, µs)
 PREPARATION = [("fill", 13, 2), ("reduce", 13, 4), ("at::cuda::spin_kernel(long)", 7, 200)]
@@ -82,6 +85,37 @@ def test_a_spoilt_trace_is_taken_again_and_never_gives_a_time():
         timer_that_sees(spoilt).time([None], 0)
     with pytest.raises(CaseFailed, match="no work on the GPU"):
         timer_that_sees(trace([])[1]).time([None], 0)
+
+
+def test_each_kernel_has_its_launches_and_its_time_in_a_usual_call():
+    twice, slow = [*CALL, CALL[1]], [("attend", 7, 900), ("stray", 7, 1)]
+    launches, work = trace(twice, slow, twice)
+    timer = timer_that_sees(launches + work)
+    timer.time([None] * 3, 0)
+    assert describe_kernels(timer.traced, {"attend": Kernel(name="attend", spills=3)}) == (
+        Kernel(name="attend", spills=3, launches=1, seconds=170e-6),
+        Kernel(name="combine", launches=2, seconds=8e-6),
+    )
+
+
+def test_a_warm_round_leaves_out_the_call_that_warms_it():
+    launches, work = trace([("attend", 7, 900)], CALL, CALL)
+    timer = timer_that_sees(launches + work)
+    assert BurstTimer.time_warm(timer, None, 2, 0) == pytest.approx([174e-6] * 2)
+    assert [len(call) for call in timer.traced] == [2, 2]
+
+
+def test_any_kernels_registers_come_from_the_exported_trace():
+    facts = {"registers per thread": 168, "shared memory": 1024}
+    events = [{"cat": "kernel", "name": "cudnn", "args": facts}, {"ph": "M", "name": "process"}]
+
+    def exporting(text):
+        return SimpleNamespace(export_chrome_trace=lambda path: Path(path).write_text(text))
+
+    assert kernel_resources(exporting(json.dumps({"traceEvents": events}))) == {
+        "cudnn": Kernel(name="cudnn", registers=168, shared_bytes=1024)
+    }
+    assert kernel_resources(exporting('{"traceEvents": [')) == {}
 
 
 def test_one_bad_sample_does_not_set_a_ceiling():

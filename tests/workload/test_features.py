@@ -3,10 +3,15 @@
 import pytest
 import torch
 from safetensors.torch import save_file
+from torch.nn.functional import scaled_dot_product_attention as sdpa
 
+import attnbench
 from attnbench.measure.supervisor import Supervisor
+from attnbench.measure.worker.workload import Workload
 from attnbench.sweep.load import load_sweep
+from attnbench.sweep.one_off import one_off_sweep
 from attnbench.workload.features import FEATURES
+from attnbench.workload.probes import timed_probe
 from measure.jobs import SUBJECT
 from support import HAS_GPU
 
@@ -177,6 +182,75 @@ def test_flex_is_told_the_same_case(measure, device, axes):
     supports = "supports: [scale, softcap, sinks, head_dim_v, requests, page_size, mask, score]"
     entry = f"{{prepare: 'flex_uncompiled:prepare', {supports}}}"
     assert failures(measure("flex" if device == "cuda" else entry, axes, device)) == []
+
+
+def attention_calls():
+    """By what the case should say of each: its shapes, and its options."""
+    q, k, v = torch.randn(3, 2, 4, 12, 16)
+    causal = torch.ones(12, 12, dtype=torch.bool).tril()
+    padded = causal & (torch.arange(12) >= torch.tensor([0, 3]).view(2, 1, 1, 1))
+    hiding = torch.zeros(12, 12).masked_fill(~causal.triu(-4), torch.finfo().min)
+    layer = torch.nn.MultiheadAttention(64, 4, batch_first=True).eval()
+    x = torch.randn(2, 12, 64)
+    return {
+        "fp32/B2-H4-N12-d16": lambda: layer(x, x, x, need_weights=False),
+        "bf16/B2-H4-N12-d16/kv_heads=2/causal/+scale=0.5": torch.autocast("cpu")(
+            lambda: sdpa(q, k[:, :2], v[:, :2], is_causal=True, scale=0.5, enable_gqa=True)
+        ),
+        "fp32/B1-H4-N5-d16/causal": lambda: sdpa(q[0, :, :5], k[0], v[0], None, 0.0, True),
+        "fp32/B2-H4-N5-d16/kv_len=12/causal": lambda: sdpa(q[:, :, :5], k, v, causal[-5:]),
+        "fp32/B2-H4-N12-d16/causal/window=5": lambda: sdpa(q, k, v, attn_mask=hiding),
+        "fp32/B2-H4-N12-d16/causal/+mask=captured": lambda: sdpa(q, k, v, padded),
+        "fp32/B2-H4-N12-d16/kv_len=5/+mask=captured": lambda: sdpa(
+            q, k[:, :, :5], v[:, :, :5], is_causal=True
+        ),
+        "fp32/B2-H4-N12-d16/+score=captured": lambda: sdpa(q, k, v, k[:1, :, :, :12]),
+    }
+
+
+def test_a_replay_computes_what_the_model_did(supervisor, tmp_path):
+    calls, path = attention_calls(), tmp_path / "model.safetensors"
+    with torch.no_grad(), attnbench.capture(path):
+        outputs = [call() for call in calls.values()]
+    jobs = one_off_sweep([("impl", "sdpa"), ("inputs", path)], has_gpu=False).jobs
+    for number, (job, problem, output) in enumerate(zip(jobs, calls, outputs, strict=True)):
+        own = job.case.problem.replace(f"/+inputs=model.safetensors#{number}", "")
+        assert own == f"forward/{problem}"
+        assert failures([supervisor.measure(job, quick=True)]) == []
+        if number:  # the first one's output has been through a projection
+            workload = Workload(SUBJECT, job)
+            arguments = workload.layout.arguments(workload.draw(0, timed_probe(job.case)))
+            torch.testing.assert_close(workload.bind(arguments)().view_as(output), output)
+
+
+def test_a_captures_options_and_its_batch_are_only_defaults(supervisor, tmp_path):
+    path = tmp_path / "model.safetensors"
+    with attnbench.capture(path, limit=1):
+        for name, call in attention_calls().items():
+            if "mask" in name:
+                call()
+    axes = {"impl": "sdpa", "inputs": path, "batch": 3, "dtype": "bf16", "mask": ["captured", None]}
+    jobs = one_off_sweep(list(axes.items()), has_gpu=False).jobs
+    stem = "forward/bf16/B3-H4-N12-d16/causal/+inputs=model.safetensors#0"
+    assert [job.case.problem for job in jobs] == [f"{stem}/+mask=captured", stem]
+    assert supervisor.measure(jobs[0], quick=True).seen.pairs == 4 * (78 + 45 + 78)
+
+
+def test_a_capture_that_fails_leaves_the_old_file(tmp_path):
+    path = tmp_path / "model.safetensors"
+    path.write_text("old")
+    with pytest.raises(attnbench.UsageError, match="nothing was captured"), attnbench.capture(path):
+        torch.ones(1)
+    with pytest.raises(ZeroDivisionError), attnbench.capture(path):
+        sdpa(*torch.ones(3, 1, 1, 4, 8)), 1 / 0
+    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [(path.name, "old")]
+
+
+def test_a_cpu_has_a_sustained_time_and_no_energy(measure, monkeypatch):
+    for name, seconds in (("HEAT_SECONDS", 0.01), ("LOOP_SECONDS", 0.05)):
+        monkeypatch.setattr(f"attnbench.measure.supervisor.{name}", seconds)
+    (measured,) = measure("sdpa", "timing: sustained")
+    assert (measured.status, measured.timer, "joules" in measured.figures) == ("ok", "wall", False)
 
 
 def test_a_captured_call_is_what_is_timed(measure, tmp_path):

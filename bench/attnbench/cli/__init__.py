@@ -5,14 +5,17 @@ import signal
 import sys
 import traceback
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+import attnbench
 from attnbench.errors import AttnbenchError, Exit
 
 COMMANDS = (
     "plan",
     "run",
+    "compare",
     "exec",
     "gate",
     "bisect",
@@ -23,6 +26,20 @@ COMMANDS = (
     "init",
     "doctor",
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print("attnbench", attnbench.__version__)
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
@@ -36,7 +53,7 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    app.callback()(lambda: None)
+    app.callback()(_options)
     wanted = sys.argv[1:2] if sys.argv[1:2] and sys.argv[1] in COMMANDS else COMMANDS
     for name in wanted:
         app.command(name)(import_module(f"{__name__}.{name}").command)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import typer
 
-from attnbench.cli.columns import aligned
 from attnbench.cli.options import JsonFlag
 from attnbench.cli.output import note, out, print_json
+from attnbench.columns import aligned
 from attnbench.doctor import findings
 from attnbench.doctor.compiler import compiler_finding
 from attnbench.doctor.counters import counters_finding

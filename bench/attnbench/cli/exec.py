@@ -8,7 +8,9 @@ from typing import Annotated
 
 import typer
 
+from attnbench.cli.axes import split_axes
 from attnbench.cli.output import note
+from attnbench.drafts import check_writable
 from attnbench.errors import Exit, UsageError
 from attnbench.measure.bare import run_bare
 from attnbench.measure.results import FAULTS, CaseFailed
@@ -20,18 +22,22 @@ from attnbench.project.work_tree import (
     NO_GPU,
     can_run,
     configs_folder,
+    load_sweeps,
     read_each,
     work_tree_subject,
 )
-from attnbench.sweep.model import Job, Sweep
+from attnbench.sweep.model import Axes, Job, Sweep
 from attnbench.sweep.select import all_sweeps, find_sweeps, select_jobs
 from attnbench.wording import printable
 
 MATCHES_SHOWN = 10
 
-CaseName = Annotated[
-    str,
-    typer.Argument(metavar="CASE", help="An id, SWEEP/id, or a glob that matches just one case."),
+CaseOrAxes = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="CASE | AXIS=VALUE...",
+        help="An id, SWEEP/id, or a glob that matches just one case; or the axes of one case.",
+    ),
 ]
 Ref = Annotated[
     str | None,
@@ -42,43 +48,60 @@ SweepOptions = Annotated[
     typer.Option("--sweep", metavar="SWEEP", help="Where to look. Default: in every sweep."),
 ]
 Repeat = Annotated[int, typer.Option("--repeat", min=1, help="Calls after the one that compiles.")]
+Trace = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write a trace of those calls, for Perfetto.")
+]
 
 
 def command(
-    case: CaseName, ref: Ref = None, names: SweepOptions = None, repeat: Repeat = 1
+    words: CaseOrAxes,
+    ref: Ref = None,
+    names: SweepOptions = None,
+    repeat: Repeat = 1,
+    trace: Trace = None,
 ) -> None:
     """Run one case with no timer attached, for a profiler or a debugger."""
-    chosen = _in_work_tree(case, names or ()) if ref is None else _at(ref, case, names or ())
+    cases, axes = split_axes(words)
+    if len(cases) > 1:
+        raise UsageError(f"give one case, not {len(cases)}: a glob needs quotes around it")
+    if axes and names:
+        raise UsageError("axes take the place of a sweep: leave out --sweep")
+    if trace:
+        check_writable(trace)
+    case = cases[0] if cases else "*"
+    chosen = (
+        _in_work_tree(case, names or (), axes) if ref is None else _at(ref, case, names or (), axes)
+    )
     with chosen as (subject, job):
         try:
             if not can_run(job.case.device):
                 raise CaseFailed(NO_GPU.status, str(NO_GPU.reason))
-            run_bare(subject, job, repeat=repeat)
+            run_bare(subject, job, repeat=repeat, trace=trace)
         except CaseFailed as failure:
             note(f"{job.name}: {failure.status}: {failure.reason}")
             at_fault = failure.status in FAULTS
             raise typer.Exit(Exit.SUBJECT_AT_FAULT if at_fault else Exit.NO_VERDICT) from None
-    note(f"ran {job.name}")
+    note(f"ran {job.name}" + (f"; open {trace} at https://ui.perfetto.dev" if trace else ""))
 
 
 @contextmanager
-def _in_work_tree(case: str, names: Sequence[str]) -> Iterator[tuple[Subject, Job]]:
+def _in_work_tree(case: str, names: Sequence[str], axes: Axes) -> Iterator[tuple[Subject, Job]]:
     project = find_project()
-    sweeps, mistakes = read_each(_paths(names, project))
+    sweeps, mistakes = _read(names, axes, project)
     job = _only_job(case, sweeps, mistakes)
     with work_tree_subject(project, sweeps) as subject:
         yield subject, job
 
 
 @contextmanager
-def _at(ref: str, case: str, names: Sequence[str]) -> Iterator[tuple[Subject, Job]]:
+def _at(ref: str, case: str, names: Sequence[str], axes: Axes) -> Iterator[tuple[Subject, Job]]:
     """The commit's own sweeps say how to call it. The work tree's serve for a newer case."""
     project = require_project()
-    sweeps, mistakes = read_each(_paths(names, project))
+    sweeps, mistakes = _read(names, axes, project)
     with TemporaryDirectory(prefix="attnbench-") as scratch:
         old = check_out(project, resolve_commit(project, ref), Path(scratch))
         old_sweeps, _ = read_each(all_sweeps(configs_folder(old.project)))
-        if names:
+        if names or axes:
             old_sweeps = [one for one in old_sweeps if one.name in {new.name for new in sweeps}]
         was_there = select_jobs(old_sweeps, case_globs=[case])
         job = _only_job(case, old_sweeps if was_there else sweeps, mistakes)
@@ -86,9 +109,13 @@ def _at(ref: str, case: str, names: Sequence[str]) -> Iterator[tuple[Subject, Jo
         yield old.subject(also_pin=top_level_modules(project.source_roots)), job
 
 
-def _paths(names: Sequence[str], project: Project | None) -> list[Path]:
+def _read(
+    names: Sequence[str], axes: Axes, project: Project | None
+) -> tuple[list[Sweep], list[str]]:
+    if axes:
+        return load_sweeps((), project, axes), []
     configs = configs_folder(project)
-    return find_sweeps(names, configs) if names else all_sweeps(configs)
+    return read_each(find_sweeps(names, configs) if names else all_sweeps(configs))
 
 
 def _only_job(case: str, sweeps: Sequence[Sweep], mistakes: Sequence[str]) -> Job:

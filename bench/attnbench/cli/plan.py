@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from attnbench.cli.case_json import planned_case
-from attnbench.cli.options import CaseGlobs, JsonFlag, ShardOption, SweepNames
+from attnbench.cli.axes import SweepsOrAxes, split_axes
+from attnbench.cli.options import CaseGlobs, JsonFlag, ShardOption
 from attnbench.cli.output import note, print_json
 from attnbench.measure.results import CaseFailed
 from attnbench.project.config import Project, find_project
@@ -22,22 +22,25 @@ SchemaFlag = Annotated[
 
 
 def command(
-    names: SweepNames = None,
+    words: SweepsOrAxes = None,
     case_globs: CaseGlobs = None,
     shard: ShardOption = None,
     as_json: JsonFlag = False,
     schema: SchemaFlag = False,
 ) -> None:
-    """Validate sweeps and list their cases."""
+    """Validate sweeps, or axes, and list their cases."""
     if schema:
         from attnbench.sweep.schema import schema_text
 
         print(schema_text(), end="")
         return
     project = find_project()
-    sweeps = load_sweeps(names or (), project)
+    names, axes = split_axes(words or ())
+    sweeps = load_sweeps(names, project, axes)
     jobs = select_jobs(sweeps, case_globs=case_globs or (), shard=shard)
     if as_json:
+        from attnbench.runs.document import planned_case
+
         flops = _count_flops(project, sweeps, jobs)
         print_json({"cases": [planned_case(job.sweep, job.case, flops[job.key]) for job in jobs]})
         return

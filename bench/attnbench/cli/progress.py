@@ -1,6 +1,8 @@
 """Which case is being measured: a bar on a terminal, and a line for each case in a log."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
 
 from attnbench.cli.output import err, note
 from attnbench.sweep.model import Job
@@ -8,24 +10,32 @@ from attnbench.wording import printable
 
 
 def with_progress(jobs: Sequence[Job]) -> Iterator[Job]:
-    if not err.is_interactive:
-        for number, job in enumerate(jobs, start=1):
-            note(f"[{number}/{len(jobs)}] {job.name}")
+    with progress(len(jobs)) as on_job:
+        for job in jobs:
+            on_job(job)
             yield job
-        return
-    from rich import progress
 
-    with progress.Progress(
-        progress.BarColumn(bar_width=20),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.description}", markup=False),
+
+@contextmanager
+def progress(total: int) -> Iterator[Callable[[Job], None]]:
+    """Gives a function to call as each job starts."""
+    done = count()
+    if not err.is_interactive:
+        yield lambda job: note(f"[{next(done) + 1}/{total}] {job.name}")
+        return
+    from rich import progress as bars
+
+    with bars.Progress(
+        bars.BarColumn(bar_width=20),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.description}", markup=False),
         console=err,
         transient=True,
         redirect_stdout=False,
         auto_refresh=False,  # a thread that kept drawing would disturb host times
     ) as bar:
-        task = bar.add_task("", total=len(jobs))
-        for done, job in enumerate(jobs):
-            bar.update(task, completed=done, description=printable(job.name), refresh=True)
-            yield job
+        task = bar.add_task("", total=total)
+        yield lambda job: bar.update(
+            task, completed=next(done), description=printable(job.name), refresh=True
+        )

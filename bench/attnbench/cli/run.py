@@ -1,105 +1,70 @@
 """`attnbench run`: measures the work tree as it is now."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from attnbench.cli.case_json import measured_case
-from attnbench.cli.comparison import Comparison, compare
-from attnbench.cli.options import CaseGlobs, JsonFlag, ShardOption, SweepNames
+from attnbench.cli.axes import SweepsOrAxes, split_axes
+from attnbench.cli.options import CaseGlobs, GpusOption, JsonFlag, ShardOption
 from attnbench.cli.output import note, out, print_json
-from attnbench.cli.progress import with_progress
-from attnbench.cli.run_table import run_table
-from attnbench.errors import AttnbenchError, Exit
-from attnbench.measure.cpu_load import CpuLoad
-from attnbench.measure.environment import probe_environment
-from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import FAULTS, Ceilings
-from attnbench.measure.supervisor import Supervisor
-from attnbench.project.config import find_project
-from attnbench.project.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
-from attnbench.sweep.model import Sweep
-from attnbench.sweep.select import Shard, select_jobs
+from attnbench.cli.progress import progress
+from attnbench.drafts import check_writable
+from attnbench.errors import Exit, UsageError
+from attnbench.measure.results import FAULTS
+from attnbench.project.work_tree import NO_GPU
+
+if TYPE_CHECKING:
+    from attnbench import Results
+
+Csv = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a row for each case.")]
+Save = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write --json, for compare.")]
 
 
 def command(
-    names: SweepNames = None,
+    words: SweepsOrAxes = None,
     case_globs: CaseGlobs = None,
     shard: ShardOption = None,
+    gpus: GpusOption = None,
     as_json: JsonFlag = False,
+    csv: Csv = None,
+    save: Save = None,
 ) -> None:
-    """Measure the work tree as it is now. Writes no history."""
-    project = find_project()
-    sweeps = load_sweeps(names or (), project)
-    if not names:
-        sweeps = _that_fit(sweeps)
-    jobs = select_jobs(sweeps, case_globs=case_globs or (), shard=shard)
+    """Measure sweeps, or axes such as `model=llama3-8b N=4k`. Writes no history."""
+    from attnbench.api.running import Run
 
-    outcomes: list[Outcome] = []
-    ceilings: dict[str, Ceilings] = {}
-    load = CpuLoad()
-    with work_tree_subject(project, sweeps) as subject, Supervisor(subject) as supervisor:
-        supervisor.expect(job for job in jobs if can_run(job.case.device))
-        try:
-            for job in with_progress(jobs):
-                measurement = supervisor.measure(job) if can_run(job.case.device) else NO_GPU
-                outcomes.append(Outcome.of(job, measurement))
-            ceilings = _ceilings(supervisor, outcomes)
-        finally:
-            # Whatever stopped the run, Ctrl-C included, what was measured is shown.
-            baselines = {sweep.name: sweep.baseline for sweep in sweeps}
-            rows = compare(outcomes, ceilings, baselines)
-            if as_json:
-                _print_json(rows, ceilings, complete=len(outcomes) == len(jobs), shard=shard)
-            elif outcomes:
-                table = run_table(rows, probe_environment(), baselines)
-                out.print(*table, sep="\n", soft_wrap=True)
-    if busy := load.warning():
-        note(busy)
-    raise typer.Exit(_exit_status(outcomes))
+    names, axes = split_axes(words or ())
+    run = Run(names, axes, case_globs=case_globs or (), shard=shard, gpus=gpus, note=note)
+    if csv and save and csv.resolve() == save.resolve():
+        raise UsageError(f"{csv} is named twice, and one use would overwrite the other")
+    for path in filter(None, (csv, save)):
+        check_writable(path)
+    try:
+        with progress(len(run.jobs)) as on_job:
+            run.measure(on_job)
+    finally:
+        # Whatever stopped the run, Ctrl-C included, what was measured is shown.
+        results = run.results
+        if as_json:
+            print_json(results._document)
+        elif results.rows:
+            out.print(results, soft_wrap=True)
+        if save and results.rows:
+            results.to_json(save)
+        if csv and results.rows:
+            results.to_csv(csv)
+    raise typer.Exit(_exit_status(results, is_one_off=bool(axes)))
 
 
-def _that_fit(sweeps: Sequence[Sweep]) -> list[Sweep]:
-    if left_out := [sweep.name for sweep in sweeps if not can_run(sweep.device)]:
-        note(f"No usable GPU, so these sweeps are left out: {', '.join(left_out)}")
-    return [sweep for sweep in sweeps if can_run(sweep.device)]
-
-
-def _ceilings(supervisor: Supervisor, outcomes: Sequence[Outcome]) -> dict[str, Ceilings]:
-    """Taken last, as they heat the card."""
-    found: dict[str, Ceilings] = {}
-    for device in sorted({outcome.case.device for outcome in outcomes if outcome.flops_per_second}):
-        try:
-            found[device] = supervisor.ceilings(device)
-        except AttnbenchError as error:
-            note(str(error))
-    return found
-
-
-def _print_json(
-    rows: Sequence[Comparison],
-    ceilings: Mapping[str, Ceilings],
-    *,
-    complete: bool,
-    shard: Shard | None,
-) -> None:
-    print_json(
-        {
-            "complete": complete,
-            "shard": shard and str(shard),
-            "environment": asdict(probe_environment()),
-            "ceilings": {device: asdict(found) for device, found in ceilings.items()},
-            "cases": [measured_case(row) for row in rows],
-        }
-    )
-
-
-def _exit_status(outcomes: Sequence[Outcome]) -> Exit:
-    if any(outcome.measurement.status in FAULTS for outcome in outcomes):
+def _exit_status(results: "Results", *, is_one_off: bool) -> Exit:
+    rows = results.rows
+    if any(row["status"] in FAULTS for row in rows):
         return Exit.SUBJECT_AT_FAULT
-    if all(outcome.measurement is NO_GPU for outcome in outcomes):
-        why = NO_GPU.reason if outcomes else "no case is selected (`attnbench plan` lists them)"
-        note(f"Nothing was measured: {why}.")
-        return Exit.NO_VERDICT
-    return Exit.OK
+    if all(row["reason"] == NO_GPU.reason for row in rows):
+        why = NO_GPU.reason if rows else "no case is selected (`attnbench plan` lists them)"
+    elif is_one_off and all(row["status"] != "ok" for row in rows):
+        why = "no implementation could run these cases"
+    else:
+        return Exit.OK
+    note(f"Nothing was measured: {why}.")
+    return Exit.NO_VERDICT

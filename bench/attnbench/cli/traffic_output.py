@@ -5,8 +5,8 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from attnbench import units
-from attnbench.cli.columns import aligned
 from attnbench.cli.output import out, print_json
+from attnbench.columns import aligned
 from attnbench.measure.environment import probe_environment
 from attnbench.traffic.io_model import Cost, model_cost
 from attnbench.traffic.ncu import Counts

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from attnbench import units
-from attnbench.cli.columns import aligned
 from attnbench.cli.output import out, print_json
+from attnbench.columns import aligned
 from attnbench.measure.results import FAULTS, Measurement
 from attnbench.tune.confirm import Result
 from attnbench.wording import change, printable

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from attnbench.implementations.entry import Call, Implementation, name_backend, until_unloaded
 from attnbench.workload.case import Case
-from attnbench.workload.features.score import ALIBI
+from attnbench.workload.features.score import BIASES
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,7 +46,7 @@ def prepare(
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.nn.functional import scaled_dot_product_attention
 
-    if score_mod and case.feature("score") != ALIBI:
+    if score_mod and case.feature("score") not in BIASES:
         raise NotImplementedError("score: SDPA can add a bias, but not change the scores")
     if backend:
         until_unloaded.enter_context(sdpa_kernel(getattr(SDPBackend, BACKENDS[backend])))

@@ -33,6 +33,9 @@ class Subject:
     watched: bool = False
     # torch keeps a JIT extension under its name alone, so versions must not share this folder.
     extensions: Path | None = None
+    # From Python: the caller's `sys.path`, and its functions, pickled, by "module:function".
+    search_path: tuple[str, ...] = ()
+    functions: tuple[tuple[str, bytes], ...] = ()
 
     @classmethod
     def at(

@@ -40,7 +40,8 @@ class Metric:
     samples: Callable[[Measurement], Sequence[float | None]] | None = None
     # Runs in the worker once a case has been timed. It gives figures by name.
     collect: Callable[[Trial], Mapping[str, float]] | None = None
-    as_json: Callable[[Mapping[str, float]], Mapping[str, Any]] | None = None  # from the figures
+    # If it has several figures: their names, by the keys of its object in `--json`.
+    parts: Mapping[str, str] | None = None
     followed: bool = True  # whether the history looks for its change points
     floor: float | None = None  # the smallest that it reports; None for the gate's default
     timed: bool = False  # so it is noisy, and means nothing in Triton's interpreter
@@ -54,9 +55,17 @@ class Metric:
 
     def json_keys(self, measurement: Measurement) -> Mapping[str, Any]:
         """What it adds to a case of `run --json`, beyond the measurement's own fields."""
-        if self.as_json:
-            return self.as_json(measurement.figures)
-        return {} if self.samples else {self.name: measurement.figures.get(self.name)}
+        figures = measurement.figures
+        if self.parts and self.name in figures:
+            return {self.name: {key: figures[name] for key, name in self.parts.items()}}
+        return {} if self.samples else {self.name: figures.get(self.name)}
+
+    def read(self, case: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The figures that `json_keys` was made from."""
+        found = case.get(self.name)
+        if self.parts and isinstance(found, dict):
+            return {name: found.get(key) for key, name in self.parts.items()}
+        return {} if self.samples or found is None else {self.name: found}
 
     def show(self, value: float | None) -> str:
         return units.in_unit(value, self.unit)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from attnbench.metrics.base import Limit, Metric
 
@@ -18,11 +18,6 @@ def _collect(trial: Trial) -> Mapping[str, float]:
     return {figure: getattr(trial.errors, key) for key, figure in _FIGURES.items()}
 
 
-def _as_json(figures: Mapping[str, float]) -> Mapping[str, Any]:
-    known = "error" in figures
-    return {"error": {key: figures[name] for key, name in _FIGURES.items()} if known else None}
-
-
 METRICS = [
     Metric(
         name="error",
@@ -33,7 +28,7 @@ METRICS = [
         # Other tiles move it by a fifth. One bit less doubles it.
         limit=Limit(red="less-accurate", share=0.5, slack=FP32_NOISE),
         collect=_collect,
-        as_json=_as_json,
+        parts=_FIGURES,
         floor=0.5,
     )
 ]

@@ -1,6 +1,6 @@
 """The sweeps and the code that lie at hand, committed or not, in a project or outside any."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
@@ -9,11 +9,11 @@ from pathlib import Path
 from attnbench.errors import UsageError
 from attnbench.measure.environment import probe_environment
 from attnbench.measure.results import Measurement
-from attnbench.measure.subject import Subject
+from attnbench.measure.subject import Subject, top_level_modules
 from attnbench.project import checkout
 from attnbench.project.build import built
 from attnbench.project.config import Project
-from attnbench.sweep.model import Sweep
+from attnbench.sweep.model import Axes, Sweep
 from attnbench.sweep.select import find_sweeps, shipped_configs
 from attnbench.workload.case import Device
 
@@ -28,8 +28,17 @@ def can_run(device: Device) -> bool:
     return device == "cpu" or probe_environment().gpu is not None
 
 
-def load_sweeps(names: Sequence[str], project: Project | None) -> list[Sweep]:
+def load_sweeps(names: Sequence[str], project: Project | None, axes: Axes = ()) -> list[Sweep]:
     """Reads all of them before it fails, so that one pass names every broken file."""
+    if axes and names:
+        raise UsageError(
+            f"{names[0]!r} is no axis. Give either sweeps, or axes with no spaces in them, as in "
+            "N=1k,4k. To run part of a sweep, use --case"
+        )
+    if axes:
+        from attnbench.sweep.one_off import one_off_sweep
+
+        return [one_off_sweep(axes, has_gpu=can_run("cuda"))]
     configs = configs_folder(project)
     if not (paths := find_sweeps(names, configs)):
         raise UsageError(f"{configs} holds no sweep (*.yaml): `attnbench init` writes one")
@@ -57,24 +66,32 @@ def read_each(paths: Sequence[Path]) -> tuple[list[Sweep], list[str]]:
 def work_tree_subject(project: Project | None, sweeps: Sequence[Sweep]) -> Iterator[Subject]:
     if project is None:
         yield _loose_subject(sweeps)
-    elif not project.asv_config.get("build_command"):
-        yield Subject.at(project.source_roots)
-    else:
+        return
+    roots = project.source_roots
+    if project.asv_config.get("build_command"):
         # In a copy, since a command written for asv's checkouts may well clean the tree first.
-        copy = built(checkout.work_tree(project))
-        yield Subject.at(copy.source_roots)
+        roots = built(checkout.work_tree(project)).source_roots
+    one_offs = [sweep for sweep in sweeps if sweep.arguments]
+    yield Subject.at([*roots, *_nearby(one_offs, beyond=top_level_modules(roots))])
+
+
+def _nearby(sweeps: Sequence[Sweep], beyond: Collection[str] = ()) -> list[Path]:
+    """The folders that hold a module which the sweeps name: their own, or the current one."""
+    modules = {module for sweep in sweeps for job in sweep.jobs for module in job.modules}
+    names = {module.partition(".")[0] for module in modules}
+    names -= {"attnbench", "attnkernels", "__main__", *beyond}
+    return [
+        folder
+        for folder in dict.fromkeys(
+            [*(sweep.path.resolve().parent for sweep in sweeps), Path.cwd()]
+        )
+        if any((folder / name).is_dir() or (folder / f"{name}.py").is_file() for name in names)
+    ]
 
 
 def _loose_subject(sweeps: Sequence[Sweep]) -> Subject:
     """Outside a project, a sweep's modules lie beside it, or in this folder, or are installed."""
-    modules = {module for sweep in sweeps for job in sweep.jobs for module in job.modules}
-    names = {module.partition(".")[0] for module in modules} - {"attnbench", "attnkernels"}
-    nearby = dict.fromkeys([*(sweep.path.resolve().parent for sweep in sweeps), Path.cwd()])
-    subject = Subject.at(
-        folder
-        for folder in nearby
-        if any((folder / name).is_dir() or (folder / f"{name}.py").is_file() for name in names)
-    )
+    subject = Subject.at(_nearby(sweeps))
     # The shipped kernels are a subject too, so that they are compiled in parallel.
     if (shipped := find_spec("attnkernels")) and shipped.origin:
         roots = (*subject.roots, Path(shipped.origin).parents[1])

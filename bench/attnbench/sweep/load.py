@@ -11,7 +11,7 @@ from attnbench.sweep import values
 from attnbench.sweep.axes import ALIASES, STANDS_FOR, Reader, Value
 from attnbench.sweep.document import MAX_BYTES, read_document
 from attnbench.sweep.grid import Readers, axis_readers, impl_reader, read_entry
-from attnbench.sweep.matrix import expand_matrix, listed_implementations
+from attnbench.sweep.matrix import expand_matrix, listed_functions, listed_implementations
 from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, GateSettings, Job, Pattern, Sweep
 from attnbench.sweep.nodes import Mistake, Node, Scalar, fold, is_null, named_pairs, text_of
 from attnbench.sweep.sections import AcceptSection, ImplementationSection, SweepFile
@@ -32,17 +32,18 @@ def load_sweep(path: Path, *, has_gpu: bool | Callable[[], bool]) -> Sweep:
     try:
         file = SweepFile.model_validate(read_document(data))
         if file.device != "any":
-            return _sweep(path, file, file.device)
+            return make_sweep(path, file, file.device)
         on_gpu = has_gpu() if callable(has_gpu) else has_gpu
-        return _sweep(path, file, "cuda" if on_gpu else "cpu")
+        return make_sweep(path, file, "cuda" if on_gpu else "cpu")
     except Mistake as mistake:
         raise UsageError(f"{path}:{mistake.line}: {mistake}") from None
 
 
-def _sweep(path: Path, file: SweepFile, device: Device) -> Sweep:
+def make_sweep(path: Path, file: SweepFile, device: Device) -> Sweep:
     # A user's name wins over a built-in one, so that a new built-in never breaks a sweep.
     own = {name: _implementation(section) for name, section in file.implementations.items()}
-    implementations = {**BUILT_IN, **own}
+    functions = {target: Implementation(call=target) for target in listed_functions(file.matrix)}
+    implementations = {**BUILT_IN, **own, **functions}
     name, timeout = path.stem, file.measure.timeout
     listed = listed_implementations(file.matrix, implementations)
     readers = axis_readers(implementations, listed, path.parent)

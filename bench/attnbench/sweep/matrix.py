@@ -1,5 +1,6 @@
 """From a sweep's `matrix` to its cases: the product of the axes, less `exclude`, plus `include`."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,10 +9,11 @@ from math import prod
 from typing import NamedTuple
 
 from attnbench.implementations import Implementation
+from attnbench.sweep import values
 from attnbench.sweep.axes import ALIASES, REQUIRED, Value
 from attnbench.sweep.grid import Grid, Readers, impl_reader, knobs_of, read_entry, read_grid
 from attnbench.sweep.model import axis_values
-from attnbench.sweep.nodes import Mistake, Node, fold, is_null, items_of, named_pairs
+from attnbench.sweep.nodes import Mistake, Node, Scalar, fold, is_null, items_of, named_pairs
 from attnbench.sweep.points import expand_point, find_objection, make_case
 from attnbench.workload.case import Case, Device
 from attnbench.workload.features.base import Objection
@@ -31,13 +33,25 @@ class _Candidate(NamedTuple):
 def listed_implementations(node: Node, implementations: Implementations) -> set[str]:
     """Read ahead of the other axes, whose meaning depends on their knobs."""
     listed: set[str] = set()
-    for name, _, value in named_pairs(node, ALIASES):
+    for item in _impl_values(node):
         with suppress(Mistake):  # it is met again, in its place
-            if name == "impl":
-                listed.update(map(impl_reader(implementations), items_of(value)))
-            for entry in items_of(value) if name == "include" else ():
-                listed |= listed_implementations(entry, implementations)
+            listed.add(impl_reader(implementations)(item))
     return listed
+
+
+def listed_functions(node: Node) -> list[str]:
+    """The values of `impl` that are module:function."""
+    items = (item for item in _impl_values(node) if isinstance(item, Scalar))
+    return [values.target(item) for item in items if re.search(r"\w:\w", item.text)]
+
+
+def _impl_values(node: Node) -> Iterator[Node]:
+    for name, _, value in named_pairs(node, ALIASES):
+        if name == "impl":
+            yield from items_of(value)
+        for entry in items_of(value) if name == "include" else ():
+            with suppress(Mistake):  # it is met again, in its place
+                yield from _impl_values(entry)
 
 
 def expand_matrix(

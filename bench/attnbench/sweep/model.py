@@ -1,7 +1,7 @@
 """A sweep once it has been read: its jobs and its gate's settings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,9 @@ from attnbench.workload.case import Case, Device, KnobValue
 from attnbench.workload.features import FEATURES
 
 DEFAULT_THRESHOLDS: dict[Device, float] = {"cuda": 0.02, "cpu": 0.10}
+ONE_OFF = "one-off"  # the name of a sweep that has no file
+
+Axes = Sequence[tuple[str, object]]  # what it has in a file's place, as they were given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,3 +83,5 @@ class Sweep:
     jobs: tuple[Job, ...]
     gate: GateSettings
     baseline: str | None = None  # the implementation that speed-ups are over
+    arguments: tuple[str, ...] = ()  # a one-off's axes, as the command line takes them
+    takes_all_comers: bool = False  # it names no `impl`, so each installed one is tried

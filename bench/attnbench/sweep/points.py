@@ -25,7 +25,17 @@ def expand_point(given: Point) -> Iterator[tuple[Point, Objection | None]]:
                 objection = objection or raised
                 expanded.append({"seq_len": 1, "head_dim": 1, **point})
         points = expanded
-    return ((point, objection) for point in points)
+    return ((_with_defaults(point, given), objection) for point in points)
+
+
+def _with_defaults(point: Point, given: Point) -> Point:
+    defaults = {
+        axis: value
+        for name in point.keys() & FEATURES
+        for axis, value in FEATURES[name].defaults(point).items()
+        if axis not in given
+    }
+    return {**defaults, **point}
 
 
 def make_case(point: Point, device: Device, impl: str, knobs: Mapping[str, Value]) -> Case:

@@ -53,7 +53,10 @@ def schema_text() -> str:
 def _matrix_definitions() -> dict[str, Any]:
     impl = {"anyOf": [{"enum": list(BUILT_IN)}, {"type": "string"}]}
     axes = {
-        "impl": {"description": "Built in, or named in `implementations`.", **_one_or_more(impl)},
+        "impl": {
+            "description": "Built in, named in `implementations`, or module:function.",
+            **_one_or_more(impl),
+        },
         **{
             name: {"description": axis.description, **_one_or_more(axis.schema)}
             for name, axis in all_axes(Path()).items()

@@ -1,19 +1,54 @@
 """Attention calls stored in a safetensors file.
 
 A call is three tensors of shape (batch, heads, seq, head_dim), named `q`, `k` and `v`. In a file of
-several calls they are `NAME.q` and so on, and `file.safetensors#NAME` picks one call.
+several calls they are `NAME.q` and so on, and `file.safetensors#NAME` picks one call. Its options
+are in the file's metadata, and its mask and bias, if it has them, are `NAME.mask` and `NAME.bias`.
 """
 
 from __future__ import annotations
 
+import json
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from attnbench.workload.inputs import Inputs
 
 SUFFIX = ".safetensors"
 AXES = ("batch", "heads", "seq_len", "head_dim", "kv_heads", "kv_len", "head_dim_v")
+OPTIONS = ("dtype", "causal", "window", "scale", "mask", "score")
+CAPTURED = "captured"  # as a `mask` or a `score`: the call's own
+FORMAT_VERSION = 1
+_METADATA_KEY = "attnbench"
+
+
+class Call(NamedTuple):
+    tensors: dict[str, Tensor]
+    options: dict[str, Any]  # by axis
+
+
+class Description(NamedTuple):
+    shapes: dict[str, int]  # by axis
+    options: dict[str, Any]
+    tensors: set[str]
+
+
+def save_calls(calls: Sequence[Call], path: Path) -> None:
+    from safetensors.torch import save
+
+    named = {f"{number:0{len(str(len(calls) - 1))}}": call for number, call in enumerate(calls)}
+    tensors = {
+        _name(name, role): tensor
+        for name, call in named.items()
+        for role, tensor in call.tensors.items()
+    }
+    options = {name: call.options for name, call in named.items()}
+    metadata = json.dumps({"version": FORMAT_VERSION, "calls": options})
+    path.write_bytes(save(tensors, {_METADATA_KEY: metadata}))
 
 
 def split(reference: str) -> tuple[str, str]:
@@ -25,14 +60,15 @@ def join(path: str, call: str) -> str:
     return f"{path}#{call}" if call else path
 
 
-def describe_calls(reference: str) -> dict[str, dict[str, int]]:
-    """The axes that each call's shapes give. Raises ValueError."""
+def describe_calls(reference: str) -> dict[str, Description]:
+    """By each call's own reference. Raises ValueError."""
     from safetensors import SafetensorError, safe_open
 
     path, wanted = split(reference)
     try:
         with safe_open(path, "numpy") as file:
             shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+            options = _options((file.metadata() or {}).get(_METADATA_KEY))
     except (SafetensorError, OSError) as error:
         raise ValueError(f"not a safetensors file ({error})") from None
     calls = [name[:-2] for name in shapes if name == "q" or name.endswith(".q")]
@@ -40,7 +76,36 @@ def describe_calls(reference: str) -> dict[str, dict[str, int]]:
         raise ValueError("it holds no tensor named q, or NAME.q")
     if wanted and wanted not in calls:
         raise ValueError(f"it has no call {wanted!r}, only {', '.join(map(repr, calls))}")
-    return {join(path, call): _axes(call, shapes) for call in ([wanted] if wanted else calls)}
+    return {
+        join(path, call): Description(
+            _axes(call, shapes),
+            options.get(call, {}),
+            {role for role in ("mask", "bias") if _name(call, role) in shapes},
+        )
+        for call in ([wanted] if wanted else calls)
+    }
+
+
+def has_tensor(reference: object, role: str) -> bool:
+    """`reference` is any value of `inputs`."""
+    is_a_file = split(str(reference))[0].endswith(SUFFIX)
+    return is_a_file and role in describe_calls(str(reference))[str(reference)].tensors
+
+
+def look_up(role: str, inputs: Inputs) -> Callable[..., Tensor]:
+    """The call's mask or bias, as a function of a request, a head, a row and a key."""
+    from safetensors import safe_open
+
+    path, call = split(inputs.case.feature("inputs"))
+    with safe_open(path, "pt") as file:
+        table: Tensor = file.get_tensor(_name(call, role)).to(inputs.q.device)
+    requests, heads = table.shape[:2]
+
+    def entry(request: Tensor, head: Tensor, row: Tensor, key: Tensor) -> Tensor:
+        # An axis that it does not vary along stays out of the result, which is then smaller.
+        return table[request % requests if requests > 1 else 0, head if heads > 1 else 0, row, key]
+
+    return entry
 
 
 def load_call(reference: str, inputs: Inputs) -> None:
@@ -50,11 +115,28 @@ def load_call(reference: str, inputs: Inputs) -> None:
     with safe_open(path, "pt") as file:
         for name, tensor in (("q", inputs.q), ("k", inputs.k), ("v", inputs.v)):
             if tensor is not None:
-                tensor.copy_(file.get_tensor(_name(call, name)).transpose(1, 2).flatten(0, 1))
+                stored = file.get_tensor(_name(call, name))
+                batch = stored[[number % len(stored) for number in range(inputs.case.batch)]]
+                tensor.copy_(batch.transpose(1, 2).flatten(0, 1))
                 if not tensor.isfinite().all():
                     raise NotImplementedError(
                         f"the captured {name} is not finite in {tensor.dtype}"
                     )
+
+
+def _options(metadata: str | None) -> dict[str, dict[str, Any]]:
+    if metadata is None:  # a file made by hand
+        return {}
+    try:
+        document = json.loads(metadata)
+        if (version := document["version"]) == FORMAT_VERSION:
+            return {
+                call: {axis: options[axis] for axis in OPTIONS if axis in options}
+                for call, options in document["calls"].items()
+            }
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise ValueError("its metadata is damaged") from None
+    raise ValueError(f"format version {version!r} needs a newer attnbench")
 
 
 def _axes(call: str, shapes: dict[str, list[int]]) -> dict[str, int]:

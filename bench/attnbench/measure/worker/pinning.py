@@ -2,13 +2,15 @@
 
 import inspect
 import os
+import pickle
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import cache, reduce
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from attnbench.measure.results import CaseFailed
@@ -16,6 +18,8 @@ from attnbench.measure.subject import ABSENT, Subject
 from attnbench.measure.worker.files_used import watch_files
 
 LONGEST_MESSAGE = 400
+
+_unpickled = cache(pickle.loads)  # once, so that it keeps its state as a module would
 
 
 class _PinnedFinder:
@@ -41,6 +45,7 @@ def pin(subject: Subject) -> None:
     # Bytecode would litter the work tree, and go stale where a checkout is rewritten in a second.
     sys.dont_write_bytecode = True
     sys.meta_path.insert(0, _PinnedFinder(subject))
+    sys.path[:0] = subject.search_path
     if subject.extensions:
         os.environ["TORCH_EXTENSIONS_DIR"] = str(subject.extensions)
     if subject.watched:
@@ -56,15 +61,22 @@ def resolve(subject: Subject, target: str, keywords: Iterable[str]) -> Callable[
         return CaseFailed("error", f"cannot use {target}: {what}")
 
     module_name, _, function_name = target.partition(":")
+    sent = dict(subject.functions).get(target)
     try:
-        module = import_module(module_name)
+        module = (
+            SimpleNamespace(**{function_name: _unpickled(sent)})
+            if sent
+            else import_module(module_name)
+        )
     except (NotImplementedError, MemoryError, CaseFailed):
         raise  # each has a status of its own
     except (Exception, SystemExit) as error:
         lacks = error.name if isinstance(error, ModuleNotFoundError) else None
         if f"{module_name}.".startswith(f"{lacks}."):
             raise missing(f"no module {lacks} in the sources or installed") from None
-        raise CaseFailed("error", f"cannot import {module_name}: {_describe(error)}") from error
+        raise CaseFailed(
+            "error", f"cannot import {target if sent else module_name}: {_describe(error)}"
+        ) from error
     try:
         function: Any = reduce(getattr, function_name.split("."), module)
     except AttributeError:

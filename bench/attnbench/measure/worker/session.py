@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 import torch
+from torch.autograd.profiler import profile, record_function
 
 from attnbench.implementations.entry import Call, until_unloaded
 from attnbench.measure.results import Ceilings, Measurement
@@ -57,7 +58,9 @@ class Session:
 
     def evaluate_mask(self, job: Job) -> Seen:
         """The mask does not depend on the values, so they are kept small."""
-        features = tuple(pair for pair in job.case.features if pair[0] in ("mask", "requests"))
+        features = tuple(
+            pair for pair in job.case.features if pair[0] in ("inputs", "mask", "requests")
+        )
         case = replace(job.case, device=self._device, head_dim=1, dtype="bf16", features=features)
         return evaluate_seen(Inputs(case, 0, partial(find_function, self._subject)))
 
@@ -108,13 +111,15 @@ class Session:
 
     def trace(self, job: Job, repeat: int, path: str) -> None:
         call = self._warm_call(job)
-        with torch.profiler.profile(record_shapes=True) as trace:
-            time.sleep(TRACE_MARGINS[-1])
+        gpu = "cuda" if self._device == "cuda" else None
+        margin = TRACE_MARGINS[-1] if gpu else 0
+        with profile(use_device=gpu, use_kineto=True, record_shapes=True) as trace:
+            time.sleep(margin)
             for _ in range(repeat):
-                with torch.profiler.record_function("attnbench call"):
+                with record_function("attnbench call"):
                     call()
                     synchronise(self._device)
-            time.sleep(TRACE_MARGINS[-1])
+            time.sleep(margin)
         trace.export_chrome_trace(path)
         del call
         self._unload()

@@ -69,6 +69,10 @@ class Feature:
         """For each case that the point becomes, the axes that this feature sets."""
         return [{}]
 
+    def defaults(self, point: Point) -> Point:
+        """Axes that it sets unless the sweep gives them. `point` is one that `expand` made."""
+        return {}
+
     def is_idle(self, case: Case) -> bool:
         """Whether its value changes nothing, so that the case is the same as without it."""
         return False

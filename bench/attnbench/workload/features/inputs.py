@@ -74,7 +74,16 @@ class InputValues(Feature):
         if point[self.name] in PATTERNS:
             return [{}]
         calls = captured.describe_calls(point[self.name])
-        return [{self.name: call, **shape} for call, shape in calls.items()]
+        return [
+            {self.name: call, **{axis: n for axis, n in found.shapes.items() if axis != "batch"}}
+            for call, found in calls.items()
+        ]
+
+    def defaults(self, point: Point) -> Point:
+        if point[self.name] in PATTERNS:
+            return {}
+        found = next(iter(captured.describe_calls(point[self.name]).values()))
+        return found.options | ({} if "tokens" in point else {"batch": found.shapes["batch"]})
 
     def objection(self, case: Case) -> str | None:
         if case.feature(self.name) not in PATTERNS and len(case.runs) > 1:

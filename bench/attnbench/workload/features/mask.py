@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from attnbench.sweep import values
 from attnbench.sweep.nodes import Mistake, Node, Scalar, fold, show, text_of
+from attnbench.workload import captured
 from attnbench.workload.features.base import Feature, Probe
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class Mask(Feature):
         if values.is_off(node):
             return None
         kind, _, size = text_of(node, _CHOICES).partition(":")
+        if fold(kind) == captured.CAPTURED and not size:
+            return captured.CAPTURED
         is_sized = size.strip()[:1].isdigit()
         for built_in in (PREFIX_LM, CHUNKED):
             if fold(kind) == fold(built_in) and is_sized:
@@ -41,6 +44,9 @@ class Mask(Feature):
     def objection(self, case: Case) -> str | None:
         if case.causal and built_in_size(case, PREFIX_LM):
             return "prefix-lm is causal after its prefix, and `causal: true` would hide the prefix"
+        is_captured = case.feature(self.name) == captured.CAPTURED
+        if is_captured and not captured.has_tensor(case.feature("inputs"), "mask"):
+            return "`mask: captured` needs `inputs` that were captured with a mask"
         return None
 
     def narrow(self, case: Case, position: int, keys: range) -> range:
@@ -56,12 +62,13 @@ class Mask(Feature):
         return ("mask_mod",)
 
     def draw(self, inputs: Inputs) -> None:
-        case = inputs.case
-        inputs.extras["mask_mod"] = (
-            inputs.find_function(case.feature(self.name))
-            if is_users_mask(case)
-            else _built_in(inputs)
-        )
+        name = inputs.case.feature(self.name)
+        if name == captured.CAPTURED:
+            inputs.extras["mask_mod"] = captured.look_up("mask", inputs)
+        elif is_users_mask(inputs.case):
+            inputs.extras["mask_mod"] = inputs.find_function(name)
+        else:
+            inputs.extras["mask_mod"] = _built_in(inputs)
 
     def probes(self, case: Case) -> Sequence[Probe]:
         return [Probe("a high score that the mask hides", _lead_a_hidden_key, every_value=True)]

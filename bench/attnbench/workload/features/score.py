@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from attnbench.sweep import values
 from attnbench.sweep.nodes import Mistake, Node, show, text_of
+from attnbench.workload import captured
 from attnbench.workload.features.base import Feature, Probe
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from attnbench.workload.reference import Block
 
 ALIBI = "alibi"
+BIASES = (ALIBI, captured.CAPTURED)  # they only add to the scores
 
 
 class Score(Feature):
@@ -29,16 +31,23 @@ class Score(Feature):
         if values.is_off(node):
             return None
         text = text_of(node, "alibi or module:function")
-        if ":" not in text and text.lower() != ALIBI:
+        if ":" not in text and text.lower() not in BIASES:
             raise Mistake(node.line, f"unknown score {show(node)}: use alibi or module:function")
-        return values.target(node) if ":" in text else ALIBI
+        return values.target(node) if ":" in text else text.lower()
+
+    def objection(self, case: Case) -> str | None:
+        is_captured = case.feature(self.name) == captured.CAPTURED
+        if is_captured and not captured.has_tensor(case.feature("inputs"), "bias"):
+            return "`score: captured` needs `inputs` that were captured with a bias"
+        return None
 
     def keywords(self, case: Case) -> Sequence[str]:
         return ("score_mod",)
 
     def draw(self, inputs: Inputs) -> None:
         name = inputs.case.feature(self.name)
-        inputs.extras["score_mod"] = _alibi(inputs) if name == ALIBI else inputs.find_function(name)
+        build = {ALIBI: _alibi, captured.CAPTURED: _captured_bias}.get(name)
+        inputs.extras["score_mod"] = build(inputs) if build else inputs.find_function(name)
 
     def probes(self, case: Case) -> Sequence[Probe]:
         """A function may act on large scores alone, or be lost among those of N(0,1)."""
@@ -83,6 +92,15 @@ def _alibi(inputs: Inputs) -> Callable[..., Tensor]:
         return score - slopes[head] * (position(request, row) - key).abs()
 
     return alibi
+
+
+def _captured_bias(inputs: Inputs) -> Callable[..., Tensor]:
+    bias = captured.look_up("bias", inputs)
+
+    def add_bias(score: Tensor, request: Tensor, head: Tensor, row: Tensor, key: Tensor) -> Tensor:
+        return score + bias(request, head, row, key)
+
+    return add_bias
 
 
 FEATURES = [Score("score")]

@@ -1,16 +1,16 @@
 """The table that `attnbench run` prints: one for each sweep, with peers under their problem."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from rich.text import Text
-
 from attnbench import units
-from attnbench.cli.columns import aligned
-from attnbench.cli.comparison import Comparison
-from attnbench.measure.results import FAULTS, Environment, Measurement
-from attnbench.wording import counted, printable
+from attnbench.measure.results import FAULTS, Measurement
+from attnbench.runs.baselines import Comparison
+from attnbench.runs.blocks import Block, Line
+from attnbench.runs.document import SavedRun
+from attnbench.runs.summary import contender, mean_speedups, winners
+from attnbench.wording import counted
 
 _LATER_HEADINGS = ("host", "memory", "error", "compute", "bandwidth", "bytes", "")
 _FIGURES = range(2, 9)
@@ -29,45 +29,54 @@ _MEANINGS = {
 }
 
 
-def run_table(
-    rows: Sequence[Comparison],
-    environment: Environment,
-    baselines: Mapping[str, str | None] | None = None,
-) -> Iterator[Text]:
-    for sweep, group in groupby(rows, key=lambda row: row.outcome.sweep):
-        of_sweep = list(group)
-        on_gpu = of_sweep[0].outcome.case.device == "cuda"
-        device = (environment.gpu or "no GPU") if on_gpu else environment.cpu
-        yield Text(printable(f"{sweep}: {device}"), style="bold")
-        baseline = (baselines or {}).get(sweep)
-        yield from _body(of_sweep, baseline or "SDPA")
-        yield from (Text(line, style="dim") for line in _legend(of_sweep, baseline))
-        yield Text()
-    statuses = Counter(row.outcome.measurement.status for row in rows)
+def blocks_of(run: SavedRun) -> Iterator[Block]:
+    commands = {id(each.outcome): each.command for each in run.cases}
+    by_sweep = [list(rows) for _, rows in groupby(run.comparisons, lambda row: row.outcome.sweep)]
+    for rows in by_sweep:
+        sweep, on_gpu = rows[0].outcome.sweep, rows[0].outcome.case.device == "cuda"
+        device = (run.environment.gpu or "no GPU") if on_gpu else run.environment.cpu
+        lines = [Line(("", "back end", "time", _versus(rows, run), *_LATER_HEADINGS), "dim")]
+        for problem, peers in groupby(rows, key=lambda row: row.outcome.case.problem):
+            lines.append(Line([problem], "cyan"))
+            for row in peers:
+                measurement, command = row.outcome.measurement, commands[id(row.outcome)]
+                lines.append(Line(_cells(row), _style(measurement), indent=1))
+                if command and measurement.status in FAULTS:
+                    lines.append(Line([f"reproduce: {command}"], indent=2))
+        notes = list(_legend(rows, run.baselines.get(sweep)))
+        yield Block(lines, _FIGURES, f"{sweep}: {device}", notes)
+    statuses = Counter(each.outcome.measurement.status for each in run.cases)
     summary = ", ".join(f"{number} {status}" for status, number in statuses.most_common())
-    yield Text(f"{counted(len(rows), 'case')}: {summary}")
+    absent = ", ".join(dict.fromkeys(case_id.partition("/")[0] for case_id in run.left_out))
+    left_out = f"Left out where they cannot run: {absent}. Name one in `impl` to see why."
+    count = Line([f"{counted(len(run.cases), 'case')}: {summary}"])
+    yield Block([count], notes=[left_out] if run.left_out else [])
+    for rows in by_sweep:
+        of_sweep = f" in {rows[0].outcome.sweep}" if len(by_sweep) > 1 else ""
+        for heading, found in (("Fastest", winners(rows)), ("Mean speed-up", mean_speedups(rows))):
+            if lines := [Line(cells, indent=1) for cells in found]:
+                yield Block(lines, heading=heading + of_sweep)
 
 
-def _body(rows: Sequence[Comparison], baseline: str) -> Iterator[Text]:
-    header = ("", "back end", "time", f"vs {baseline}", *_LATER_HEADINGS)
-    styled: list[tuple[Sequence[str], str]] = [(header, "dim")]
-    for problem, peers in groupby(rows, key=lambda row: row.outcome.case.problem):
-        styled.append(([problem], "cyan"))
-        styled += [(_cells(row), _style(row.outcome.measurement)) for row in peers]
-    lines = aligned([cells for cells, _ in styled], right=_FIGURES)
-    return (Text(line, style=style) for line, (_, style) in zip(lines, styled, strict=True))
+def _versus(rows: Sequence[Comparison], run: SavedRun) -> str:
+    names = {row.baseline.case.impl for row in rows if row.baseline}
+    if named := run.baselines.get(rows[0].outcome.sweep):
+        return f"vs {named}"
+    if all(name.startswith("sdpa") for name in names):
+        return "vs SDPA"
+    return f"vs {min(names)}" if len(names) == 1 else "speed-up"
 
 
 def _cells(row: Comparison) -> list[str]:
     outcome, measurement = row.outcome, row.outcome.measurement
-    name = "  " + outcome.case.id.replace(f"/{outcome.case.problem}", "", 1).replace("/", " ")
+    name = contender(outcome.case)
     if measurement.status != "ok":
-        return [name, printable(f"{measurement.status}: {measurement.reason}")]
+        return [name, f"{measurement.status}: {measurement.reason}"]
     interpreted = measurement.timer == "interpreter"
     time = units.seconds(measurement.seconds)
     return [
         name,
-        printable(measurement.backend or units.MISSING),
+        measurement.backend or units.MISSING,
         f"({time})" if interpreted else time,
         f"{row.speedup:.2f}×" if row.speedup else units.MISSING,
         units.seconds(measurement.host_seconds if outcome.case.device == "cuda" else None),
@@ -76,7 +85,7 @@ def _cells(row: Comparison) -> list[str]:
         units.flop_rate(outcome.flops_per_second) + _percent(row.flops_share),
         units.bandwidth(outcome.bytes_per_second) + _percent(row.bytes_share),
         "" if interpreted else outcome.bytes_source,
-        ", ".join([*_warnings(measurement), *_preparation(measurement)]),
+        ", ".join([*_energy(measurement), *_warnings(measurement), *_preparation(measurement)]),
     ]
 
 
@@ -85,6 +94,11 @@ def _error(measurement: Measurement) -> str:
     if error is None:
         return units.MISSING
     return f"{error:.1e} ({error / naive:.1f}×)" if naive else f"{error:.1e}"
+
+
+def _energy(measurement: Measurement) -> list[str]:
+    joules = measurement.figures.get("joules")
+    return [f"{units.energy(joules)} a call"] if joules else []
 
 
 def _preparation(measurement: Measurement) -> list[str]:
@@ -128,7 +142,7 @@ def _legend(rows: Sequence[Comparison], baseline: str | None) -> Iterator[str]:
         yield f"%: of this device's measured ceilings ({', '.join([*products, copy])})"
     baselines = sorted({row.baseline.case.impl for row in timed if row.baseline})
     if not baseline and baselines and baselines != ["sdpa"]:
-        yield f"vs SDPA: the speed-up over {' or '.join(baselines)}"
+        yield f"The speed-ups are over {' or '.join(baselines)}"
     if any("error" in row.outcome.measurement.figures for row in rows):
         yield "error: the RMS error against float64, and in brackets its ratio to naive attention's"
     words: set[str] = {row.outcome.bytes_source for row in timed}

@@ -1,5 +1,6 @@
 """Each outcome of a run beside its baseline on the same problem, and the device's ceilings."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -39,7 +40,8 @@ def compare(
 ) -> list[Comparison]:
     """The baseline is the one `named` for the sweep, or else `sdpa`, or else a pinned back end.
 
-    Among several, one with no knob set comes first, and then the fastest.
+    Among several, one with no knob set comes first, and then the fastest. If none is named and
+    no SDPA ran a problem, it is the first of those that did.
     """
 
     def may_be_baseline(one: Outcome) -> bool:
@@ -49,6 +51,11 @@ def compare(
     timed = [one for one in outcomes if one.flops_per_second and may_be_baseline(one)]
     timed.sort(key=lambda one: (one.case.impl == "sdpa", not one.case.knobs, one.flops_per_second))
     baselines = {(one.sweep, one.case.problem): one for one in timed}  # the last one stands
+    rivals: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
+    for one in outcomes:
+        if one.flops_per_second and not (named or {}).get(one.sweep):
+            rivals[one.sweep, one.case.problem].append(one)
+    baselines = {key: peers[0] for key, peers in rivals.items() if len(peers) > 1} | baselines
     return [
         Comparison(one, baselines.get((one.sweep, one.case.problem)), ceilings.get(one.case.device))
         for one in outcomes

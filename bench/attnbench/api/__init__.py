@@ -1,0 +1,1 @@
+"""The Python API. `attnbench` itself gives its public names."""

@@ -1,0 +1,93 @@
+"""`attnbench.Results` and `attnbench.load`."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from attnbench.drafts import check_writable, writing
+from attnbench.errors import UsageError
+from attnbench.runs import flat
+from attnbench.runs.blocks import as_html, as_text
+from attnbench.runs.document import read_document
+from attnbench.runs.table import blocks_of
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from plotly.graph_objects import Figure
+
+    from attnbench.runs.differences import Differences
+
+
+class Results:
+    """What a run measured. It shows as a table, in a terminal and in Jupyter."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        """`document` is what `attnbench run --json` prints. Raises ValueError if it is not."""
+        self._document, self._run = document, read_document(document)
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """A dict for each case, with the keys of `attnbench run --json`."""
+        return list(self._document["cases"])
+
+    @property
+    def environment(self) -> dict[str, Any]:
+        """The machine, and the versions of torch and of what lies under it."""
+        return dict(self._document["environment"])
+
+    def to_pandas(self) -> DataFrame:
+        """A row for each case, with the columns of `to_csv`. It needs pandas to be installed."""
+        from pandas import DataFrame
+
+        columns, rows = flat.flatten(self.rows)
+        return DataFrame(rows, columns=columns)
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """A row for each case. Nested keys become columns such as `error.rms`."""
+        _write(path, flat.as_csv(self.rows))
+
+    def to_json(self, path: str | os.PathLike[str]) -> None:
+        """Saves all of it, for `load` and for `attnbench compare`."""
+        _write(path, json.dumps(self._document, indent=2, allow_nan=False) + "\n")
+
+    def plot(self, y: str = "seconds") -> Figure:
+        """A bar for each timed case, grouped by problem. `y` is any numeric column of `to_csv`."""
+        from attnbench.runs.figure import bar_chart
+
+        return bar_chart(self._run, flat.flatten(self.rows)[1], y)
+
+    def compare(self, after: Results) -> Differences:
+        """How each case changed from this run to `after`. Its `rows` are those of `--json`."""
+        from attnbench.runs.differences import Differences
+
+        return Differences(self._run, after._run)
+
+    def __repr__(self) -> str:
+        return as_text(blocks_of(self._run)).plain
+
+    def __rich__(self) -> object:
+        return as_text(blocks_of(self._run))
+
+    def _repr_html_(self) -> str:
+        return as_html(blocks_of(self._run))
+
+
+def load(path: str | os.PathLike[str]) -> Results:
+    """Reads a run that `Results.to_json`, `run --save` or `run --json` wrote. It needs no torch."""
+    try:
+        return Results(json.loads(Path(path).read_bytes()))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is not a run that `attnbench run --json` saved: {error}"
+        ) from None
+
+
+def _write(path: str | os.PathLike[str], text: str) -> None:
+    check_writable(Path(path))
+    with writing(Path(path)) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace", newline="")

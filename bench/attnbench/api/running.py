@@ -1,0 +1,192 @@
+"""`attnbench.run`, and the measuring behind it and behind the command of that name."""
+
+import os
+import shlex
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib.util import find_spec
+from itertools import groupby
+from pathlib import Path
+from typing import Literal
+
+from attnbench.api.functions import Functions
+from attnbench.api.results import Results
+from attnbench.errors import AttnbenchError, UsageError
+from attnbench.measure.cpu_load import CpuLoad
+from attnbench.measure.environment import probe_environment
+from attnbench.measure.outcome import Outcome
+from attnbench.measure.results import Ceilings
+from attnbench.measure.spread import count_cards, on_each_card
+from attnbench.measure.subject import Subject
+from attnbench.measure.supervisor import Supervisor
+from attnbench.project.config import find_project
+from attnbench.project.work_tree import (
+    NO_GPU,
+    can_run,
+    configs_folder,
+    load_sweeps,
+    work_tree_subject,
+)
+from attnbench.runs.document import Measured, SavedRun, write_document
+from attnbench.sweep.model import Axes, Job, Sweep
+from attnbench.sweep.select import Shard, all_sweeps, select_jobs
+
+
+def run(
+    *sweeps: str | os.PathLike[str],
+    cases: str | Iterable[str] = (),
+    shard: str | None = None,
+    gpus: Literal["all"] | None = None,
+    **axes: object,
+) -> Results:
+    """Measures sweeps, or every combination of `axes`, in a worker process.
+
+    >>> run(impl=[my_function, "sdpa"], N=[1024, 4096], d=128, causal=True)
+    >>> run("configs/prefill.yaml", cases="flash/*")
+
+    An axis takes a value or a list of them, spelt as in a sweep; `pass` is written `pass_`. `impl`,
+    `mask` and `score` also take functions. `cases` are globs over ids, and `shard` is "K/N".
+
+    A case that fails is a row with its status and its reason. Bad arguments raise `UsageError`.
+    """
+    measuring = Run(
+        [os.fspath(sweep) for sweep in sweeps],
+        [(key.removesuffix("_"), value) for key, value in axes.items()],
+        case_globs=[cases] if isinstance(cases, str) else list(cases),
+        shard=Shard.parse(shard) if shard else None,
+        gpus=gpus,
+        note=lambda text: print(f"attnbench: {text}", file=sys.stderr),
+        search_path=tuple(str(Path(folder).absolute()) for folder in sys.path),
+    )
+    if not measuring.jobs:
+        raise UsageError("no case is selected (`attnbench plan` lists them)")
+    measuring.measure()
+    return measuring.results
+
+
+class Run:
+    """Its `results` hold what has been measured, even if `measure` was interrupted."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        axes: Axes,
+        *,
+        case_globs: Sequence[str],
+        shard: Shard | None,
+        gpus: str | None,
+        note: Callable[[str], None],
+        search_path: tuple[str, ...] = (),
+    ) -> None:
+        if not find_spec("torch"):
+            raise UsageError("torch is not installed, so results can be read here but not measured")
+        self._shard, self._note, self._search_path = shard, note, search_path
+        self._functions = Functions(axes)
+        self._project = find_project()
+        self._sweeps = load_sweeps(names, self._project, self._functions.axes)
+        if not names and not axes:
+            if left_out := [sweep.name for sweep in self._sweeps if not can_run(sweep.device)]:
+                note(f"No usable GPU, so these sweeps are left out: {', '.join(left_out)}")
+            self._sweeps = [sweep for sweep in self._sweeps if can_run(sweep.device)]
+        self.jobs = select_jobs(self._sweeps, case_globs=case_globs, shard=shard)
+        self._cards = count_cards(gpus)
+        self._done: dict[tuple[str, str], tuple[Outcome, int | None]] = {}
+        self._ceilings: dict[str, Ceilings] = {}
+
+    def measure(self, on_job: Callable[[Job], None] = lambda job: None) -> None:
+        load, one_at_a_time = CpuLoad(), threading.Lock()
+
+        def tell(job: Job) -> None:
+            with one_at_a_time:
+                on_job(job)
+
+        with work_tree_subject(self._project, self._sweeps) as subject:
+            sent = tuple(self._functions.sent.items())
+            subject = replace(subject, functions=sent, search_path=self._search_path)
+            spread = [job for job in self.jobs if self._cards > 1 and job.case.device == "cuda"]
+            # The CPU's cases are never spread, and go first: the cards' workers would disturb them.
+            rest = [job for job in self.jobs if not (spread and job.case.device == "cuda")]
+            self._drain(subject, _by_problem(rest), tell)
+            queue = _by_problem(spread)
+            if cards := min(self._cards, len(queue)):
+                on_each_card(cards, lambda n: self._drain(replace(subject, card=n), queue, tell))
+        if busy := load.warning():
+            self._note(busy)
+
+    @property
+    def results(self) -> Results:
+        sweeps = {sweep.name: sweep for sweep in self._sweeps}
+        words = {name: self._words_for(sweep) for name, sweep in sweeps.items()}
+        cases = [
+            Measured(*self._done[job.key], _command(words[job.sweep], job))
+            for job in self.jobs
+            if job.key in self._done
+        ]
+        is_open = any(sweep.takes_all_comers for sweep in self._sweeps)
+        kept = list(_without_bystanders(cases)) if is_open else cases
+        listed = {each.outcome.case.id for each in kept}
+        saved = SavedRun(
+            complete=len(cases) == len(self.jobs),
+            shard=str(self._shard) if self._shard else None,
+            environment=probe_environment(),
+            ceilings=self._ceilings,
+            baselines={name: sweep.baseline for name, sweep in sweeps.items() if sweep.baseline},
+            left_out=sorted({each.outcome.case.id for each in cases} - listed),
+            cases=kept,
+        )
+        return Results(write_document(saved))
+
+    def _drain(
+        self, subject: Subject, queue: deque[list[Job]], tell: Callable[[Job], None]
+    ) -> None:
+        devices = set()
+        with Supervisor(subject) as supervisor:
+            if subject.card == 0:  # the cards share the compilers' caches
+                upcoming = [job for jobs in queue.copy() for job in jobs]
+                supervisor.expect(job for job in upcoming if can_run(job.case.device))
+            for job in _taken_from(queue):
+                tell(job)
+                device = job.case.device
+                outcome = Outcome.of(job, supervisor.measure(job) if can_run(device) else NO_GPU)
+                self._done[job.key] = outcome, subject.card if device == "cuda" else None
+                devices |= {device} if outcome.flops_per_second else set()
+            # Taken last, as they heat the card.
+            for device in sorted(devices - self._ceilings.keys()):
+                try:
+                    self._ceilings[device] = supervisor.ceilings(device)
+                except AttnbenchError as error:
+                    self._note(str(error))
+
+    def _words_for(self, sweep: Sweep) -> Sequence[str]:
+        """What names the sweep on a command line, if anything can."""
+        if sweep.arguments:
+            return () if self._functions.sent else sweep.arguments
+        known = [path.resolve() for path in all_sweeps(configs_folder(self._project))]
+        first = next((path for path in known if path.stem == sweep.name), None)
+        return [sweep.name if first == sweep.path.resolve() else str(sweep.path)]
+
+
+def _by_problem(jobs: Sequence[Job]) -> deque[list[Job]]:
+    """Peers are taken together, so that they meet one card in one state."""
+    return deque(list(peers) for _, peers in groupby(jobs, lambda j: (j.sweep, j.case.problem)))
+
+
+def _taken_from(queue: deque[list[Job]]) -> Iterator[Job]:
+    with suppress(IndexError):
+        while True:
+            yield from queue.popleft()
+
+
+def _command(words: Sequence[str], job: Job) -> str | None:
+    return shlex.join(["attnbench", "run", *words, "--case", job.case.id]) if words else None
+
+
+def _without_bystanders(cases: Sequence[Measured]) -> Iterator[Measured]:
+    """Nobody asked for those that skip a problem. If all do, their reasons are the answer."""
+    for _, group in groupby(cases, lambda each: each.outcome.case.problem):
+        peers = list(group)
+        yield from [each for each in peers if each.outcome.measurement.status != "skipped"] or peers

@@ -1,0 +1,59 @@
+"""Functions that a worker cannot import, such as a notebook's, in a form that it can load."""
+
+import io
+import linecache
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import cloudpickle
+
+_JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+
+
+def pickled(function: Callable[..., Any]) -> bytes:
+    """With the globals that it uses."""
+    stream = io.BytesIO()
+    _Pickler(stream).dump(function)
+    return stream.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        bases = {base.__name__ for base in type(value).__mro__ if _is_tritons(base)}
+        if bases & {"JITCallable", "InterpretedFunction"}:
+            return _reduce_kernel(value, bases)
+        return super().reducer_override(value)
+
+
+def _is_tritons(kind: type) -> bool:
+    return str(kind.__module__).startswith("triton.")
+
+
+def _reduce_kernel(kernel: Any, bases: set[str]) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """A kernel holds locks and compiled code, so the worker decorates its function afresh."""
+    function = kernel.fn
+    module = sys.modules.get(function.__module__)
+    if function.__module__ != "__main__" and getattr(module, function.__name__, None) is kernel:
+        return getattr, (module, function.__name__)
+    if "InterpretedFunction" in bases:
+        decorator, options = "triton:jit", kernel.kwargs
+    elif "JITFunction" in bases:
+        decorator = "triton.experimental.gluon:jit" if kernel.is_gluon() else "triton:jit"
+        options = {name: getattr(kernel, name) for name in _JIT_OPTIONS}
+        options |= {"repr": kernel._repr, "launch_metadata": kernel.launch_metadata}
+    else:
+        decorator, options = f"{type(kernel).__module__}:{type(kernel).__name__}", {}
+    return _decorate, (decorator, function, options, linecache.getlines(_file_of(function)))
+
+
+def _decorate(decorator: str, function: Any, options: dict[str, Any], source: list[str]) -> Any:
+    # Triton compiles from the source, and a notebook's cell is no file.
+    linecache.cache[_file_of(function)] = (len(source), None, source, _file_of(function))
+    module, _, name = decorator.partition(":")
+    return getattr(import_module(module), name)(function, **options)
+
+
+def _file_of(function: Any) -> str:
+    return str(function.__code__.co_filename)

@@ -1,0 +1,61 @@
+"""A run as a plotly figure."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any
+
+from plotly.graph_objects import Bar, Figure
+
+from attnbench.errors import UsageError
+from attnbench.runs.document import SavedRun
+from attnbench.runs.summary import contender
+from attnbench.workload.titles import title
+
+_UNITS = {"seconds": "s", "bytes": "B", "joules": "J", "speedup": "×"}
+_UNITS |= {"flops_per_second": "FLOP/s", "bytes_per_second": "B/s"}
+
+
+def bar_chart(run: SavedRun, rows: Sequence[Mapping[str, Any]], y: str) -> Figure:
+    timed = [
+        (each.outcome, row)
+        for each, row in zip(run.cases, rows, strict=True)
+        if each.outcome.flops_per_second
+    ]
+    numeric = {name: None for _, row in timed for name in row if type(row[name]) in (int, float)}
+    if y not in numeric:
+        known = f"use one of: {', '.join(numeric)}" if numeric else "no case was timed"
+        raise UsageError(f"cannot plot {y!r}: {known}")
+    words = {
+        (one.sweep, one.case.problem): [
+            one.sweep,
+            f"batch {one.case.batch}",
+            f"{one.case.heads} heads",
+            *title(one.case).split(" · "),
+        ]
+        for one, _ in timed
+    }
+    # What every problem has goes into the heading, and the rest under its bars.
+    shared = [word for word in next(iter(words.values())) if all(word in w for w in words.values())]
+    labels = {key: [word for word in own if word not in shared] for key, own in words.items()}
+    places = {key: place for place, key in enumerate(words)}
+    bars: dict[str, dict[int, float | None]] = defaultdict(dict)
+    for one, row in timed:
+        bars[contender(one.case)][places[one.sweep, one.case.problem]] = row.get(y)
+    unit = _UNITS.get(y) or _UNITS.get(y.rpartition("_")[2], "")
+    return Figure(
+        [Bar(name=_text([name]), x=list(own), y=list(own.values())) for name, own in bars.items()],
+        layout={
+            "title": _text(shared),
+            "showlegend": True,
+            "xaxis": {
+                "tickvals": list(places.values()),
+                "ticktext": [*map(_text, labels.values())],
+            },
+            "yaxis": {"title": _text([y]), "exponentformat": "SI", "ticksuffix": unit},
+        },
+    )
+
+
+def _text(words: Sequence[str]) -> str:
+    return escape(" · ".join(words), quote=False)  # plotly reads tags
