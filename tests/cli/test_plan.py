@@ -22,7 +22,7 @@ def test_plan_lists_every_sweep_at_the_top(shared_project):
         "causal": False,
         "window": None,
         **dict.fromkeys(["requests", "inputs", "model", "tp", "scale", "softcap", "score", "mask"]),
-        **dict.fromkeys(["head_dim_v", "page_size", "shared_prefix", "kv_dtype"]),
+        **dict.fromkeys(["head_dim_v", "page_size", "shared_prefix", "kv_dtype", "timing"]),
         "sinks": False,
         "latent": False,
         "knobs": {},
