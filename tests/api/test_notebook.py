@@ -1,8 +1,25 @@
+import functools
+import pickle
+import threading
+
 import nbformat
 from nbclient import NotebookClient
 
 import attnbench
+from attnbench.measure.sending import pickled
 from support import HAS_GPU, ROOT, program_environment
+
+
+def test_a_cached_function_is_sent_without_what_it_holds():
+    def make_lock():
+        return threading.Lock()
+
+    make_lock.__module__ = "__main__"
+    cached = functools.lru_cache(maxsize=3)(make_lock)
+    cached()
+    sent = pickle.loads(pickled(cached))
+    assert sent() is sent() is not cached()
+    assert sent.cache_info().maxsize == 3
 
 
 def test_a_notebooks_functions_and_triton_kernels_are_measured_in_a_worker(tmp_path):

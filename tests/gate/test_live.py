@@ -42,7 +42,7 @@ def red(tmp_path_factory):
     """One change that does everything at once, and tries to loosen its gate."""
     folder = tmp_path_factory.mktemp("gate")
     repo = Repo(folder / "repo")
-    hang = sweep_of({"hangs": "hangs"}, measure={"timeout": 10})
+    hang = sweep_of({"hangs": "hangs"}, measure={"timeout": 5})
     repo.commit("base", {**PROJECT, "configs/all.yaml": sweep_of(BASE), "configs/hang.yaml": hang})
     repo.git("switch", "--create", "change")
     listed = [name for name in HEAD if name != "deleted"]
@@ -77,7 +77,7 @@ def red(tmp_path_factory):
         ("leaks", "more-memory", "peak memory +"),
         ("wrong", "broken", "the head gives a wrong result"),
         ("crashes", "broken", "SIGABRT"),
-        ("hangs", "broken", "no result within 10 s"),
+        ("hangs", "broken", "no result within 5 s"),
         ("skips", "broken", "no longer"),
         ("mended", "new", "the base gives a wrong result"),
         ("added", "new", "has no implementation added"),

@@ -7,11 +7,12 @@ import pytest
 
 from attnbench.implementations import Implementation
 from attnbench.measure.supervisor import Supervisor
+from attnbench.workload.parts import sample_parts
 from measure.jobs import SUBJECT, job
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 # Too large to be its own sample, which here leaves out head 1.
-LARGE = {"heads": 5, "seq_len": 128, "kv_len": 16384, "head_dim": 128, "causal": False}
+LARGE = {"heads": 5, "seq_len": 32, "kv_len": 8200, "head_dim": 128, "causal": False}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,7 @@ def measure():
 @pytest.mark.parametrize(
     ("kernel", "fields", "reason"),
     [
-        ("zeroes_one_tile", {**LARGE, "seq_len": 256}, "^output is off by"),
+        ("zeroes_one_tile", LARGE, "^output is off by"),
         ("loses_one_tile_of_dk", {**LARGE, "pass_": "backward"}, "^dK is off by"),
         ("has_no_maximum", {"causal": False}, "large scores.*NaN.*`bounded_scores: true`"),
         ("clamps_the_scores", {"causal": False}, "large scores.*output is off by"),
@@ -51,6 +52,12 @@ def test_a_subtly_wrong_kernel_gets_no_time(measure, device, kernel, fields, rea
     measured = measure(kernel, device, **fields)
     assert (measured.status, measured.seconds) == ("wrong", None)
     assert re.search(reason, measured.reason), measured.reason
+
+
+@pytest.mark.parametrize("pass_", ["forward", "backward"])
+def test_the_large_cases_mistakes_lie_outside_their_sample(pass_):
+    (part,) = sample_parts(job("sdpa", pass_=pass_, **LARGE).case)
+    assert 1 not in part.groups
 
 
 def test_a_rate_beyond_the_hardware_gets_no_time(measure):

@@ -58,7 +58,7 @@ class Functions:
                 self.sent[f"{MODULE}:{name}"] = pickled(function)
             except Exception as error:  # each type that cannot be pickled has an error of its own
                 raise UsageError(
-                    f"{name} cannot be sent to a worker ({error}). Create that object inside "
-                    "the function, or move both to a module"
+                    f"{name} cannot be sent to a worker ({error}). Move it to a module, or "
+                    "have a function under @functools.cache make that object: torch.compile(f), say"
                 ) from error
         return self._names[id(function)]

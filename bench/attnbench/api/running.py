@@ -92,6 +92,8 @@ class Run:
             if left_out := [sweep.name for sweep in self._sweeps if not can_run(sweep.device)]:
                 note(f"No usable GPU, so these sweeps are left out: {', '.join(left_out)}")
             self._sweeps = [sweep for sweep in self._sweeps if can_run(sweep.device)]
+        if axes and "device" not in dict(axes) and not can_run("cuda"):
+            note("No usable GPU, so this runs on the CPU, where a large case takes minutes.")
         self.jobs = select_jobs(self._sweeps, case_globs=case_globs, shard=shard)
         self._cards = count_cards(gpus)
         self._done: dict[tuple[str, str], tuple[Outcome, int | None]] = {}

@@ -4,11 +4,13 @@ import io
 import linecache
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
 import cloudpickle
 
+_CACHED: Any = type(lru_cache(print))
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 
 
@@ -24,7 +26,13 @@ class _Pickler(cloudpickle.Pickler):
         bases = {base.__name__ for base in type(value).__mro__ if _is_tritons(base)}
         if bases & {"JITCallable", "InterpretedFunction"}:
             return _reduce_kernel(value, bases)
+        if isinstance(value, _CACHED) and value.__module__ == "__main__":
+            return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 def _is_tritons(kind: type) -> bool:

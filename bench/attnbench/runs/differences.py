@@ -16,7 +16,7 @@ from attnbench.measure.results import FAULTS, Measurement
 from attnbench.metrics import METRICS
 from attnbench.runs.blocks import Block, Line, as_html, as_text
 from attnbench.runs.document import Measured, SavedRun
-from attnbench.runs.noise import is_clearly_slower, noise
+from attnbench.runs.noise import is_clearly_slower, may_be_the_cpus_mood, noise
 from attnbench.sweep.model import DEFAULT_THRESHOLDS, ONE_OFF
 from attnbench.wording import counted, percent
 
@@ -183,7 +183,9 @@ def _rule_on_time(old: Measurement, new: Measurement, share: float) -> Ruling:
     if slow.conditions.throttled and slow.seconds <= fast.seconds * (1 + share + POWER_CAP_COST):
         return "inconclusive", "the slower run met the power cap, which can cost that much"
     if not is_clearly_slower(slow, fast, share):
-        return "inconclusive", "the samples scatter too widely, or a CPU's speed may have moved"
+        return "inconclusive", "its samples scatter as widely as the change"
+    if may_be_the_cpus_mood(slow, fast):
+        return "inconclusive", "a CPU's speed can move that far between runs"
     return "slower" if slow is new else "faster", None
 
 

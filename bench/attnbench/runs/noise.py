@@ -24,12 +24,14 @@ def noise(one: Measurement, other: Measurement, *, same_card: bool = True) -> fl
     return (SAME_CARD if same_card else OTHER_CARD) + 2 * spread
 
 
+def may_be_the_cpus_mood(slow: Measurement, fast: Measurement) -> bool:
+    return slow.timer == "wall" and min(slow.samples) <= min(fast.samples) * (1 + CPU_MOOD)
+
+
 def is_clearly_slower(slow: Measurement, fast: Measurement, share: float) -> bool:
     """By its median, and with the middle halves of the samples apart."""
     high, low = sorted(slow.samples), sorted(fast.samples)
     assert slow.seconds and fast.seconds
     return (
-        slow.seconds > fast.seconds * (1 + share)
-        and high[len(high) // 4] > low[~(len(low) // 4)]
-        and (slow.timer != "wall" or high[0] > low[0] * (1 + CPU_MOOD))
+        slow.seconds > fast.seconds * (1 + share) and high[len(high) // 4] > low[~(len(low) // 4)]
     )

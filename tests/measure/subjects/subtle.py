@@ -8,7 +8,7 @@ def zeroes_one_tile(q, k, v, causal):
     out = sdpa(q, k, v, is_causal=causal)
     with torch.no_grad():
         hole = torch.ones_like(out)
-        hole[0, 1, -200:-190] = 0
+        hole[0, 1, -20:-10] = 0
     return out * hole
 
 

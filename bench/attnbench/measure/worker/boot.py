@@ -1,6 +1,7 @@
 """The script that a worker starts as: `python -P boot.py CHANNEL_FD LIFELINE_FD`."""
 
 import fcntl
+import gc
 import os
 import signal
 import sys
@@ -26,5 +27,6 @@ def load_harness() -> None:
 if __name__ == "__main__":
     channel, lifeline = map(int, sys.argv[1:])
     die_with_parent(lifeline)
+    gc.disable()  # until it serves, as collections slow torch's import by a seventh
     load_harness()
     import_module("attnbench.measure.worker.serve").serve(channel)

@@ -23,6 +23,7 @@ def serve(channel_fd: int) -> None:
     pin(subject)
     session = Session(subject, device)
     gc.freeze()  # so that no collection walks all of torch
+    gc.enable()
     job = None  # the latest
     while request := channel.recv():
         name, arguments = request
