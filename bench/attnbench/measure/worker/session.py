@@ -1,11 +1,13 @@
 """The requests that a worker answers."""
 
 import gc
+import time
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
 import torch
+from torch.autograd.profiler import profile, record_function
 
 from attnbench.implementations.entry import Call, until_unloaded
 from attnbench.measure.results import Ceilings, Measurement
@@ -16,7 +18,13 @@ from attnbench.measure.worker.counting import CountedCalls
 from attnbench.measure.worker.files_used import newly_used_files
 from attnbench.measure.worker.loading import find_function
 from attnbench.measure.worker.memory import device_bytes
-from attnbench.measure.worker.timers import BurstTimer, WallTimer, gpu_timer, synchronise
+from attnbench.measure.worker.timers import (
+    TRACE_MARGINS,
+    BurstTimer,
+    WallTimer,
+    gpu_timer,
+    synchronise,
+)
 from attnbench.measure.worker.trial import Trial
 from attnbench.measure.worker.workload import Workload, copy_of
 from attnbench.sweep.model import Job
@@ -50,7 +58,9 @@ class Session:
 
     def evaluate_mask(self, job: Job) -> Seen:
         """The mask does not depend on the values, so they are kept small."""
-        features = tuple(pair for pair in job.case.features if pair[0] in ("mask", "requests"))
+        features = tuple(
+            pair for pair in job.case.features if pair[0] in ("inputs", "mask", "requests")
+        )
         case = replace(job.case, device=self._device, head_dim=1, dtype="bf16", features=features)
         return evaluate_seen(Inputs(case, 0, partial(find_function, self._subject)))
 
@@ -73,10 +83,15 @@ class Session:
         assert self._trial
         return self._trial.host_round()
 
-    def finish(self) -> None:
+    def loop(self, heat_seconds: float, seconds: float) -> tuple[float, ...]:
         assert self._trial
-        self._trial.finish()
+        return self._trial.loop(heat_seconds, seconds)
+
+    def finish(self) -> Measurement:
+        assert self._trial
+        measurement = self._trial.finish()
         self._unload()
+        return measurement
 
     def files_used(self) -> FilesUsed:
         return newly_used_files()
@@ -91,6 +106,21 @@ class Session:
             for _ in range(repeat):
                 call()
                 synchronise(self._device)
+        del call
+        self._unload()
+
+    def trace(self, job: Job, repeat: int, path: str) -> None:
+        call = self._warm_call(job)
+        gpu = "cuda" if self._device == "cuda" else None
+        margin = TRACE_MARGINS[-1] if gpu else 0
+        with profile(use_device=gpu, use_kineto=True, record_shapes=True) as trace:
+            time.sleep(margin)
+            for _ in range(repeat):
+                with record_function("attnbench call"):
+                    call()
+                    synchronise(self._device)
+            time.sleep(margin)
+        trace.export_chrome_trace(path)
         del call
         self._unload()
 
