@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_TRITON := $(abspath $(VENV))/oldest-triton
+DENO := DENO_NO_UPDATE_CHECK=1 $(BIN)/python -m deno
 
 .PHONY: bench test quick
 
@@ -20,6 +21,9 @@ test: $(VENV)/.installed-dev
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
+	$(DENO) fmt --quiet --check
+	$(DENO) lint --quiet
+	$(DENO) check --quiet bench/attnbench/dashboard/static
 	$(BIN)/python -m compileall -q bench/attnbench kernels  # the tests start hundreds of processes
 	ATTNBENCH_OLDEST_TRITON="$(OLDEST_TRITON)" $(BIN)/python -m pytest -n 2 --dist loadfile \
 		--no-loadscope-reorder

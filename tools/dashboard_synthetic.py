@@ -26,7 +26,9 @@ from attnbench.sweep.model import Job
 CONFIGS = Path(__file__).parents[1] / "configs"
 CEILINGS = Ceilings(bytes_per_second=3e12, flops_per_second={"bf16": 8e14})
 SAMPLES = 40
+LIBRARIES = ("fa2", "fa3", "fa4", "flashinfer")
 EFFICIENCY = {"flash": 0.9, "flash-portable": 0.65, "sdpa-flash": 0.45, "naive": 0.8}
+EFFICIENCY |= {"fa3": 0.93, "fa4": 0.8, "flashinfer": 0.7}
 
 
 def write_history(results: Path, commits: int, cases: int | None = None) -> None:
@@ -62,7 +64,8 @@ def write_history(results: Path, commits: int, cases: int | None = None) -> None
 
 
 def _jobs(repeat: bool) -> Iterator[Job]:
-    sweeps = [load_sweep(path, has_gpu=True) for path in sorted(CONFIGS.glob("*.yaml"))]
+    extra = [CONFIGS / "extra" / f"{name}.yaml" for name in ("fp8", "models", "tuning")]
+    sweeps = [load_sweep(path, has_gpu=True) for path in sorted(CONFIGS.glob("*.yaml")) + extra]
     jobs = [job for sweep in sweeps if sweep.device == "cuda" for job in sweep.jobs]
     yield from jobs
     for copy in count(2) if repeat else ():
@@ -71,10 +74,12 @@ def _jobs(repeat: bool) -> Iterator[Job]:
 
 def _measure(job: Job, age: float, is_reverted: bool, noise: random.Random) -> Measurement:
     case, work = job.case, Outcome.of(job, Measurement(status="ok"))
-    ours = case.impl.startswith("flash")
+    ours = case.impl in ("flash", "flash-portable")
     blocks = {"block_m": 128, "block_n": 128 if case.impl == "flash" else 64} | dict(case.knobs)
     block_m, block_n = int(blocks["block_m"]), int(blocks["block_n"])
     scores = 2 * case.batch * case.heads * case.seq_len * case.kv_len
+    if case.impl == "fa2":
+        return Measurement(status="skipped", reason="flash-attn is not installed")
     if ours and case.pass_ == "backward" and age < 0.4:
         return Measurement(status="skipped", reason="the backward pass is not implemented")
     if ours and block_m + 2 * block_n > 512:
@@ -98,15 +103,20 @@ def _measure(job: Job, age: float, is_reverted: bool, noise: random.Random) -> M
         seconds *= 1 + 0.15 * max(age - 0.6, 0)
     seconds *= noise.gauss(1, 0.002)
     output = 2 * case.batch * case.heads * case.seq_len * case.head_dim
+    error = noise.gauss(1, 0.01) * (1.2e-4 if ours else 1e-4) * (30 if case.dtype == "fp8" else 1)
     return Measurement(
         status="ok",
         timer="cupti",
         samples=tuple(seconds * noise.gauss(1, 0.012) for _ in range(SAMPLES)),
         host_seconds=noise.gauss(40e-6 if ours else 25e-6, 1e-6),
-        figures={"error": noise.gauss(1, 0.01) * (1.2e-4 if ours else 1e-4)},
+        figures={"error": error, "joules": 650 * seconds, "launches": 2},
         peak_bytes=output + (2 * scores if case.impl == "naive" else 0),
         tiles=(Tiling(sums="o", resident="queries", block_m=block_m, block_n=block_n),),
-        kernels=(Kernel(name=case.impl, registers=block_m, shared_bytes=512 * block_n),),
+        kernels=(
+            Kernel(name="statistics", seconds=3e-6),
+            Kernel(name=case.impl, registers=block_m, shared_bytes=512 * block_n, seconds=seconds),
+        ),
+        library=f"{case.impl} 1.0" if case.impl in LIBRARIES else None,
     )
 
 

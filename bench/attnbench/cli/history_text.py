@@ -50,6 +50,8 @@ def _summary(listing: Listing) -> Iterator[str]:
         for on, each in listing.changes
     ):
         yield f"Worse since the environment changed: {upgrades}."
+    if any(each.is_in_doubt and each.may_be_the_commit for _, each in listing.changes):
+        yield "To tell an upgrade from a commit, measure the commit before it again."
     if listing.noisy:
         _, track, ratio = max(listing.noisy, key=lambda noisy: noisy[2])
         yield (

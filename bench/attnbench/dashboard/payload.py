@@ -106,12 +106,15 @@ def _machine(machine: Machine, baselines: dict[str, str]) -> Json:
 
 def _event(machine: Machine, event: Change | Failure) -> Json:
     keys = ("track", "commit", "cause", "open", "is_regression")
-    notes = [words.whereabouts(machine, event), *words.notes(machine, event)]
-    return {key: getattr(event, key) for key in keys} | {"notes": list(filter(None, notes))}
+    return {
+        **{key: getattr(event, key) for key in keys},
+        "whereabouts": words.whereabouts(machine, event),
+        "notes": words.notes(machine, event),
+    }
 
 
 def _change(machine: Machine, change: Change) -> Json:
-    keys = ("column", "kind", "base", "end", "ratio", "worse", "confirmed")
+    keys = ("column", "kind", "base", "end", "ratio", "worse", "confirmed", "is_in_doubt")
     return {
         **_event(machine, change),
         **{key: getattr(change, key) for key in keys},
@@ -146,8 +149,10 @@ def _points(track: Track, rows: slice) -> Json:
     objects = {id(facts): facts for facts in track.facts[rows]}
     distinct: dict[Facts, int] = {}
     index = {key: distinct.setdefault(facts, len(distinct)) for key, facts in objects.items()}
+    kernel_seconds = track.kernel_seconds[rows]
     return {
         "commits": track.commits[rows].tolist(),
+        "kernel_seconds": kernel_seconds if any(kernel_seconds) else None,
         "facts": [index[id(facts)] for facts in track.facts[rows]],
         "distinct_facts": [_facts(facts, track.benchmark.case) for facts in distinct],
         "figures": {

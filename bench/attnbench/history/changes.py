@@ -36,6 +36,7 @@ class Change:
     cause: Cause
     note: str
     doubt: str  # why it may be noise, if it may
+    may_be_the_commit: bool  # it came with a new environment and a new commit, and may be either's
     open: bool  # the level has not come back since, and the case is still measured
 
     @property
@@ -49,6 +50,12 @@ class Change:
     @property
     def may_be_regression(self) -> bool:
         return bool(self.worse) and self.open and self.cause == "code"
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """It is worse, and more results are needed to blame the commit or to clear it."""
+        is_unsettled = not self.confirmed if self.cause == "code" else self.may_be_the_commit
+        return bool(self.worse) and self.open and is_unsettled
 
     @property
     def is_regression(self) -> bool:
@@ -143,6 +150,7 @@ def _describe(shift: Shift, doubt: str, track: int, series: Series, machine: Mac
         cause="environment" if upgrade else "code",
         note=upgrade or _disturbance(shift, series),
         doubt=doubt,
+        may_be_the_commit=bool(upgrade) and base != end and not series.track.is_peer,
         open=remaining >= series.floor and series.track.is_current,
     )
 
@@ -179,21 +187,24 @@ def _blame_machine(changes: list[Change], machine: Machine) -> Iterator[Change]:
 
     def occasion(change: Change) -> object:
         benchmark = machine.tracks[change.track].benchmark
-        return benchmark.case and benchmark.case.problem, change.column, change.commit
+        return benchmark.case and benchmark.case.problem, change.column, change.commit, change.cause
 
     controls = {
-        occasion(change): change.ratio
-        for change in changes
-        if machine.tracks[change.track].is_peer and change.cause == "code"
+        occasion(each): each.ratio for each in changes if machine.tracks[each.track].is_peer
     }
     for change in changes:
         track, control = machine.tracks[change.track], controls.get(occasion(change))
         if track.is_peer and change.cause == "code":
             if change.confirmed:
                 yield replace(change, cause="environment", note="a peer, which no commit changes")
-        elif change.cause == "code" and control and change.ratio:
+        elif control and change.ratio:
             ours, theirs = math.log(change.ratio), math.log(control)
-            if abs(ours - theirs) < min(floor_of(track.benchmark, change.column), abs(theirs)):
+            is_alike = abs(ours - theirs) < min(
+                floor_of(track.benchmark, change.column), abs(theirs)
+            )
+            if change.cause == "environment":
+                yield replace(change, may_be_the_commit=change.may_be_the_commit and not is_alike)
+            elif is_alike:
                 yield replace(change, cause="environment", note="a peer moved with it")
             elif theirs / ours > 0.5 and track.facts[change.rows[1]].timer == "wall":
                 # Other programs slow each call on a CPU by a different amount.

@@ -61,6 +61,7 @@ def _machine(name: str, newest_first: Sequence[Run], graph: Graph, plan: Plan) -
     environments = np.repeat([recency.index(run.environment) for run in runs], sizes)
     facts = [fact for run in runs for fact in run.facts]
     numbers = np.concatenate([run.numbers for run in runs])
+    kernel_seconds = [each for run in runs for each in run.kernel_seconds]
 
     rows: dict[tuple[str, str], list[int]] = defaultdict(list)
     benchmarks: dict[tuple[str, str], Benchmark] = {}
@@ -95,6 +96,7 @@ def _machine(name: str, newest_first: Sequence[Run], graph: Graph, plan: Plan) -
                 commits=commits[kept],
                 facts=[facts[row] for row in kept],
                 numbers=numbers[kept],
+                kernel_seconds=[kernel_seconds[row] for row in kept],
                 is_peer=(last_ok or facts[kept[-1]]).is_peer or plan.is_installed(benchmark),
                 is_current=is_current(benchmark, commits[kept].tolist()),
             )

@@ -82,6 +82,7 @@ def _run(document: Json, folder: str, units: dict[str, str], commit_url: str | N
         benchmarks=benchmarks,
         facts=facts,
         numbers=np.where(np.isfinite(table), table, np.nan),
+        kernel_seconds=[()] * len(facts),
     )
 
 

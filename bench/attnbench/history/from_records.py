@@ -8,7 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from attnbench.history.model import COLUMNS, METRIC_OF, Benchmark, Facts, Run, Setup, shared
+from attnbench.history.model import (
+    COLUMNS,
+    METRIC_OF,
+    Benchmark,
+    Facts,
+    KernelSeconds,
+    Run,
+    Setup,
+    shared,
+)
 from attnbench.implementations import BUILT_IN
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Environment, Measurement
@@ -60,6 +69,7 @@ def run_of(stored: StoredFile) -> Run:
             for key, one in outcomes.items()
         ],
         numbers=np.array(numbers, dtype=float).reshape(-1, len(COLUMNS)),
+        kernel_seconds=[_kernel_seconds(one.measurement) for one in outcomes.values()],
     )
 
 
@@ -84,7 +94,7 @@ def _facts(outcome: Outcome, counters: CountersRecord | None, setup: Setup, quic
         reason=measurement.reason,
         timer=measurement.timer,
         backend=measurement.backend,
-        kernels=measurement.kernels,
+        kernels=tuple(kernel.untimed for kernel in measurement.kernels),
         disturbances=conditions.throttled + crowded + unseen + (("a quick run",) if quick else ()),
         flops=outcome.flops,
         bytes=counters.hbm_read_bytes + counters.hbm_write_bytes if counters else outcome.bytes,
@@ -96,6 +106,11 @@ def _facts(outcome: Outcome, counters: CountersRecord | None, setup: Setup, quic
         concessions=measurement.concessions,
         is_peer=_is_peer(outcome),
     )
+
+
+def _kernel_seconds(measurement: Measurement) -> KernelSeconds:
+    seconds = tuple(kernel.seconds for kernel in measurement.kernels)
+    return seconds if any(seconds) else ()
 
 
 def _is_peer(outcome: Outcome) -> bool:

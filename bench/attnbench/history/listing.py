@@ -51,7 +51,7 @@ def alarm(history: History, listing: Listing) -> Exit:
     in_doubt = (
         not history.machines
         or any(machine.lacks_shards for machine in history.machines)
-        or any(change.may_be_regression for _, change in listing.changes)
+        or any(change.is_in_doubt for _, change in listing.changes)
         or any(math.log(ratio) >= LARGE for _, _, ratio in listing.noisy)
         or any(one.open and not on.tracks[one.track].is_peer for on, one in listing.failures)
     )

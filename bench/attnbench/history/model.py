@@ -18,6 +18,7 @@ Better = Literal["lower", "higher"] | None  # None when the unit does not tell
 Cause = Literal["code", "environment"]
 # All but the commit that a result depends on, such as (("torch", "2.11"), ("timer", "cupti")).
 Setup = tuple[tuple[str, str], ...]
+KernelSeconds = tuple[float | None, ...]  # in the order of `Facts.kernels`; empty if none was timed
 
 # The columns of `Run.numbers` and `Track.numbers`, which hold NaN where there is no figure.
 # `value` is the median in the benchmark's unit, and `low` and `high` are the quartiles.
@@ -53,7 +54,7 @@ class Facts(NamedTuple):
     reason: str | None = None
     timer: Timer | None = None
     backend: str | None = None
-    kernels: tuple[Kernel, ...] = ()
+    kernels: tuple[Kernel, ...] = ()  # without their times, which no two results share
     disturbances: tuple[str, ...] = ()  # throttling, other processes on the card, a quick run
     flops: int | None = None
     bytes: int | None = None
@@ -77,7 +78,7 @@ def shared(value: T) -> T:
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """One commit's results in one environment. The last three fields run in parallel."""
+    """One commit's results in one environment. The last four fields run in parallel."""
 
     machine: str
     environment: str
@@ -89,6 +90,7 @@ class Run:
     benchmarks: list[Benchmark]
     facts: list[Facts]
     numbers: Floats
+    kernel_seconds: list[KernelSeconds]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +101,7 @@ class Track:
     commits: NDArray[np.int64]  # indices into `Machine.commits`
     facts: list[Facts]
     numbers: Floats
+    kernel_seconds: list[KernelSeconds]
     is_peer: bool
     is_current: bool  # False once it has left its sweep
 

@@ -1,6 +1,6 @@
 // Bars in groups, with a colour for each implementation: the chart that attention papers print.
 import { chart } from "dashboard/chart/chart.js";
-import { maxBy, sortedBy } from "dashboard/collections.js";
+import { maxBy, naturally, sortedBy } from "dashboard/collections.js";
 import { qualifiers } from "dashboard/contests.js";
 import { pointSheet } from "dashboard/csv.js";
 import { multipleFor, threeDigits } from "dashboard/format.js";
@@ -19,8 +19,9 @@ export function groupedBars(points, metric, groups, title, subtitle) {
   const figure = (point) => point.figures[metric.name];
   const [scale, symbol] = multipleFor(figure(maxBy(points, (p) => figure(p) || 0)), metric.unit);
   const tuned = new Set(points.filter((p) => p.case.knobs.length).map((p) => p.case.impl));
+  const byName = points.toSorted((a, b) => naturally(a.case.impl, b.case.impl));
   const lines = variants(
-    sortedBy(points, (point) => Number(point.track.is_peer)),
+    sortedBy(byName, (point) => Number(point.track.is_peer)),
     ({ impl }) => (tuned.has(impl) ? `${impl}, at its best` : impl),
   );
   const width = Math.min(GROUP_WIDTH / lines.length, 0.3);

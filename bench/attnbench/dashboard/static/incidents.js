@@ -21,11 +21,16 @@ export function changeTone({ cause, worse, confirmed }) {
   return worse ? (confirmed ? "bad" : "unsure") : "good";
 }
 
+/** @param {Change | Failure} incident */
+export const isCreep = (incident) => "kind" in incident && incident.kind === "creep";
+
+/** @param {Incident} incident */
+export const notesOn = ({ whereabouts, notes }) => dotted(whereabouts, ...notes);
+
 /** No single commit is to blame for a creep. @param {Change | Failure} incident */
 export function culprit(incident) {
   const { commit, end } = incident;
-  const isCreep = "kind" in incident && incident.kind === "creep";
-  return [commitLink(commit), isCreep ? [" to ", commitLink(end)] : ` ${commit.subject}`];
+  return [commitLink(commit), isCreep(incident) ? [" to ", commitLink(end)] : ` ${commit.subject}`];
 }
 
 /** @param {string} title @returns {Column<Change | Failure>[]} */
@@ -36,11 +41,11 @@ function blameColumns(title) {
       kind: "wide",
       only: "page",
       value: ({ commit }) => commit.index,
-      show: (incident) => [culprit(incident), el("small", dotted(...incident.notes))],
+      show: (incident) => [culprit(incident), el("small", notesOn(incident))],
     },
     ...originColumns((/** @type {Incident} */ incident) => incident),
     exported("Subject", ({ commit }) => commit.subject),
-    exported("Notes", ({ notes }) => notes.join("; ")),
+    exported("Notes", notesOn),
   ];
 }
 

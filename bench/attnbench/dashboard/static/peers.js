@@ -8,7 +8,7 @@ import { isTimed, TIME } from "dashboard/metrics.js";
 import { implName, lookOf } from "dashboard/palette.js";
 import { dataTable } from "dashboard/table.js";
 
-const PASSES = ["forward", "backward", "both"];
+export const PASSES = ["forward", "backward", "both"];
 
 /** @typedef {ReturnType<typeof peerMatches>[number]} Match */
 

@@ -3,7 +3,7 @@ import { chart } from "dashboard/chart/chart.js";
 import { groupBy } from "dashboard/collections.js";
 import { pointSheet } from "dashboard/csv.js";
 import { day, setupChanges } from "dashboard/format.js";
-import { changeTone, readingOf } from "dashboard/incidents.js";
+import { changeTone, notesOn, readingOf } from "dashboard/incidents.js";
 import { band, describePoint, metricFor, show } from "dashboard/metrics.js";
 import { variants } from "dashboard/palette.js";
 
@@ -75,7 +75,7 @@ function changeMarks(line, metric) {
       label: isLabelled
         ? { lines: [words], place: after > before ? "above" : "below", color }
         : undefined,
-      tip: () => [words, point && show(metric, point), ...aboutCommit(change.end), ...change.notes],
+      tip: () => [words, point && show(metric, point), ...aboutCommit(change.end), notesOn(change)],
     };
   });
 }

@@ -124,7 +124,7 @@ interface Stored {
   facts: number[];
   distinct_facts: Facts[];
   figures: Record<string, (number | null)[] | number | null>;
-  kernel_seconds?: (number | null)[][];
+  kernel_seconds: (number | null)[][] | null;
 }
 
 /** One result. A figure that it lacks is NaN. */
@@ -145,6 +145,8 @@ interface Incident {
   cause: "code" | "environment";
   open: boolean;
   is_regression: boolean;
+  /** The range of commits, unless one alone is to blame. */
+  whereabouts: string;
   notes: string[];
 }
 
@@ -155,6 +157,7 @@ interface Change extends Incident {
   ratio: number | null;
   worse: boolean | null;
   confirmed: boolean;
+  is_in_doubt: boolean;
   /** By metric. The first is the one that was measured, and the others are rates. */
   readings: Record<string, { before: number; after: number; text: string }>;
 }

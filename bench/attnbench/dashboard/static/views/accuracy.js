@@ -28,7 +28,7 @@ function render({ points }) {
     ({ track, case: c }) => [track.sweep, c.problem.replace(`/${c.dtype}/`, "/")],
   );
   const { shown, more } = paged(
-    sortedBy(shapes, (shape) => -Math.min(shape.length, 5)),
+    sortedBy(shapes, (shape) => -unique(shape.map(({ case: c }) => c.impl + c.dtype)).length),
     4,
     "chart",
   );

@@ -34,7 +34,7 @@ function whyNot(point) {
 }
 
 /** @param {Scene} scene */
-function render({ points }) {
+function render({ points, everyPoint }) {
   /** @param {CasePoint} point */
   const problemOf = ({ case: c }) => `${c.device}/${c.impl}/${c.problem}`;
   const searches = groupBy(
@@ -48,7 +48,7 @@ function render({ points }) {
       "This view needs a sweep over a kernel's knobs, such as its block sizes.",
     );
   }
-  const untuned = points.filter((point) => isTimed(point) && !point.case.knobs.length);
+  const untuned = everyPoint.filter((point) => isTimed(point) && !point.case.knobs.length);
   /** @type {Grid[]} */
   const grids = searches.map((cells) => {
     const candidates = untuned.filter((point) => problemOf(point) === problemOf(cells[0]));
@@ -169,7 +169,7 @@ function markOf(cell, grid, x, y) {
     Math.round(dark + paleness * (WORST_COLOR[at] - dark))
   );
   const lag = cell !== grid.best && factor(slowdown(cell, grid), TIME.words);
-  const lines = present([show(TIME, cell), lag, dotted(...marksOf(cell, grid))]);
+  const lines = [show(TIME, cell), dotted(lag, ...marksOf(cell, grid))];
   return {
     ...place,
     color: `rgb(${color})`,

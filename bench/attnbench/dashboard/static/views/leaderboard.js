@@ -1,6 +1,6 @@
 // Throughput against N, as attention papers print it, and the winner of each problem.
 import { groupedBars } from "dashboard/bars.js";
-import { groupBy, sortedBy, unique } from "dashboard/collections.js";
+import { groupBy, naturally, sortedBy, unique } from "dashboard/collections.js";
 import { contestsOf, isTie, qualifiers } from "dashboard/contests.js";
 import { paged } from "dashboard/controls.js";
 import { exported, pointSheet } from "dashboard/csv.js";
@@ -9,7 +9,7 @@ import { describeFamily, findFamilies, lengthOf, lengths } from "dashboard/famil
 import { describeBatch, dotted, tokens } from "dashboard/format.js";
 import { absence, FLOPS, isTimed, show, TIME } from "dashboard/metrics.js";
 import { implName } from "dashboard/palette.js";
-import { speedText } from "dashboard/peers.js";
+import { PASSES, speedText } from "dashboard/peers.js";
 import { dataTable } from "dashboard/table.js";
 
 /** @typedef {import("dashboard/contests.js").Contest} Contest */
@@ -20,16 +20,25 @@ function kindOf({ entries: [{ case: { features } }] }) {
   return features.requests || features.page_size ? "Serving batches" : "Dense batches";
 }
 
+/** The papers' order: forward first, then by head size, mask and N. @param {Contest} contest */
+function placeOf({ entries: [{ case: c }] }) {
+  const shape = [c.dtype, c.head_dim, Number(c.causal), c.kv_len, c.problem];
+  return [c.features.model, PASSES.indexOf(c.pass_), ...shape].join(" ");
+}
+
 /** @param {Scene} scene */
 function render(scene) {
-  const contests = contestsOf(scene).filter(({ entries }) => entries.some(isTimed));
+  const contests = contestsOf(scene)
+    .filter(({ entries }) => entries.some(isTimed))
+    .sort((a, b) => naturally(placeOf(a), placeOf(b)));
   if (!contests.length) {
     return emptyView("Nothing to rank", "This view needs timed attention cases.");
   }
   const dense = contests.filter((contest) => kindOf(contest) === "Dense batches");
   const { shown, more } = paged(panelsOf(dense), 6, "chart");
   const tables = ["Models", "Serving batches", "Dense batches"].map((kind) => {
-    const own = contests.filter((contest) => kindOf(contest) === kind);
+    const all = contests.filter((contest) => kindOf(contest) === kind);
+    const own = sortedBy(all, ({ rivals }) => Number(!rivals.length));
     return own.length > 0 && card(kind, "The winner of each problem, by runtime", table(kind, own));
   });
   return [el("div.columns", shown.map(panel)), more, tables];
@@ -59,7 +68,9 @@ function panel(family) {
   /** @param {CasePoint} point */
   const of = (point) => tokens(lengthOf(point));
   const groups = { title: "Sequence length N", names: lengths(family).map(tokens), of };
-  const points = family.toSorted((a, b) => a.track.index - b.track.index);
+  // A peer that is not installed would only take up room.
+  const tried = new Set(family.filter((p) => p.status !== "skipped").map((p) => p.case.impl));
+  const points = family.filter((point) => tried.has(point.case.impl) || !point.track.is_peer);
   return card(title, subtitle, groupedBars(points, FLOPS, groups, title, subtitle));
 }
 
@@ -109,7 +120,15 @@ function table(kind, contests) {
       value: ({ entries: [{ case: c }] }) => c.title,
       show({ entries, ours }) {
         const { case: c, track } = ours[0] ?? entries[0];
-        return [c.title, el("small", dotted(track.sweep, describeBatch(c)))];
+        const { model, requests } = c.features;
+        const parts = c.title.split(" · ");
+        const name = dotted(...parts.filter((part) => part === model || part === requests));
+        const rest = dotted(...parts.filter((part) => part !== model && part !== requests));
+        return [
+          name && el("b", `${name} `),
+          rest,
+          el("small", dotted(track.sweep, describeBatch(c))),
+        ];
       },
     },
     entryColumn("Winner", ({ entries }) => entries[0]),
@@ -130,7 +149,7 @@ function table(kind, contests) {
       exported("Best peer", (point) => contestOf.get(point)?.rivals[0]?.case.impl),
       exported("Speed-up over it", (point) => speedup(point, contestOf.get(point)?.rivals[0])),
     ]);
-  return dataTable(kind.toLowerCase().replace(" ", "-"), columns, contests, { limit: 10, sheet });
+  return dataTable(kind.toLowerCase().replace(" ", "-"), columns, contests, { limit: 25, sheet });
 }
 
 /** @type {View} */

@@ -13,6 +13,7 @@ import {
   changeTone,
   culprit,
   failureColumns,
+  isCreep,
   readingOf,
 } from "dashboard/incidents.js";
 import { absence, noiseOf, TIME } from "dashboard/metrics.js";
@@ -30,7 +31,8 @@ const cases = (incidents) => count(unique(incidents.map(({ track }) => track)).l
 /** @param {Scene} scene */
 async function stateOf({ machine, tracks }) {
   const latest = await snapshot(tracks);
-  const changes = tracks.flatMap((track) => track.changes).filter((change) => change.open);
+  const everyChange = tracks.flatMap((track) => track.changes);
+  const changes = everyChange.filter((change) => change.open);
   const failures = sortedBy(
     tracks.flatMap((track) => track.failures),
     (each) => -each.commit.index,
@@ -45,6 +47,9 @@ async function stateOf({ machine, tracks }) {
     latest,
     failing: failures.filter((failure) => failure.open),
     mended: failures.filter((failure) => !failure.open && isRecent(failure)),
+    undone: everyChange.filter((change) =>
+      !change.open && change.worse && change.cause === "code" && isRecent(change)
+    ),
     regressions: withTone("bad"),
     doubts: withTone("unsure"),
     withUpgrades: withTone("").filter(isOursAndWorse),
@@ -64,7 +69,7 @@ async function render(scene) {
   const state = await stateOf(scene);
   const { latest, failing, regressions, doubts, noisy, gains } = state;
   const matches = peerMatches(scene);
-  const unsure = [...doubts, ...noisy];
+  const unsure = [...doubts, ...noisy, ...state.withUpgrades.filter((each) => each.is_in_doubt)];
   const left = latest.filter((point) =>
     (point.status !== "ok" || point.timer === "interpreter") &&
     !failing.some(({ track }) => track === point.track)
@@ -80,7 +85,8 @@ async function render(scene) {
         unsure.length ? "confirmed" : largest(regressions),
         "bad",
       ),
-      unsure.length > 0 && countTile("Cannot tell", unsure, "unconfirmed, or too noisy", "unsure"),
+      unsure.length > 0 &&
+        countTile("Cannot tell", unsure, "too noisy, or not yet settled", "unsure"),
       countTile("Recent gains", gains, largest(gains), "good"),
       matches.length > 0 && peerTile(matches[0]),
     ),
@@ -95,6 +101,7 @@ async function render(scene) {
     el(
       "div.columns",
       failureCard("Recent breaks", `${RECENTLY}, and over now`, "Broke at", state.mended),
+      changeCard("Recent regressions", `${RECENTLY}, and over now`, state.undone),
       noisy.length > 0 && noiseCard(noisy),
       changeCard("Recent gains", RECENTLY, gains),
       matches.length > 0 && peerCard(matches),
@@ -104,8 +111,14 @@ async function render(scene) {
   ];
 }
 
-/** @template {Incident} T @param {T[]} incidents */
-const byCommit = (incidents) => groupBy(incidents, ({ commit }) => commit.index);
+/** Creeps have no one commit, and go together. @template {Change | Failure} T @param {T[]} incidents */
+const byCommit = (incidents) => groupBy(incidents, (each) => isCreep(each) || each.commit.index);
+
+/** @param {string} what @param {string} tone @param {Change | Failure} incident */
+function newsLine(what, tone, incident) {
+  const range = incident.whereabouts && el("small.muted", ` ${incident.whereabouts}`);
+  return el("h2", el(`span.${tone}`, what), " since ", culprit(incident), range);
+}
 
 /** @param {Machine} machine @param {State} state */
 function headline(machine, { latest, failing, regressions, doubts, withUpgrades, noisy }) {
@@ -113,21 +126,18 @@ function headline(machine, { latest, failing, regressions, doubts, withUpgrades,
   const worseSince = (changes, tone, maybe) =>
     byCommit(sortedBy(changes, (change) => -changeSize(change))).map((own) => {
       const size = `${own.length > 1 ? "up to " : ""}${readingOf(own[0]).text}`;
-      return el(
-        "h2",
-        el(`span.${tone}`, `${cases(own)}${maybe}: ${size}`),
-        " since ",
-        culprit(own[0]),
-      );
+      return newsLine(`${cases(own)}${maybe}: ${size}`, tone, own[0]);
     });
   const news = [
-    byCommit(failing).map((own) =>
-      el("h2", el("span.bad", `${cases(own)} failing`), " since ", culprit(own[0]))
+    byCommit(failing.filter(({ cause }) => cause === "code")).map((own) =>
+      newsLine(`${cases(own)} failing`, "bad", own[0])
     ),
     worseSince(regressions, "bad", ""),
     worseSince(doubts, "unsure", ", unconfirmed"),
   ].flatMap((lines) => lines.slice(0, LINES_OF_A_KIND));
+  const excused = failing.filter(({ cause }) => cause !== "code");
   const caveats = present([
+    excused.length && `${cases(excused)} failing in a peer, or since the environment changed`,
     machine.branch.length === 1 && "Changes show from the second commit on",
     machine.lacks_shards && "A shard of the latest commit has no results",
     withUpgrades.length && `${cases(withUpgrades)} worse since the environment changed`,

@@ -192,11 +192,12 @@ function charts(curves, size, title) {
 function arithmeticPanel(problems) {
   /** @param {CasePoint[]} problem */
   const nameOf = ([{ track, case: c }]) => `${track.sweep}/${c.problem}`;
-  const rivals = problems.filter((problem) => problem.length > 1 && problem.some(executed));
+  const rivals = problems.filter((problem) => problem.length > 1);
   if (!rivals.length) return null;
   /** @param {CasePoint[]} problem */
   const interest = (problem) =>
-    8 * Number(problem.some(isCounted)) + 4 * Number(problem[0].case.pass_ === "both") +
+    16 * Number(problem.filter(executed).length > 1) + 8 * Number(problem.some(isCounted)) +
+    4 * Number(problem[0].case.pass_ === "both") +
     2 * Number(problem.some((point) => point.case.impl === "naive")) - 1 / lengthOf(problem[0]);
   const points = rivals.find((one) => nameOf(one) === setting("problem")) ??
     maxBy(rivals, interest);
@@ -208,7 +209,8 @@ function arithmeticPanel(problems) {
     el("div.toolbar.sides.caption", dropdown("problem", "Problem", options, nameOf(points))),
     el(
       "div.thirds",
-      bars("Executed FLOPs", "FLOP", points, executed, () => "modelled", points[0].flops),
+      points.some(executed) &&
+        bars("Executed FLOPs", "FLOP", points, executed, () => "modelled", points[0].flops),
       bars(
         HBM.label,
         HBM.unit,
@@ -228,7 +230,8 @@ function arithmeticPanel(problems) {
 function bars(label, unit, points, of, source, rule) {
   /** @type {Mark[]} */
   const marks = points.map((point, y) => {
-    const [x, words] = of(point) ? [of(point), quantity(of(point), unit)] : [0, "no model"];
+    const why = point.model ? "its tile sizes were not recorded" : "no model";
+    const [x, words] = of(point) ? [of(point), quantity(of(point), unit)] : [0, why];
     return {
       ...lookOf(point.case.impl),
       x,
@@ -238,13 +241,14 @@ function bars(label, unit, points, of, source, rule) {
       tip: () => [words, point.track.id, source(point)],
     };
   });
+  const most = Math.max(rule ?? 0, ...marks.map(({ x }) => x));
   return chart({
     title: `${label}: ${points[0].case.title}`,
     subtitle: dotted(describeFamily(points), ...new Set(points.map(source))),
     points,
     sheet: () => pointSheet(points, [], [quantityColumn(label, unit, of)]),
     height: 36 * points.length,
-    x: { title: label, unit, log: false, range: [0, 1.35 * Math.max(...marks.map(({ x }) => x))] },
+    x: { title: label, unit, log: false, range: [0, 1.35 * most] },
     y: {
       range: [points.length - 0.5, -0.5],
       ticks: points.map((p, at) => [at, variantOf(p.case)]),
