@@ -9,7 +9,7 @@ from history.made_up import outcome, record
 def site(open_site, tmp_path_factory):
     results = tmp_path_factory.mktemp("results")
     for number in range(4):
-        figures = {"error": 1e-4 if number < 2 else 4e-4}
+        figures = {"error": 1e-4 if number < 2 else 4e-4, "joules": 0.5 + number}
         capped = {"case": {"features": (("softcap", 50.0),)}, "figures": figures, "tolerance": 8.0}
         plain = [outcome(1e-3 * n / 1024, n=n) for n in (1024, 2048)]
         record(results, number, *plain, *(outcome(3e-3, n=n, **capped) for n in (1024, 2048)))
@@ -29,12 +29,19 @@ def test_a_feature_has_a_filter(site):
 
 def test_error_is_followed_across_commits(site):
     assert "4.00× less accurate" in site.open().text()
-    line = site.open("view=history&metric=error&softcap=50").traces(0, "line")["flash"]
+    line = site.open("view=history&metric=error&softcap=50").series()["flash"]
     assert line["y"] == [1e-4, 1e-4, 4e-4, 4e-4]
+
+
+def test_energy_is_offered_only_where_it_was_measured(site):
+    site.open("view=history").page.click("#metric-joules")
+    assert site.settle().series()["flash"]["y"] == [0.5, 1.5, 2.5, 3.5]
+    assert "2 J" in site.drawn(".y")
+    assert "Energy" not in site.open("view=history&softcap=off").text(".switch")
 
 
 def test_a_raised_tolerance_stands_beside_the_time(site):
     assert "tolerance ×8" in site.open("view=compare&softcap=50").text("tbody")
-    line = site.open("view=history&softcap=50").traces(0, "line")["flash"]
-    assert all("tolerance ×8" in text for text in line["hovertext"])
+    line = site.open("view=history&softcap=50").series()["flash"]
+    assert ["tolerance ×8" in text for text in line["tips"]] == [True] * 4
     assert "tolerance" not in site.open("view=compare&softcap=off").text("tbody")

@@ -5,7 +5,7 @@ from pytest import approx
 
 from attnbench.store.records import CountersRecord
 from attnbench.traffic.io_model import model_cost
-from history.made_up import outcome, record, tiling
+from history.made_up import hash_of, outcome, record, tiling
 
 MINE = "<i>mine</i>"
 BUDGETS = (8, 16, 32)
@@ -20,11 +20,14 @@ def counters(one, hbm, l2):
 @pytest.fixture(scope="module")
 def site(open_site, tmp_path_factory):
     results = tmp_path_factory.mktemp("results")
-    lengths = [
-        outcome(1e-3, impl=impl, n=n, tiles=(tiling(),))
-        for impl in ("flash", MINE)
-        for n in (1024, 2048)
-    ]
+    older, lengths = (
+        [
+            outcome(1e-3, impl=impl, n=n, tiles=(tiling(block_m=block_m),))
+            for impl in ("flash", MINE)
+            for n in (1024, 2048)
+        ]
+        for block_m in (64, 128)
+    )
     budgets = [
         outcome(kb**-0.5, impl="flash-v1", sweep="sram", case={"knobs": (("sram_kb", kb),)})
         for kb in BUDGETS
@@ -33,7 +36,7 @@ def site(open_site, tmp_path_factory):
         outcome(1e-3, impl=impl, sweep="paper", case={"pass_": "both"}, tiles=TRAINING)
         for impl in ("naive", "flash")
     ]
-    record(results, 0, *lengths)
+    record(results, 0, *older)
     record(results, 1, *lengths, *budgets, *training).add_counters(
         *(counters(one, 5120 * one.case.seq_len, 10**8) for one in lengths + training),
         *(counters(one, 10**7, 2**30 // kb) for one, kb in zip(budgets, BUDGETS, strict=True)),
@@ -43,13 +46,13 @@ def site(open_site, tmp_path_factory):
 
 def test_the_model_stands_beside_the_counters_against_n(site):
     site.open("view=traffic&sweep=main")
-    model, measured = site.traces(3, "model"), site.traces(3, "measured")
-    assert model["flash"]["y"] == [4096 * 1024, 4096 * 2048]
+    model, measured = site.series(3, "model"), site.series(3, "measured")
+    assert model["flash"]["y"] == [10**7, 2 * 10**7]  # as recorded, whatever the model now says
     assert measured["flash"]["y"] == [5120 * 1024, 5120 * 2048]
-    assert (len(model), len(measured)) == (1, 2)  # a user's kernel has counters, and no model
+    assert (list(model), list(measured)) == (["flash"], ["flash", MINE])  # no model of a user's
     assert MINE in site.text("[data-table=traffic]")
     flash = next(row for row in site.export("traffic") if row["Case"].startswith("flash/"))
-    assert float(flash["Miss"]) == approx(0.8)
+    assert float(flash["Miss"]) == approx(10**7 / (5120 * 1024))
 
 
 def test_bytes_and_time_are_fitted_against_the_budget(site):
@@ -59,8 +62,8 @@ def test_bytes_and_time_are_fitted_against_the_budget(site):
 
 
 def test_executed_flops_are_set_against_each_other(site):
-    bars = site.open("view=traffic").traces()["Executed FLOPs"]
-    executed = dict(zip(bars["y"], bars["x"], strict=True))
+    rows = site.open("view=traffic").export(0)
+    executed = {row["Implementation"]: int(row["Executed FLOPs (FLOP)"]) for row in rows}
     case = outcome(1, case={"pass_": "both"}).case
     assert (
         executed["flash"] == model_cost(case, "flash", TRAINING).executed_flops > executed["naive"]
@@ -70,4 +73,15 @@ def test_executed_flops_are_set_against_each_other(site):
 def test_a_commit_with_no_counters_says_so(site):
     site.open("view=traffic").page.select_option("#choose-commit", index=2)
     assert "All of these bytes are modelled" in site.settle().text()
-    assert not site.traces(0, "measured")
+    assert not site.series(0, "measured")
+
+
+def test_each_commit_has_the_model_of_its_own_tiles(site):
+    def requested(number):
+        site.open(f"view=traffic&sweep=main&impl=flash&commit={hash_of(number)[:8]}")
+        return site.series(1, "model")["flash"]["y"][0]
+
+    case = outcome(1).case
+    for number, block_m in enumerate([64, 128]):
+        cost = model_cost(case, "flash", (tiling(block_m=block_m),))
+        assert requested(number) == cost.requested_bytes

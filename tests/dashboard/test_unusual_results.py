@@ -1,25 +1,27 @@
+from xml.etree import ElementTree
+
 from attnbench.measure.results import Conditions
 from history.made_up import commit, outcome, record, record_series, write_asv, write_units
 
 MARKUP = '</script><a href="x">link</a><img src=x> &amp; %{y} {{ 1 }}'
 
 
-def every_view(site):
-    for view in site.open().page.evaluate("views.map(({name}) => name)"):
-        yield view, site.open(f"view={view}")
+def texts_of(site):
+    return {view: site.text() for view in site.views()}
 
 
 def test_no_results(open_site, tmp_path):
-    for _, site in every_view(open_site(tmp_path / "not-yet")):
-        assert "No results yet" in site.text()
-        assert "asv run" in site.text()
+    (text,) = set(texts_of(open_site(tmp_path / "not-yet")).values())
+    assert "No results yet" in text
+    assert "asv run" in text
 
 
 def test_one_commit(open_site, tmp_path):
     record(tmp_path, 0, outcome(1e-3), outcome(2e-3, impl="sdpa"))
     (tmp_path / "box" / "records" / "torn.jsonl").write_text('{"version": 1, "ki')
-    texts = {view: site.text() for view, site in every_view(open_site(tmp_path))}
+    texts = texts_of(open_site(tmp_path))
     assert "flash against sdpa 2.00×" in texts["overview"]
+    assert "Changes show from the second commit on" in texts["overview"]
     assert "1 problem reading the results" in texts["overview"]
     assert "1.2 ms" in texts["history"]
     assert "two or more values of seq_len" in texts["scaling"]
@@ -40,12 +42,12 @@ def test_a_plain_asv_project(open_site, tmp_path):
         write_asv(tmp_path, number, figures | {"db.time_broken": None})
     write_units(tmp_path, {"io.track_rate": "GB/s", "io.track_odd": "widgets"})
     site = open_site(tmp_path)
-    texts = {view: site.text() for view, _ in every_view(site)}
+    texts = texts_of(site)
     assert "2.00× better" in site.open().text("[data-table=recent-gains]")
     assert "one result so far" in texts["overview"]
     assert 'direction unknown for the unit "widgets"' in texts["history"]
-    assert "200 GB/s 2.00× better" in texts["compare"]
-    assert "200 widgets 2.00× direction unknown" in texts["compare"]
+    assert "100 GB/s 200 GB/s 2.00× better" in texts["compare"]
+    assert "200 widgets 2.00× higher 1.05× direction unknown" in texts["compare"]
 
 
 def test_users_text_stays_text(open_site, tmp_path):
@@ -55,15 +57,17 @@ def test_users_text_stays_text(open_site, tmp_path):
         timed = outcome(1 + number // 2, impl=impl, sweep="-1+1")
         record(tmp_path, commit(number, MARKUP), timed, failure, machine="<i>box")
     site = open_site(tmp_path, viewport={"width": 1440, "height": 900})
-    for _ in every_view(site):
+    for _ in site.views():
         assert site.page.locator("main img, main i, a[href=x], svg a").count() == 0
 
     assert MARKUP in site.open().text(".headline")
-    (row,) = site.export("not-measured")
+    (row,) = site.export("failing")
     assert row["Reason"] == f"'@SUM(1) {MARKUP}"
     assert row["Case"].startswith(f"'{impl}/")
 
-    site.open("view=history").page.locator(".scatterlayer .point").first.hover(force=True)
-    assert MARKUP in site.page.locator(".hovertext").text_content()
-    assert site.page.locator(".legendtext").all_text_contents() == [impl]
+    site.open("view=history").page.locator(".plot svg > .marker").first.hover(force=True)
+    assert MARKUP in site.text(".tip")
+    assert site.drawn(".legend") == [impl]
+    words = list(ElementTree.parse(site.save("SVG")).getroot().itertext())
+    assert impl in words and any(each.endswith("on <i>box") for each in words)
     assert site.export("change-points")[0]["Sweep"] == "'-1+1"

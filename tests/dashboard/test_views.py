@@ -3,18 +3,19 @@
 flash halves its time at commit 2, fails at 3, and is 20% slower from 6. torch is upgraded at 5.
 """
 
-from urllib.parse import quote
+from itertools import pairwise
+from urllib.parse import quote, urlencode
 
 import pytest
 from pytest import approx
 
 from attnbench.measure.results import Kernel
 from attnbench.store.records import CountersRecord
+from attnbench.units import significant
 from history.made_up import COMMIT_URL, commit, hash_of, outcome, record
 
 FLASH = "flash/forward/bf16/B1-H8-N1024-d64"
 MILLISECONDS = [2, 2, 1, None, 1, 1, 1.2, 1.2]
-VIEWS = ["overview", "history", "scaling", "roofline", "traffic", "blocks", "compare"]
 
 
 def scaling_sweep():
@@ -63,11 +64,12 @@ def site(open_site, results):
 
 def test_overview(site):
     site.open()
-    assert f"{hash_of(7)[:8]} commit 7" in site.text(".headline")
-    assert f"+20.0% slower {hash_of(6)[:8]} commit 6" in site.text("[data-table=open-regressions]")
-    assert f"−50.0% faster {hash_of(2)[:8]} commit 2" in site.text("[data-table=recent-gains]")
-    peers = {row["Peer"]: float(row["Speed-up"]) for row in site.export("peers")}
-    assert peers == approx({"sdpa-cudnn": 1.25, "naive": 4})
+    assert site.text(".headline").startswith(f"1 case: 1.20× slower since {hash_of(6)[:8]}")
+    assert f"Latest commit {hash_of(7)[:8]} commit 7" in site.text(".headline")
+    assert f"1.20× slower {hash_of(6)[:8]} commit 6" in site.text("[data-table=open-regressions]")
+    assert f"2.00× faster {hash_of(2)[:8]} commit 2" in site.text("[data-table=recent-gains]")
+    peers = sorted((row["Peer"], float(row["Speed-up"])) for row in site.export("peers"))
+    assert peers == [("naive", approx(4))] * 3 + [("sdpa-cudnn", approx(1.25))]
     reasons = {row["Status"]: row["Reason"] for row in site.export("not-measured")}
     assert reasons["out of memory"] == "wanted 137 GB"
     assert reasons.keys() == {"out of memory", "skipped", "not timed"}
@@ -78,52 +80,65 @@ def test_a_regression_leads_to_its_history(site):
     site.open().page.locator("[data-table=open-regressions] .case-id").click()
     site.settle()
     assert f"case={quote(FLASH, safe='')}" in site.page.url
-    assert list(site.traces(meta="line")) == ["flash"]
+    assert list(site.series()) == ["flash"]
 
 
 def test_history(site):
     site.open("view=history&sweep=main")
-    line = site.traces(meta="line")["flash"]
+    line = site.series()["flash"]
     assert line["y"] == [time and approx(time / 1000) for time in MILLISECONDS]
-    assert "commit 6" in line["hovertext"][6]
-    assert site.traces(meta="band")["flash"]["y"][:6] == approx(
-        [1.98e-3, 1.98e-3, 0.99e-3, 1.01e-3, 2.02e-3, 2.02e-3]
-    )
-    assert site.traces(meta="changes")["flash"]["text"] == ["−50.0%", "+20.0%"]
-    failure = site.traces(meta="failures")["flash"]
-    assert failure["x"] == [3]
-    assert "off by 0.3" in failure["hovertext"][0]
-    assert site.page.locator(".chart .annotation").all_text_contents() == ["torch 2.11 → 2.12"]
-    assert "1.2 ms" in site.page.locator(".ytick").all_text_contents()
+    assert "commit 6" in line["tips"][6]
+    assert line["bands"][1:4] == [approx([1.98e-3, 2.02e-3]), approx([0.99e-3, 1.01e-3]), None]
+    assert site.drawn(".label") == ["2.00× faster", "1.20× slower"]
+    assert line["failed"] == [3]
+    assert "off by 0.3" in line["tips"][3]
+    assert site.drawn(".rule") == ["torch 2.11 → 2.12"]
+    assert "1.2 ms" in site.drawn(".y")
+
+
+def test_dragging_zooms_and_the_legend_hides_a_line(site):
+    page = site.open("view=history&sweep=main").page
+    markers = page.locator(".plot svg > .marker")
+    left, right = (markers.nth(at).bounding_box() for at in (4, 7))
+    page.mouse.move(left["x"] - 20, left["y"])
+    page.mouse.down()
+    page.mouse.move(right["x"] + 20, left["y"])
+    page.mouse.up()
+    assert site.drawn(".x") == [hash_of(number)[:7] for number in (7, 6, 5, 4)]
+    page.locator(".legend[data-name=flash] text").click()
+    assert markers.count() == 4
+    page.get_by_text("Zoom out").click()
+    assert markers.count() == 8
 
 
 def test_a_point_shows_its_subject_and_opens_its_diff(site):
     site.open("view=history&sweep=main&impl=sdpa-cudnn")
     site.page.evaluate("() => { window.open = (url) => (window.opened = url) }")
-    point = site.page.locator(".scatterlayer .point").nth(4)
+    point = site.page.locator(".plot svg > .marker").nth(4)
     point.hover(force=True)
-    assert "commit 4" in site.page.locator(".hovertext").text_content()
+    assert "commit 4" in site.text(".tip")
     point.click(force=True)
     assert site.page.wait_for_function("window.opened").json_value() == COMMIT_URL + hash_of(4)
 
 
 def test_rates_rise_when_time_falls_and_say_where_bytes_come_from(site):
     site.open("view=history&sweep=main&metric=flops")
-    assert site.traces(meta="line")["flash"]["y"][1:3] == approx([5e11, 1e12])
-    assert "2.00×, faster" in site.traces(meta="changes")["flash"]["hovertext"][0]
+    assert site.series()["flash"]["y"][1:3] == approx([5e11, 1e12])
+    assert site.drawn(".label") == ["2.00× faster", "1.20× slower"]
 
-    line = site.open("view=history&sweep=main&metric=bandwidth").traces(meta="line")["flash"]
-    assert line["y"][6:] == approx([1e7 / 1.2e-3, 2e7 / 1.2e-3])
-    assert "model" in line["hovertext"][6]
-    assert "counters" in line["hovertext"][7]
+    line = site.open("view=history&sweep=main&metric=bandwidth").series()["flash"]
+    assert line["y"][6:] == [significant(size / 1.2e-3, 6) for size in (1e7, 2e7)]
+    assert "model" in line["tips"][6]
+    assert "counters" in line["tips"][7]
     assert "minimum (sdpa-cudnn)" in site.text(".card header")
 
 
 def test_the_interpreters_time_is_never_shown(site):
-    for view in VIEWS:
-        site.open(f"view={view}&sweep=cpu")
+    for view in site.views("sweep=cpu"):
         assert site.page.locator(".chart").count() == 0
-        assert "9.00 s" not in site.text()
+        assert "9 s" not in site.text()
+        if view == "traffic":  # no advice to count what a CPU cannot
+            assert "attnbench traffic" not in site.text()
 
 
 def test_scaling(site):
@@ -133,35 +148,39 @@ def test_scaling(site):
         for impl, row in rows.items()
     }
     assert exponents == {"flash": approx([2, 1]), "naive": approx([2, 2])}
-    assert rows["naive"]["Out of memory from"] == "8192"
-    assert site.traces(chart=1)["naive"]["y"] == [1e7, 4e7, 16e7, None]
-    layout = site.page.locator(".chart").first.evaluate("chart => chart.layout")
-    assert (layout["xaxis"]["type"], layout["yaxis"]["type"]) == ("log", "log")
-    assert layout["annotations"][0]["text"] == "naive: out of memory"
+    assert "out of memory at N=8k" in site.text("[data-table=scaling]")
+    assert site.series(1)["naive"]["y"] == [1e7, 4e7, 16e7, None]
+    # On logarithmic axes, a power of N is a straight line with even steps.
+    markers = site.page.locator(".plot").first.locator("svg > .marker").all()[:4]
+    steps = [
+        (b["x"] - a["x"], b["y"] - a["y"]) for a, b in pairwise(m.bounding_box() for m in markers)
+    ]
+    assert steps == [approx(steps[0], abs=0.3)] * 3 and steps[0][0] > 0 > steps[0][1]
 
 
 def test_roofline(site):
     site.open("view=roofline&sweep=main")
-    roof = site.traces(meta="roof")["bf16 roof"]
+    roof = site.series()["bf16 roof"]
     assert (roof["x"][1], roof["y"][1]) == (40, 4e12)
-    flash = site.traces()["flash"]
+    flash = site.series()["flash"]
     assert (flash["x"], flash["y"]) == ([50], approx([1e9 / 1.2e-3]))
     row = next(row for row in site.export("roofline") if row["Case"] == FLASH)
     assert float(row["Of the roof"]) == approx(1e9 / 1.2e-3 / 4e12)
     assert (row["Roof"], row["Bytes from"]) == ("compute", "counters")
 
     site.open(f"view=roofline&sweep=main&commit={hash_of(0)[:8]}")
-    assert site.traces()["flash"]["y"] == approx([5e11])
+    assert site.series()["flash"]["y"] == approx([5e11])
 
 
 def test_block_sizes(site):
     site.open("view=blocks")
-    chart = site.page.locator(".chart").evaluate("chart => [chart.data[0].z, chart.layout]")
-    assert chart[0] == [approx([1.5, 1.25]), [1, None]]
-    labels = {(note["y"], note["x"]): note["text"] for note in chart[1]["annotations"]}
-    assert labels[1, 0].endswith("best")
-    assert labels[0, 1].endswith("default")
-    assert labels[1, 1] == "does not<br>fit"
+    cells = site.series()[""]
+    assert list(zip(cells["y"], cells["x"], cells["labels"], strict=True)) == [
+        (0, 0, "3 ms 1.50× slower"),
+        (0, 1, "2.5 ms 1.25× slower · default"),
+        (1, 0, "2 ms ★ best"),
+        (1, 1, "does not fit"),
+    ]
 
 
 def verdicts(site, address):
@@ -176,7 +195,7 @@ def test_compare(site):
     assert verdicts(site, gain) == {"flash": ("0.5", "better"), "sdpa-cudnn": ("1", "same")}
     assert verdicts(site, f"{gain}&metric=flops")["flash"] == ("2", "better")
     assert verdicts(site, f"head={hash_of(3)[:8]}")["flash"] == ("", "broken")
-    assert verdicts(site, "metric=bandwidth")["flash"] == ("", "bytes differ in source")
+    assert verdicts(site, "metric=bandwidth")["flash"][1] == "bytes differ in source"
     ratio, verdict = verdicts(site, "machine=slow&base-machine=box")["flash"]
     assert (float(ratio), verdict) == (approx(3), "worse")
     assert "No results for 0000" in site.open("view=compare&base=0000").text()
@@ -185,7 +204,7 @@ def test_compare(site):
 def test_the_keyboard_filters_and_sorts(site):
     site.open("view=compare").page.focus("#choose-sweep")
     site.page.keyboard.press("m")
-    site.page.wait_for_url("**/*sweep=main")
+    site.page.wait_for_url("**/*sweep=main*")
     assert site.settle().page.evaluate("document.activeElement.id") == "choose-sweep"
     site.page.get_by_role("button", name="Head").focus()
     for first in ("sdpa-cudnn", "flash"):
@@ -193,7 +212,25 @@ def test_the_keyboard_filters_and_sorts(site):
         assert site.text("tbody tr").startswith(first)
     site.page.focus("#tab-overview")
     site.page.keyboard.press("Enter")
-    site.page.wait_for_url("**/*view=overview&sweep=main")
+    site.page.wait_for_url("**/*view=overview*sweep=main*")
+
+
+def test_a_click_after_typing_a_filter_is_not_lost(site):
+    page = site.open("view=compare").page
+    page.locator("#choose-case").press_sequentially("cudnn")
+    assert site.settle().page.locator("tbody tr").count() == 1
+    page.locator(".case-id").click(delay=100)
+    assert site.settle().text("#tabs [aria-current]") == "History"
+
+
+def test_choices_outlast_a_visit_to_another_tab(site):
+    choices = {"sweep": "main", "base": hash_of(1)[:8], "head": hash_of(2)[:8]}
+    page = site.open(f"view=compare&metric=flops&{urlencode(choices)}").page
+    for tab in ("roofline", "compare"):
+        page.click(f"#tab-{tab}")
+        site.settle()
+    assert {name: page.input_value(f"#choose-{name}") for name in choices} == choices
+    assert site.text(".switch [aria-current]") == "Throughput"
 
 
 @pytest.mark.parametrize(
@@ -206,7 +243,7 @@ def test_the_keyboard_filters_and_sorts(site):
     ],
 )
 def test_filters_live_in_the_address(site, address, cases):
-    assert site.open(f"view=compare&{address}").page.locator("tbody tr").count() == cases
+    assert len(site.open(f"view=compare&{address}").export("compare")) == cases
 
 
 def test_filters_that_match_nothing_say_so(site):
@@ -217,12 +254,11 @@ def test_filters_that_match_nothing_say_so(site):
 def test_on_a_dark_phone_nothing_overflows_and_colours_stay(open_site, results):
     phone = open_site(results, viewport={"width": 400, "height": 800}, color_scheme="dark")
     colours = set()
-    for view in VIEWS:
-        page = phone.open(f"view={view}").page
+    page = phone.page
+    for view in phone.views():
         assert page.evaluate("document.documentElement.scrollWidth") == 400, view
-        if view in ("history", "scaling", "roofline"):
-            flash = phone.traces(meta="line" if view == "history" else None)["flash"]
-            colours.add(flash["marker"]["color"])
+        if view in ("leaderboard", "history", "scaling", "roofline"):
+            colours.add(phone.series()["flash"]["color"])
     assert len(colours) == 1
     background = "getComputedStyle(document.body).backgroundColor"
     assert page.evaluate(background) == "rgb(14, 18, 23)"

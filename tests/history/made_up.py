@@ -46,7 +46,7 @@ def outcome(seconds=None, *, impl="flash", n=1024, sweep="main", case=None, **me
         measurement=Measurement(**measured),
         flops=10**9 * n**2 // 1024**2,
         bytes=10**7 * n // 1024,
-        bytes_source="minimum" if impl.startswith("sdpa") else "model",
+        bytes_source="model" if impl in ("naive", "flash", "flash-v1") else "minimum",
     )
 
 

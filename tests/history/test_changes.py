@@ -36,7 +36,7 @@ def test_an_upgrade_is_not_blamed_on_the_commit(tmp_path):
         record(tmp_path, number, outcome(2e-3 if new else 1e-3), torch="2.12" if new else "2.11")
     (change,) = changes(tmp_path)
     assert (change.commit, change.cause, change.note) == (3, "environment", "torch 2.11 → 2.12")
-    assert change.worse and not change.is_regression
+    assert change.is_in_doubt and not change.is_regression
 
 
 def test_measuring_a_commit_again_after_an_upgrade_tells_the_two_apart(tmp_path):
@@ -46,6 +46,7 @@ def test_measuring_a_commit_again_after_an_upgrade_tells_the_two_apart(tmp_path)
         record(tmp_path, number, outcome(seconds), torch="2.12", started=2e9)
     found = [(c.cause, c.base, c.commit, round(c.ratio, 2)) for c in changes(tmp_path)]
     assert found == [("environment", 2, 2, 1.1), ("code", 2, 3, 2.0)]
+    assert not any(change.is_in_doubt for change in changes(tmp_path))
 
 
 def test_another_timer_is_another_environment(tmp_path):

@@ -147,6 +147,13 @@ def test_a_case_that_ran_and_is_now_skipped_is_broken():
     assert judge([skip, skip])[1] == Exit.OK
 
 
+def test_a_slowdown_that_came_with_an_upgrade_is_no_verdict_unless_a_peer_shares_it():
+    times, torch = [1, 1, 2, 2], ["2.11", "2.11", "2.12", "2.12"]
+    ours = case(times, "gpu")
+    assert judge(ours, case([1] * 4, "gpu", impl="sdpa"), torch=torch)[1] == Exit.NO_VERDICT
+    assert judge(ours, case(times, "gpu", impl="sdpa"), torch=torch)[1] == Exit.OK
+
+
 def test_a_break_that_came_with_an_upgrade_or_in_a_peer_is_not_the_commits():
     listing, status = judge(case([20, 20, None]), torch=["2.11", "2.11", "2.12"])
     assert [(f.cause, f.note) for _, f in listing.failures] == [

@@ -129,9 +129,10 @@ def estimate_noise(every: Sequence[Series]) -> list[Noise]:
 def _noise(series: Series, typical: float, spread: float) -> Noise:
     """`spread` is that of a difference between two precise results."""
     is_long, is_precise = len(series.rows) >= LONG, bool(series.precise.all())
-    # Where steps are sought, one noisy case must not deafen its neighbours.
-    is_followed = METRIC_OF[series.column].followed
-    level = noise_level(series.scaled, min(typical, series.floor) if is_followed else typical)
+    if METRIC_OF[series.column].followed:  # so one noisy case must not deafen its neighbours
+        level = noise_level(series.scaled, min(typical, series.floor))
+    else:  # a host's noise is the machine's, and a few results say little of it
+        level = noise_level(series.scaled, typical) if is_long else typical
     if is_long:
         spread = max(spread, level * math.sqrt(2))
     elif is_precise:

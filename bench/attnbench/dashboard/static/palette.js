@@ -45,11 +45,13 @@ export function lookOf(impl = "flash") {
  */
 export function variants(points, nameOf = variantOf) {
   const groups = groupBy(points, (point) => point.case && nameOf(point.case));
-  const taken = new Set();
+  /** @param {P[]} group */
+  const isPlain = (group) => group.some((point) => !point.case?.knobs.length);
+  const taken = new Set(groups.filter(isPlain).map(([point]) => point.case?.impl));
   let spare = OTHERS.length;
   return groups.map((own) => {
     const [{ case: shape, track }] = own;
-    const look = taken.has(shape?.impl) ? spareLook(spare++) : lookOf(shape?.impl);
+    const look = isPlain(own) || !taken.has(shape?.impl) ? lookOf(shape?.impl) : spareLook(spare++);
     taken.add(shape?.impl);
     // Dashes mark the peers, and let a line of ours show through where the two coincide.
     return { ...look, dashed: track.is_peer, name: shape ? nameOf(shape) : track.id, points: own };

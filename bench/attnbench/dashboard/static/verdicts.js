@@ -10,6 +10,7 @@ export const VERDICTS = {
   "still failing": "bad",
   "only in base": "unsure",
   [TOO_NOISY]: "unsure",
+  "a peer moved": "unsure",
   "direction unknown": "unsure",
   "bytes differ in source": "unsure",
   "fixed": "good",
@@ -54,20 +55,24 @@ export function judge(base, head, metric) {
     const isSame = (size < noise.floor && !noise.is_noisy) || isUntouched(base, head, metric);
     return isSame ? "same" : TOO_NOISY;
   }
+  if (isSameCode(base, head)) return "a peer moved";
   const { better } = metricFor(metric, head.track);
   if (!better) return "direction unknown";
   return now > old === (better === "higher") ? "better" : "worse";
 }
 
+/** No commit changes a peer. @param {Point} base @param {Point} head */
+function isSameCode(base, head) {
+  return head.track.is_peer && base.track === head.track &&
+    String(base.setup) === String(head.setup);
+}
+
 /**
- * A peer in one environment is the same code. If its runtime agrees too, nothing has changed, however
- * widely another of its figures scatters.
+ * If a peer's runtime agrees, nothing has changed, however widely another of its figures scatters.
  * @param {Point} base @param {Point} head @param {Metric} metric
  */
 function isUntouched(base, head, metric) {
-  const isSameCode = head.track.is_peer && base.track === head.track &&
-    String(base.setup) === String(head.setup);
-  if (!isSameCode || metric.column === TIME.column) return false;
+  if (!isSameCode(base, head) || metric.column === TIME.column) return false;
   const { is_noisy } = noiseBetween(base, head, TIME);
   return !is_noisy && ["same", TOO_NOISY].includes(judge(base, head, TIME));
 }

@@ -115,12 +115,13 @@ function tiles(rows, metric) {
     );
     return tile(label, String(length), detail, length ? tone : "");
   };
-  const ratios = rows
+  const own = rows.filter(({ track }) => !track.is_peer);
+  const ratios = (own.length ? own : rows)
     .filter(({ ratio, track }) =>
       ratio > 0 && ratio < Infinity && metricFor(metric, track).unit === metric.unit
     )
     .map(({ ratio }) => ratio);
-  const cases = `geometric mean of ${count(ratios.length, "case")}`;
+  const cases = `geometric mean of ${count(ratios.length, own.length ? "own case" : "case")}`;
   return el(
     "div.tiles",
     tally("Worse", "bad", "or failing"),
