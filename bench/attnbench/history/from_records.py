@@ -104,7 +104,7 @@ def _facts(outcome: Outcome, counters: CountersRecord | None, setup: Setup, quic
         is_modelled=outcome.bytes_source == "model",
         tiles=measurement.tiles,
         concessions=measurement.concessions,
-        is_peer=_is_peer(outcome),
+        is_peer=is_peer(outcome),
     )
 
 
@@ -113,7 +113,7 @@ def _kernel_seconds(measurement: Measurement) -> KernelSeconds:
     return seconds if any(seconds) else ()
 
 
-def _is_peer(outcome: Outcome) -> bool:
+def is_peer(outcome: Outcome) -> bool:
     """A user's entry may take a peer's name, and a peer's makers have it among their sources."""
     entry = BUILT_IN.get(outcome.case.impl)
     is_torch = entry is not None and entry.module.startswith("attnbench.") and not entry.library

@@ -36,7 +36,9 @@ def size_of(before: float, after: float, words: tuple[str, str]) -> str:
     """Such as "1.40× faster": the larger over the smaller, so that it reads one way."""
     low, high = sorted((before, after))
     word = words[after > before]
-    return f"{times(high / low)} {word}" if low > 0 else word
+    if low <= 0:
+        return word
+    return times(1) if times(high / low) == times(1) else f"{times(high / low)} {word}"
 
 
 def times(ratio: float) -> str:

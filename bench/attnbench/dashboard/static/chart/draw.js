@@ -1,5 +1,5 @@
 // A figure as SVG: its legend, its axes and, between them, its marks.
-import { drawLabel, drawSeries } from "dashboard/chart/marks.js";
+import { drawLabel, drawSeries, legible } from "dashboard/chart/marks.js";
 import { scaleOf } from "dashboard/chart/scales.js";
 import { fitted, FONT, marker, stroke, text, widthOf } from "dashboard/chart/shapes.js";
 import { groupBy } from "dashboard/collections.js";
@@ -71,7 +71,7 @@ export function drawFigure(figure, { width, hidden, zoom }) {
     lane && text("no result", area.left - 8, area.bottom + 2 + lane / 2, { "text-anchor": "end" }),
     series.map((each, at) => drawSeries(each, spots[at], toY)),
     shownRules.map((rule) => drawRule(rule, toX(rule.x), area)),
-    spots.flat().map(drawLabel),
+    legible(spots.flat()).map(drawLabel),
   );
   /** @param {number} pixel */
   const xAt = (pixel) => x.valueAt((pixel - area.left) / (area.right - area.left));

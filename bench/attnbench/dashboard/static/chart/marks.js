@@ -1,5 +1,6 @@
 // A series as lines, bands, markers and boxes, once it is known where its values lie.
 import { fitted, marker, pathThrough, stroke, text, widthOf } from "dashboard/chart/shapes.js";
+import { sortedBy } from "dashboard/collections.js";
 import { svg } from "dashboard/dom.js";
 
 const LINE_HEIGHT = 14;
@@ -60,6 +61,22 @@ function box({ mark, left, right, top, bottom }, { color }) {
     { stroke: "var(--text)", "stroke-width": 2, "stroke-dasharray": "3 3" };
   const size = { width: Math.max(right - left, 1), height: Math.max(bottom - top, 1) };
   return svg("rect", { x: left, y: top, ...size, rx: 2, fill: color, ...outline });
+}
+
+/** Those with a label, less any marker's that would lie over one to its right. @param {Spot[]} spots */
+export function legible(spots) {
+  /** @param {Spot} spot */
+  const reach = ({ mark }) => 0.46 * widthOf(mark.label?.lines.join(" ") ?? "");
+  /** @param {Spot} a @param {Spot} b */
+  const collide = (a, b) =>
+    a.mark.label?.place === b.mark.label?.place && Math.abs(a.top - b.top) < LINE_HEIGHT - 3 &&
+    Math.abs(a.left - b.left) < reach(a) + reach(b);
+  /** @type {Spot[]} */
+  const kept = [];
+  for (const spot of sortedBy(spots.filter(({ mark }) => mark.label), ({ left }) => -left)) {
+    if (spot.mark.box || !kept.some((other) => collide(spot, other))) kept.push(spot);
+  }
+  return spots.filter((spot) => kept.includes(spot));
 }
 
 /** @param {Spot} spot */

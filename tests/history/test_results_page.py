@@ -1,0 +1,59 @@
+import runpy
+
+from history.made_up import hash_of, outcome, record
+from support import ROOT
+
+tool = runpy.run_path(str(ROOT / "tools" / "results_page.py"))
+
+
+def page_of(records):
+    return tool["page"](tool["read_sweeps"](records))
+
+
+def test_the_page_is_that_of_the_committed_records():
+    written = tool["PAGE"].read_text("utf-8")
+    assert written == page_of(tool["RECORDS"]), "run `python tools/results_page.py`"
+    prose = [line for line in written.splitlines() if not line.startswith("|")]
+    assert len(" ".join(prose).split()) < 500
+    assert sum(path.stat().st_size for path in tool["RECORDS"].rglob("*")) < 3e6
+
+
+def test_wins_and_losses_stand_beside_the_best_peer_of_the_latest_commit(tmp_path):
+    fa3 = {"impl": "fa3", "library": "fa3 3.0"}
+    record(tmp_path, 0, outcome(1e-6), outcome(1, impl="sdpa"))
+    record(
+        tmp_path,
+        1,
+        *(outcome(1e-3), outcome(4e-3, impl="sdpa"), outcome(2e-3, **fa3)),
+        *(outcome(1e-6, impl="naive"), outcome(1e-6, case={"knobs": (("block_m", 64),)})),
+        *(outcome(8e-3, n=2048), outcome(1e-3, n=2048, impl="sdpa")),
+        *(outcome(1.01e-3, n=4096, tolerance=2.0), outcome(1e-3, n=4096, **fa3)),
+        *(outcome(status="oom", n=8192), outcome(1e-3, n=8192, **fa3)),
+        *(outcome(1e-3, n=512), outcome(status="skipped", n=512, **fa3)),
+    )
+    page = page_of(tmp_path)
+    for line in [
+        "| [main](#main) | 1–1–2 (1 not run, tolerance ×2) | 1.59× slower | 8.00× slower |",
+        "| `sdpa` | forward | 1–0–1 | 1.41× slower | 8.00× slower |",
+        "| N=1k | 1 ms | 1 TFLOP/s | `fa3` 2 ms | 2.00× faster |",
+        "| N=4k | 1.01 ms, tolerance ×2 | 15.8 TFLOP/s | `fa3` 1 ms | 1.01× slower (tie) |",
+        "| N=8k | out of memory | – | `fa3` 1 ms | – |",
+        "| N=512 | 1 ms | 5 GB/s | none ran it | – |",
+        f"`ATTNBENCH_SWEEPS=main asv run {hash_of(1)[:8]}^!`",
+        "torch 2.11, triton 3, fa3 3.0 |",
+    ]:
+        assert line in page
+
+
+def test_a_large_sweep_is_summed_up_with_its_worst_case(tmp_path):
+    cases = [
+        outcome(seconds, impl=impl, n=1024 << power, case={"head_dim": d})
+        for d in (64, 128)
+        for power in range(7)
+        for impl, seconds in [("flash", 2 if (d, power) == (128, 3) else 0.5), ("sdpa", 1)]
+    ]
+    record(tmp_path, 0, *cases)
+    assert page_of(tmp_path).splitlines()[-2:] == [
+        "| d=64 | 2 GFLOP/s to 8.19 TFLOP/s | `sdpa` | 7–0–0 | 2.00× faster | 2.00× faster |",
+        "| d=128 | 2 GFLOP/s to 8.19 TFLOP/s | `sdpa` | 6–0–1 | 1.64× faster | 2.00× slower |",
+    ]

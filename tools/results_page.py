@@ -1,0 +1,268 @@
+"""Writes docs/results.md from the records in reports/recorded.
+
+    python tools/results_page.py
+
+It reads nothing but the records, so the page is the same in any checkout.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean
+from typing import TypeVar
+
+from attnbench import units
+from attnbench.history.from_records import is_peer
+from attnbench.history.words import size_of, status_words
+from attnbench.measure.outcome import Outcome
+from attnbench.runs.noise import is_clearly_slower, noise
+from attnbench.store.files import StoredFile, find_records, read_records
+from attnbench.wording import printable
+from attnbench.workload.case import Case
+from attnbench.workload.features.model import MOST_DECODE_QUERIES
+from attnbench.workload.titles import title
+
+ROOT = Path(__file__).parents[1]
+RECORDS, PAGE = ROOT / "reports" / "recorded", ROOT / "docs" / "results.md"
+OURS = "flash"
+MOST_ROWS = 12  # a sweep with more problems is summed up in groups
+MEMORY_BOUND = 100  # FLOPs a byte, below which bandwidth says more than TFLOP/s
+
+INTRODUCTION = f"""\
+# Results
+
+<!-- Written by tools/results_page.py from reports/recorded. Do not edit. -->
+
+This page sets `{OURS}`, this project's kernel, beside the fastest [peer](peers.md) that ran the
+same problem. Each sweep is shown at the latest commit that measured it. For every single case, open
+[the dashboard](dashboard.md) with `attnbench report --results reports/recorded`.
+
+- A time is the median of a case's samples, [measured on the GPU](measuring.md).
+- A tie is a difference that `attnbench run` calls noise: about 3%.
+- A problem that a peer ran and `{OURS}` did not counts as lost, and is left out of the means.
+- Means are geometric. Bandwidth comes from modelled bytes, or from inputs plus outputs.
+"""
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Contest:
+    """One problem: our result, and those of the peers that have a time, the fastest first."""
+
+    ours: Outcome
+    peers: Sequence[Outcome]
+
+    @property
+    def speedup(self) -> float | None:
+        ours, theirs = (_seconds(each) for each in (self.ours, *self.peers, None)[:2])
+        return theirs / ours if ours and theirs else None
+
+    @property
+    def result(self) -> str | None:
+        if not self.speedup:
+            return "lost" if self.peers else None
+        ours, theirs = self.ours.measurement, self.peers[0].measurement
+        if is_clearly_slower(ours, theirs, noise(ours, theirs)):
+            return "lost"
+        return "won" if is_clearly_slower(theirs, ours, noise(ours, theirs)) else "tied"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    files: Sequence[StoredFile]  # of one commit on one machine
+    contests: Sequence[Contest]
+
+
+def read_sweeps(records: Path) -> list[Sweep]:
+    """Those in which our kernel met a peer on a GPU."""
+    stored = filter(None, map(read_records, find_records(records)))
+    files = sorted(stored, key=lambda file: (file.commit.date, file.runs[-1].started))
+    latest = {name: file for file in files for name, _ in file.outcomes}
+    sweeps = []
+    for name, last in sorted(latest.items()):
+        own = [
+            file
+            for file in files
+            if (file.commit.hash, file.machine) == (last.commit.hash, last.machine)
+            and any(sweep == name for sweep, _ in file.outcomes)
+        ]
+        outcomes = {
+            key: one for file in own for key, one in file.outcomes.items() if key[0] == name
+        }
+        contests = list(_contests(outcomes.values()))
+        if any(contest.peers for contest in contests):
+            sweeps.append(Sweep(name, own, contests))
+    return sweeps
+
+
+def _contests(outcomes: Iterable[Outcome]) -> Iterator[Contest]:
+    plain = [one for one in outcomes if one.case.device == "cuda" and not one.case.knobs]
+    for entries in _grouped(plain, lambda one: one.case.problem).values():
+        peers = sorted(filter(_seconds, filter(is_peer, entries)), key=_seconds)
+        yield from (Contest(one, peers) for one in entries if one.case.impl == OURS)
+
+
+def page(sweeps: Sequence[Sweep]) -> str:
+    summary = [[f"[{_cell(one.name)}](#{one.name})", *_tally(one.contests)] for one in sweeps]
+    parts = [
+        INTRODUCTION,
+        "## Against the best peer\n",
+        _table(["sweep", *_TALLY], summary),
+        "## Against each peer\n\nEach problem counts once, whichever sweeps hold it.\n",
+        _table(["peer", "pass", *_TALLY], _against_each_peer(sweeps)),
+        "## Hardware and software\n",
+        _table(["commit", "GPU", "software"], _setups(sweeps)),
+    ]
+    for sweep in sweeps:
+        parts += _section(sweep)
+    return "\n".join(parts)
+
+
+def _against_each_peer(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
+    duels = {
+        (peer.case.impl, peer.case.problem): Contest(contest.ours, [peer])
+        for sweep in sorted(sweeps, key=lambda sweep: sweep.files[-1].commit.date)
+        for contest in sweep.contests
+        for peer in contest.peers
+    }
+    groups = _grouped(duels.values(), lambda one: (one.peers[0].case.impl, one.ours.case.pass_))
+    return ([f"`{peer}`", pass_, *_tally(own)] for (peer, pass_), own in sorted(groups.items()))
+
+
+def _setups(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
+    files = {id(file): file for sweep in sweeps for file in sweep.files}
+    for file in sorted(files.values(), key=lambda file: -file.commit.date):
+        environment = vars(file.runs[-1].environment)
+        names = ("driver", "cuda", "cudnn", "torch", "triton")
+        software = [f"{name} {environment[name]}" for name in names if environment[name]]
+        software += sorted({one.measurement.library or "" for one in file.outcomes.values()} - {""})
+        yield [f"`{file.commit.hash[:8]}`", _cell(environment["gpu"]), _cell(", ".join(software))]
+
+
+def _section(sweep: Sweep) -> list[str]:
+    file, contests = sweep.files[-1], sweep.contests
+    is_quick = any(name == sweep.name for each in sweep.files for name, _ in each.quick)
+    command = (
+        f"ATTNBENCH_SWEEPS={sweep.name} asv run {'--quick ' * is_quick}{file.commit.hash[:8]}^!"
+    )
+    shared, names = _told_apart([_group_words(one.ours.case) for one in contests])
+    if len(contests) > max(MOST_ROWS, len(set(names))):
+        groups = _grouped(zip(names, contests, strict=True), lambda pair: pair[0])
+        rows = [_group_row(name, [one for _, one in own]) for name, own in groups.items()]
+        table = _table(["problems", f"`{OURS}`", "best peer", *_TALLY], rows)
+    else:
+        shared, names = _told_apart([_words(one.ours.case) for one in contests])
+        rows = [_row(name, one) for name, one in zip(names, contests, strict=True)]
+        table = _table(["problem", f"`{OURS}`", "rate", "best peer", f"`{OURS}` is"], rows)
+    about = f"`{command}` on {_cell(file.runs[-1].environment.gpu or '')}"
+    return [f"## {sweep.name}\n", ": ".join(filter(None, [about, shared])) + ".\n", table]
+
+
+def _row(name: str, contest: Contest) -> list[str]:
+    best = contest.peers[0] if contest.peers else None
+    return [
+        name,
+        _time(contest.ours),
+        _rates([contest.ours]),
+        f"`{best.case.impl}` {_time(best)}" if best else "none ran it",
+        _speed(contest.speedup) + " (tie)" * (contest.result == "tied"),
+    ]
+
+
+def _group_row(name: str, contests: Sequence[Contest]) -> list[str]:
+    best = Counter(one.peers[0].case.impl for one in contests if one.peers)
+    peers = ", ".join(f"`{impl}`" for impl, _ in best.most_common()) or "none ran it"
+    return [name, _rates([one.ours for one in contests]), peers, *_tally(contests)]
+
+
+_TALLY = ("won–tied–lost", "mean", "worst")
+
+
+def _tally(contests: Sequence[Contest]) -> list[str]:
+    results = Counter(one.result for one in contests)
+    speedups = [one.speedup for one in contests if one.speedup]
+    unrun = sum(bool(one.peers and not one.speedup) for one in contests)
+    eased = sorted({each for one in contests for each in one.ours.measurement.concessions})
+    notes = [f"{unrun} not run"] * bool(unrun) + eased
+    score = "–".join(str(results[each]) for each in ("won", "tied", "lost"))
+    return [
+        f"{score} ({', '.join(notes)})" if notes else score,
+        _speed(geometric_mean(speedups) if speedups else None),
+        _speed(min(speedups, default=None)),
+    ]
+
+
+def _seconds(outcome: Outcome | None) -> float:
+    """Zero if it has no time."""
+    return (outcome and outcome.flops_per_second and outcome.measurement.seconds) or 0
+
+
+def _time(outcome: Outcome) -> str:
+    found = outcome.measurement
+    time = units.seconds(found.seconds) if _seconds(outcome) else status_words(found.status)
+    return ", ".join([time, *found.concessions])
+
+
+def _rates(outcomes: Sequence[Outcome]) -> str:
+    timed = list(filter(_seconds, outcomes))
+    if all(one.flops < MEMORY_BOUND * one.bytes for one in timed):
+        show, rates = units.bandwidth, [one.bytes / _seconds(one) for one in timed]
+    else:
+        show, rates = units.flop_rate, [one.flops / _seconds(one) for one in timed]
+    least, most = (show(pick(rates, default=None)) for pick in (min, max))
+    return most if least == most else f"{least.removesuffix(' ' + most.split()[-1])} to {most}"
+
+
+def _speed(speedup: float | None) -> str:
+    return size_of(speedup, 1, ("faster", "slower")) if speedup else units.MISSING
+
+
+def _words(case: Case) -> list[str]:
+    is_dense = not case.feature("requests")
+    words = title(case, with_lengths=is_dense).split(" · ")
+    return [*words, *[f"batch {case.batch}"] * is_dense, f"{case.heads} heads"]
+
+
+def _group_words(case: Case) -> list[str]:
+    """A group is a model's layers, or one shape at several lengths."""
+    model = case.feature("model")
+    words = (
+        [model, case.pass_, case.dtype] if model else title(case, with_lengths=False).split(" · ")
+    )
+    phase = "decode" if case.seq_len <= MOST_DECODE_QUERIES else "prefill"
+    return [phase if word == "forward" else word for word in words]
+
+
+def _told_apart(descriptions: Sequence[Sequence[str]]) -> tuple[str, list[str]]:
+    """The words that all of them share, and the rest of each."""
+    first, *others = descriptions
+    shared = [word for word in first if others and all(word in each for each in others)]
+    rests = [[word for word in each if word not in shared] or ["plain"] for each in descriptions]
+    return _cell(", ".join(shared)), [_cell(", ".join(rest)) for rest in rests]
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], object]) -> dict[object, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def _cell(text: str) -> str:
+    return "".join(f"\\{c}" if c in "\\|*`<[" else c for c in printable(text))
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |\n" for row in (headings, *rows)]
+    return "".join([lines[0], "|---" * len(headings) + "|\n", *lines[1:]])
+
+
+if __name__ == "__main__":
+    found = read_sweeps(RECORDS)
+    if not found:
+        raise SystemExit(f"{RECORDS} has no sweep in which {OURS} met a peer on a GPU")
+    PAGE.write_text(page(found), "utf-8")
+    print(PAGE)
