@@ -44,6 +44,7 @@ def test_reading_needs_nothing_else_and_measuring_says_what_it_lacks(tmp_path):
         ["compare", run, run, "--json"],
         ["gate", "--replay", str(RELEASED / "gate.json")],
         ["run", "N=8", "d=8"],
+        ["exec", "impl=sdpa", "N=8", "d=8"],
     ]
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT],
@@ -52,6 +53,6 @@ def test_reading_needs_nothing_else_and_measuring_says_what_it_lacks(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert re.findall(r"(?m)^status (\d)", done.stdout) == list("000002"), done.stderr
-    assert "torch is not installed" in done.stderr
+    assert re.findall(r"(?m)^status (\d)", done.stdout) == list("0000022"), done.stderr
+    assert done.stderr.count("torch is not installed") == 2
     assert (tmp_path / "site" / "index.html").exists() and '"ratio": 1.0' in done.stdout

@@ -61,7 +61,7 @@ def test_the_other_keys_of_a_sweep():
         ("d=8 N=4,096", "N=4,096: seq_len: is 4,096 one number?"),
         ("d=8 N=[1,2", "N=[1,2: not valid YAML"),
         ("d=8 N=1 seq_len=2", "seq_len=2: seq_len is given twice"),
-        ("N=1", "every case needs head_dim"),
+        ("N=1", "every case needs head_dim: add head_dim=VALUE"),
         ("d=8 N=1 casual=true", "casual=true: unknown key 'casual': did you mean 'causal'?"),
         ("d=8 N=1 impl=mine.py:f", "name the module, not its file: mine:f"),
         ("d=8 N=1 timing=hot", "timing=hot: timing: unknown timing 'hot'"),

@@ -32,6 +32,8 @@ class Functions:
             self.axes = list((named | {"implementations": declared | self._entries}).items())
 
     def _named(self, value: object, *, is_impl: bool) -> object:
+        if hasattr(value, "tolist"):  # an array or a tensor, perhaps of no dimensions
+            value = value.tolist()
         if callable(value):
             name = self._name(value)
             if not is_impl:

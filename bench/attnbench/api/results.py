@@ -63,6 +63,8 @@ class Results:
         """How each case changed from this run to `after`. Its `rows` are those of `--json`."""
         from attnbench.runs.differences import Differences
 
+        if not isinstance(after, Results):
+            raise UsageError(f"{after!r} is no Results: `attnbench.load` reads a saved run")
         return Differences(self._run, after._run)
 
     def __repr__(self) -> str:
@@ -78,7 +80,7 @@ class Results:
 def load(path: str | os.PathLike[str]) -> Results:
     """Reads a run that `Results.to_json`, `run --save` or `run --json` wrote. It needs no torch."""
     try:
-        return Results(json.loads(Path(path).read_bytes()))
+        return Results(json.loads(Path(path).expanduser().read_bytes()))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -88,6 +90,7 @@ def load(path: str | os.PathLike[str]) -> Results:
 
 
 def _write(path: str | os.PathLike[str], text: str) -> None:
-    check_writable(Path(path))
-    with writing(Path(path)) as draft:
+    path = Path(path).expanduser()
+    check_writable(path)
+    with writing(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="replace", newline="")

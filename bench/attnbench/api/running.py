@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
 from typing import Literal
@@ -17,7 +16,7 @@ from attnbench.api.functions import Functions
 from attnbench.api.results import Results
 from attnbench.errors import AttnbenchError, UsageError
 from attnbench.measure.cpu_load import CpuLoad
-from attnbench.measure.environment import probe_environment
+from attnbench.measure.environment import probe_environment, require_torch
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Ceilings
 from attnbench.measure.spread import count_cards, on_each_card
@@ -53,8 +52,11 @@ def run(
 
     A case that fails is a row with its status and its reason. Bad arguments raise `UsageError`.
     """
+    for sweep in sweeps:
+        if not isinstance(sweep, str | os.PathLike):
+            raise UsageError(f"{sweep!r} is no sweep's name or path. Give functions as impl=[...]")
     measuring = Run(
-        [os.fspath(sweep) for sweep in sweeps],
+        [os.path.expanduser(sweep) for sweep in sweeps],  # noqa: PTH111 (a name stays as typed)
         [(key.removesuffix("_"), value) for key, value in axes.items()],
         case_globs=[cases] if isinstance(cases, str) else list(cases),
         shard=Shard.parse(shard) if shard else None,
@@ -82,8 +84,7 @@ class Run:
         note: Callable[[str], None],
         search_path: tuple[str, ...] = (),
     ) -> None:
-        if not find_spec("torch"):
-            raise UsageError("torch is not installed, so results can be read here but not measured")
+        require_torch()
         self._shard, self._note, self._search_path = shard, note, search_path
         self._functions = Functions(axes)
         self._project = find_project()
@@ -93,7 +94,7 @@ class Run:
                 note(f"No usable GPU, so these sweeps are left out: {', '.join(left_out)}")
             self._sweeps = [sweep for sweep in self._sweeps if can_run(sweep.device)]
         if axes and "device" not in dict(axes) and not can_run("cuda"):
-            note("No usable GPU, so this runs on the CPU, where a large case takes minutes.")
+            note("No usable GPU, so this runs on the CPU: N=256 takes seconds, and N=4k minutes.")
         self.jobs = select_jobs(self._sweeps, case_globs=case_globs, shard=shard)
         self._cards = count_cards(gpus)
         self._done: dict[tuple[str, str], tuple[Outcome, int | None]] = {}

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,11 @@ def probe_environment(python: str = sys.executable) -> Environment:
         driver=card.driver if card else None,
         **found,
     )
+
+
+def require_torch(python: str = sys.executable) -> None:
+    if python == sys.executable and not find_spec("torch"):
+        raise UsageError("torch is not installed, so results can be read here but not measured")
 
 
 def machine_name(environment: Environment) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 
 from attnbench.errors import AttnbenchError
 from attnbench.measure.card import Watch, find_card, gpu_turn, own_workers
+from attnbench.measure.environment import require_torch
 from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
 from attnbench.workload.case import Device
@@ -37,6 +38,7 @@ class WorkerProcess:
         launcher: Sequence[str] = (),
     ) -> None:
         """`launcher` is a command, such as a profiler, that starts the interpreter."""
+        require_torch(subject.python)
         self._device, self._card = device, subject.card
         self._attached = False
         self._cleanup = ExitStack()

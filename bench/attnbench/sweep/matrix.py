@@ -102,12 +102,18 @@ def _keyword_clash(case: Case, implementations: Implementations) -> Objection | 
     return None
 
 
+def _lack_of(axes: Sequence[str], grid: Grid) -> Mistake:
+    # Axes on a command line have no line to point at.
+    remedy = "that here" if grid.line else " ".join(f"{name}=VALUE" for name in axes)
+    return Mistake(grid.line, f"every case needs {' and '.join(axes)}: add {remedy}")
+
+
 def _check_grids(grids: Sequence[Grid], implementations: Implementations) -> None:
     """Counts by arithmetic, so that a refusal costs nothing."""
     total = 0
     for grid in grids:
         if missing := _missing_axes(grid):
-            raise Mistake(grid.line, f"every case needs {' and '.join(missing)}: add that here")
+            raise _lack_of(missing, grid)
         problems = prod(map(len, grid.problem_axes.values()))
         for impl in grid.axes["impl"]:
             knobs = _knob_axes(grid, implementations[str(impl)])
@@ -140,7 +146,7 @@ def _expand(grid: Grid, device: Device, implementations: Implementations) -> Ite
     for given in _points(grid.problem_axes):
         for point, objection in expand_point(given):
             if missing := [name for name in REQUIRED[1:] if name not in point]:
-                raise Mistake(grid.line, f"every case needs {' and '.join(missing)}: add that here")
+                raise _lack_of(missing, grid)
             for impl, knobs in variants:
                 yield _Candidate(make_case(point, device, impl, knobs), given, grid, objection)
 
