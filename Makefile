@@ -4,12 +4,12 @@ BIN := $(VENV)/bin
 OLDEST_TRITON := $(abspath $(VENV))/oldest-triton
 DENO := DENO_NO_UPDATE_CHECK=1 $(BIN)/python -m deno
 
-.PHONY: bench test quick
+.PHONY: bench test quick lint-python lint-scripts bytecode
 
 # The tests that start no worker, browser or compiler.
 QUICK := tests/sweep tests/test_git.py tests/workload/test_counts.py tests/workload/test_models.py \
 	$(addprefix tests/gate/test_,decide.py plan.py reports.py) \
-	$(addprefix tests/history/test_,changes.py load.py steps.py) \
+	$(addprefix tests/history/test_,changes.py load.py short.py steps.py) \
 	$(addprefix tests/measure/test_,card.py outcome.py trace.py turn.py) \
 	tests/asv_plugin/test_store.py tests/traffic/test_io_model.py tests/tune/test_table.py
 
@@ -18,15 +18,23 @@ bench: $(VENV)/.installed
 	$(BIN)/asv run; status=$$?; $(BIN)/asv publish && exit $$status
 
 test: $(VENV)/.installed-dev
+	$(MAKE) --no-print-directory -j 2 lint-python lint-scripts bytecode
+	ATTNBENCH_OLDEST_TRITON="$(OLDEST_TRITON)" $(BIN)/python -m pytest -n 2 --dist loadfile \
+		--no-loadscope-reorder
+
+lint-python: $(VENV)/.installed-dev
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
+
+lint-scripts: $(VENV)/.installed-dev
 	$(DENO) fmt --quiet --check
 	$(DENO) lint --quiet
 	$(DENO) check --quiet bench/attnbench/dashboard/static
-	$(BIN)/python -m compileall -q bench/attnbench kernels  # the tests start hundreds of processes
-	ATTNBENCH_OLDEST_TRITON="$(OLDEST_TRITON)" $(BIN)/python -m pytest -n 2 --dist loadfile \
-		--no-loadscope-reorder
+
+# The tests start hundreds of processes.
+bytecode: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q bench/attnbench kernels
 
 quick: $(VENV)/.installed-dev
 	$(BIN)/python -m ruff check .

@@ -35,6 +35,7 @@ def results(tmp_path_factory):
         stories = [ran(times[number], sweep=name) for name, times in STORIES.items()]
         peer = ran([1, 1, 1, 1, 1, 3, None][number], impl="sdpa", sweep="peer", n=64)
         record(folder, number, *stories, peer)
+    record(folder, 0, ran(20), machine="idle", started=1)
     return folder
 
 
@@ -66,6 +67,12 @@ def test_no_bad_news_hides_another_and_what_is_over_is_still_listed(site):
     assert mended["Notes"] == f"until {short(4)}"
     undone = {row["Sweep"]: row["Commit"] for row in site.export("recent-regressions")}
     assert undone["reverted"] == hash_of(2)
+
+
+def test_good_news_names_its_noise_and_trouble_on_another_machine(site):
+    assert "A slowdown under 1.11× could hide" in site.open("sweep=steady").text(".headline")
+    assert "on idle" not in site.text(".headline")
+    assert "worse or failing on box" in site.open("machine=idle").text(".headline")
 
 
 def verdicts(site, head):

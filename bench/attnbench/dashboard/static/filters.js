@@ -3,7 +3,7 @@ import { naturally, unique } from "dashboard/collections.js";
 import { commitDropdown, dropdown, machineDropdown } from "dashboard/controls.js";
 import { findCommit, site } from "dashboard/data.js";
 import { el, fill } from "dashboard/dom.js";
-import { address, pin, setting, without } from "dashboard/state.js";
+import { address, OF_ONE_MACHINE, pin, setting, without } from "dashboard/state.js";
 
 /** @type {{name: string, label: string, of: (track: Track) => unknown, isFeature?: boolean}[]} */
 const FILTERS = [
@@ -55,8 +55,11 @@ export function filterBar(bar, redraw) {
   /** @param {Machine} machine @param {View} view */
   return (machine, view) => {
     if (search.value.trim() !== (setting("case") ?? "")) search.value = setting("case") ?? "";
-    const resets = ["commit", "base", "head", "base-machine", "at"];
-    fill(before, machineDropdown("machine", "Machine", machine, resets), dropdowns(machine));
+    fill(
+      before,
+      machineDropdown("machine", "Machine", machine, OF_ONE_MACHINE),
+      dropdowns(machine),
+    );
     fill(
       after,
       view.atCommit &&

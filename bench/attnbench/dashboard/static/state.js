@@ -21,6 +21,12 @@ export const viewAddress = (view, changes) => address({ view, show: null, at: nu
 /** @param {string[]} names @returns {Settings} */
 export const without = (names) => Object.fromEntries(names.map((name) => [name, null]));
 
+/** The settings that mean nothing on another machine. */
+export const OF_ONE_MACHINE = ["commit", "base", "head", "base-machine", "at"];
+
+/** @param {string} machine */
+export const machineAddress = (machine) => address({ ...without(OF_ONE_MACHINE), machine });
+
 /** @param {Settings} changes */
 export function choose(changes) {
   location.hash = address(changes);

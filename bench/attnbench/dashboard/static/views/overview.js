@@ -2,7 +2,7 @@
 import { groupBy, maxBy, present, sortedBy, unique } from "dashboard/collections.js";
 import { caseLink, commitLink } from "dashboard/controls.js";
 import { sheetOf } from "dashboard/csv.js";
-import { snapshot } from "dashboard/data.js";
+import { site, snapshot } from "dashboard/data.js";
 import { badge, card, el, tile } from "dashboard/dom.js";
 import { isFiltered } from "dashboard/filters.js";
 import { count, day, dotted, times } from "dashboard/format.js";
@@ -16,9 +16,9 @@ import {
   isCreep,
   readingOf,
 } from "dashboard/incidents.js";
-import { absence, noiseOf, TIME } from "dashboard/metrics.js";
+import { absence, isTimed, noiseOf, TIME } from "dashboard/metrics.js";
 import { peerCard, peerMatches, peerTile } from "dashboard/peers.js";
-import { viewAddress } from "dashboard/state.js";
+import { machineAddress, viewAddress } from "dashboard/state.js";
 import { dataTable, numberColumn, pointColumns } from "dashboard/table.js";
 
 const RECENT_COMMITS = 20;
@@ -160,9 +160,30 @@ function headline(machine, { latest, failing, regressions, doubts, withUpgrades,
     isFiltered() && el("span.label", "Among the filtered cases"),
     news,
     caveats.length > 0 && el("h2.unsure", dotted(...caveats)),
-    !news.length && !caveats.length && el("h2.good", "No regression found, and no case failing"),
+    !news.length && !caveats.length && allClear(latest),
+    site.machines.filter((other) => other !== machine).map(troubleOn),
     el("p.muted", "Latest commit ", commitLink(commit), ` ${dotted(commit.subject, facts)}`),
   );
+}
+
+/** @param {Point[]} latest */
+function allClear(latest) {
+  const own = latest.filter((point) => isTimed(point) && !point.track.is_peer);
+  const noise = Math.max(...own.map(({ track }) => noiseOf(TIME, track).ratio));
+  return [
+    el("h2.good", "No regression found, and no case failing"),
+    noise > 1 && el("p", `A slowdown under ${times(noise)} could hide in the noise.`),
+  ];
+}
+
+/** @param {Machine} machine */
+function troubleOn({ name, changes, failures }) {
+  const trouble = [
+    ...changes.filter((change) => change.is_regression || change.is_in_doubt),
+    ...failures.filter((failure) => failure.open),
+  ];
+  const link = el("a", { href: machineAddress(name) }, name);
+  return trouble.length > 0 && el("p.bad", `${cases(trouble)} worse or failing on `, link);
 }
 
 /** @param {Change[]} changes */
