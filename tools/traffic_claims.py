@@ -1,4 +1,4 @@
-"""Holds the IO model to the counters, and prints the tables of docs/traffic.md.
+"""Holds the IO model to the counters, case by case. docs/evidence.md sums it up.
 
     attnbench traffic traffic sram paper --json > traffic.json
     python tools/traffic_claims.py traffic.json
@@ -24,7 +24,7 @@ from attnbench.traffic.io_model import Cost
 
 SWEEPS = ("traffic", "sram", "paper")
 CONFIGS = Path(__file__).parents[1] / "configs" / "extra"
-SHARED_SHAPE = re.compile("bf16/|B4-H64-|-d128")  # the page states these once
+SHARED_SHAPE = re.compile("bf16/|B4-H64-|-d128")  # most cases have these
 FOUR_L2S = 200e6
 ALLOWED_MISS = {"forward": 0.10, "backward": 0.25}
 

@@ -27,7 +27,13 @@ _STYLES = {"ok": "", "warn": "yellow", "fail": "red"}
 
 
 def command(as_json: JsonFlag = False) -> None:
-    """Say whether this machine is fit to measure on."""
+    """Say whether this machine is fit to measure on.
+
+    It tries the C compiler, `flash`, CUPTI and ncu's counters. It looks for throttling and for
+    other users of the GPU and the CPUs, times SDPA in three fresh processes, and reads the sweeps.
+
+    A `warn` costs a feature or some precision. After a `fail`, the exit status is 3.
+    """
     environment, card = probe_environment(), find_card()
     found = [
         findings.gpu_finding(environment, card.name if card else None),

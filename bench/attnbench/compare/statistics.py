@@ -3,6 +3,12 @@
 Two processes that run the same code differ by a constant which more samples do not remove, so
 the pair is the unit. A few pairs say little about their own spread. They borrow it from what is
 usual for a timer and a duration, and the run's own noise can only widen that.
+
+The test is Student's t, which assumes that pairs are independent and roughly normal. The spread is
+the largest of four: the usual one, what the rounds' scatter implies, that of the run's cases of
+like duration, and the case's own. The further the run exceeds the usual spread, the fewer degrees
+of freedom it gets. The gate looks again after each pair, so the error rates are divided over all
+looks, and that of a false red also over all cases and both times (device and host).
 """
 
 import math

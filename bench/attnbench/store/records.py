@@ -1,7 +1,8 @@
 """The lines of a records file. Each is a JSON object with a `version` and a `kind`.
 
 Fields at their defaults are left out, and unknown ones are ignored: so add fields with defaults,
-rename none, and change no default. docs/formats.md describes them all.
+rename none, and change no default. Times are in seconds and sizes in bytes. A key with no comment
+is as in `attnbench run --json`, and `measure/results.py` describes the nested objects.
 """
 
 import json
@@ -34,7 +35,7 @@ class RunRecord:
     version: Literal[1] = 1
     kind: Literal["run"] = "run"
     started: Annotated[float, Field(ge=0, le=LAST_SECOND)]  # Unix time
-    commit: Commit
+    commit: Commit  # its hash, subject, parents, and date in Unix time
     environment: Environment
     ceilings: dict[str, Ceilings]  # by device
     commit_url: str | None = None  # followed by a hash, it leads to that commit's diff
@@ -59,29 +60,31 @@ class CaseRecord:
     kind: Literal["case"] = "case"
     sweep: str
     id: str
-    knobs: tuple[tuple[str, KnobValue], ...] = ()  # the id has them too, but not their types
+    knobs: tuple[tuple[str, KnobValue], ...] = ()  # as [name, value], since the id lacks types
     features: tuple[tuple[str, KnobValue], ...] = ()  # those that are on, resolved
     device: Device = "cuda"
     status: Status
     reason: str | None = None
     timer: Timer | None = None
     seconds: Annotated[float, Field(ge=0)] | None = None  # the median
-    offsets: tuple[int, ...] = ()  # each sample's from the median, in parts per 10,000
+    offsets: tuple[int, ...] = ()  # in order, each sample is seconds * (1 + offset / 10000)
     host_seconds: float | None = None
     peak_bytes: int | None = None
     flops: int
     bytes: int
     bytes_source: BytesSource
     backend: str | None = None
-    kernels: tuple[str, ...] = ()
+    kernels: tuple[str, ...] = ()  # the keys of `kernel` lines earlier in the file
     kernel_seconds: tuple[Annotated[float, Field(ge=0)] | None, ...] = ()  # in the same order
     conditions: Conditions = Conditions()  # noqa: RUF009 (it is frozen)
     tiles: tuple[Tiling, ...] = ()
     library: str | None = None
     tolerance: float = 1.0
     bounded_scores: bool = False
+    # As [name, value]: error, error_max, error_naive, prepare_seconds, prepare_bytes, launches
+    # and joules.
     figures: tuple[tuple[str, int | float], ...] = ()
-    quick: bool = False  # from `asv run --quick`: never stands over a full measurement
+    quick: bool = False  # from `asv run --quick`: never replaces a full measurement
     recipe: str = ""  # a digest of how the case was called; a run resumes only if it is unchanged
 
 

@@ -1,4 +1,11 @@
-"""One point of a sweep, and the id that its history is kept under."""
+"""One point of a sweep, and the id that its history is kept under.
+
+id      = impl "/" pass "/" dtype "/" shape {"/" option} {"/+" feature} {"/" knob}
+shape   = "B" batch "-H" heads "-N" seq_len "-d" head_dim    with `requests`, of the longest ones
+option  = "kv_heads=" n | "kv_len=" n | "causal" | "window=" n    in this order, unless off
+feature = name ["=" value]    sorted by name; a long `requests` stands as a digest
+knob    = name "=" value      sorted by name; true and false in lower case
+"""
 
 import re
 from dataclasses import dataclass
