@@ -111,7 +111,7 @@ def test_publish_and_preview_open_the_dashboard_with_asv_one_link_away(history):
     project = history.project
     site = project.path / "reports" / "html"
     assert str(site / "index.html") in project.asv("publish")
-    assert any(r'\"asv/index.html\"' in path.read_text() for path in site.glob("*/data/*.js"))
+    assert any(r"\"asv/index.html\"" in path.read_text() for path in site.glob("*/data/*.js"))
     index = json.loads((site / "asv" / "index.json").read_text())
     assert set(index["revision_to_hash"].values()) == {history.absent, history.fast, history.slow}
 

@@ -36,8 +36,8 @@ def test_a_step_says_what_disturbed_its_slower_side(open_site, tmp_path):
 
 
 def test_a_plain_asv_project(open_site, tmp_path):
-    for number in range(70):
-        figure = 100 if number < 69 else 200
+    for number in range(101):  # the last lies in a second file of data
+        figure = 100 if number < 100 else 200
         figures = {"io.track_rate": figure, "io.track_odd": figure, "io.track_zero": 0}
         write_asv(tmp_path, number, figures | {"db.time_broken": None})
     write_units(tmp_path, {"io.track_rate": "GB/s", "io.track_odd": "widgets"})

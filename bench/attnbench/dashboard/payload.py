@@ -27,7 +27,7 @@ from attnbench.workload.titles import title
 Json = dict[str, Any]
 
 # A view wants all commits of a few cases, or all cases of one commit. Both then load little.
-_CHUNK = {"tracks": 16, "commits": 128}
+_CHUNK = {"tracks": 12, "commits": 100}
 _DIGITS = 6
 _WHOLE = [metric.name for metric in METRIC_OF.values() if metric.unit == "bytes"]
 

@@ -122,6 +122,7 @@ function drawXAxis(axis, scale, { left, right, top, bottom }, toX) {
   // From the right, where the latest commit is, leaving out those that would overlap.
   let free = Infinity;
   const ticks = scale.ticks.toReversed().map(([value, label]) => {
+    if (Math.min(toX(value), right) > free) return null; // spares measuring most of a long history's
     const half = widthOf(label) / 2;
     const x = Math.min(toX(value), right + 16 - half);
     if (x + half > free || x < half) return null;
