@@ -8,7 +8,6 @@ from typing import Any
 
 import triton
 import triton.language as tl
-from triton._C.libtriton import ir
 from triton.backends.nvidia import driver
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language._core import builtin
@@ -18,18 +17,14 @@ INTERPRETED: bool = triton.knobs.runtime.interpret
 
 
 @builtin
-def _tma_add(descriptor: Any, corner: Any, source: Any, _semantic: Any = None) -> None:
-    """Before 3.8 the compiler has this operation, but Gluon has no name for it."""
-    corner = _semantic._convert_to_ir_values(corner, require_i64=False)
-    _semantic.builder.create_async_tma_reduce(
-        ir.DESCRIPTOR_REDUCE_KIND.ADD, descriptor.handle, corner, source.handle
-    )
+def reinterpret(memory: Any, shape: Any, layout: Any, _semantic: Any = None) -> Any:
+    method = getattr(memory, "reinterpret", None) or memory._reinterpret
+    return method(memory.dtype, shape, layout, _semantic=_semantic)
 
 
 barrier = getattr(gl, "barrier", None) or gl.thread_barrier
 tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
-tma_add = getattr(tma, "async_atomic_add", _tma_add)
 
 
 def split_launcher(compiled: Any) -> tuple[Callable[..., Any], Callable[..., None]] | None:
@@ -58,9 +53,10 @@ def split_launcher(compiled: Any) -> tuple[Callable[..., Any], Callable[..., Non
     except (AttributeError, KeyError, TypeError):
         return None
 
-    def finish(grid: tuple[int, ...], stream: int, *arguments: Any) -> Any:
-        no_hooks = (None, None, None)
-        launcher(*grid, stream, compiled.function, compiled.packed_metadata, *no_hooks, *arguments)
+    kernel_without_hooks = (compiled.function, compiled.packed_metadata, None, None, None)
+
+    def finish(programs: int, stream: int, *arguments: Any) -> Any:
+        launcher(programs, 1, 1, stream, *kernel_without_hooks, *arguments)
         return built.arguments
 
     return finish, launch

@@ -9,8 +9,9 @@ from torch._compile import _disable_dynamo
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import Function, forward_ad
 
-from attnkernels.ops import backward_op, forward_op
-from attnkernels.problem import Saved
+from attnkernels.ops import backward_op, forward_op, sort_arguments
+from attnkernels.options import Options
+from attnkernels.problem import Extras, Saved
 
 NO_FORWARD_MODE = (
     "flash_attention has no forward-mode derivative (jvp, jacfwd, dual tensors): "
@@ -19,15 +20,21 @@ NO_FORWARD_MODE = (
 NO_SECOND_DERIVATIVE = "flash_attention has no second derivative"
 
 
-def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:3], *output)
-    ctx.options = inputs[3:]
+def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor | None]) -> None:
+    ctx.options, extras = sort_arguments(inputs[3:])
+    ctx.save_for_backward(*inputs[:3], *output, *extras)
     ctx.set_materialize_grads(False)
 
 
-def restore(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> Saved:
-    q, k, v, out, lse = ctx.saved_tensors
-    return Saved(q, k, v, out, torch.zeros_like(out) if d_out is None else d_out, lse, d_lse)
+def restore(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Saved, Options, Extras]:
+    q, k, v, out, lse, *extras = ctx.saved_tensors
+    d_out = torch.zeros_like(out) if d_out is None else d_out
+    return Saved(q, k, v, out, d_out, lse, d_lse), ctx.options, Extras(*extras)
+
+
+def gradients_by_operator(saved: Saved, options: Options, extras: Extras) -> tuple[Any, ...]:
+    *gradients, d_sinks = backward_op(*saved, *options, *extras)
+    return *gradients, None if extras.sinks is None else d_sinks
 
 
 class Attention(Function):
@@ -39,8 +46,9 @@ class Attention(Function):
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Any, ...]:
-        gradients = backward_op(*restore(ctx, d_out, d_lse), *ctx.options)
-        return *gradients, *(None for _ in ctx.options)
+        *d_qkv, d_sinks = gradients_by_operator(*restore(ctx, d_out, d_lse))
+        gradients = (*d_qkv, *(None for _ in ctx.options), *Extras(d_sinks))
+        return gradients[: len(ctx.needs_input_grad)]
 
 
 class Gradients(Function):

@@ -1,145 +1,175 @@
-"""Chooses the kernels for a call, once for each combination of shapes, strides and options."""
+"""Runs a call by the plan made for the first call like it.
+
+Calls are alike if they differ only in what changes from one step of a server to the next: the
+addresses, the number of requests and tokens, and by a little the length of the keys.
+"""
 
 from collections.abc import Callable, Hashable
-from typing import Any, Literal, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from attnkernels.hardware import Hardware, hardware_of
-from attnkernels.hopper import backward_plan as hopper_backward
-from attnkernels.hopper import forward_plan as hopper_forward
+from attnkernels.choice import choose_backward, choose_forward
+from attnkernels.hardware import hardware_of
 from attnkernels.operands import TMA_ALIGNMENT, suits_tma
-from attnkernels.portable import backward as portable_backward
-from attnkernels.portable import decode
-from attnkernels.portable import forward as portable_forward
-from attnkernels.problem import Problem, Saved, check_limits, describe
-from attnkernels.tiles import Knobs, Tiles, forward_tiles
-from attnkernels.tuned import tuned_knobs
+from attnkernels.options import Options, check
+from attnkernels.problem import (
+    FP8,
+    LARGEST_HEAD_DIM,
+    NO_EXTRAS,
+    Extras,
+    Gradients,
+    Problem,
+    Saved,
+    power_of_two,
+)
 
-MOST_PLANS = 4096  # decoding makes a new one for each length
+MOST_PLANS = 4096
 
 Plan = Callable[..., None]
 _plans: dict[Hashable, Plan] = {}
 
 
-class Options(NamedTuple):
-    causal: bool
-    scale: float | None
-    window: int | None
-    path: str | None
-    block_m: int | None
-    block_n: int | None
-    num_warps: int | None
-    num_stages: int | None
-
-    @property
-    def knobs(self) -> Knobs:
-        return Knobs(self.block_m, self.block_n, self.num_warps, self.num_stages)
+def new_output(q: Tensor, v: Tensor) -> Tensor:
+    """Laid out like q."""
+    if q.shape[-1] == v.shape[-1] and q.dtype != FP8:
+        return torch.empty_like(q)
+    dtype = torch.bfloat16 if q.dtype == FP8 else q.dtype
+    if q.dim() == 4 and q.stride(1) < q.stride(2):
+        batch, heads, queries, _ = q.shape
+        return q.new_empty(batch, queries, heads, v.shape[-1], dtype=dtype).transpose(1, 2)
+    return q.new_empty(*q.shape[:-1], v.shape[-1], dtype=dtype)
 
 
-def check(q: Tensor, k: Tensor, v: Tensor, options: Options) -> Problem:
-    problem = describe(q, k, v, causal=options.causal, scale=options.scale, window=options.window)
-    check_limits(problem)
-    if options.path not in (None, "hopper", "portable"):
-        raise ValueError(f'path must be "hopper", "portable" or None, not {options.path!r}')
-    options.knobs.check()
-    return problem
+def new_lse(q: Tensor) -> Tensor:
+    shape = q.shape[:3] if q.dim() == 4 else (q.shape[1], q.shape[0])
+    return q.new_empty(shape, dtype=torch.float32)
 
 
-def forward(q: Tensor, k: Tensor, v: Tensor, lse: Tensor | None, options: Options) -> Tensor:
-    out = torch.empty_like(q)
-    key = (options, lse is None, _signature(q), _signature(k), _signature(v))
+def forward(
+    q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras, with_lse: bool
+) -> tuple[Tensor, Tensor | None]:
     try:
-        plan = _plans[key]
-    except (KeyError, TypeError):  # an unhashable option is left for `check` to name
-        plan = _remember(key, _plan_forward(q, k, v, out, options))
-    _run_on(q.get_device(), plan, q, k, v, out, lse)
-    return out
+        out, lse = new_output(q, v), new_lse(q) if with_lse else None
+        key = (_key(q, k, v, options, extras), _layout(out), lse is None or _layout(lse))
+        plan = _plans.get(key)
+    except (TypeError, ValueError, AttributeError, IndexError):
+        check(q, k, v, options, extras)  # names the bad argument
+        raise
+    plan = plan or _remember(key, _plan_forward(q, k, v, options, extras))
+    _run_on(q.get_device(), plan, q, k, v, out, lse, extras)
+    return out, lse
 
 
-def backward(saved: Saved, options: Options) -> tuple[Tensor, Tensor, Tensor]:
+def backward(
+    saved: Saved, options: Options, extras: Extras
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     q, k, v, out, d_out, lse, d_lse = saved
-    d_q, d_k, d_v = torch.empty_like(q), torch.empty_like(k), torch.empty_like(v)
-    repeatable = torch.are_deterministic_algorithms_enabled()
+    sinks, repeatable = extras.sinks, torch.are_deterministic_algorithms_enabled()
+    by_row = None if sinks is None else torch.empty_like(lse)
+    gradients = Gradients(torch.empty_like(q), torch.empty_like(k), torch.empty_like(v), by_row)
     # Autograd often hands over a broadcast view, as from `out.sum()`.
     if not (d_out.is_contiguous() or suits_tma(d_out)):
-        d_out = d_out.contiguous()
-    saved = Saved(
-        q, k, v, out, d_out, lse.contiguous(), None if d_lse is None else d_lse.contiguous()
-    )
-    key = (options, repeatable, *[tensor is not None and _signature(tensor) for tensor in saved])
-    plan = _plans.get(key) or _remember(key, _plan_backward(saved, options, repeatable))
-    _run_on(d_q.get_device(), plan, saved, d_q, d_k, d_v)
-    return d_q, d_k, d_v
+        saved = saved._replace(d_out=d_out.contiguous())
+    others = [None if t is None else _layout(t) for t in (out, saved.d_out, lse, d_lse)]
+    totals = _rounded_up(q.shape[0]), _rounded_up(k.shape[0]), *map(_layout, gradients[:3])
+    key = (_key(q, k, v, options, extras), repeatable, totals, *others)
+    plan = _plans.get(key) or _remember(key, _plan_backward(saved, options, extras, repeatable))
+    _run_on(q.get_device(), plan, saved, extras, gradients)
+    if sinks is None or by_row is None:
+        return *gradients[:3], None
+    return *gradients[:3], by_row.sum((0, 2) if by_row.dim() == 3 else 1).to(sinks.dtype)
 
 
-def _plan_forward(q: Tensor, k: Tensor, v: Tensor, out: Tensor, options: Options) -> Plan:
-    problem = check(q, k, v, options)
-    hardware = hardware_of(q.device)
+def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Hashable:
+    """All that a plan depends on, and all that the checks do."""
+    if extras.cu_seqlens_q is None:
+        batch, heads, keys, dim = k.shape
+        same = v.shape[:3] == (batch, heads, keys)
+        sizes: tuple[Any, ...] = (options, q.shape, batch, heads, _rounded_up(keys), dim)
+    else:
+        same = v.shape[:-1] == k.shape[:-1]
+        longest = _longest(options.max_seqlen_q), _longest(options.max_seqlen_k)
+        batch = extras.cu_seqlens_q.shape[0] - 1
+        counts = [None if t is None else (t.shape[0] - batch, t.numel() == 0) for t in extras[4:]]
+        sizes = (options[:-2], longest, q.shape[1:], k.shape[1:], *counts, not len(q), not len(k))
+        if extras.page_table is not None:
+            sizes += (k.stride(), v.stride(), len(k) == 1)
+    latent = v.data_ptr() == k.data_ptr() and v.stride() == k.stride()
+    key = (sizes, same, v.shape[-1], latent, _layout(q), _layout(k), _layout(v))
+    if extras is NO_EXTRAS:
+        return key
+    small = [None if t is None else t.shape for t in extras[:4]]
+    return key, *small, *[None if t is None else _layout(t) for t in extras]
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    """What Triton compiles for, and what TMA asks. A stride's size often follows a length."""
+    strides = [s if s < 16 or s >> 31 else 16 + s % 16 for s in tensor.stride()]
+    return tensor.dtype, tensor.get_device(), tensor.data_ptr() % TMA_ALIGNMENT, *strides
+
+
+def _rounded_up(length: int) -> int:
+    """To eight steps between powers of two."""
+    step = 1 << max(length.bit_length() - 4, 0)
+    return (length + step - 1) & -step
+
+
+def _longest(length: Any) -> Any:
+    if type(length) is not int or length < 0:
+        raise TypeError("not a length")
+    return power_of_two(length)
+
+
+def _as_planned(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Problem:
+    """With the lengths that stand for all calls like this: results must not depend on the first."""
+    problem = check(q, k, v, options, extras)
+    latent = v.data_ptr() == k.data_ptr() and v.stride() == k.stride()
+    if not problem.packed:
+        return replace(problem, latent=latent, kv_len=_rounded_up(problem.kv_len))
+    q_len, kv_len = _longest(problem.q_len), _longest(problem.kv_len)
+    return replace(problem, latent=latent, batch=1, q_len=q_len, kv_len=kv_len)
+
+
+def _plan_forward(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Plan:
+    problem, hardware = _as_planned(q, k, v, options, extras), hardware_of(q.device)
     if not (q.numel() and k.numel()):
         return _see_no_keys
-    tiles, tuned = _tiles("hopper", problem, hardware, options.knobs)
-    obstacle = _obstacle_to_hopper(problem, hardware, q, k, v)
-    if not obstacle and not hopper_forward.covers(tiles):
-        obstacle = "4 or 8 for num_warps, and a block_m of at least 16 a warp"
-    if options.path == "hopper" and obstacle:
-        raise NotImplementedError(f'path="hopper" needs {obstacle}')
-    if options.path != "hopper" and problem.q_len <= decode.MOST_QUERIES:
-        tiles = forward_tiles("decode", problem, hardware, options.knobs)
-        return decode.plan_decode(problem, hardware, tiles, k, v)
-    if options.path != "portable" and not obstacle:
-        return hopper_forward.plan_forward(problem, hardware, tiles).reporting(tuned=tuned)
-    tiles, tuned = _tiles("portable", problem, hardware, options.knobs)
-    return portable_forward.plan_forward(problem, hardware, tiles, q, k, v, out).reporting(
-        tuned=tuned
-    )
+    return choose_forward(problem, hardware, options, q, k, v)
 
 
-def _plan_backward(saved: Saved, options: Options, repeatable: bool) -> Plan:
-    problem = check(saved.q, saved.k, saved.v, options)
-    hardware = hardware_of(problem.device)
+def _plan_backward(saved: Saved, options: Options, extras: Extras, repeatable: bool) -> Plan:
+    problem = _as_planned(saved.q, saved.k, saved.v, options, extras)
+    for is_so, what in (
+        (problem.page_size, "a page_table"),
+        (problem.kv_dtype == FP8, "FP8"),
+        (problem.head_dim > LARGEST_HEAD_DIM, f"a head_dim of {problem.head_dim}"),
+    ):
+        if is_so:
+            raise NotImplementedError(f"flash attention with {what} has no backward pass")
     if not (saved.q.numel() and saved.k.numel()):
         return _have_no_gradients
-    obstacle = _obstacle_to_hopper(problem, hardware, saved.q, saved.k, saved.v, saved.d_out)
-    if options.path != "portable" and not obstacle and hopper_backward.covers(problem):
-        return hopper_backward.plan_backward(problem, hardware, repeatable)
-    return portable_backward.plan_backward(problem, hardware)
+    return choose_backward(problem, hardware_of(problem.device), options, saved, repeatable)
 
 
-def _tiles(
-    path: Literal["hopper", "portable"], problem: Problem, hardware: Hardware, knobs: Knobs
-) -> tuple[Tiles, tuple[tuple[str, int], ...]]:
-    """Also the knobs from the table. They were tuned together, so the caller's replace them all."""
-    tuned = Knobs() if any(knobs) else tuned_knobs(path, problem, hardware)
-    tiles = forward_tiles(path, problem, hardware, knobs if any(knobs) else tuned)
-    return tiles, tuple((name, size) for name, size in tuned._asdict().items() if size)
-
-
-def _obstacle_to_hopper(problem: Problem, hardware: Hardware, *tensors: Tensor) -> str | None:
-    if not hardware.is_hopper:
-        return f"a Hopper GPU, not {hardware.name}"
-    if problem.dtype == torch.float32:
-        return "float16 or bfloat16"
-    if not suits_tma(*tensors):
-        return "contiguous rows of q, k and v, aligned to 16 bytes"
-    return None
-
-
-def _see_no_keys(q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor | None) -> None:
+def _see_no_keys(
+    q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor | None, extras: Extras
+) -> None:
     out.zero_()
-    if lse is not None:
+    if lse is not None and extras.sinks is not None:
+        lse.copy_(extras.sinks[:, None])
+    elif lse is not None:
         lse.fill_(-torch.inf)
 
 
-def _have_no_gradients(saved: Saved, *gradients: Tensor) -> None:
+def _have_no_gradients(saved: Saved, extras: Extras, gradients: Gradients) -> None:
     for gradient in gradients:
-        gradient.zero_()
-
-
-def _signature(tensor: Tensor) -> tuple[Any, ...]:
-    misalignment = tensor.data_ptr() % TMA_ALIGNMENT
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), misalignment
+        if gradient is not None:
+            gradient.zero_()
+    if gradients.sinks_by_row is not None and saved.d_lse is not None:
+        gradients.sinks_by_row.copy_(saved.d_lse)
 
 
 def _remember(key: Hashable, plan: Plan) -> Plan:

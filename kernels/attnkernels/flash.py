@@ -1,4 +1,4 @@
-"""The public entry to the flash kernels."""
+"""The public entries to the flash kernels."""
 
 from typing import Any, Literal
 
@@ -7,10 +7,10 @@ from torch import Tensor
 
 from attnkernels import dispatch
 from attnkernels.compat import INTERPRETED
-from attnkernels.dispatch import Options
 from attnkernels.eager import EagerAttention, are_plain, is_eager
-from attnkernels.ops import forward_op, new_lse
-from attnkernels.problem import DTYPES
+from attnkernels.ops import forward_op
+from attnkernels.options import Options, check
+from attnkernels.problem import DTYPES, FP8, NO_EXTRAS, Extras
 
 
 def flash_attention(
@@ -21,6 +21,11 @@ def flash_attention(
     causal: bool = False,
     scale: float | None = None,
     window: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
+    q_scale: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
     return_lse: bool = False,
     path: Literal["hopper", "portable"] | None = None,
     block_m: int | None = None,
@@ -31,12 +36,17 @@ def flash_attention(
     """softmax(scale · QKᵀ) V, exactly, in memory linear in the sequence length.
 
     Args:
-        q: (batch, heads, queries, head_dim), in fp16, bf16 or fp32, with any strides.
-        k: (batch, kv_heads, keys, head_dim), where kv_heads divides heads.
-        v: like `k`.
+        q: (batch, heads, queries, head_dim), in fp16, bf16, fp32 or FP8, with any strides.
+        k: (batch, kv_heads, keys, head_dim), where kv_heads divides heads. In q's dtype or FP8.
+        v: like `k`, but it may have another head size.
         causal: hide later keys, with the last query aligned to the last key.
         scale: 1 / sqrt(head_dim) by default.
         window: with `causal`, keep only each query's last `window` visible keys.
+        softcap: c; scores become c · tanh(score / c), after scaling.
+        sinks: (heads,), one more logit in each head's softmax, with no value.
+        q_scale: an fp32 tensor of one number, which the values of an FP8 q are multiplied by.
+        k_scale: the same for k.
+        v_scale: the same for v.
         return_lse: also return each row's natural log-sum-exp, (batch, heads, queries) in fp32.
         path: insist on one family of kernels. By default the fastest that covers the call runs.
         block_m: the queries in a tile of the forward pass. Like the next three, it is tuned by
@@ -47,36 +57,112 @@ def flash_attention(
 
     Returns:
         The output, laid out like `q`, or (output, lse). A row that sees no key gives 0 and -inf.
+        If q is FP8, the output is bf16.
     """
-    options = Options(causal, scale, window, path, block_m, block_n, num_warps, num_stages)
-    if _is_plain_inference(q, k, v):
+    options = Options(causal, scale, window, path, block_m, block_n, num_warps, num_stages, softcap)
+    is_bare = sinks is q_scale is k_scale is v_scale is None
+    extras = NO_EXTRAS if is_bare else Extras(sinks, q_scale, k_scale, v_scale)
+    return _attend(q, k, v, options, extras, return_lse)
+
+
+def flash_attention_varlen(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    cu_seqlens_q: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    cu_seqlens_k: Tensor | None = None,
+    page_table: Tensor | None = None,
+    kv_lens: Tensor | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
+    q_scale: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    return_lse: bool = False,
+    path: Literal["hopper", "portable"] | None = None,
+    block_m: int | None = None,
+    block_n: int | None = None,
+    num_warps: int | None = None,
+    num_stages: int | None = None,
+) -> Any:
+    """`flash_attention` for requests of unequal lengths, with their keys packed or in pages.
+
+    The lengths are int32, and are read only on the device. Other arguments are as for
+    `flash_attention`.
+
+    Args:
+        q: (tokens, heads, head_dim): one request's queries after another's.
+        k: (keys, kv_heads, head_dim), or with `page_table` (pages, page_size, kv_heads, head_dim).
+        v: like `k`, but it may have another head size.
+        cu_seqlens_q: (requests + 1,): where each request's queries start, and the last one's end.
+        max_seqlen_q: the most queries in a request. It chooses the tiles: if it is wrong, the call
+            is slower, but right.
+        max_seqlen_k: the same for keys.
+        cu_seqlens_k: like `cu_seqlens_q`, for packed keys.
+        page_table: (requests, most pages): each request's pages, in order. No backward pass.
+        kv_lens: (requests,): with `page_table`, each request's keys, the newest included.
+
+    Returns:
+        The output, packed like `q`, or (output, lse) with lse as (heads, tokens). Tokens outside
+        every request are rows that see no key.
+    """
+    if cu_seqlens_q is None:
+        raise TypeError("cu_seqlens_q must be a tensor, not None")
+    knobs = (block_m, block_n, num_warps, num_stages)
+    options = Options(causal, scale, window, path, *knobs, softcap, max_seqlen_q, max_seqlen_k)
+    lengths = (cu_seqlens_q, cu_seqlens_k, page_table, kv_lens)
+    return _attend(q, k, v, options, Extras(sinks, q_scale, k_scale, v_scale, *lengths), return_lse)
+
+
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras, return_lse: bool
+) -> Any:
+    if _is_plain_inference(q, k, v, extras.sinks):
         # Straight to the kernel: an operator's dispatch would add to the host time.
-        lse = new_lse(q) if return_lse else None
-        out = dispatch.forward(q, k, v, lse, options)
+        out, lse = dispatch.forward(q, k, v, options, extras, return_lse)
+        return (out, lse) if return_lse else out
+    q, k, v = _autocast(q), _autocast(k), _autocast(v)
+    problem = check(q, k, v, options, extras)
+    dtype = torch.bfloat16 if problem.dtype == FP8 else problem.dtype
+    if INTERPRETED and dtype == torch.bfloat16:
+        q, k, v, extras = _in_fp32(q, k, v, extras)
+    if is_eager() and are_plain(q, k, v, extras.sinks):
+        out, lse = EagerAttention.apply(q, k, v, extras.sinks, options, extras)
     else:
-        q, k, v = _autocast(q), _autocast(k), _autocast(v)
-        dtype = dispatch.check(q, k, v, options).dtype
-        if INTERPRETED and dtype == torch.bfloat16:  # the interpreter's bf16 is silently wrong
-            q, k, v = q.float(), k.float(), v.float()
-        if is_eager() and are_plain(q, k, v):
-            out, lse = EagerAttention.apply(q, k, v, options)
-        else:
-            out, lse = forward_op(q, k, v, *options)
-        out = out.to(dtype)
-    return (out, lse) if return_lse else out
+        out, lse = forward_op(q, k, v, *options, *extras)
+    return (out.to(dtype), lse) if return_lse else out.to(dtype)
 
 
-def _is_plain_inference(q: Tensor, k: Tensor, v: Tensor) -> bool:
+def _is_plain_inference(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None) -> bool:
     return (
         is_eager()
         and type(q) is type(k) is type(v) is Tensor
         and q.is_cuda
         and not INTERPRETED
         and not (
-            torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
+            torch.is_grad_enabled()
+            and (
+                q.requires_grad
+                or k.requires_grad
+                or v.requires_grad
+                or getattr(sinks, "requires_grad", False)
+            )
         )
         and not torch.is_autocast_enabled("cuda")
     )
+
+
+def _in_fp32(q: Tensor, k: Tensor, v: Tensor, extras: Extras) -> tuple[Any, ...]:
+    """The interpreter's bf16 is silently wrong."""
+    pairs = zip((q, k, v), (extras.q_scale, extras.k_scale, extras.v_scale), strict=True)
+    wide = [t.float() if factor is None else t.float() * factor.reshape(()) for t, factor in pairs]
+    return *wide, extras._replace(q_scale=None, k_scale=None, v_scale=None)
 
 
 def _autocast(tensor: Tensor) -> Tensor:

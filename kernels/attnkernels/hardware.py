@@ -23,6 +23,18 @@ class Hardware:
     def has_tma(self) -> bool:
         return self.capability[0] >= 9
 
+    @property
+    def overlaps_launches(self) -> bool:
+        return self.capability[0] >= 9
+
+    @property
+    def has_fp8(self) -> bool:
+        return self.capability >= (8, 9) or self is INTERPRETER
+
+    @property
+    def has_rough_tanh(self) -> bool:
+        return self is not INTERPRETER
+
 
 # The interpreter has no limits. These make it take the branches of a small GPU.
 INTERPRETER = Hardware("interpreter", (8, 0), multiprocessors=8, shared_bytes=99 * 1024)

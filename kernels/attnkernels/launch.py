@@ -15,7 +15,10 @@ from attnkernels.operands import Operand
 
 # Kernel arguments that vary with the problem's size. Triton would compile for each of 1,
 # a multiple of 16, and the rest.
-SIZES = ("batch", "heads", "group", "rows", "columns", "low", "high", "splits", "length")
+SIZES = (
+    *("batch", "heads", "group", "rows", "columns", "splits", "behind", "ahead"),
+    *("pages", "capacity", "workers", "longest"),
+)
 
 MOST_ADDRESSES = 256  # a model calls one shape from each of its layers
 
@@ -32,22 +35,22 @@ class Constants:
 
 
 class Launch:
-    """A kernel with its grid fixed, and all its arguments but the leading tensors.
+    """A kernel whose arguments are tensors, then sizes that may vary, then fixed values.
 
     Only the first call goes through Triton's dispatch, which takes longer than a short kernel. So
-    later tensors must match the first in dtype, shape, strides and alignment. Their addresses then
-    decide every argument, TMA descriptors included, and torch's allocator hands out the same ones
-    again and again: the finished arguments are kept by address. No tensor is kept.
+    later tensors must match the first in all that Triton compiles for: dtype, alignment, and which
+    strides are 1 or a multiple of 16. torch's allocator hands out the same addresses again and
+    again, so the finished arguments, TMA descriptors included, are kept. No tensor is kept.
     """
 
     def __init__(
-        self, kernel: Any, programs: int, operands: Sequence[Operand], *fixed: Any, **options: Any
+        self, kernel: Any, operands: Sequence[Operand], *fixed: Any, **options: Any
     ) -> None:
-        self.kernel, self.grid = kernel, (programs, 1, 1)
+        self.kernel = kernel
         self.options = {"enable_fp_fusion": True, **options}  # Triton means to change its default
         self._operands, self._fixed = operands, fixed
         self._launcher: tuple[Callable[..., Any], Callable[..., None]] | None = None
-        self._finished: dict[tuple[int | None, ...], Any] = {}
+        self._finished: dict[tuple[Any, ...], Any] = {}
         self._tiling: dict[str, Any] = {}
 
     def reporting(self, **tiling: Any) -> "Launch":
@@ -55,28 +58,33 @@ class Launch:
         self._tiling |= tiling
         return self
 
-    def __call__(self, *tensors: Tensor | None) -> None:
+    def __call__(self, programs: int, tensors: Sequence[Tensor | None], *sizes: int) -> None:
         if self._launcher is None or _is_hooked():
-            self._dispatch(tensors)  # a profiler that hooks Triton's launches sees ours too
+            self._dispatch(programs, tensors, sizes)  # a profiler that hooks Triton sees ours too
             return
         finish, launch = self._launcher
         stream = torch._C._cuda_getCurrentRawStream(self._device)
-        key = (stream, *[None if tensor is None else tensor.data_ptr() for tensor in tensors])
+        places = [(t.data_ptr(), t.shape, t.stride()) for t in tensors if t is not None]
+        key = (stream, programs, sizes, *places)
         finished = self._finished.get(key)
         if finished is None:
             if len(self._finished) >= MOST_ADDRESSES:
                 self._finished.clear()
-            arguments = map(_by_address, self.arguments(tensors))
-            finished = self._finished[key] = finish(self.grid, stream, *arguments)
+            pairs = zip(self._operands, tensors, strict=False)
+            operands = [t if t is None else form(t, t.data_ptr()) for form, t in pairs]
+            finished = finish(programs, stream, *operands, *sizes, *self._fixed)
+            self._finished[key] = finished
         launch(*finished)
 
-    def arguments(self, tensors: Sequence[Tensor | None]) -> list[Any]:
+    def arguments(self, tensors: Sequence[Tensor | None], sizes: Sequence[int]) -> list[Any]:
         pairs = zip(self._operands, tensors, strict=True)
-        return [*(None if tensor is None else form(tensor) for form, tensor in pairs), *self._fixed]
+        return [*(t if t is None else form(t, t) for form, t in pairs), *sizes, *self._fixed]
 
-    def _dispatch(self, tensors: Sequence[Tensor | None]) -> None:
+    def _dispatch(
+        self, programs: int, tensors: Sequence[Tensor | None], sizes: Sequence[int]
+    ) -> None:
         try:
-            compiled = self.kernel[self.grid](*self.arguments(tensors), **self.options)
+            compiled = self.kernel[(programs,)](*self.arguments(tensors, sizes), **self.options)
         except OutOfResources as error:
             raise NotImplementedError(
                 f"block_m, block_n and num_stages need {error.required:,} of {error.name}, "
@@ -87,12 +95,6 @@ class Launch:
         if not INTERPRETED:
             self._device = torch.cuda.current_device()
             self._launcher = split_launcher(compiled)
-
-
-def _by_address(argument: Any) -> Any:
-    if isinstance(argument, tuple):
-        return tuple(map(_by_address, argument))
-    return argument.data_ptr() if isinstance(argument, Tensor) else argument
 
 
 def _is_hooked() -> bool:

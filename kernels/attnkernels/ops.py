@@ -1,6 +1,6 @@
 """The kernels as torch operators, for torch.compile, vmap and whatever else traces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,68 +8,82 @@ import torch
 from torch import Tensor
 
 from attnkernels import dispatch
-from attnkernels.dispatch import Options
-from attnkernels.problem import Saved
+from attnkernels.options import Options
+from attnkernels.problem import Extras, Saved
 
-_OPTIONS = (
+_REST = (
     "bool causal, float? scale, SymInt? window, str? path, "
-    "int? block_m, int? block_n, int? num_warps, int? num_stages"
-)
+    "int? block_m, int? block_n, int? num_warps, int? num_stages, float? softcap=None, "
+    "SymInt? max_seqlen_q=None, SymInt? max_seqlen_k=None, "
+) + ", ".join(f"Tensor? {name}=None" for name in Extras._fields)
 FORWARD, BACKWARD = "attnkernels::flash_attention", "attnkernels::flash_attention_backward"
+SAVED = len(Saved._fields)
 
-torch.library.define(FORWARD, f"(Tensor q, Tensor k, Tensor v, {_OPTIONS}) -> (Tensor, Tensor)")
+torch.library.define(FORWARD, f"(Tensor q, Tensor k, Tensor v, {_REST}) -> (Tensor, Tensor)")
 torch.library.define(
     BACKWARD,
     "(Tensor q, Tensor k, Tensor v, Tensor out, Tensor d_out, Tensor lse, Tensor? d_lse, "
-    f"{_OPTIONS}) -> (Tensor, Tensor, Tensor)",
+    f"{_REST}) -> (Tensor, Tensor, Tensor, Tensor)",
 )
 forward_op = torch.ops.attnkernels.flash_attention.default
 backward_op = torch.ops.attnkernels.flash_attention_backward.default
 
 
-def new_lse(q: Tensor) -> Tensor:
-    return q.new_empty(q.shape[:3], dtype=torch.float32)
+def sort_arguments(rest: Sequence[Any]) -> tuple[Options, Extras]:
+    """The dispatcher leaves out the last ones, if they are None."""
+    count = len(Options._fields)
+    return Options(*rest[:count]), Extras(*rest[count:])
 
 
 @torch.library.impl(FORWARD, "default")
-def _forward(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
-    lse = new_lse(q)
-    return dispatch.forward(q, k, v, lse, Options(*options)), lse
+def _forward(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor | None]:
+    return dispatch.forward(q, k, v, *sort_arguments(rest), with_lse=True)
 
 
 @torch.library.impl(BACKWARD, "default")
-def _backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    count = len(Saved._fields)
-    return dispatch.backward(Saved(*arguments[:count]), Options(*arguments[count:]))
+def _backward(*arguments: Any) -> tuple[Tensor, ...]:
+    saved = Saved(*arguments[:SAVED])
+    *gradients, d_sinks = dispatch.backward(saved, *sort_arguments(arguments[SAVED:]))
+    return *gradients, saved.lse.new_empty(0) if d_sinks is None else d_sinks
 
 
 @torch.library.register_fake(FORWARD)
-def _forward_shapes(q: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return torch.empty_like(q), new_lse(q)
+def _forward_shapes(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return dispatch.new_output(q, v), dispatch.new_lse(q)
 
 
 @torch.library.register_fake(BACKWARD)
-def _backward_shapes(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return torch.empty_like(q), torch.empty_like(k), torch.empty_like(v)
+def _backward_shapes(*arguments: Any) -> tuple[Tensor, ...]:
+    saved, sinks = Saved(*arguments[:SAVED]), sort_arguments(arguments[SAVED:])[1].sinks
+    d_sinks = saved.lse.new_empty(0) if sinks is None else sinks.new_empty(sinks.shape)
+    return *map(torch.empty_like, saved[:3]), d_sinks
 
 
-def _in_one_batch(
-    op: Callable[..., Any], info: Any, dims: tuple[int | None, ...], *arguments: Any
-) -> tuple[tuple[Tensor, ...], int]:
-    """vmap's dimension joins the batch, so that one launch does it all."""
+def _mapped(
+    op: Callable[..., Any], leading: int, info: Any, dims: tuple[int | None, ...], *arguments: Any
+) -> tuple[tuple[Tensor, ...], tuple[int | None, ...]]:
+    """vmap's dimension joins the batch, so that one launch does it all, where that can be."""
     size = info.batch_size
 
-    def stacked(tensor: Tensor, dim: int | None) -> Tensor:
+    def stacked(argument: Any, dim: int | None) -> Any:
+        if not isinstance(argument, Tensor):
+            return argument
         # A copy, as TMA cannot take a stride of 0.
-        return tensor.repeat(size, *[1] * tensor.dim()) if dim is None else tensor.movedim(dim, 0)
+        return (
+            argument.repeat(size, *[1] * argument.dim())
+            if dim is None
+            else argument.movedim(dim, 0)
+        )
 
-    joined = [
-        stacked(argument, dim).flatten(0, 1) if isinstance(argument, Tensor) else argument
-        for argument, dim in zip(arguments, dims, strict=True)
-    ]
-    sizes = size, arguments[0].shape[1 if dims[0] == 0 else 0]
-    return tuple(result.unflatten(0, sizes) for result in op(*joined)), 0
+    stacks = list(map(stacked, arguments, dims))
+    if any(isinstance(argument, Tensor) for argument in arguments[leading:]):
+        calls = [op(*(s[i] if isinstance(s, Tensor) else s for s in stacks)) for i in range(size)]
+        results = tuple(map(torch.stack, zip(*calls, strict=True)))
+        return results, (0,) * len(results)
+    results = op(*(s.flatten(0, 1) if isinstance(s, Tensor) else s for s in stacks))
+    split = tuple(result.unflatten(0, stacks[0].shape[:2]) for result in results[:3])
+    return (*split, *results[3:]), (*(0 for _ in split), *(None for _ in results[3:]))
 
 
-torch.library.register_vmap(FORWARD, partial(_in_one_batch, forward_op))
-torch.library.register_vmap(BACKWARD, partial(_in_one_batch, backward_op))
+torch.library.register_vmap(FORWARD, partial(_mapped, forward_op, 3))
+torch.library.register_vmap(BACKWARD, partial(_mapped, backward_op, SAVED))

@@ -1,14 +1,17 @@
 """Checks a call's arguments, and describes the work that it asks for."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+FP8 = torch.float8_e4m3fn
 LARGEST_HEAD_DIM = 256
+LATENT_DIMS = (576, 512)  # of K and V in DeepSeek's MLA
+LOG2_E = math.log2(math.e)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,15 +19,20 @@ class Problem:
     batch: int
     heads: int
     kv_heads: int
-    q_len: int
+    q_len: int  # in a packed batch, the longest that the caller expects
     kv_len: int
     head_dim: int
     value_dim: int
     dtype: torch.dtype
+    kv_dtype: torch.dtype
     device: torch.device
     causal: bool
     scale: float
     window: int | None
+    softcap: float | None = None
+    packed: bool = False
+    page_size: int | None = None
+    latent: bool = False  # V is the first columns of K
 
     @property
     def group(self) -> int:
@@ -39,16 +47,36 @@ class Problem:
     @property
     def padded_dim(self) -> int:
         """Tiles are powers of two, and tensor cores need 16."""
-        return max(1 << (self.head_dim - 1).bit_length(), 16)
+        return max(power_of_two(max(self.head_dim, self.value_dim)), 16)
 
     @property
     def row_bytes(self) -> int:
-        return self.padded_dim * self.dtype.itemsize
+        return self.padded_dim * self.kv_dtype.itemsize
 
     @property
     def scale_log2(self) -> float:
         """The kernels work in base 2, whose exponential is one instruction."""
-        return self.scale * math.log2(math.e)
+        return self.scale * LOG2_E
+
+    @property
+    def cap_log2(self) -> float | None:
+        return self.softcap and self.softcap * LOG2_E
+
+
+class Extras(NamedTuple):
+    """The tensors that a call may have besides q, k and v."""
+
+    sinks: Tensor | None = None
+    q_scale: Tensor | None = None
+    k_scale: Tensor | None = None
+    v_scale: Tensor | None = None
+    cu_seqlens_q: Tensor | None = None
+    cu_seqlens_k: Tensor | None = None
+    page_table: Tensor | None = None
+    kv_lens: Tensor | None = None
+
+
+NO_EXTRAS = Extras()
 
 
 class Saved(NamedTuple):
@@ -63,54 +91,131 @@ class Saved(NamedTuple):
     d_lse: Tensor | None
 
 
+class Gradients(NamedTuple):
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    sinks_by_row: Tensor | None  # shaped like lse
+
+
+def power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
+
+
+def cdiv(count: int, size: int) -> int:
+    """Triton's own takes microseconds."""
+    return -(-count // size)
+
+
 def describe(
     q: Tensor, k: Tensor, v: Tensor, *, causal: bool, scale: float | None, window: int | None
 ) -> Problem:
-    for name, tensor in (("q", q), ("k", k), ("v", v)):
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-        if tensor.dim() != 4:
+    _check_tensors(q, k, v, *[("batch", "heads", "seq", "head_dim")] * 2)
+    batch, heads, q_len, _ = q.shape
+    if k.shape[0] != batch:
+        raise ValueError(f"k is {tuple(k.shape)}, but must have q's batch ({batch})")
+    sizes = {"batch": batch, "heads": heads, "q_len": q_len, "kv_len": k.shape[2]}
+    return _describe(q, k, v, causal, scale, window, kv_heads=k.shape[1], **sizes)
+
+
+def describe_packed(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    extras: Extras,
+    longest: tuple[Any, Any],
+    *,
+    causal: bool,
+    scale: float | None,
+    window: int | None,
+) -> Problem:
+    paged = extras.page_table is not None
+    if paged != (extras.kv_lens is not None):
+        raise ValueError("page_table and kv_lens must be given together")
+    if paged == (extras.cu_seqlens_k is not None):
+        raise ValueError("give either cu_seqlens_k, or page_table and kv_lens")
+    leading = ("pages", "page_size") if paged else ("keys",)
+    _check_tensors(q, k, v, ("tokens", "heads", "head_dim"), (*leading, "kv_heads", "head_dim"))
+    batch = _count_requests(q, extras)
+    if paged and k.shape[1] != power_of_two(int(k.shape[1])):
+        raise ValueError(f"k has a page_size of {k.shape[1]}, which is not a power of two")
+    for name, length in zip(("max_seqlen_q", "max_seqlen_k"), longest, strict=True):
+        if not _is_integer(length):
+            raise TypeError(f"{name} must be an int, not {type(length).__name__}")
+        if length < 0:
+            raise ValueError(f"{name} must not be negative, as {length} is")
+    sizes = {"batch": batch, "heads": q.shape[1], "q_len": longest[0], "kv_len": longest[1]}
+    problem = _describe(q, k, v, causal, scale, window, kv_heads=k.shape[-2], **sizes)
+    return replace(problem, packed=True, page_size=k.shape[1] if paged else None)
+
+
+def check_limits(problem: Problem) -> None:
+    """Those of the Triton kernels. Naive attention has none."""
+    if problem.dtype not in (*DTYPES, FP8):
+        raise TypeError(f"q must be float16, bfloat16, float32 or {FP8}, not {problem.dtype}")
+    if problem.dtype == torch.float32 and problem.kv_dtype == FP8:
+        raise TypeError(f"q must be float16 or bfloat16 if k is {FP8}, not float32")
+    if (problem.head_dim, problem.value_dim) == LATENT_DIMS:
+        return
+    for name, dim in (("q", problem.head_dim), ("v", problem.value_dim)):
+        if not 0 < dim <= LARGEST_HEAD_DIM:
             raise ValueError(
-                f"{name} must be (batch, heads, seq, head_dim), not {tuple(tensor.shape)}"
+                f"{name} has a head_dim of {dim}; it must be 1 to {LARGEST_HEAD_DIM}, "
+                f"or {LATENT_DIMS[0]} for q with {LATENT_DIMS[1]} for v"
             )
-        if not tensor.is_floating_point():
-            raise TypeError(f"{name} must have a floating-point dtype, not {tensor.dtype}")
-        if tensor.dtype != q.dtype:
-            raise TypeError(f"{name} is {tensor.dtype}, but q is {q.dtype}")
-        if tensor.device != q.device:
-            raise ValueError(f"{name} is on {tensor.device}, but q is on {q.device}")
-    batch, heads, q_len, head_dim = q.shape
-    _, kv_heads, kv_len, _ = k.shape
-    if k.shape[0] != batch or k.shape[3] != head_dim:
-        raise ValueError(
-            f"k is {tuple(k.shape)}, but must have q's batch ({batch}) and head_dim ({head_dim})"
-        )
-    if v.shape[:3] != k.shape[:3]:
-        raise ValueError(f"v is {tuple(v.shape)}, but k is {tuple(k.shape)}")
+
+
+def check_features(problem: Problem, softcap: float | None, extras: Extras) -> None:
+    if softcap is not None and not _is_number(softcap):
+        raise TypeError(f"softcap must be a number, not {softcap!r}")
+    if softcap is not None and not 0 < softcap < math.inf:
+        raise ValueError(f"softcap must be finite and above 0, not {softcap}")
+    if extras.sinks is not None:
+        _check_extra("sinks", extras.sinks, DTYPES, problem.device)
+        if extras.sinks.shape != (problem.heads,):
+            raise ValueError(f"sinks is {tuple(extras.sinks.shape)}, not ({problem.heads},)")
+    dtypes = problem.dtype, problem.kv_dtype, problem.kv_dtype
+    for name, dtype in zip("qkv", dtypes, strict=True):
+        if (factor := getattr(extras, f"{name}_scale")) is None:
+            continue
+        _check_extra(f"{name}_scale", factor, (torch.float32,), problem.device)
+        if factor.numel() != 1:
+            raise ValueError(f"{name}_scale must be one number, not {tuple(factor.shape)}")
+        if dtype != FP8:
+            raise ValueError(f"{name}_scale is for FP8, but {name} is {dtype}")
+
+
+def _describe(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool,
+    scale: float | None,
+    window: int | None,
+    **sizes: Any,
+) -> Problem:
+    heads, kv_heads, head_dim = sizes["heads"], sizes["kv_heads"], q.shape[-1]
     if head_dim == 0:
         raise ValueError("q must have a head_dim of at least 1")
     if kv_heads == 0 or heads % kv_heads:
         raise ValueError(f"k has {kv_heads} heads, which does not divide q's {heads}")
     if not isinstance(causal, bool):
         raise TypeError(f"causal must be True or False, not {causal!r}")
-    if scale is not None and (isinstance(scale, bool) or not isinstance(scale, int | float)):
+    if scale is not None and not _is_number(scale):
         raise TypeError(f"scale must be a number, not {scale!r}")
     if scale is not None and not -math.inf < scale < math.inf:
         raise ValueError(f"scale must be finite, not {scale}")
     if window is not None:
-        if isinstance(window, bool) or not isinstance(window, int | torch.SymInt) or window < 1:
+        if not _is_integer(window) or window < 1:
             raise ValueError(f"window must be a positive integer, not {window!r}")
         if not causal:
             raise ValueError("window needs causal=True")
     return Problem(
-        batch=batch,
-        heads=heads,
-        kv_heads=kv_heads,
-        q_len=q_len,
-        kv_len=kv_len,
+        **sizes,
         head_dim=head_dim,
-        value_dim=v.shape[3],
+        value_dim=v.shape[-1],
         dtype=q.dtype,
+        kv_dtype=k.dtype,
         device=q.device,
         causal=causal,
         scale=head_dim**-0.5 if scale is None else float(scale),
@@ -118,11 +223,60 @@ def describe(
     )
 
 
-def check_limits(problem: Problem) -> None:
-    """Those of the Triton kernels. Naive attention has none."""
-    if problem.dtype not in DTYPES:
-        raise TypeError(f"q must be float16, bfloat16 or float32, not {problem.dtype}")
-    if problem.value_dim != problem.head_dim:
-        raise ValueError(f"v has a head size of {problem.value_dim}, but k of {problem.head_dim}")
-    if problem.head_dim > LARGEST_HEAD_DIM:
-        raise ValueError(f"q has a head_dim of {problem.head_dim}; the most is {LARGEST_HEAD_DIM}")
+def _check_tensors(
+    q: Tensor, k: Tensor, v: Tensor, q_axes: tuple[str, ...], kv_axes: tuple[str, ...]
+) -> None:
+    for name, tensor, axes in (("q", q, q_axes), ("k", k, kv_axes), ("v", v, kv_axes)):
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+        if tensor.dim() != len(axes):
+            raise ValueError(f"{name} must be ({', '.join(axes)}), not {tuple(tensor.shape)}")
+        if not tensor.is_floating_point():
+            raise TypeError(f"{name} must have a floating-point dtype, not {tensor.dtype}")
+        if tensor.device != q.device:
+            raise ValueError(f"{name} is on {tensor.device}, but q is on {q.device}")
+    if k.dtype not in (q.dtype, FP8):
+        raise TypeError(f"k is {k.dtype}, but q is {q.dtype}")
+    if v.dtype != k.dtype:
+        raise TypeError(f"v is {v.dtype}, but k is {k.dtype}")
+    if k.shape[-1] != q.shape[-1]:
+        raise ValueError(f"k is {tuple(k.shape)}, but must have q's head_dim ({q.shape[-1]})")
+    if v.shape[:-1] != k.shape[:-1]:
+        raise ValueError(f"v is {tuple(v.shape)}, but k is {tuple(k.shape)}")
+
+
+def _count_requests(q: Tensor, extras: Extras) -> int:
+    counts = {}
+    for name in ("cu_seqlens_q", "cu_seqlens_k", "page_table", "kv_lens"):
+        if (tensor := getattr(extras, name)) is None:
+            continue
+        _check_extra(name, tensor, (torch.int32,), q.device)
+        if tensor.dim() != (rank := 2 if name == "page_table" else 1):
+            raise ValueError(f"{name} must be {rank}-dimensional, not {tuple(tensor.shape)}")
+        counts[name] = tensor.shape[0] - (1 if name.startswith("cu_") else 0)
+    batch: int = counts["cu_seqlens_q"]
+    if batch < 0:
+        raise ValueError("cu_seqlens_q is empty, but must hold one more number than the requests")
+    for name, count in counts.items():
+        if count != batch:
+            raise ValueError(f"{name} is for {count} requests, but cu_seqlens_q for {batch}")
+    return batch
+
+
+def _check_extra(
+    name: str, tensor: Any, dtypes: tuple[torch.dtype, ...], device: torch.device
+) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+    if tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device}, but q is on {device}")
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, int | torch.SymInt) and not isinstance(value, bool)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)

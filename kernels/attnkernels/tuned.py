@@ -2,15 +2,13 @@
 
 import json
 import math
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 from attnkernels.hardware import Hardware
-from attnkernels.portable import decode
-from attnkernels.problem import Problem
-from attnkernels.tiles import SQUARE, Knobs
+from attnkernels.problem import Problem, power_of_two
+from attnkernels.tiles import FEW_QUERIES, SQUARE, Knobs
 
 TABLES = Path(__file__).parent / "tables"
 TABLE_VERSION = 1
@@ -24,6 +22,9 @@ Entry = dict[str, Any]
 def tuned_knobs(path: Literal["hopper", "portable"], problem: Problem, hardware: Hardware) -> Knobs:
     """Of the entries for this GPU, element size, head size and mask, the nearest within reach."""
 
+    if problem.packed or (problem.value_dim, problem.kv_dtype) != (problem.head_dim, problem.dtype):
+        return Knobs()  # no entry says that it was tuned for such a problem
+
     def ratios(entry: Entry) -> tuple[float, float]:
         return problem.q_len / entry["seq_len"], problem.kv_len / entry["kv_len"]
 
@@ -35,9 +36,9 @@ def tuned_knobs(path: Literal["hopper", "portable"], problem: Problem, hardware:
     def serves(entry: Entry) -> bool:
         return bool(
             (entry["backend"], entry["pass"]) == (path, "forward")
-            and entry["seq_len"] > decode.MOST_QUERIES  # or it tuned the decoding kernel
+            and entry["seq_len"] > FEW_QUERIES  # or it tuned the tiles for decoding
             and ELEMENT_BYTES[entry["dtype"]] == problem.dtype.itemsize
-            and replace(problem, head_dim=entry["head_dim"]).padded_dim == problem.padded_dim
+            and power_of_two(entry["head_dim"]) == problem.padded_dim
             and entry["causal"] == problem.causal
             and (entry["window"] is None) == (problem.window is None)
             and all(1 / REACH <= ratio <= REACH for ratio in ratios(entry))

@@ -12,7 +12,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from attnkernels import dispatch, flash_attention
+from attnkernels import dispatch, flash_attention, flash_attention_varlen
 from attnkernels.hardware import Hardware
 from attnkernels.launch import Launch
 
@@ -23,7 +23,10 @@ GPUS = {
 }
 
 
-def compile_call(gpu, q_shape, k_shape, dtype, backward=False, **options):
+def compile_call(
+    gpu, q_shape, k_shape, dtype, backward=False, kv_dtype=None, value_dim=None, **options
+):
+    """A q of three dimensions is packed, and its k is paged if it has four."""
     major, minor = GPUS[gpu].capability
     driver = SimpleNamespace(
         get_current_target=lambda: GPUTarget("cuda", 10 * major + minor, 32),
@@ -33,20 +36,30 @@ def compile_call(gpu, q_shape, k_shape, dtype, backward=False, **options):
     triton.runtime.driver.set_active(driver)
     compiled = []
 
-    def compile_only(launch, *tensors):
-        arguments = launch.arguments(tensors)
-        compiled.append(
-            launch.kernel.run(*arguments, grid=launch.grid, warmup=True, **launch.options)
-        )
+    def compile_only(launch, programs, tensors, *sizes):
+        arguments = launch.arguments(tensors, sizes)
+        compiled.append(launch.kernel.run(*arguments, grid=(1,), warmup=True, **launch.options))
 
-    dtype = getattr(torch, dtype)
-    q, k, v = (torch.empty(shape, dtype=dtype) for shape in (q_shape, k_shape, k_shape))
+    q = torch.empty(q_shape, dtype=getattr(torch, dtype))
+    k = torch.empty(k_shape, dtype=getattr(torch, kv_dtype or dtype))
+    v = k[..., :value_dim]
+    attention = flash_attention if q.dim() == 4 else flash_attention_varlen
+    if q.dim() == 3:
+        starts = torch.zeros(3, dtype=torch.int32)
+        paged = {"page_table": starts.new_zeros(2, 16), "kv_lens": starts.new_zeros(2)}
+        options |= paged if k.dim() == 4 else {"cu_seqlens_k": starts}
+        options = {"cu_seqlens_q": starts, "max_seqlen_q": len(q), "max_seqlen_k": 8192} | options
+    if options.get("sinks"):
+        options["sinks"] = torch.zeros(q.shape[1])
+    for name, tensor in zip("qkv", (q, k, v), strict=True):
+        if tensor.element_size() == 1:
+            options[f"{name}_scale"] = torch.ones(())
     with (
         patch.object(Launch, "__call__", compile_only),
         patch.object(dispatch, "hardware_of", lambda device: GPUS[gpu]),
         patch.object(dispatch, "_plans", {}),
     ):
-        out = flash_attention(q.requires_grad_(backward), k, v, **options)
+        out = attention(q.requires_grad_(backward), k, v, **options)
         if backward:
             torch.autograd.grad(out, q, torch.empty_like(out))
     return compiled

@@ -3,13 +3,14 @@
 import pytest
 import torch
 
-from attnkernels import flash_attention, naive_attention
+from attnkernels import flash_attention, flash_attention_varlen, naive_attention
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 IS_HOPPER = DEVICE == "cuda" and torch.cuda.get_device_capability()[0] == 9
 needs_hopper = pytest.mark.skipif(not IS_HOPPER, reason="needs a Hopper GPU")
 PATHS = ["portable", pytest.param("hopper", marks=needs_hopper)]
-NAMES = ("output", "dQ", "dK", "dV")
+KNOBS = {"path", "block_m", "block_n", "num_warps", "num_stages"}
+NAMES = ("output", "dQ", "dK", "dV", "the sinks' gradient")
 
 
 def random_inputs(
@@ -17,6 +18,7 @@ def random_inputs(
     kv_len,
     dim,
     *,
+    value_dim=None,
     batch=1,
     heads=2,
     kv_heads=None,
@@ -30,7 +32,7 @@ def random_inputs(
     def draw(*shape):
         return torch.randn(shape, generator=generator, device=DEVICE).to(dtype)
 
-    def tensor(count, length):
+    def tensor(count, length, dim):
         if layout == "bshd":
             return draw(batch, length, count, dim).transpose(1, 2)
         if layout == "packed":  # one of q, k and v from a fused projection
@@ -41,16 +43,21 @@ def random_inputs(
 
     kv_heads = kv_heads or heads
     return (
-        tensor(heads, q_len),
-        tensor(kv_heads, kv_len),
-        tensor(kv_heads, kv_len),
-        tensor(heads, q_len),
+        tensor(heads, q_len, dim),
+        tensor(kv_heads, kv_len, dim),
+        tensor(kv_heads, kv_len, value_dim or dim),
+        tensor(heads, q_len, value_dim or dim),
     )
 
 
 def differentiate(attention, q, k, v, d_out, **options):
     leaves = [tensor.detach().requires_grad_() for tensor in (q, k, v)]
-    out = attention(*leaves, **options)
+    if d_out is None:
+        return (attention(q, k, v, **options),)
+    if options.get("sinks") is not None:
+        options["sinks"] = options["sinks"].detach().requires_grad_()
+        leaves.append(options["sinks"])
+    out = attention(*leaves[:3], **options)
     return out.detach(), *torch.autograd.grad(out, leaves, d_out)
 
 
@@ -61,13 +68,18 @@ def assert_within_tolerance(name, result, naive, exact):
     assert error <= allowed, f"{name} is off by {error:.3g}; {allowed:.3g} is allowed"
 
 
-def assert_exact(inputs, *, causal=False, scale=None, window=None, **knobs):
-    options = {"causal": causal, "scale": scale, "window": window}
-    results = differentiate(flash_attention, *inputs, **options, **knobs)
+def assert_exact(inputs, **options):
+    """Only the forward pass, if the last input is None."""
+    knobs = {name: options.pop(name) for name in options.keys() & KNOBS}
+    attention = flash_attention_varlen if "cu_seqlens_q" in options else flash_attention
+    results = differentiate(attention, *inputs, **options, **knobs)
     naive = differentiate(naive_attention, *inputs, **options)
-    exact = differentiate(naive_attention, *(tensor.double() for tensor in inputs), **options)
-    for compared in zip(NAMES, results, naive, exact, strict=True):
-        assert_within_tolerance(*compared)
+    wide = (None if tensor is None else tensor.double() for tensor in inputs)
+    exact = differentiate(naive_attention, *wide, **options)
+    for name, *compared in zip(NAMES[: len(results)], results, naive, exact, strict=True):
+        if compared[0].dim() == 1:  # a sum of many roundings, in fp32: it has the inputs' step
+            compared[:2] = (tensor.to(inputs[0].dtype) for tensor in compared[:2])
+        assert_within_tolerance(name, *compared)
     return results
 
 

@@ -54,19 +54,19 @@ def received(launch_once):
     return bytes((ctypes.c_char * size).in_dll(driver, "last_launch")).hex()
 
 
-def launch_both_ways(launch, tensors):
-    arguments = launch.arguments(tensors)
-    compiled = launch.kernel.run(*arguments, grid=launch.grid, warmup=True, **launch.options)
-    sizes = [*parameter_sizes(compiled.asm["ptx"]), 0]
-    (ctypes.c_int * len(sizes)).in_dll(driver, "parameter_sizes")[:] = sizes
+def launch_both_ways(launch, programs, tensors, sizes):
+    arguments = launch.arguments(tensors, sizes)
+    compiled = launch.kernel.run(*arguments, grid=(programs,), warmup=True, **launch.options)
+    widths = [*parameter_sizes(compiled.asm["ptx"]), 0]
+    (ctypes.c_int * len(widths)).in_dll(driver, "parameter_sizes")[:] = widths
 
     def by_triton():
-        launch.kernel[launch.grid](*arguments, **launch.options)
+        launch.kernel[(programs,)](*arguments, **launch.options)
 
     dispatches = []
     launch.kernel.pre_run_hooks.append(lambda *_, **__: dispatches.append(launch))
     # Twice: for new addresses the arguments are built, and then they are remembered.
-    ours = [received(lambda: our_launch(launch, *tensors)) for _ in range(2)]
+    ours = [received(lambda: our_launch(launch, programs, tensors, *sizes)) for _ in range(2)]
     launch.kernel.pre_run_hooks.pop()
     return {
         "kernel": compiled.name,
@@ -79,10 +79,10 @@ def launch_both_ways(launch, tensors):
 def launches_of(queries, keys, gradients, options):
     launches = []
 
-    def on_two_streams(launch, *tensors):
-        for stream in (0, 0x5000):
+    def on_two_streams(launch, programs, tensors, *sizes):
+        for stream in (0, 0x5000) if programs else ():
             current_stream[0] = stream
-            launches.append(launch_both_ways(launch, tensors))
+            launches.append(launch_both_ways(launch, programs, tensors, sizes))
 
     Launch.__call__ = on_two_streams
 

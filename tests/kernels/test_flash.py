@@ -185,7 +185,7 @@ def test_too_few_key_heads_to_fill_the_card(sizes, dtype, causal):
 @pytest.mark.gpu
 @both_paths
 @pytest.mark.parametrize("causal", [False, True])
-def test_a_score_far_above_the_frozen_maximum_does_not_overflow(path, causal):
+def test_a_score_far_above_the_others_does_not_overflow(path, causal):
     q, k, v, d_out = random_inputs(1100, 1100, 128, batch=3, heads=15, dtype=torch.bfloat16)
     k[1, 7, 300] = 30 * q[1, 7, 900]  # about 340 nats, in neither the first block nor the last
     assert_exact((q, k, v, d_out), causal=causal, path=path)

@@ -13,9 +13,15 @@ from support import program_environment
 
 HERE = Path(__file__).parent
 KERNELS = {
-    "hopper": {"hopper_forward", "statistics_from_output", "hopper_backward", "scale_dq"},
+    "hopper": {
+        "hopper_forward",
+        "merge_splits",
+        "statistics_from_output",
+        "hopper_backward",
+        "scale_dq",
+    },
     "portable": {"portable_forward"},
-    "decode": {"portable_decode", "portable_merge"},
+    "decode": {"portable_forward", "merge_splits"},
 }
 
 
@@ -48,9 +54,8 @@ def test_the_driver_gets_the_bytes_that_triton_would_give_it(launches, call):
 
 
 @pytest.mark.parametrize("call", KERNELS)
-def test_only_the_first_launch_of_a_layout_goes_through_tritons_dispatch(launches, call):
+def test_only_the_first_launch_goes_through_tritons_dispatch(launches, call):
     dispatches = Counter()
     for launch in launches[call]:
         dispatches[launch["kernel"]] += launch["dispatches"]
-    layouts = 2
-    assert dispatches == dict.fromkeys(KERNELS[call], layouts)
+    assert dispatches == dict.fromkeys(KERNELS[call], 1)

@@ -23,7 +23,7 @@ def test_any_split_of_the_keys_merges_to_the_whole_with_its_gradients(split):
     inputs = random_inputs(40, 150, 32)
     merged, naive = (differentiate(each, *inputs) for each in (in_two_parts, naive_attention))
     exact = differentiate(naive_attention, *(tensor.double() for tensor in inputs))
-    for compared in zip(NAMES, merged, naive, exact, strict=True):
+    for compared in zip(NAMES[:4], merged, naive, exact, strict=True):
         assert_within_tolerance(*compared)
 
 

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from attnkernels import flash_attention
+from attnkernels import dispatch, flash_attention, flash_attention_varlen
 from attnkernels.launch import Launch
+from kernels.batches import random_batch
 from kernels.exactness import DEVICE, PATHS, assert_exact, differentiate, random_inputs
 
 
@@ -21,6 +22,39 @@ def test_opcheck():
     options = (True, None, 66, None, None, None, None, None)
     outcomes = torch.library.opcheck(torch.ops.attnkernels.flash_attention, (*leaves, *options))
     assert set(outcomes.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("page_size", [None, 4])
+def test_opcheck_of_a_packed_batch(page_size):
+    (*tensors, _), lengths = random_batch(
+        [5, 1], [9, 7], 16, value_dim=8, heads=1, page_size=page_size
+    )
+    sinks = torch.ones(1, device=DEVICE)
+    for tensor in (*tensors, sinks):
+        tensor.nan_to_num_().requires_grad_(page_size is None)
+    options, keywords = (True, *[None] * 7), {**lengths, "softcap": 3.0, "sinks": sinks}
+    operator = torch.ops.attnkernels.flash_attention
+    assert set(torch.library.opcheck(operator, (*tensors, *options), keywords).values()) == {
+        "SUCCESS"
+    }
+
+
+def test_a_packed_batch_compiles_as_one_graph_as_requests_come_and_go():
+    backend = "inductor" if DEVICE == "cuda" else "aot_eager"
+    compiled = torch.compile(flash_attention_varlen, fullgraph=True, backend=backend)
+    for queries in ([3, 9], [4, 2, 11]):
+        inputs, lengths = random_batch(queries, queries, 16, heads=1)
+        options = {**lengths, "causal": True, "softcap": 3.0, "sinks": torch.ones(1, device=DEVICE)}
+        results = (differentiate(f, *inputs, **options) for f in (compiled, flash_attention_varlen))
+        torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_a_growing_cache_is_planned_for_only_now_and_then(monkeypatch):
+    monkeypatch.setattr(dispatch, "_plans", {})
+    monkeypatch.setattr(Launch, "__call__", lambda *_: None)
+    for keys in range(1024, 2048, 7):
+        flash_attention(*random_inputs(1, keys, 16)[:3])
+    assert len(dispatch._plans) == 9
 
 
 def test_it_compiles_as_one_graph_at_changing_lengths():
@@ -67,6 +101,12 @@ def test_a_broadcast_gradient():
         (lambda q: {"window": 0, "causal": True}, ValueError, "window must be"),
         (lambda q: {"scale": float("nan")}, ValueError, "scale must be finite"),
         (lambda q: {"scale": [1.0]}, TypeError, "scale must be a number"),
+        (lambda q: {"softcap": 0}, ValueError, "softcap must be finite and above 0"),
+        (lambda q: {"softcap": q}, TypeError, "softcap must be a number"),
+        (lambda q: {"sinks": [0.0] * 3}, TypeError, "sinks must be a tensor"),
+        (lambda q: {"sinks": q.new_zeros(2)}, ValueError, r"sinks is \(2,\), not \(3,\)"),
+        (lambda q: {"k_scale": 0.5}, TypeError, "k_scale must be a tensor"),
+        (lambda q: {"v_scale": q.float().max()}, ValueError, "v_scale is for FP8"),
         (lambda q: {"path": "cudnn"}, ValueError, "path must be"),
         (lambda q: {"block_m": 100}, ValueError, "block_m must be one of"),
         (

@@ -38,6 +38,7 @@ class Implementation:
 
     # Only built-in entries have the rest.
     algorithm: Algorithm | None = None  # whose memory traffic to model
+    packed_call: str | None = None  # in place of `call`, for a packed batch
     library: Library | None = None
     compiles: bool = False  # for many seconds at first use, into a cache on disk
     reads_unused_slots: bool = False  # of a paged cache, which its makers expect to be finite

@@ -7,8 +7,12 @@ def _flash(**kwargs: str) -> Implementation:
     return Implementation(
         call="attnkernels:flash_attention",
         knobs=("block_m", "block_n", "num_warps", "num_stages"),
+        packed_call="attnkernels:flash_attention_varlen",
         kwargs=kwargs,
-        supports=("scale",),
+        supports=(
+            *("scale", "softcap", "sinks", "head_dim_v", "latent"),
+            *("requests", "page_size", "kv_dtype"),
+        ),
         algorithm="flash",
     )
 

@@ -41,6 +41,7 @@ class Tiling:
     block_n: int  # rows that stream past them
     packs_heads: bool = False  # a group's query heads share a tile
     tuned: tuple[tuple[str, int], ...] = ()  # the knobs that it took from its table
+    heads: int | None = None  # in a tile. If unknown, `packs_heads` means all of a group
 
 
 @dataclass(frozen=True, kw_only=True)

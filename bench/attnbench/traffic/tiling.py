@@ -27,11 +27,13 @@ def walk(case: Case, tiling: Tiling) -> Walk:
     rows, columns, heads, packed = case.seq_len, case.kv_len, case.batch * case.heads, 1
     if tiling.resident == "keys":
         rows, columns, low, high = columns, rows, -high, -low
+    elif tiling.heads:
+        heads = case.batch * case.kv_heads * -(-case.heads // case.kv_heads // tiling.heads)
     elif tiling.packs_heads:  # a group's heads share a block, and one reading of K and V
         heads = case.batch * case.kv_heads
         packed = -(-(case.heads // case.kv_heads * rows) // resident_block)
     streamed = blocks = 0
-    step = rows if packed > 1 else resident_block
+    step = rows if packed > 1 else resident_block // (tiling.heads or 1)
     for first in range(0, rows, step):
         begin = max(first + low, 0) // streamed_block
         end = -(-min(min(first + step, rows) + high, columns) // streamed_block)

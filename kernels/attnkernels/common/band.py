@@ -4,30 +4,42 @@ A kernel keeps some rows resident and streams columns past them: queries and key
 dV, keys and queries. Row r sees column c when low <= c - r <= high and c < columns.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 
 from attnkernels.problem import Problem
 
+UNBOUNDED = 2**30
+
 
 class Band(NamedTuple):
-    rows: int
-    columns: int
-    low: int
-    high: int
-
-    def transposed(self) -> "Band":
-        return Band(self.columns, self.rows, -self.high, -self.low)
+    rows: Any
+    columns: Any
+    low: Any
+    high: Any
 
 
-def band_of(problem: Problem) -> Band:
-    """With queries as rows. A causal mask is aligned bottom-right."""
-    unbounded = problem.q_len + problem.kv_len + 1024  # rows are padded to a whole block
-    high = problem.kv_len - problem.q_len if problem.causal else unbounded
-    low = -unbounded if problem.window is None else max(high - problem.window + 1, -unbounded)
-    return Band(problem.q_len, problem.kv_len, low, high)
+class Reach(NamedTuple):
+    """How far a row sees from the diagonal, which joins the last row and the last column."""
+
+    behind: int
+    ahead: int
+
+    def transposed(self) -> "Reach":
+        return Reach(self.ahead, self.behind)
+
+
+def reach_of(problem: Problem) -> Reach:
+    """With queries as rows."""
+    behind = UNBOUNDED if problem.window is None else min(problem.window - 1, UNBOUNDED)
+    return Reach(behind, 0 if problem.causal else UNBOUNDED)
+
+
+@triton.jit
+def band_of(rows: tl.tensor, columns: tl.tensor, behind: tl.tensor, ahead: tl.tensor) -> Band:
+    return Band(rows, columns, columns - rows - behind, columns - rows + ahead)
 
 
 @triton.jit
@@ -35,10 +47,10 @@ def column_blocks(
     band: Band, first_row: tl.tensor, last_row: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tuple:
     """Blocks [begin, end) hold all that these rows see; [clear_begin, clear_end) need no mask."""
-    end = (_clip(last_row + band.high + 1, band.columns) + BLOCK - 1) // BLOCK
-    begin = _clip((first_row + band.low) // BLOCK, end)
-    clear_begin = _clip((last_row + band.low + BLOCK - 1) // BLOCK, end)
-    clear_end = _clip(first_row + band.high + 1, band.columns) // BLOCK
+    end = (clip(last_row + band.high + 1, band.columns) + BLOCK - 1) // BLOCK
+    begin = clip((first_row + band.low) // BLOCK, end)
+    clear_begin = clip((last_row + band.low + BLOCK - 1) // BLOCK, end)
+    clear_end = clip(first_row + band.high + 1, band.columns) // BLOCK
     return begin, clear_begin, tl.maximum(clear_begin, clear_end), end
 
 
@@ -64,5 +76,5 @@ def visible(
 
 
 @triton.jit
-def _clip(value: tl.tensor, limit: tl.tensor) -> tl.tensor:
+def clip(value: tl.tensor, limit: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.maximum(value, 0), limit)

@@ -1,6 +1,7 @@
 """The online softmax, in base 2, as both paths use it.
 
-For each row, `m` is the largest scaled score so far and `l` the sum of 2^(score - m).
+For each row, `m` is the shift, at most the largest exponent so far, and `l` the sum of
+2^(exponent - m). An exponent is a score times a factor above 0.
 """
 
 import triton
@@ -8,28 +9,37 @@ import triton.language as tl
 
 # Finite, so that a row that has seen no key computes 2^(-inf - m) = 0 and not NaN.
 NO_MAXIMUM = tl.constexpr(-1e38)
-# With bf16 weights `m` may be frozen: any shift gives the same softmax until something overflows.
-# A sum below this shows that nothing did, and leaves 2^48 for the values of V.
-LARGEST_SUM = tl.constexpr(2.0**80)
 LN_2 = tl.constexpr(0.6931471805599453)
 
 
 @triton.jit
-def weigh(
-    scores: tl.tensor, m: tl.tensor, scale: tl.tensor, NEGATIVE_SCALE: tl.constexpr
+def raise_shift(
+    scores: tl.tensor, m: tl.tensor, factor: tl.tensor, BOOST: tl.constexpr = 0.0
 ) -> tl.tuple:
-    """A block's weights, the new maximum, and the factor that carries earlier sums over to it."""
-    if NEGATIVE_SCALE:
-        m_new = tl.maximum(m, tl.min(scores, 1) * scale)
-    else:
-        m_new = tl.maximum(m, tl.max(scores, 1) * scale)
-    return tl.exp2(scores * scale - m_new[:, None]), m_new, tl.exp2(m - m_new)
+    """The shift that keeps exponents at most BOOST, and what carries earlier sums over to it."""
+    m_new = tl.maximum(m, tl.max(scores, 1) * factor - BOOST)
+    return m_new, tl.exp2(m - m_new)
 
 
 @triton.jit
-def weigh_masked(scores: tl.tensor, m: tl.tensor, scale: tl.tensor, seen: tl.tensor) -> tl.tuple:
-    # Scaled first: with a scale of zero or less, -inf would not stay -inf.
-    return weigh(tl.where(seen, scores * scale, -float("inf")), m, 1.0, False)
+def weigh(scores: tl.tensor, m: tl.tensor, factor: tl.tensor) -> tl.tensor:
+    return tl.exp2(tl.fma(scores, factor, -m[:, None]))
+
+
+@triton.jit
+def load_sinks(sinks: tl.tuple, heads: tl.tensor, valid: tl.tensor) -> tl.tensor:
+    """As exponents."""
+    logits = tl.load(sinks[0] + tl.where(valid, heads, 0) * sinks[1], valid, -float("inf"))
+    return logits.to(tl.float32) * (1 / LN_2)
+
+
+@triton.jit
+def add_sink(m: tl.tensor, l: tl.tensor, sink: tl.tensor, split: tl.tensor = 0) -> tl.tuple:
+    """One more key of the first split, with no value. Gives m, l, and what carries acc over."""
+    sink = tl.where(split == 0, sink, -float("inf"))
+    m_new = tl.maximum(m, sink)
+    carry = tl.exp2(m - m_new)
+    return m_new, l * carry + tl.exp2(sink - m_new), carry
 
 
 @triton.jit

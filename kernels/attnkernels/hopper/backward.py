@@ -1,50 +1,56 @@
 """The backward pass: one kernel, which keeps a tile of two tensors and streams two others past it.
 
-To sum dK and dV it keeps K and V and streams Q and dO; to sum dQ it does the reverse. Either way,
-with resident r1, r2 and streamed t1, t2, and with S, P and dS transposed when the rows are keys:
+To sum dK and dV it keeps K and V and streams Q and dO; to sum dQ it does the reverse. Each side has
+a "qk" (Q or K) and a "vo" (dO or V). With S, P and dS transposed when the rows are keys:
 
-    S = r1·t1ᵀ    dP = r2·t2ᵀ    dS = P ∘ (dP - delta)    d_r1 += dS·t1    dV += P·t2
+    S = resident qk · streamed qkᵀ      dP = resident vo · streamed voᵀ      dS = P ∘ (dP - delta)
+    dQ or dK += dS · streamed qk        dV += P · streamed vo
 """
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import tma
+from triton.experimental.gluon.language.nvidia.hopper import warpgroup_mma_wait
 
-from attnkernels.common.band import Band, column_blocks
+from attnkernels.common.band import Band, band_of, column_blocks
+from attnkernels.common.row_statistics import DELTA, SHIFT, plane
 from attnkernels.common.softmax import LN_2
-from attnkernels.compat import barrier, tma_load, tma_store
+from attnkernels.common.work import BACKWARD_ROWS, Work, backward_work, scratch_row, spread_scratch
+from attnkernels.compat import tma_load
 from attnkernels.hopper.backward_block import Operands, Tile, add_block
-from attnkernels.hopper.fragments import (
-    Descriptor,
-    Shared,
-    accumulator_layout,
-    new_accumulator,
-    publish,
-)
-from attnkernels.hopper.fused_dq import GROUPS, ROWS, Exchange, finish_tile, new_exchange
-from attnkernels.hopper.ring import as_matrix, claim, fill, new_ring, release, slot_of, take
+from attnkernels.hopper.fragments import Descriptor, accumulator_layout, new_sums, present
+from attnkernels.hopper.fused_dq import GROUPS, ROWS, Exchange, add_dq, new_exchange, start_dq
+from attnkernels.hopper.queue import is_left, new_queue, pass_work
+from attnkernels.hopper.ring import Sequence, fill, new_ring, release, take
 from attnkernels.hopper.schedule import count_steps, locate_tile
+from attnkernels.hopper.stores import row_starts, store_sums
+from attnkernels.hopper.turns import FIRST_RING, SECOND_RING, open_turns
 from attnkernels.launch import SIZES
-from attnkernels.portable.row_statistics import DELTA, PLANES, SHIFT, plane
-
-BLOCK_M = gl.constexpr(GROUPS.value * ROWS.value)
 
 
 @gluon.jit
-def _locate(step: gl.tensor, sizes: gl.tuple, band: Band, C: gl.constexpr) -> gl.tuple:
-    """This block's tile, and the ranges of its outer and inner loops: heads, and column blocks."""
-    _, heads, group, _ = sizes
-    batch, head, first = locate_tile(step, heads, band.rows, BLOCK_M, C.paired)
-    begin, _, _, end = column_blocks(band, first, first + BLOCK_M - 1, C.block_n)
-    if C.keys_resident:
-        streamed = (head * group, head * group + group)
+def _next_work(source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> Work:
+    if C.packed:
+        work = spread_scratch(pass_work(source, step), source[2])
     else:
-        streamed = (head // group, head // group + 1)
+        _, heads, sizes = source
+        batch, head, first = locate_tile(step, heads, sizes[2], BACKWARD_ROWS, C.paired)
+        work = backward_work(batch, head, first, sizes)
+    return work
+
+
+@gluon.jit
+def _loops(work: Work, band: Band, group: gl.tensor, C: gl.constexpr) -> gl.tuple:
+    """The ranges of a tile's outer and inner loops: heads, and column blocks."""
+    begin, _, _, end = column_blocks(band, work.first, work.first + BACKWARD_ROWS - 1, C.block_n)
+    if C.keys_resident:
+        streamed = (work.head * group, work.head * group + group)
+    else:
+        streamed = (work.head // group, work.head // group + 1)
     if C.in_step:
         outer, inner = (begin, end), streamed
     else:
         outer, inner = streamed, (begin, end)
-    return (batch, head, first), outer, inner
+    return outer, inner
 
 
 @gluon.jit
@@ -57,7 +63,7 @@ def _head_and_block(
     first tile of a pair starts from the last queries, and the second ends there.
     """
     if C.in_step:
-        head, block = j, i if step % 2 == 1 else outer[0] + outer[1] - 1 - i
+        head, block = j, i if C.paired and step % 2 == 1 else outer[0] + outer[1] - 1 - i
     else:
         head, block = i, j
     return head, block
@@ -65,14 +71,14 @@ def _head_and_block(
 
 @gluon.jit
 def _fill_residents(
-    step: gl.tensor, inputs: Operands, rings: Operands, corner: gl.tuple, C: gl.constexpr
+    step: gl.tensor, inputs: Operands, rings: Operands, work: Work, C: gl.constexpr
 ) -> None:
-    batch, head, first = corner
-    head //= C.shares
+    own = Sequence(work.row_batch, work.head // C.shares, work.rows)
     for member in gl.static_range(GROUPS):
-        fill(rings.r1, step * GROUPS + member, inputs.r1, batch, head, first + member * ROWS)
-        if C.sums_r1:
-            fill(rings.r2, step * GROUPS + member, inputs.r2, batch, head, first + member * ROWS)
+        count, first = step * GROUPS + member, work.first + member * ROWS
+        fill(rings.resident_qk, count, inputs.resident_qk, own, first, C.packed)
+        if C.sums_dqk:
+            fill(rings.resident_vo, count, inputs.resident_vo, own, first, C.packed)
 
 
 @gluon.jit
@@ -81,35 +87,37 @@ def _produce(
     rings: Operands,
     statistics: gl.base_value,
     statistic_slots: gl.tuple,
-    sizes: gl.tuple,
-    band: Band,
+    source: gl.tuple,
+    shape: gl.tuple,
     C: gl.constexpr,
 ) -> None:
-    steps, heads, group, length = sizes
+    group, behind, ahead = shape
     count = 0
-    for step in range(steps):
-        corner, outer, inner = _locate(step, sizes, band, C)
-        batch, start = corner[0], count
+    step = 0
+    work = _next_work(source, step, C)
+    while is_left(work, source, step, C):
+        outer, inner = _loops(work, band_of(work.rows, work.columns, behind, ahead), group, C)
+        start = count
         if outer[0] == outer[1] or inner[0] == inner[1]:
-            _fill_residents(step, inputs, rings, corner, C)
+            _fill_residents(step, inputs, rings, work, C)
         for i in range(outer[0], outer[1]):
             for j in range(inner[0], inner[1]):
                 head, block = _head_and_block(i, j, outer, step, C)
-                column = block * C.block_n
+                other, column = Sequence(work.column_batch, head, work.columns), block * C.block_n
+                ring = rings.streamed_qk
+                more: gl.constexpr = 8 * C.block_n if C.keys_resident else 0
+                index = fill(ring, count, inputs.streamed_qk, other, column, C.packed, more)
                 if C.keys_resident:  # the queries' statistics travel with them
-                    index = claim(rings.t1, count, inputs.t1.block_type.nbytes + 8 * C.block_n)
-                    full, slot = rings.t1.full.index(index), rings.t1.slots.index(index)
-                    tma_load(inputs.t1, [batch, head, column, 0], full, slot)
-                    offset = (batch * heads * group + head) * PLANES * length + column
                     for which in gl.static_range(2):
-                        row = statistic_slots[which].index(index)
-                        tma_load(statistics, [offset + which * length], full, row)
-                else:
-                    fill(rings.t1, count, inputs.t1, batch, head, column)
-                fill(rings.t2, count, inputs.t2, batch, head, column)
+                        offset = plane(work, head, work.columns, which).to(gl.int32) + column
+                        slot = statistic_slots[which].index(index)
+                        tma_load(statistics, [offset], ring.full.index(index), slot)
+                fill(rings.streamed_vo, count, inputs.streamed_vo, other, column, C.packed)
                 if count == start:  # after the first block, whose slots free sooner
-                    _fill_residents(step, inputs, rings, corner, C)
+                    _fill_residents(step, inputs, rings, work, C)
                 count += 1
+        step += 1
+        work = _next_work(source, step, C)
 
 
 @gluon.jit
@@ -118,124 +126,149 @@ def _consume(
     rings: Operands,
     statistics: gl.base_value,
     exchange: Exchange,
-    sizes: gl.tuple,
-    band: Band,
+    source: gl.tuple,
+    shape: gl.tuple,
     scale: gl.tensor,
+    cap: gl.tensor,
     MEMBER: gl.constexpr,
     C: gl.constexpr,
 ) -> None:
     """`statistics` are slots if keys are resident, and a pointer if queries are."""
-    d_r1, d_v = outputs
-    steps, heads, _, length = sizes
+    group, behind, ahead = shape
+    by_row: gl.constexpr = gl.SliceLayout(1, accumulator_layout(C.block_n))
+    open_turns(MEMBER, C)
     count = 0
-    for step in range(steps):
-        corner, outer, inner = _locate(step, sizes, band, C)
-        batch, own_head, first = corner
-        first += MEMBER * ROWS
-        rows = first + gl.arange(0, ROWS, gl.SliceLayout(1, accumulator_layout(C.block_n)))
+    step = 0
+    work = _next_work(source, step, C)
+    while is_left(work, source, step, C):
+        band = band_of(work.rows, work.columns, behind, ahead)
+        outer, inner = _loops(work, band, group, C)
+        first = work.first + MEMBER * ROWS
+        rows = first + gl.arange(0, ROWS, by_row)
         _, clear_begin, clear_end, _ = column_blocks(band, first, first + ROWS - 1, C.block_n)
         if C.keys_resident:
             own_statistics = statistics
         else:
             own_statistics = (
-                gl.load(statistics + plane(batch * heads + own_head, SHIFT, length) + rows),
-                gl.load(statistics + plane(batch * heads + own_head, DELTA, length) + rows),
+                gl.load(statistics + plane(work, work.head, work.rows, SHIFT) + rows),
+                gl.load(statistics + plane(work, work.head, work.rows, DELTA) + rows),
             )
         if C.adds_dq:
             # Rows past the last key must not reach dQ: move them where they see nothing.
             rows = gl.where(rows < band.rows, rows, band.columns + C.block_n - band.low)
             clear_end = gl.where(first + ROWS <= band.rows, clear_end, 0)
+            take(rings.resident_qk, step * GROUPS + 1 - MEMBER)
         tile = Tile(step, band, rows, clear_begin, clear_end, own_statistics, scale)
 
         resident = step * GROUPS + MEMBER
-        take(rings.r1, resident)
-        if C.sums_r1:
-            take(rings.r2, resident)
-        sums = (new_accumulator(ROWS, C.dim), new_accumulator(ROWS, C.dim))
+        take(rings.resident_qk, resident)
+        if C.sums_dqk:
+            take(rings.resident_vo, resident)
+        sums = (new_sums(ROWS, C.dim, C.rest), new_sums(ROWS, C.value_dim, C.value_rest))
+        d_q_row = -1
         for i in range(outer[0], outer[1]):
             for j in range(inner[0], inner[1]):
                 head, block = _head_and_block(i, j, outer, step, C)
-                sums = add_block(
-                    sums, tile, rings, exchange, count, (batch, head, block), MEMBER, C
-                )
+                own_row = scratch_row(work, head, work.columns).to(gl.int32) + block * C.block_n
+                sums = add_block(sums, tile, cap, rings, exchange, count, block, d_q_row, MEMBER, C)
+                d_q_row = own_row
                 count += 1
+        if C.sums_dqk:
+            release(rings.resident_vo, resident)
         if C.adds_dq:
-            finish_tile(exchange, step)
-
-        # The sums leave through the resident tiles' slots: no other room is left.
-        if C.sums_r1:
-            _store(
-                d_r1, slot_of(rings.r1, resident), sums[0] * (scale * LN_2), batch, own_head, first
-            )
-        if C.sums_dv:
-            _store(d_v, slot_of(rings.r2, resident), sums[1], batch, own_head, first)
-        tma.store_wait(0)
-        barrier()
-        release(rings.r1, resident)
-        if C.sums_r1:
-            release(rings.r2, resident)
+            if d_q_row >= 0:
+                job = start_dq(exchange, rings.resident_qk, step, count - 1, MEMBER, C)
+                add_dq(exchange, warpgroup_mma_wait(0, deps=[job]), d_q_row, MEMBER, C)
+            release(rings.resident_qk, step * GROUPS + 1 - MEMBER)
+        release(rings.resident_qk, resident)
+        _store(outputs, sums, work, first + gl.arange(0, ROWS, by_row), scale, C)
+        step += 1
+        work = _next_work(source, step, C)
 
 
 @gluon.jit
 def _store(
-    descriptor: Descriptor,
-    slot: Shared,
-    values: gl.tensor,
-    batch: gl.tensor,
-    head: gl.tensor,
-    first: gl.tensor,
+    outputs: gl.tuple,
+    sums: gl.tuple,
+    work: Work,
+    rows: gl.tensor,
+    scale: gl.tensor,
+    C: gl.constexpr,
 ) -> None:
-    barrier()
-    publish(as_matrix(slot), values)
-    tma_store(descriptor, [batch, head, first, 0], slot)
+    ones = gl.full(rows.shape, 1.0, gl.float32, rows.type.layout)
+    if C.sums_dqk:
+        starts = row_starts(outputs[0], work.row_batch, work.head, rows)
+        store_sums(starts, rows < work.rows, sums[0], ones * (scale * LN_2), C.head_dim)
+    if C.sums_dv:
+        starts = row_starts(outputs[1], work.row_batch, work.head, rows)
+        store_sums(starts, rows < work.rows, sums[1], ones, C.out_dim)
 
 
 @gluon.jit(do_not_specialize=SIZES)
 def hopper_backward(
-    r1: Descriptor,
-    r2: Descriptor,
-    t1: Descriptor,
-    t2: Descriptor,
+    resident_qk: Descriptor,
+    resident_qk_rest: Descriptor,
+    resident_vo: Descriptor,
+    resident_vo_rest: Descriptor,
+    streamed_qk: Descriptor,
+    streamed_qk_rest: Descriptor,
+    streamed_vo: Descriptor,
+    streamed_vo_rest: Descriptor,
     statistics: gl.base_value,
-    d_r1: Descriptor,
-    d_v: Descriptor,
-    d_q_sums: Descriptor,
+    d_q_sums: gl.tensor,
+    d_qk: gl.tuple,
+    d_v: gl.tuple,
+    work_list: gl.tensor,
+    rows: gl.tensor,
+    columns: gl.tensor,
     batch: gl.tensor,
     heads: gl.tensor,
     group: gl.tensor,
-    rows: gl.tensor,
-    columns: gl.tensor,
-    low: gl.tensor,
-    high: gl.tensor,
-    length: gl.tensor,
+    behind: gl.tensor,
+    ahead: gl.tensor,
     scale: gl.tensor,
+    cap: gl.tensor,
     C: gl.constexpr,
 ) -> None:
     """`heads` counts the resident heads, or their shares. If keys are resident, `statistics` is a
     descriptor.
     """
-    r1_ring = new_ring(r1, GROUPS * C.resident_stages, 1)
+    dtype: gl.constexpr = resident_qk.dtype
+    residents: gl.constexpr = GROUPS * C.resident_stages
+    qk_ring = new_ring(dtype, residents, GROUPS if C.adds_dq else 1, ROWS, C.dim, C.rest)
     rings = Operands(
-        r1_ring,
-        new_ring(r2, GROUPS * C.resident_stages, 1) if C.sums_r1 else r1_ring,
-        new_ring(t1, C.t1_stages, GROUPS),
-        new_ring(t2, C.t2_stages, GROUPS),
+        qk_ring,
+        new_ring(dtype, residents, 1, ROWS, C.value_dim, C.value_rest) if C.sums_dqk else qk_ring,
+        new_ring(dtype, C.qk_stages, GROUPS, C.block_n, C.dim, C.rest, FIRST_RING),
+        new_ring(dtype, C.vo_stages, GROUPS, C.block_n, C.value_dim, C.value_rest, SECOND_RING),
+    )
+    inputs = Operands(
+        present(resident_qk, resident_qk_rest),
+        present(resident_vo, resident_vo_rest),
+        present(streamed_qk, streamed_qk_rest),
+        present(streamed_vo, streamed_vo_rest),
     )
     if C.keys_resident:
-        source = (
-            gl.allocate_shared_memory(gl.float32, [C.t1_stages, C.block_n], statistics.layout),
-            gl.allocate_shared_memory(gl.float32, [C.t1_stages, C.block_n], statistics.layout),
+        by_query = (
+            gl.allocate_shared_memory(gl.float32, [C.qk_stages, C.block_n], statistics.layout),
+            gl.allocate_shared_memory(gl.float32, [C.qk_stages, C.block_n], statistics.layout),
         )
+        query_heads, queries = heads * group, columns
     else:
-        source = statistics
-    exchange = new_exchange(d_q_sums, d_r1.dtype, C) if C.adds_dq else ()
-    steps = count_steps(batch * heads * gl.cdiv(rows, BLOCK_M), C.paired)
-    sizes, band = (steps, heads, group, length), Band(rows, columns, low, high)
+        by_query, query_heads, queries = statistics, heads, rows
+    exchange = new_exchange(d_q_sums, dtype, C) if C.adds_dq else ()
+    if C.packed:
+        source = (new_queue(GROUPS), work_list, query_heads)
+    else:
+        steps = count_steps(batch * heads * gl.cdiv(rows, BACKWARD_ROWS), C.paired)
+        source = (steps, heads, (query_heads, queries, rows, columns))
+    outputs = (d_qk, d_v) if C.sums_dv else (d_qk,)
+    shape = (group, behind, ahead)
     gl.warp_specialize(
         [
-            (_consume, ((d_r1, d_v), rings, source, exchange, sizes, band, scale, 0, C)),
-            (_consume, ((d_r1, d_v), rings, source, exchange, sizes, band, scale, 1, C)),
-            (_produce, (Operands(r1, r2, t1, t2), rings, statistics, source, sizes, band, C)),
+            (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 0, C)),
+            (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 1, C)),
+            (_produce, (inputs, rings, statistics, by_query, source, shape, C)),
         ],
         [4, 1],
         [240, 24],  # registers a thread

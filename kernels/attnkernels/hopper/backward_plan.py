@@ -5,52 +5,66 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-import triton
 from torch import Tensor
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from attnkernels.common.band import band_of
-from attnkernels.hardware import Hardware
-from attnkernels.hopper.backward import BLOCK_M, hopper_backward
-from attnkernels.hopper.fragments import WARP_GROUP_ROWS, tile_dim, tiled
-from attnkernels.hopper.fused_dq import scale_dq
-from attnkernels.hopper.schedule import plan_grid
-from attnkernels.launch import Constants, Launch
-from attnkernels.operands import Operand, described, pointer, strided
-from attnkernels.portable.row_statistics import (
+from attnkernels.common.band import reach_of
+from attnkernels.common.row_statistics import (
     BLOCK,
     PLANES,
+    Backward,
+    Tiling,
+    count_keys,
     needs_scores,
-    padded_length,
     plan_statistics,
+    plan_tiling,
+    scratch_rows,
 )
-from attnkernels.problem import Problem, Saved
+from attnkernels.common.work import BACKWARD_ROWS
+from attnkernels.hardware import Hardware
+from attnkernels.hopper.backward import hopper_backward
+from attnkernels.hopper.forward_plan import X
+from attnkernels.hopper.fragments import WARP_GROUP_ROWS, parts_of, tiled
+from attnkernels.hopper.fused_dq import scale_dq
+from attnkernels.hopper.schedule import count_programs, is_paired
+from attnkernels.launch import Constants, Launch
+from attnkernels.operands import STRIDED, Operand, Storage, described, pointer
+from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv, power_of_two
 
 # Fusing saves two products of seven, and costs two passes over dQ in fp32. It pays from here on.
-FUSE_FROM_QUERIES_A_KEY = 2048
+FUSE_FROM_QUERIES_A_KEY = 768
 # A share of a group costs a dK and a dV of its own, so it must be long, and save this much.
 FEWEST_QUERIES_A_SHARE, GAIN_WORTH_SHARING = 2048, 1.15
-
-Gradients = tuple[Tensor, Tensor, Tensor, Tensor | None]  # dQ, dK, dV, and dQ's sums if fused
+TILE: int = BACKWARD_ROWS.value
 
 
 @dataclass(frozen=True)
 class Config(Constants):
     keys_resident: bool
-    sums_r1: bool  # dK, or dQ if the queries are resident
+    sums_dqk: bool  # dK, or dQ if the queries are resident
     sums_dv: bool
     adds_dq: bool
     block_n: int
     dim: int
-    t1_stages: int
-    t2_stages: int
+    rest: int
+    value_dim: int
+    value_rest: int
+    head_dim: int
+    out_dim: int
+    qk_stages: int
+    vo_stages: int
     resident_stages: int
+    packed: bool
     paired: bool
     in_step: bool
     shares: int  # into which each resident head's group is cut
-    low_binds: bool  # whether the band's lower edge can hide anything
-    high_binds: bool
+    masks_low: bool  # whether the band's lower edge can hide anything
+    masks_high: bool
+    groups: int
+    turns: bool
+    twice: bool
+    keep: bool
 
 
 class Sweep(NamedTuple):
@@ -58,8 +72,8 @@ class Sweep(NamedTuple):
 
     gradients: str
     block_n: int
-    t1_stages: int
-    t2_stages: int
+    qk_stages: int
+    vo_stages: int
     resident_stages: int
 
 
@@ -72,57 +86,64 @@ SEPARATE = {
 FUSED = {64: Sweep("qkv", 128, 2, 2, 2), 128: Sweep("qkv", 64, 3, 3, 1)}
 
 
-def covers(problem: Problem) -> bool:
-    statistics = problem.batch * problem.heads * PLANES.value * padded_length(problem)
-    return not needs_scores(problem) and statistics < 2**31  # TMA's coordinates have 32 bits
+def covers(problem: Problem, saved: Saved) -> bool:
+    statistics = (saved.lse.numel() + problem.batch * problem.heads * TILE) * PLANES.value
+    return not needs_scores(problem) and statistics < 2**30  # TMA's coordinates have 32 bits
 
 
-def plan_backward(problem: Problem, hardware: Hardware, repeatable: bool) -> Callable[..., None]:
-    dim = tile_dim(problem)
-    fused = not repeatable and dim in FUSED and _queries_a_key(problem) >= FUSE_FROM_QUERIES_A_KEY
-    sweeps = (FUSED[dim],) if fused else SEPARATE[dim]
-    row_statistics = plan_statistics(problem)
-    shares = _shares(problem, hardware)
+def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable: bool) -> Backward:
+    dim, sums_dim = max(problem.padded_dim, 64), sum(parts_of(problem.head_dim, problem.dtype))
+    is_long = X.get("fused", _queries_a_key(problem) >= FUSE_FROM_QUERIES_A_KEY)
+    fused = not repeatable and dim in FUSED and dim == power_of_two(sums_dim) and is_long
+    keys = power_of_two(saved.k.shape[0]) if problem.packed else problem.kv_len
+    shares = _shares(problem, hardware, keys)
+    sweeps = (Sweep(*X.get("sweep", FUSED[dim])),) if fused else SEPARATE[dim]
     launches = [_plan_sweep(sweep, problem, hardware, shares) for sweep in sweeps]
-    length = padded_length(problem)
+    row_statistics = plan_statistics(problem, hardware, sums_dim)
+    tile_queries = plan_tiling(problem, hardware, problem.heads, of_keys=False)
+    tile_keys = plan_tiling(problem, hardware, problem.kv_heads * shares, of_keys=True)
     finish_dq = Launch(
         scale_dq,
-        problem.batch * problem.heads * length // BLOCK.value,
-        (pointer, strided),
+        (pointer, STRIDED[_storage(problem)], pointer),
         problem.heads,
         problem.q_len,
-        length,
         problem.scale,
         problem.head_dim,
+        sums_dim,
     )
 
-    sums_shape = (problem.batch, problem.heads, length, problem.padded_dim)
-
-    def run(saved: Saved, d_q: Tensor, d_k: Tensor, d_v: Tensor) -> None:
-        d_q_sums = d_q.new_empty(sums_shape, dtype=torch.float32) if fused else None
-        statistics = row_statistics(saved, d_q_sums)
+    def run(saved: Saved, extras: Extras, gradients: Gradients) -> None:
+        tilings = queries, _ = tile_queries(saved, extras), tile_keys(saved, extras)
+        rows = scratch_rows(problem, saved.q, extras)
+        d_q_sums = saved.lse.new_empty(rows * sums_dim) if fused else None
+        statistics = row_statistics(saved, extras, gradients, queries, d_q_sums)
         for launch in launches:
-            launch(saved, statistics, (d_q, d_k, d_v, d_q_sums))
+            launch(saved, gradients, tilings, statistics, d_q_sums)
         if fused:
-            finish_dq(d_q_sums, d_q)
+            programs = queries.tiles * TILE // BLOCK.value
+            finish_dq(programs, (d_q_sums, gradients.q, queries.work_list))
 
-    def run_in_shares(saved: Saved, d_q: Tensor, d_k: Tensor, d_v: Tensor) -> None:
-        batch, kv_heads, *matrix = d_k.shape
-        d_ks, d_vs = d_k.new_empty(2, batch, kv_heads, shares, *matrix)
-        run(saved, d_q, d_ks.flatten(1, 2), d_vs.flatten(1, 2))
-        torch.sum(d_ks, 2, out=d_k)
-        torch.sum(d_vs, 2, out=d_v)
+    def run_in_shares(saved: Saved, extras: Extras, gradients: Gradients) -> None:
+        wholes = gradients.k, gradients.v
+        d_ks, d_vs = (t.new_empty(*t.shape[:2], shares, *t.shape[2:]) for t in wholes)
+        run(saved, extras, gradients._replace(k=d_ks.flatten(1, 2), v=d_vs.flatten(1, 2)))
+        torch.sum(d_ks, 2, out=gradients.k)
+        torch.sum(d_vs, 2, out=gradients.v)
 
     return run if shares == 1 else run_in_shares
 
 
-def _shares(problem: Problem, hardware: Hardware) -> int:
+def _storage(problem: Problem) -> Storage:
+    return "packed" if problem.packed else "dense"
+
+
+def _shares(problem: Problem, hardware: Hardware, keys: int) -> int:
     """Few key/value heads may have too few tiles to fill the card. Their groups are then cut."""
-    tiles = problem.batch * problem.kv_heads * triton.cdiv(problem.kv_len, BLOCK_M.value)
-    equal_jobs = triton.cdiv(tiles, 2) if problem.causal else tiles
+    tiles = problem.batch * problem.kv_heads * cdiv(keys, TILE)
+    equal_jobs = cdiv(tiles, 2) if problem.causal else tiles
     most = max(problem.group * _queries_a_key(problem) // FEWEST_QUERIES_A_SHARE, 1)
     times = {
-        shares: triton.cdiv(equal_jobs * shares, hardware.multiprocessors) / shares
+        shares: cdiv(equal_jobs * shares, hardware.multiprocessors) / shares
         for shares in range(1, problem.group + 1)
         if problem.group % shares == 0 and shares <= most
     }
@@ -141,68 +162,96 @@ def _plan_sweep(
     sweep: Sweep, problem: Problem, hardware: Hardware, shares: int
 ) -> Callable[..., None]:
     keys_resident, adds_dq = sweep.gradients != "q", sweep.gradients == "qkv"
-    band = band_of(problem).transposed() if keys_resident else band_of(problem)
     heads, shares = (problem.kv_heads * shares, shares) if keys_resident else (problem.heads, 1)
-    tiles = problem.batch * heads * triton.cdiv(band.rows, BLOCK_M.value)
-    programs, paired = plan_grid(problem, hardware, tiles)
-    windowed, dim = problem.window is not None, tile_dim(problem)
-    if keys_resident:  # queries past the end need no mask, as their shift is infinite
-        low_binds = problem.causal or (adds_dq and problem.kv_len % BLOCK_M.value != 0)
-        high_binds = windowed
-    else:
-        low_binds, high_binds = windowed, problem.causal or problem.kv_len % sweep.block_n != 0
+    rows = problem.kv_len if keys_resident else problem.q_len
+    paired = is_paired(problem, hardware, problem.batch * heads * cdiv(rows, TILE))
+    windowed = problem.window is not None
+    dims, value_dims = (
+        parts_of(dim, problem.dtype) for dim in (problem.head_dim, problem.value_dim)
+    )
     config = Config(
         keys_resident=keys_resident,
-        sums_r1=sweep.gradients != "v",
+        sums_dqk=sweep.gradients != "v",
         sums_dv="v" in sweep.gradients,
         adds_dq=adds_dq,
         block_n=sweep.block_n,
-        dim=dim,
-        t1_stages=sweep.t1_stages,
-        t2_stages=sweep.t2_stages,
+        dim=dims[0],
+        rest=dims[1],
+        value_dim=value_dims[0],
+        value_rest=value_dims[1],
+        head_dim=problem.head_dim,
+        out_dim=problem.value_dim,
+        qk_stages=sweep.qk_stages,
+        vo_stages=sweep.vo_stages,
         resident_stages=sweep.resident_stages,
+        packed=problem.packed,
         paired=paired,
-        in_step=keys_resident and paired and not windowed and problem.group > shares,
+        in_step=keys_resident
+        and (paired or problem.packed)
+        and not windowed
+        and problem.group > shares,
         shares=shares,
-        low_binds=low_binds,
-        high_binds=high_binds,
+        # Queries past the end need no mask, as their shift is infinite.
+        masks_low=problem.causal or adds_dq if keys_resident else windowed,
+        masks_high=windowed or not keys_resident,
+        groups=2,
+        turns=X.get("bturns", dims[0] >= 128) > 0,
+        twice=X.get("bturns", 0) > 1,
+        keep=X.get("keep", True),
     )
     launch = Launch(
         hopper_backward,
-        programs,
-        _operands(sweep, problem),
+        _operands(sweep, problem, dims, value_dims),
         problem.batch,
         heads,
         problem.group // shares,
-        *band,
-        padded_length(problem),
+        *(reach_of(problem).transposed() if keys_resident else reach_of(problem)),
         problem.scale_log2,
+        problem.cap_log2,
         config,
         num_warps=4,
         maxnreg=168,
     ).reporting(
         sums=sweep.gradients,
         resident="keys" if keys_resident else "queries",
-        block_m=BLOCK_M.value,
+        block_m=TILE,
         block_n=sweep.block_n,
     )
 
-    def run(saved: Saved, statistics: Tensor, gradients: Gradients) -> None:
-        d_q, d_k, d_v, d_q_sums = gradients
+    def run(
+        saved: Saved,
+        gradients: Gradients,
+        tilings: tuple[Tiling, Tiling],
+        statistics: Tensor,
+        d_q_sums: Tensor | None,
+    ) -> None:
+        q, k, v, _, d_out, *_ = saved
+        queries = (q, q if dims[1] else None, d_out, d_out if value_dims[1] else None)
+        keys = (k, k if dims[1] else None, v, v if value_dims[1] else None)
+        shared = (statistics, d_q_sums)
+        lengths = problem.q_len, count_keys(problem, k)
+        work_list, tiles = tilings[keys_resident]
+        if work_list is not None and sweep.gradients == "v":
+            work_list[:1].zero_()  # the sweep for dK has taken all that it lists
+        programs = count_programs(hardware, tiles, paired)
         if keys_resident:
-            launch(saved.k, saved.v, saved.q, saved.d_out, statistics, d_k, d_v, d_q_sums)
+            launch(programs, (*keys, *queries, *shared, *gradients[1:3], work_list), *lengths[::-1])
         else:
-            launch(saved.q, saved.d_out, saved.k, saved.v, statistics, d_q, None, None)
+            launch(programs, (*queries, *keys, *shared, gradients.q, None, work_list), *lengths)
 
     return run
 
 
-def _operands(sweep: Sweep, problem: Problem) -> tuple[Operand, ...]:
-    resident = tiled(problem.dtype, WARP_GROUP_ROWS, tile_dim(problem))
-    streamed = tiled(problem.dtype, sweep.block_n, tile_dim(problem))
+def _operands(
+    sweep: Sweep, problem: Problem, dims: tuple[int, int], value_dims: tuple[int, int]
+) -> tuple[Operand, ...]:
+    storage = _storage(problem)
+    inputs = [
+        tiled(problem.dtype, storage, rows, width)
+        for rows in (WARP_GROUP_ROWS, sweep.block_n)
+        for width in (*dims, *value_dims)
+    ]
     flat = gl.NVMMASharedLayout(swizzle_byte_width=0, element_bitwidth=32, rank=1)
-    statistics = (
-        pointer if sweep.gradients == "q" else described(TensorDescriptor, [sweep.block_n], flat)
-    )
-    d_q_sums = tiled(torch.float32, WARP_GROUP_ROWS, WARP_GROUP_ROWS)
-    return resident, resident, streamed, streamed, statistics, resident, resident, d_q_sums
+    by_block = described(TensorDescriptor, "dense", [sweep.block_n], flat)
+    statistics = pointer if sweep.gradients == "q" else by_block
+    return *inputs, statistics, pointer, STRIDED[storage], STRIDED[storage], pointer

@@ -1,194 +1,217 @@
-"""The forward pass. One warp streams K and V through TMA; warp groups each own some query rows.
+"""The forward pass. One warp streams K and V through TMA; warp groups each own some query rows."""
 
-Blocks are persistent. One whose sums overflowed under a frozen maximum does its tiles again.
-"""
+from typing import Any, NamedTuple
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import (
-    tma,
-    warpgroup_mma,
-    warpgroup_mma_wait,
-)
+from triton.experimental.gluon.language.nvidia.hopper import tma
 
-from attnkernels.common.band import Band, column_blocks
-from attnkernels.common.softmax import (
-    log_sum_exp,
-    reciprocal,
-)
-from attnkernels.compat import barrier, tma_store
-from attnkernels.hopper.forward_tile import Rings, attend, per_row
-from attnkernels.hopper.fragments import (
-    Descriptor,
-    Shared,
-    accumulator_layout,
-    as_left,
-    publish,
-    unpack,
-)
-from attnkernels.hopper.overflow import Verdict, any_overflowed, new_verdict, report
-from attnkernels.hopper.ring import (
-    as_matrix,
-    fill,
-    new_ring,
-    new_slots,
-    release,
-    take,
-)
+from attnkernels.common.band import Band, band_of
+from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
+from attnkernels.common.scores import load_scale
+from attnkernels.common.work import Work, count_head_tiles, forward_work, split_blocks, tile_heads
+from attnkernels.hopper.forward_store import Outputs, store_tile
+from attnkernels.hopper.forward_tile import Rings, attend, skip
+from attnkernels.hopper.fragments import Descriptor, present
+from attnkernels.hopper.keys import fill_keys, fill_transposed
+from attnkernels.hopper.latent import HALVES, new_relay, sum_half, weigh_tile
+from attnkernels.hopper.lazy_shift import Record, declare_vote
+from attnkernels.hopper.queue import is_left, new_queue, pass_work
+from attnkernels.hopper.ring import Sequence, fill, new_ring, new_slots, release, take
 from attnkernels.hopper.schedule import count_steps, locate_tile
+from attnkernels.hopper.turns import FIRST_RING, SECOND_RING, open_turns
 from attnkernels.launch import SIZES
 
 
+class Context(NamedTuple):
+    """What all the warps of a block need."""
+
+    rings: Any
+    source: Any  # of work
+    group: Any
+    reach: Any
+
+
 @gluon.jit
-def _tile(step: gl.tensor, sizes: gl.tuple, band: Band, C: gl.constexpr) -> gl.tuple:
-    """This block's tile, and its key blocks: at least one, so that blind rows get their zeros."""
-    _, heads, _ = sizes
-    batch, head, first = locate_tile(step, heads, band.rows, C.groups * C.rows, C.paired)
-    begin, _, _, end = column_blocks(band, first, first + C.groups * C.rows - 1, C.block_n)
+def _next_work(source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> Work:
+    if C.packed:
+        work = pass_work(source, step)
+    else:
+        _, jobs, sizes = source
+        batch, job, first = locate_tile(step, jobs, sizes[1], C.tile_queries, C.paired)
+        work = forward_work(batch, job, first, sizes)
+    return work
+
+
+@gluon.jit
+def _key_blocks(work: Work, reach: gl.tuple, C: gl.constexpr) -> gl.tuple:
+    """The band, and its blocks [begin, end): at least one, so that blind rows get their zeros."""
+    band = band_of(work.rows, work.columns, reach[0], reach[1])
+    begin, end = split_blocks(work, band, C.tile_queries, C.block_n)
+    band = Band(band.rows, gl.where(begin < end, band.columns, 0), band.low, band.high)
     end = gl.maximum(end, 1)
-    return batch, head, first, gl.minimum(begin, end - 1), end
+    return band, gl.minimum(begin, end - 1), end
 
 
 @gluon.jit
 def _produce(
-    inputs: gl.tuple, rings: Rings, verdict: Verdict, sizes: gl.tuple, band: Band, C: gl.constexpr
+    context: Context, inputs: gl.tuple, page_table: gl.tuple, pages: gl.tensor, C: gl.constexpr
 ) -> None:
+    """Loads in the order in which slots come free, so V is one block behind K."""
+    rings, source, group, reach = context
     q, k, v = inputs
-    steps, _, group = sizes
     count = 0
     step = 0
-    last_step = steps
-    while step < last_step:
-        batch, head, first, begin, end = _tile(step % steps, sizes, band, C)
-        for index in range(end - begin):
+    work = _next_work(source, step, C)
+    while is_left(work, source, step, C):
+        _, begin, end = _key_blocks(work, reach, C)
+        kv_head, head = tile_heads(work, group, C.pack)
+        keys = Sequence(work.column_batch, kv_head, work.columns)
+        for index in range(end - begin + 1):
             key = (end - 1 - index) * C.block_n
-            fill(rings.k, count, k, batch, head // group, key)
-            if index == 0:  # after K, whose slot frees sooner
+            if index < end - begin:
+                fill_keys(rings.k, count + index, k, keys, page_table, pages, key, C)
+            if index == 0:
                 for member in gl.static_range(C.groups):
-                    fill(rings.q, step * C.groups + member, q, batch, head, first + member * C.rows)
-            fill(rings.v, count, v, batch, head // group, key)
-            count += 1
+                    first = work.first + member * (C.rows // C.pack)
+                    queries = Sequence(work.row_batch, head, work.rows)
+                    fill(rings.q, step * C.groups + member, q, queries, first, C.packed)
+            elif C.fp8:
+                fill_transposed(rings.v, count + index - 1, v[0], keys, key + C.block_n)
+            elif not C.latent:
+                last = key + C.block_n
+                fill_keys(rings.v, count + index - 1, v, keys, page_table, pages, last, C)
+        count += end - begin
         step += 1
-        if C.freeze_maximum:
-            if step == steps:
-                last_step += steps * any_overflowed(verdict, C.groups)
-
-
-@gluon.jit
-def _store_output(
-    out: Descriptor,
-    slot: Shared,
-    values: gl.tensor,
-    batch: gl.tensor,
-    head: gl.tensor,
-    first: gl.tensor,
-) -> None:
-    """Through a slot that may be half as wide as the head: at 256, no more fits."""
-    width: gl.constexpr = out.block_shape[3]
-    if width == values.shape[1]:
-        parts = (values,)
-    else:
-        parts = values.reshape([values.shape[0], 2, width]).permute(0, 2, 1).split()
-    for index in gl.static_range(len(parts)):
-        tma.store_wait(0)
-        barrier()
-        publish(as_matrix(slot), parts[index])
-        tma_store(out, [batch, head, first, index * width], slot)
+        work = _next_work(source, step, C)
 
 
 @gluon.jit
 def _consume(
-    outputs: gl.tuple,
-    rings: Rings,
-    verdict: Verdict,
-    sizes: gl.tuple,
-    band: Band,
-    scale: gl.tensor,
-    MEMBER: gl.constexpr,
-    C: gl.constexpr,
+    context: Context, outputs: Outputs, scaling: gl.tuple, MEMBER: gl.constexpr, C: gl.constexpr
 ) -> None:
-    out, out_slots, lse = outputs
-    steps, heads, _ = sizes
-    by_row: gl.constexpr = gl.SliceLayout(1, accumulator_layout(C.block_n))
-    all_sums = gl.zeros([C.rows], gl.float32, by_row)
+    rings, source, group, reach = context
+    open_turns(MEMBER, C)
+    record = Record(gl.to_tensor(0), gl.to_tensor(False))
     count = 0
     step = 0
-    last_step = steps
-    while step < last_step:
-        batch, head, first, begin, end = _tile(step % steps, sizes, band, C)
-        first += MEMBER * C.rows
-        # Q stays in shared memory. In registers it is 3% faster, but for some tile shapes
-        # ptxas 12.8 overwrites an operand that a later turn of the loop still needs.
-        q = take(rings.q, step * C.groups + MEMBER)
-        count, pairs, acc, m, quad_sums = attend(
-            count, q, rings, band, first, begin, end, scale, step >= steps, C
-        )
-        weights = as_left(unpack(pairs, q.dtype), q.dtype, C.dim)
-        acc_job = warpgroup_mma(weights, take(rings.v, count), acc, is_async=True)
-        release(rings.q, step * C.groups + MEMBER)
-        l = gl.convert_layout(gl.sum(quad_sums, 1), by_row)
-        factor = reciprocal(l)
-        acc, weights = warpgroup_mma_wait(0, deps=[acc_job, weights])
-        release(rings.v, count)
-        count += 1
-
-        values = (acc * per_row(factor, acc)).to(q.dtype)
-        _store_output(out, out_slots.index(MEMBER), values, batch, head, first)
-        if lse is not None:
-            rows = first + gl.arange(0, C.rows, by_row)
-            start = (batch.to(gl.int64) * heads + head) * band.rows
-            gl.store(lse + start + rows, log_sum_exp(m, l), rows < band.rows)
+    work = _next_work(source, step, C)
+    while is_left(work, source, step, C):
+        blocks = _key_blocks(work, reach, C)
+        first, counts = work.first + MEMBER * (C.rows // C.pack), (count, step * C.groups + MEMBER)
+        if C.latent:
+            if MEMBER == 0:
+                count = weigh_tile(counts, rings, blocks, first, scaling, C)
+            else:
+                count, sums = sum_half(count, rings, blocks, MEMBER - 1, C)
+                column: gl.constexpr = (MEMBER - 1) * C.value_dim // HALVES
+                store_tile(outputs, work, group, work.first, sums, MEMBER, C, column)
+        elif MEMBER == 0 or first < work.rows:
+            count, record, sums = attend(counts, record, rings, blocks, first, scaling, MEMBER, C)
+            store_tile(outputs, work, group, first, sums, MEMBER, C)
+        else:
+            take(rings.q, counts[1])
+            release(rings.q, counts[1])
+            count = skip(count, rings, blocks[2] - blocks[1], MEMBER, C)
         step += 1
-        if C.freeze_maximum:
-            all_sums += l
-            if step == steps:
-                report(verdict, all_sums, MEMBER)
-                last_step += steps * any_overflowed(verdict, C.groups)
-    tma.store_wait(0)
+        work = _next_work(source, step, C)
+    if outputs.out_descriptor is not None:
+        tma.store_wait(0)
+
+
+@gluon.jit
+def _new_rings(dtype: gl.constexpr, C: gl.constexpr) -> Rings:
+    readers: gl.constexpr = HALVES if C.latent else C.groups
+    q = new_ring(dtype, C.groups * C.q_stages, 1, C.rows, C.dim, C.rest)
+    k = new_ring(dtype, C.k_stages, readers, C.block_n, C.dim, C.rest, FIRST_RING)
+    if C.latent:
+        v = new_relay(dtype, C)
+    elif C.fp8:
+        v = new_ring(dtype, C.stages, readers, C.value_dim, C.block_n, 0, SECOND_RING)
+    else:
+        v = new_ring(dtype, C.stages, readers, C.block_n, C.value_dim, C.value_rest, SECOND_RING)
+    return Rings(q, k, v)
 
 
 @gluon.jit(do_not_specialize=SIZES)
 def hopper_forward(
     q: Descriptor,
+    q_rest: Descriptor,
     k: Descriptor,
+    k_rest: Descriptor,
     v: Descriptor,
-    out: Descriptor,
-    lse: gl.tensor,
-    batch: gl.tensor,
+    v_rest: Descriptor,
+    out_descriptor: Descriptor,
+    out: gl.tuple,
+    lse: gl.tuple,
+    partials: gl.tensor,
+    work_list: gl.tensor,
+    page_table: gl.tuple,
+    sinks: gl.tuple,
+    q_scale: gl.tensor,
+    k_scale: gl.tensor,
+    v_scale: gl.tensor,
+    batch: gl.tensor,  # of k: in a paged cache, the pages
+    columns: gl.tensor,
     heads: gl.tensor,
     group: gl.tensor,
     rows: gl.tensor,
-    columns: gl.tensor,
-    low: gl.tensor,
-    high: gl.tensor,
+    splits: gl.tensor,
+    behind: gl.tensor,
+    ahead: gl.tensor,
     scale: gl.tensor,
+    cap: gl.tensor,
     C: gl.constexpr,
 ) -> None:
-    rings = Rings(
-        new_ring(q, C.groups * C.q_stages, 1),
-        new_ring(k, C.stages, C.groups),
-        new_ring(v, C.stages, C.groups),
-    )
-    outputs = (out, new_slots(out, C.groups), lse)
-    verdict = new_verdict(C.groups)
-    steps = count_steps(batch * heads * gl.cdiv(rows, C.groups * C.rows), C.paired)
-    sizes, band = (steps, heads, group), Band(rows, columns, low, high)
-    if C.groups == 1:
+    declare_vote()
+    rings = _new_rings(q.dtype, C)
+    if C.packed:
+        source = (new_queue(3 if C.latent else C.groups), work_list)
+    else:
+        own_splits = 1 if partials is None else splits
+        jobs = count_head_tiles(heads, group, C.pack) * own_splits
+        steps = count_steps(batch * jobs * gl.cdiv(rows, C.tile_queries), C.paired)
+        source = (steps, jobs, (heads, rows, columns, own_splits))
+    wait_for_the_last(C.packed)
+    let_the_next_start(partials is not None)
+
+    context = Context(rings, source, group, (behind, ahead))
+    inputs = (present(q, q_rest), present(k, k_rest), present(v, v_rest))
+    if out_descriptor is None:
+        out_slots = ()
+    else:
+        width: gl.constexpr = min(C.value_dim, 128)
+        out_slots = new_slots(out_descriptor.dtype, C.groups, C.rows, width)
+    outputs = Outputs(out, out_descriptor, out_slots, lse, partials, sinks, load_scale(v_scale))
+    scaling = (scale * load_scale(q_scale) * load_scale(k_scale), cap)
+    # Each list of registers a thread leaves out the first warp group, which gets what remains.
+    if C.latent or C.groups == 3:
         gl.warp_specialize(
             [
-                (_consume, (outputs, rings, verdict, sizes, band, scale, 0, C)),
-                (_produce, ((q, k, v), rings, verdict, sizes, band, C)),
+                (_consume, (context, outputs, scaling, 0, C)),
+                (_consume, (context, outputs, scaling, 1, C)),
+                (_consume, (context, outputs, scaling, 2, C)),
+                (_produce, (context, inputs, page_table, batch, C)),
             ],
-            [1],
-            [40],
+            [4, 4, 1],
+            [176, 176, 40] if C.latent else [160, 160, 32],
+        )
+    elif C.groups == 2:
+        gl.warp_specialize(
+            [
+                (_consume, (context, outputs, scaling, 0, C)),
+                (_consume, (context, outputs, scaling, 1, C)),
+                (_produce, (context, inputs, page_table, batch, C)),
+            ],
+            [4, 1],
+            [240, 24] if C.value_dim == 256 and not C.packed else [232, 40],
         )
     else:
         gl.warp_specialize(
             [
-                (_consume, (outputs, rings, verdict, sizes, band, scale, 0, C)),
-                (_consume, (outputs, rings, verdict, sizes, band, scale, 1, C)),
-                (_produce, ((q, k, v), rings, verdict, sizes, band, C)),
+                (_consume, (context, outputs, scaling, 0, C)),
+                (_produce, (context, inputs, page_table, batch, C)),
             ],
-            [4, 1],
-            [240, 24] if C.dim == 256 else [232, 40],  # registers a thread
+            [1],
+            [56],
         )

@@ -3,88 +3,164 @@
 from dataclasses import dataclass
 
 import torch
-import triton
+from torch import Tensor
 
-from attnkernels.common.band import band_of
+from attnkernels.common.band import reach_of
+from attnkernels.common.forward_plan import Kernel, shared_operands
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.forward import hopper_forward
-from attnkernels.hopper.fragments import (
-    WARP_GROUP_ROWS,
-    tile_dim,
-    tiled,
-)
-from attnkernels.hopper.schedule import plan_grid
+from attnkernels.hopper.fragments import SWIZZLE_BYTES, WARP_GROUP_ROWS, parts_of, tiled
+from attnkernels.hopper.schedule import count_programs, is_paired
+from attnkernels.hopper.transpose import plan_transpose
 from attnkernels.launch import Constants, Launch
-from attnkernels.operands import pointer
-from attnkernels.problem import Problem
-from attnkernels.tiles import Tiles
+from attnkernels.operands import Operand, Storage, slots_a_page
+from attnkernels.problem import FP8, LARGEST_HEAD_DIM, Problem
+from attnkernels.tiles import LATENT, Cut, Tiles
 
 BARRIER_BYTES = 1024
-REGISTERS_FOR_TILES = 224  # of a thread's 240
+REGISTERS_FOR_TILES = {1: 224, 2: 224, 3: 136}  # of a thread's 240 or 160, by warp groups
+REGISTERS_AT_LAUNCH = {1: 248, 2: 168, 3: 128}  # the warps then share them out
+X = {}
 
 
 @dataclass(frozen=True)
 class Config(Constants):
     groups: int
     rows: int  # of one warp group
+    pack: int
+    tile_queries: int
     block_n: int
     dim: int
+    rest: int
+    value_dim: int
+    value_rest: int
+    out_dim: int
     stages: int
-    paired: bool
-    masked: bool  # causal, or the keys end within a block
-    windowed: bool
-    negative_scale: bool
-    freeze_maximum: bool
     q_stages: int
+    paired: bool
+    packed: bool
+    page_size: int | None
+    slots_a_page: int
+    windowed: bool
+    scale_first: bool
+    fp8: bool
+    latent: bool
+    turns: int
+    overlaps: bool
+    k_stages: int
 
 
-def covers(tiles: Tiles) -> bool:
-    """One or two warp groups, each with whole 64-row products."""
-    return tiles.num_warps in (4, 8) and tiles.block_m >= 16 * tiles.num_warps
+def covers(problem: Problem, tiles: Tiles) -> bool:
+    """One to three warp groups, each with whole 64-row products."""
+    if problem.head_dim > LARGEST_HEAD_DIM:
+        return tiles == LATENT
+    groups, rest = divmod(tiles.num_warps, 4)
+    return (
+        not rest
+        and 1 <= groups <= 3
+        and tiles.block_m // groups in (64, 128, 256)
+        and tiles.block_m % groups == 0
+    )
 
 
-def plan_forward(problem: Problem, hardware: Hardware, tiles: Tiles) -> Launch:
-    groups, dim = tiles.num_warps // 4, tile_dim(problem)
+def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) -> Kernel:
+    tiles, dtype = cut.tiles, problem.dtype
+    groups = tiles.num_warps // 4
     rows = tiles.block_m // groups
-    # A thread's share of the accumulator, the scores, and the weights in half precision.
-    registers = rows // WARP_GROUP_ROWS * (2 * dim + 3 * tiles.block_n) // 4
-    if registers > REGISTERS_FOR_TILES:
+    dims, value_dims = parts_of(problem.head_dim, dtype), parts_of(problem.value_dim, dtype)
+    # A thread's share of the accumulator, the scores, and the rounded weights.
+    registers = (
+        rows // WARP_GROUP_ROWS * (4 * sum(value_dims) + (4 + dtype.itemsize) * tiles.block_n) // 8
+    )
+    latent = problem.head_dim > LARGEST_HEAD_DIM
+    if not latent and registers > REGISTERS_FOR_TILES[groups]:
         raise NotImplementedError(
             f"block_m={tiles.block_m} and block_n={tiles.block_n} do not fit in the registers"
         )
-    tile_count = problem.batch * problem.heads * triton.cdiv(problem.q_len, tiles.block_m)
-    programs, paired = plan_grid(problem, hardware, tile_count)
-    slot_rows = 3 * tiles.block_m + 2 * tiles.num_stages * tiles.block_n  # Q twice, O, K and V
+    q_bytes = tiles.block_m * sum(dims) * dtype.itemsize
+    kv_bytes = tiles.num_stages * tiles.block_n * (sum(dims) + sum(value_dims)) * dtype.itemsize
+    out_bytes = tiles.block_m * min(value_dims[0], 128) * 2
+    spare_bytes = hardware.shared_bytes - BARRIER_BYTES - q_bytes - kv_bytes
+    # TMA would write the heads that pad a tile, and a few rows are not worth a descriptor.
+    tma_out = groups > 1 and problem.group % cut.pack == 0 and not value_dims[1]
+    tma_out &= out_bytes <= spare_bytes
+    paired = not problem.packed and is_paired(problem, hardware, cut.tile_count * (cut.splits or 1))
+    paired &= problem.q_len > cut.queries
     config = Config(
         groups=groups,
         rows=rows,
+        pack=cut.pack,
+        tile_queries=cut.queries,
         block_n=tiles.block_n,
-        dim=dim,
+        dim=dims[0],
+        rest=dims[1],
+        value_dim=value_dims[0],
+        value_rest=value_dims[1],
+        out_dim=problem.value_dim,
         stages=tiles.num_stages,
+        q_stages=2 if q_bytes + tma_out * out_bytes <= spare_bytes and not X.get("k") else 1,
         paired=paired,
-        masked=problem.causal or problem.kv_len % tiles.block_n != 0,
+        packed=problem.packed,
+        page_size=problem.page_size,
+        slots_a_page=slots_a_page(k) if problem.page_size else 0,
         windowed=problem.window is not None,
-        negative_scale=problem.scale < 0,
-        freeze_maximum=problem.dtype == torch.bfloat16,
-        q_stages=2 if slot_rows * dim * 2 + BARRIER_BYTES <= hardware.shared_bytes else 1,
+        scale_first=not problem.scale_log2 > 1e-30 and dtype != FP8,
+        fp8=dtype == FP8,
+        latent=latent,
+        turns=X.get("turns", 1) * (groups > 1 and tiles.num_stages > 1),
+        overlaps=X.get("late", 0),
+        k_stages=tiles.num_stages + X.get("k", 0),
     )
-    keys = tiled(problem.dtype, tiles.block_n, dim)
-    return Launch(
-        hopper_forward,
-        programs,
-        (
-            tiled(problem.dtype, rows, dim),
-            keys,
-            keys,
-            tiled(problem.dtype, rows, min(dim, 128)),
-            pointer,
+    storage: Storage = "packed" if problem.packed else "dense"
+
+    def keys(width: int) -> Operand:
+        if problem.page_size is None:
+            return tiled(dtype, storage, tiles.block_n, width)
+        strip = min(width, SWIZZLE_BYTES // dtype.itemsize)
+        return tiled(dtype, "paged", min(problem.page_size, tiles.block_n), strip)
+
+    operands = [
+        *(tiled(dtype, storage, cut.pack, rows // cut.pack, width) for width in dims),
+        *map(keys, dims),
+        *map(keys, value_dims),
+        tiled(
+            torch.bfloat16 if dtype == FP8 else dtype,
+            storage,
+            cut.pack,
+            rows // cut.pack,
+            min(value_dims[0], 128),
         ),
-        problem.batch,
+    ]
+    if dtype == FP8:
+        operands[4] = tiled(dtype, storage, value_dims[0], tiles.block_n)
+    launch = Launch(
+        hopper_forward,
+        (*operands, *shared_operands(problem)),
         problem.heads,
         problem.group,
-        *band_of(problem),
+        problem.q_len,
+        cut.splits or 1,
+        *reach_of(problem),
         problem.scale_log2,
+        problem.cap_log2,
         config,
         num_warps=4,
-        maxnreg=168 if groups == 2 else 248,  # at launch; the warps then share them out
-    ).reporting(sums="o", resident="queries", block_m=tiles.block_m, block_n=tiles.block_n)
+        maxnreg=REGISTERS_AT_LAUNCH[3 if latent else groups],
+        launch_pdl=problem.packed,
+    )
+    transpose = plan_transpose(problem) if dtype == FP8 else None
+    rest, value_rest = dims[1], value_dims[1]
+
+    def inputs(q: Tensor, k: Tensor, v: Tensor, out: Tensor) -> tuple[Tensor | None, ...]:
+        q_rest, k_rest = (q, k) if rest else (None, None)
+        return (
+            q,
+            q_rest,
+            k,
+            k_rest,
+            transpose(v) if transpose else v,
+            v if value_rest else None,
+            out if tma_out else None,
+        )
+
+    return Kernel(launch, inputs, lambda pieces: count_programs(hardware, pieces, paired))

@@ -1,40 +1,29 @@
 """One warp group's queries against their keys, from the last key to the first.
 
-Q·Kᵀ for a block starts together with P·V for the block before, so that the tensor cores run while
-the exponentials are taken.
-
-In bf16, only the blocks on the diagonal update the row maximum. P has fp32's range there, so any
-shift that does not overflow gives the same softmax, and the other blocks need no maximum and no
-rescaling.
+Q·Kᵀ for a block runs together with P·V for the block before. The tensor cores then serve the other
+warp groups while this one takes its exponentials.
 """
 
 from typing import Any, NamedTuple
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import (
-    warpgroup_mma,
-    warpgroup_mma_wait,
-)
+from triton.experimental.gluon.language.nvidia.hopper import warpgroup_mma_wait
 
 from attnkernels.common.band import Band, column_blocks, visible
-from attnkernels.common.softmax import (
-    NO_MAXIMUM,
-    weigh,
-    weigh_masked,
-)
+from attnkernels.common.scores import score_factor, to_scores
+from attnkernels.common.softmax import NO_MAXIMUM
 from attnkernels.hopper.fragments import (
-    Shared,
-    as_left,
-    new_accumulator,
-    pack,
+    accumulator_layout,
+    await_sums,
+    new_sums,
+    start_products,
+    start_sums,
     unpack,
 )
-from attnkernels.hopper.ring import (
-    keep_order,
-    release,
-    take,
-)
+from attnkernels.hopper.lazy_shift import Record, guess_weights, settle_weights, weigh_anew
+from attnkernels.hopper.ring import release, take
+from attnkernels.hopper.turns import await_turn, pass_turn
 
 
 class Rings(NamedTuple):
@@ -43,122 +32,138 @@ class Rings(NamedTuple):
     v: Any
 
 
-@gluon.jit
-def _quad_sums(p: gl.tensor) -> gl.tensor:
-    """Row sums as each of a row's four threads holds them: adding those up can wait."""
-    return gl.sum(gl.sum(p.reshape([p.shape[0], p.shape[1] // 8, 4, 2]), 3), 1)
+class Query(NamedTuple):
+    """What stays the same while the keys stream past."""
+
+    rows: Any
+    band: Any
+    clear_begin: Any
+    clear_end: Any
+    end: Any
+    scale: Any
+    factor: Any
 
 
 @gluon.jit
-def per_row(vector: gl.tensor, like: gl.tensor) -> gl.tensor:
-    return gl.convert_layout(vector, gl.SliceLayout(1, like.type.layout))[:, None]
+def new_query(band: Band, first: gl.tensor, scaling: gl.tuple, C: gl.constexpr) -> Query:
+    scale, cap = scaling
+    queries: gl.constexpr = C.rows // C.pack
+    last = gl.minimum(first + queries, band.rows) - 1
+    _, clear_begin, clear_end, end = column_blocks(band, first, last, C.block_n)
+    by_row: gl.constexpr = gl.SliceLayout(1, accumulator_layout(C.block_n, 8 if C.fp8 else 16))
+    factor = score_factor(scale, cap, C.scale_first)
+    if C.fp8 and cap is None:
+        factor = gl.where(scale == 0, 1.0, gl.abs(scale))
+    rows = first + gl.arange(0, C.rows, by_row) % queries
+    return Query(rows, band, clear_begin, clear_end, end, scale, factor)
 
 
 @gluon.jit
-def _softmax(
-    scores: gl.tensor,
-    m: gl.tensor,
-    l: gl.tensor,
-    query: gl.tuple,
-    block: gl.tensor,
-    MASKED: gl.constexpr,
-    FROZEN: gl.constexpr,
-    C: gl.constexpr,
-) -> gl.tuple:
-    _, rows, band, scale = query
-    if MASKED:
+def masked_scores(
+    products: gl.tensor, query: Query, cap: gl.tensor, block: gl.tensor, C: gl.constexpr
+) -> gl.tensor:
+    scores = to_scores(products, query.scale, cap, C.scale_first, ROUGH=True)
+    if C.fp8 and cap is None:
+        if query.scale <= 0:  # known only on the device, and too rare to pay for SCALE_FIRST
+            scores *= gl.where(query.scale < 0, -1.0, 0.0)
+    if block >= query.clear_end or (C.windowed and block < query.clear_begin):
         offsets = gl.arange(0, C.block_n, gl.SliceLayout(0, scores.type.layout))
-        seen = visible(band, rows, block * C.block_n, offsets, LOW=C.windowed)
-    if FROZEN:
-        p, carry = gl.exp2(scores * scale - m[:, None]), m
-        if MASKED:
-            p = gl.where(seen, p, 0.0)
-    else:
-        if MASKED:
-            p, m, carry = weigh_masked(scores, m, scale, seen)
-        else:
-            p, m, carry = weigh(scores, m, scale, C.negative_scale)
-        l *= per_row(carry, l)
-    return p, m, l + _quad_sums(p), carry
+        seen = visible(query.band, query.rows, block * C.block_n, offsets, LOW=C.windowed)
+        scores = gl.where(seen, scores, -float("inf"))
+    return scores
 
 
 @gluon.jit
-def _sweep(
-    state: gl.tuple,
-    query: gl.tuple,
-    rings: Rings,
-    top: gl.tensor,
-    bottom: gl.tensor,
-    MASKED: gl.constexpr,
-    FROZEN: gl.constexpr,
-    C: gl.constexpr,
+def _start_values(
+    packed: gl.tensor, rings: Rings, count: gl.tensor, acc: gl.tuple, C: gl.constexpr
 ) -> gl.tuple:
-    """Key blocks top - 1 down to bottom. P·V lags one block behind."""
-    count, pairs, acc, m, l = state
-    dtype: gl.constexpr = rings.v.slots.dtype
-    for index in range(top - bottom):
-        weights = as_left(unpack(pairs, dtype), dtype, C.dim)
-        k = take(rings.k, count + 1).permute((1, 0))
-        scores = new_accumulator(C.rows, C.block_n)
-        scores_job = warpgroup_mma(query[0], k, scores, use_acc=False, is_async=True)
-        acc_job = warpgroup_mma(weights, take(rings.v, count), acc, is_async=True)
-        scores = warpgroup_mma_wait(1, deps=[scores_job])
-        release(rings.k, count + 1)
-        p, m, l, carry = _softmax(scores, m, l, query, top - 1 - index, MASKED, FROZEN, C)
-        if FROZEN or C.dim == 64:  # where it measures faster
-            keep_order(rings.v, count)
-        acc, _weights, p = warpgroup_mma_wait(0, deps=[acc_job, weights, p])
-        release(rings.v, count)
-        pairs = pack(p, dtype)
-        if not FROZEN:
-            acc *= per_row(carry, acc)
-        count += 1
-    return count, pairs, acc, m, l
+    v = take(rings.v, count)
+    if C.fp8:
+        v = (v[0].permute((1, 0)),)
+    return start_sums(unpack(packed, rings.k.slots[0].dtype), v, acc)
 
 
 @gluon.jit
-def attend(
-    count: gl.tensor,
-    q: Shared,
-    rings: Rings,
-    band: Band,
-    first: gl.tensor,
-    begin: gl.tensor,
-    end: gl.tensor,
-    scale: gl.tensor,
-    careful: gl.tensor,
-    C: gl.constexpr,
-) -> gl.tuple:
-    """One warp group's rows against key blocks [begin, end), up to the last P·V.
-
-    Gives the rings' count, the last block's packed weights, acc, m, and l as `_quad_sums`.
-    If `careful`, every block updates the maximum.
-    """
-    _, clear_begin, _, own_end = column_blocks(band, first, first + C.rows - 1, C.block_n)
-    own_end = gl.maximum(own_end, begin + 1)
-    for _skipped in range(end - own_end):  # only later rows see these
+def skip(
+    count: gl.tensor, rings: Rings, blocks: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
+) -> gl.tensor:
+    """Lets blocks pass that only other warp groups see."""
+    for _skipped in range(blocks):
+        await_turn(MEMBER, C)
+        pass_turn(MEMBER, C)
         take(rings.k, count)
         release(rings.k, count)
         take(rings.v, count)
         release(rings.v, count)
         count += 1
-    # Once the block of the first row's last key is done, every row has a maximum.
-    diagonal = gl.minimum(gl.maximum((first + band.high) // C.block_n, begin), own_end - 1)
-    if careful:
-        diagonal = begin
-    clear_begin = gl.minimum(gl.maximum(clear_begin, begin), diagonal)
+    return count
 
-    scores = new_accumulator(C.rows, C.block_n)
-    by_row: gl.constexpr = gl.SliceLayout(1, scores.type.layout)
-    query = (q, first + gl.arange(0, C.rows, by_row), band, scale)
-    m, l = gl.full([C.rows], NO_MAXIMUM, gl.float32, by_row), _quad_sums(scores)
-    scores = warpgroup_mma(q, take(rings.k, count).permute((1, 0)), scores, use_acc=False)
+
+@gluon.jit
+def attend(
+    counts: gl.tuple,
+    record: Record,
+    rings: Rings,
+    blocks: gl.tuple,
+    first: gl.tensor,
+    scaling: gl.tuple,
+    MEMBER: gl.constexpr,
+    C: gl.constexpr,
+) -> gl.tuple:
+    """The queries from `first` against the tile's key blocks.
+
+    Gives the count of K's ring, the record, and acc, m and l.
+    """
+    count, q_count = counts
+    band, begin, end = blocks
+    dtype: gl.constexpr = rings.k.slots[0].dtype
+    query = new_query(band, first, scaling, C)
+    top = gl.minimum(gl.maximum(query.end, begin + 1), end) - 1
+    count = skip(count, rings, end - 1 - top, MEMBER, C)
+
+    # Q stays in shared memory. In registers it is 3% faster, but for some tile shapes
+    # ptxas 12.8 overwrites an operand that a later turn of the loop still needs.
+    q, k = take(rings.q, q_count), take(rings.k, count)
+    await_turn(MEMBER, C)
+    products_job = start_products(q, k)
+    pass_turn(MEMBER, C)
+    products = warpgroup_mma_wait(0, deps=[products_job])
     release(rings.k, count)
-    p, m, l, _ = _softmax(scores, m, l, query, own_end - 1, C.masked, False, C)
+    scores = masked_scores(products, query, scaling[1], top, C)
+    m = gl.full([C.rows], NO_MAXIMUM, gl.float32, query.rows.type.layout)
+    packed, l, m, _ = weigh_anew(scores, m, query.factor, dtype)
+    acc = new_sums(C.rows, C.value_dim, C.value_rest, dtype.primitive_bitwidth)
 
-    state = (count, pack(p, q.dtype), new_accumulator(C.rows, C.dim), m, l)
-    state = _sweep(state, query, rings, own_end - 1, diagonal, C.masked, False, C)
-    state = _sweep(state, query, rings, diagonal, clear_begin, False, C.freeze_maximum, C)
-    if C.windowed:
-        state = _sweep(state, query, rings, clear_begin, begin, True, C.freeze_maximum, C)
-    return state
+    for index in range(top - begin):
+        block = top - 1 - index
+        k = take(rings.k, count + 1)
+        await_turn(MEMBER, C)
+        products_job = start_products(q, k)
+        if C.turns == 2:
+            pass_turn(MEMBER, C)
+        acc_jobs = _start_values(packed, rings, count, acc, C)
+        if C.turns != 2:
+            pass_turn(MEMBER, C)
+        products = warpgroup_mma_wait(len(acc), deps=[products_job])
+        release(rings.k, count + 1)
+        scores = masked_scores(products, query, scaling[1], block, C)
+        if not C.overlaps:
+            acc = await_sums(acc_jobs)
+            release(rings.v, count)
+        guess = guess_weights(scores, query.factor, (packed, m, l), record, block, dtype)
+        if C.overlaps:
+            acc = await_sums(acc_jobs)
+            release(rings.v, count)
+        state = (acc, m, l)
+        packed, state, record = settle_weights(
+            guess, scores, query.factor, state, record, block, dtype
+        )
+        acc, m, l = state
+        count += 1
+
+    acc_jobs = _start_values(packed, rings, count, acc, C)
+    release(rings.q, q_count)
+    row_sums = gl.convert_layout(gl.sum(l, 1), m.type.layout)
+    acc = await_sums(acc_jobs)
+    release(rings.v, count)
+    return count + 1, record, (acc, m, row_sums)

@@ -1,8 +1,10 @@
 """Summing dQ in the launch that sums dK and dV.
 
 The two warp groups swap their dS through shared memory. Each multiplies both by K for half of the
-block, and TMA adds that into an fp32 tensor. It takes five products where two launches take seven,
+block, and adds that into an fp32 tensor. It takes five products where two launches take seven,
 but the order of the additions varies from run to run.
+
+dQ lags one block behind, so that neither warp group has to wait for the other.
 """
 
 from typing import Any, NamedTuple
@@ -11,14 +13,14 @@ import triton
 import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warpgroup_mma
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma
 
-from attnkernels.compat import tma_add
-from attnkernels.hopper.fragments import WARP_GROUP_ROWS, Descriptor, new_accumulator, publish
-from attnkernels.hopper.ring import Ring, as_matrix, new_barriers, new_slots, slot_of
+from attnkernels.common.blocks import Matrices, padded, store_block
+from attnkernels.common.row_statistics import BLOCK
+from attnkernels.common.work import program_work, scratch_row
+from attnkernels.hopper.fragments import WARP_GROUP_ROWS, new_accumulator, publish
+from attnkernels.hopper.ring import Ring, new_barriers, new_slots, slot_of
 from attnkernels.launch import SIZES
-from attnkernels.portable.blocks import Matrices, padded, store_block
-from attnkernels.portable.row_statistics import BLOCK
 
 GROUPS = gl.constexpr(2)
 ROWS = gl.constexpr(WARP_GROUP_ROWS)
@@ -27,88 +29,86 @@ ROWS = gl.constexpr(WARP_GROUP_ROWS)
 class Exchange(NamedTuple):
     d_s_slots: Any  # each group's, for even and for odd blocks
     published: Any  # a barrier for even blocks, and one for odd
-    finished: Any
-    d_q_slots: Any
     d_q_sums: Any
 
 
 @gluon.jit
-def new_exchange(d_q_sums: Descriptor, dtype: gl.constexpr, C: gl.constexpr) -> Exchange:
-    layout: gl.constexpr = gl.NVMMASharedLayout(swizzle_byte_width=128, element_bitwidth=16)
+def new_exchange(d_q_sums: gl.tensor, dtype: gl.constexpr, C: gl.constexpr) -> Exchange:
     return Exchange(
-        gl.allocate_shared_memory(dtype, [2 * GROUPS, ROWS, C.block_n], layout),
-        new_barriers(2, GROUPS),
-        new_barriers(1, GROUPS),
-        new_slots(d_q_sums, GROUPS),
-        d_q_sums,
+        new_slots(dtype, 2 * GROUPS, ROWS, C.block_n), new_barriers(2, GROUPS), d_q_sums
     )
+
+
+@gluon.jit
+def share_d_s(exchange: Exchange, d_s: gl.tensor, count: gl.tensor, MEMBER: gl.constexpr) -> None:
+    publish(exchange.d_s_slots.index((count & 1) * GROUPS + MEMBER), d_s)
+    mbarrier.arrive(exchange.published.index(count & 1))
 
 
 @gluon.jit
 def start_dq(
     exchange: Exchange,
-    own_d_s: gl.tensor,
     k_ring: Ring,
     step: gl.tensor,
     count: gl.tensor,
     MEMBER: gl.constexpr,
     C: gl.constexpr,
 ) -> gl.tensor:
-    """This warp group's half of dSᵀ·K: half the head, or at head size 64 half the queries."""
-    tma.store_wait(0)  # for the last block's dQ, ahead of the barrier in `publish`
-    publish(exchange.d_s_slots.index((count & 1) * GROUPS + MEMBER), own_d_s)
-    mbarrier.arrive(exchange.published.index(count & 1))
+    """This warp group's share of dSᵀ·K: half of the queries, or a part or half of the head."""
     mbarrier.wait(exchange.published.index(count & 1), count >> 1 & 1)
-    d_q = new_accumulator(ROWS, ROWS)
+    columns: gl.constexpr = C.dim if C.block_n > ROWS else C.rest if C.rest and MEMBER else ROWS
+    d_q = new_accumulator(ROWS, columns)
     for member in gl.static_range(GROUPS):
         d_s = exchange.d_s_slots.index((count & 1) * GROUPS + member)
-        k = as_matrix(slot_of(k_ring, step * GROUPS + member))
-        if C.dim > ROWS:
-            k = k.slice(MEMBER * ROWS, ROWS, dim=1)
-        else:
+        k = slot_of(k_ring, step * GROUPS + member)[MEMBER if C.rest else 0]
+        if C.block_n > ROWS:
             d_s = d_s.slice(MEMBER * ROWS, ROWS, dim=1)
+        elif not C.rest:
+            k = k.slice(MEMBER * ROWS, ROWS, dim=1)
         d_q = warpgroup_mma(d_s.permute((1, 0)), k, d_q, use_acc=member > 0, is_async=True)
     return d_q
 
 
 @gluon.jit
 def add_dq(
-    exchange: Exchange,
-    d_q: gl.tensor,
-    batch: gl.tensor,
-    head: gl.tensor,
-    first: gl.tensor,
-    MEMBER: gl.constexpr,
-    C: gl.constexpr,
+    exchange: Exchange, d_q: gl.tensor, row: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
 ) -> None:
-    slot = exchange.d_q_slots.index(MEMBER)
-    publish(as_matrix(slot), d_q)
-    if C.dim > ROWS:
-        tma_add(exchange.d_q_sums, [batch, head, first, MEMBER * ROWS], slot)
-    else:
-        tma_add(exchange.d_q_sums, [batch, head, first + MEMBER * ROWS, 0], slot)
+    """`row` is below 0 before a tile's first block.
 
-
-@gluon.jit
-def finish_tile(exchange: Exchange, step: gl.tensor) -> None:
-    """Waits for the other warp group, which reads our K until its own last block is done."""
-    mbarrier.arrive(exchange.finished.index(0))
-    mbarrier.wait(exchange.finished.index(0), step & 1)
+    Each 64 rows of the sums lie in the order of an accumulator's registers, so that a warp adds to
+    512 bytes at a time, and needs no shared memory.
+    """
+    if row >= 0:
+        rows = gl.arange(0, ROWS, gl.SliceLayout(1, d_q.type.layout))[:, None]
+        columns = gl.arange(0, d_q.shape[1], gl.SliceLayout(0, d_q.type.layout))[None, :]
+        offsets = columns // 8 * 512 + rows // 16 * 128 + rows % 8 * 16 + columns % 8 // 2 * 4
+        width: gl.constexpr = C.dim + C.rest
+        share: gl.constexpr = MEMBER * ROWS * (width if C.block_n > ROWS else ROWS)
+        addresses = (exchange.d_q_sums + (row.to(gl.int64) * width + share) + offsets).to(gl.int64)
+        add: gl.constexpr = "red.relaxed.gpu.global.add.v4.f32 [$4], {$8, $9, $10, $11};"
+        operands: gl.constexpr = "=r,=r,=r,=r,l,l,l,l,f,f,f,f"
+        gl.inline_asm_elementwise(add, operands, [addresses, d_q], gl.int32, False, 4)
 
 
 @triton.jit(do_not_specialize=SIZES)
 def scale_dq(
     d_q_sums: tl.tensor,
     d_q: Matrices,
+    work_list: tl.tensor,
     heads: tl.tensor,
     rows: tl.tensor,
-    length: tl.tensor,
     scale: tl.tensor,
     DIM: tl.constexpr,
+    SUMS_DIM: tl.constexpr,
 ) -> None:
-    block = tl.num_programs(0) - 1 - tl.program_id(0)  # the last sums are still in L2
-    flat_head, first = block // (length // BLOCK), block % (length // BLOCK) * BLOCK
-    size: tl.constexpr = BLOCK * padded(DIM)
-    sums = tl.load(d_q_sums + block.to(tl.int64) * size + tl.arange(0, size))
-    values = sums.reshape(BLOCK, padded(DIM)) * scale
-    store_block(d_q, flat_head // heads, flat_head % heads, first, rows, values, DIM)
+    # The last sums are still in L2.
+    work = program_work(work_list, heads, (heads, rows, rows, 0), BLOCK, LAST_FIRST=True)
+    if work.first < work.rows:
+        tile = scratch_row(work, work.head, work.rows) + work.first // ROWS * ROWS
+        own = d_q_sums + tile * SUMS_DIM + work.first % ROWS * 8
+        strips: tl.constexpr = padded(DIM) // 8
+        strip = tl.arange(0, strips)[:, None]
+        sums = tl.load(own + strip * 512 + tl.arange(0, 8 * BLOCK)[None, :], strip < SUMS_DIM // 8)
+        sums = sums.reshape(strips, BLOCK // 16, 8, 4, 2, 2).permute(1, 4, 2, 0, 3, 5)
+        values = (sums.reshape(BLOCK, 8 * strips) * scale).to(d_q[0].dtype.element_ty)
+        store_block(d_q, work.row_batch, work.head, work.first, work.rows, values, DIM)

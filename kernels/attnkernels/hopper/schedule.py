@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from attnkernels.hardware import Hardware
-from attnkernels.problem import Problem
+from attnkernels.problem import Problem, cdiv
 
 
 @triton.jit
@@ -40,7 +40,9 @@ def locate_tile(
     return index // tiles // heads, index // tiles % heads, tile * BLOCK_M
 
 
-def plan_grid(problem: Problem, hardware: Hardware, tiles: int) -> tuple[int, bool]:
-    """How many blocks to launch, and whether they take tiles in pairs."""
-    paired = problem.causal and tiles > hardware.multiprocessors
-    return min(triton.cdiv(tiles, 2) if paired else tiles, hardware.multiprocessors), paired
+def is_paired(problem: Problem, hardware: Hardware, tiles: int) -> bool:
+    return problem.causal and not problem.packed and tiles > hardware.multiprocessors
+
+
+def count_programs(hardware: Hardware, tiles: int, paired: bool) -> int:
+    return min(cdiv(tiles, 2) if paired else tiles, hardware.multiprocessors)

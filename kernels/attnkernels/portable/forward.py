@@ -1,4 +1,4 @@
-"""The forward pass: each program keeps a block of queries and streams the keys past it."""
+"""The forward pass: each program keeps a tile of queries and streams the keys past it."""
 
 from dataclasses import dataclass
 
@@ -8,98 +8,110 @@ import triton.language as tl
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from attnkernels.common.band import Band, band_of, column_blocks, visible
+from attnkernels.common.band import band_of, column_blocks, reach_of, visible
+from attnkernels.common.blocks import Matrices, by_row, load_rows, padded, store_rows
+from attnkernels.common.forward_plan import Kernel, shared_operands
+from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
+from attnkernels.common.scores import load_scale, score_factor, to_scores
 from attnkernels.common.softmax import (
-    LARGEST_SUM,
     NO_MAXIMUM,
+    add_sink,
+    load_sinks,
     log_sum_exp,
+    raise_shift,
     reciprocal,
     weigh,
-    weigh_masked,
+)
+from attnkernels.common.splits import own_partials, store_shift_and_sum
+from attnkernels.common.work import (
+    PIECES,
+    Work,
+    count_head_tiles,
+    forward_work,
+    listed_work,
+    split_blocks,
+    tile_heads,
+    tile_rows,
 )
 from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Constants, Launch
-from attnkernels.operands import Operand, described, pointer, strided, suits_tma
-from attnkernels.portable.blocks import Matrices, load_block, store_block
-from attnkernels.problem import Problem
-from attnkernels.tiles import Tiles
+from attnkernels.operands import STRIDED, Operand, described, suits_tma
+from attnkernels.portable.keys import Keys, load_keys
+from attnkernels.problem import FP8, LATENT_DIMS, Problem
+from attnkernels.tiles import Cut
 
 
 @dataclass(frozen=True)
 class Config(Constants):
     block_m: int
     block_n: int
+    pack: int
     dim: int
-    masked: bool  # causal, or the keys end within a block
+    rest_dim: int  # the columns of Q and K beyond `dim`: 576 is too much to pad
+    value_dim: int
+    latent: bool
+    page_size: int | None
     windowed: bool
-    negative_scale: bool
-    freeze_maximum: bool  # at the first block's
-
-    @classmethod
-    def of(cls, problem: Problem, tiles: Tiles, *, freeze_maximum: bool) -> "Config":
-        windowed = problem.window is not None
-        return cls(
-            block_m=tiles.block_m,
-            block_n=tiles.block_n,
-            dim=problem.head_dim,
-            masked=problem.causal or problem.kv_len % tiles.block_n != 0,
-            windowed=windowed,
-            negative_scale=problem.scale < 0,
-            freeze_maximum=freeze_maximum and problem.dtype == torch.bfloat16 and not windowed,
-        )
+    scale_first: bool
+    widens_keys: bool
+    rough_tanh: bool
+    overlap: bool
 
 
 @triton.jit
 def _sweep(
     state: tl.tuple,
     query: tl.tuple,
-    keys: tl.tuple,
+    cache: tl.tuple,
+    cap: tl.tensor,
+    page_table: tl.tuple,
     begin: tl.tensor,
     end: tl.tensor,
     MASKED: tl.constexpr,
-    FROZEN: tl.constexpr,
     C: tl.constexpr,
 ) -> tl.tuple:
     acc, m, l = state
-    q, rows, band, scale = query
-    k, v, batch, kv_head = keys
+    q, queries, band, scale = query
+    k, v, keys = cache
+    dtype: tl.constexpr = q[0].dtype
+    factor = score_factor(scale, cap, C.scale_first)
     for first in tl.range(begin * C.block_n, end * C.block_n, C.block_n):
-        k_block = load_block(k, batch, kv_head, first, band.columns, C.block_n, C.dim)
-        scores = tl.dot(q, k_block.T, input_precision="ieee")
-        if FROZEN:
-            if first == begin * C.block_n:
-                m = weigh(scores, m, scale, C.negative_scale)[1]
-            p = tl.exp2(scores * scale - m[:, None])
-        else:
-            if MASKED:
-                seen = visible(band, rows, first, tl.arange(0, C.block_n), LOW=C.windowed)
-                p, m, carry = weigh_masked(scores, m, scale, seen)
-            else:
-                p, m, carry = weigh(scores, m, scale, C.negative_scale)
-            acc, l = acc * carry[:, None], l * carry
-        l += tl.sum(p, 1)
-        v_block = load_block(v, batch, kv_head, first, band.columns, C.block_n, C.dim)
-        acc = tl.dot(p.to(q.dtype), v_block, acc, input_precision="ieee")
+        k_block = load_keys(k, keys, page_table, first, C.dim, C).to(dtype)
+        products = tl.dot(q[0], k_block.T, input_precision="ieee")
+        if C.rest_dim:
+            k_rest = load_keys(k, keys, page_table, first, C.rest_dim, C, C.dim).to(dtype)
+            products = tl.dot(q[1], k_rest.T, products, input_precision="ieee")
+        scores = to_scores(products, scale, cap, C.scale_first, C.rough_tanh)
+        if MASKED:
+            seen = visible(band, queries, first, tl.arange(0, C.block_n), LOW=C.windowed)
+            scores = tl.where(seen, scores, -float("inf"))
+        m, carry = raise_shift(scores, m, factor)
+        p = weigh(scores, m, factor)
+        l = l * carry + tl.sum(p, 1)
+        v_block = k_block if C.latent else load_keys(v, keys, page_table, first, C.value_dim, C)
+        acc = tl.dot(p.to(dtype), v_block.to(dtype), acc * carry[:, None], input_precision="ieee")
     return acc, m, l
 
 
 @triton.jit
-def attend(query: tl.tuple, keys: tl.tuple, blocks: tl.tuple, C: tl.constexpr) -> tl.tuple:
-    """The online softmax over key `blocks`, as `column_blocks` gives them. Returns acc, m, l."""
-    begin, clear_begin, clear_end, end = blocks
-    acc = tl.zeros(query[0].shape, tl.float32)
-    l = tl.zeros([C.block_m], tl.float32)
-    empty = (acc, l + NO_MAXIMUM, l)
-    state = empty
-    if C.windowed:
-        state = _sweep(state, query, keys, begin, clear_begin, True, False, C)
-    state = _sweep(state, query, keys, clear_begin, clear_end, False, C.freeze_maximum, C)
-    if C.freeze_maximum:
-        if tl.max(tl.where(state[2] < LARGEST_SUM, 0, 1)) == 1:
-            state = _sweep(empty, query, keys, clear_begin, clear_end, False, False, C)
-    if C.masked:
-        state = _sweep(state, query, keys, clear_end, end, True, False, C)
-    return state
+def _in_fp16(q: tl.tuple) -> tl.tuple:
+    """FP8 keys widen fastest to fp16. A power of two brings each query into its range."""
+    largest = tl.max(tl.abs(q[0].to(tl.float32)), 1, keep_dims=True)
+    if len(q) > 1:
+        largest = tl.maximum(largest, tl.max(tl.abs(q[1].to(tl.float32)), 1, keep_dims=True))
+    power = (largest.to(tl.int32, bitcast=True) & 0x7F800000).to(tl.float32, bitcast=True)
+    unit = tl.maximum(power * 2.0**-14, 2.0**-126)
+    return [(part.to(tl.float32) / unit).to(tl.float16) for part in q], unit
+
+
+@triton.jit
+def _dense_work(sizes: tl.tuple, group: tl.tensor, C: tl.constexpr) -> Work:
+    """One grid axis, as the others end at 65,535. A head's heaviest causal tiles go first."""
+    heads, rows, _, splits = sizes
+    tiles = tl.cdiv(rows, C.block_m // C.pack)
+    jobs, job = count_head_tiles(heads, group, C.pack) * splits, tl.program_id(0) // tiles
+    first = (tiles - 1 - tl.program_id(0) % tiles) * (C.block_m // C.pack)
+    return forward_work(job // jobs, job % jobs, first, sizes)
 
 
 @triton.jit(do_not_specialize=SIZES)
@@ -108,53 +120,116 @@ def portable_forward(
     k: Matrices,
     v: Matrices,
     out: Matrices,
-    lse: tl.tensor,
+    lse: tl.tuple,
+    partials: tl.tensor,
+    work_list: tl.tensor,
+    page_table: tl.tuple,
+    sinks: tl.tuple,
+    q_scale: tl.tensor,
+    k_scale: tl.tensor,
+    v_scale: tl.tensor,
+    batch: tl.tensor,  # of k: in a paged cache, the pages
+    columns: tl.tensor,
     heads: tl.tensor,
     group: tl.tensor,
     rows: tl.tensor,
-    columns: tl.tensor,
-    low: tl.tensor,
-    high: tl.tensor,
+    splits: tl.tensor,
+    behind: tl.tensor,
+    ahead: tl.tensor,
     scale: tl.tensor,
+    cap: tl.tensor,
     C: tl.constexpr,
 ) -> None:
-    band = Band(rows, columns, low, high)
-    # One grid axis, as the others end at 65,535. A head's heaviest causal tiles go first.
-    tiles = tl.cdiv(rows, C.block_m)
-    flat_head = tl.program_id(0) // tiles
-    first = (tiles - 1 - tl.program_id(0) % tiles) * C.block_m
-    batch, head = flat_head // heads, flat_head % heads
-    queries = first + tl.arange(0, C.block_m)
+    wait_for_the_last(C.overlap and work_list is not None)
+    let_the_next_start(C.overlap and partials is not None)
+    if work_list is None:
+        work = _dense_work((heads, rows, columns, 1 if partials is None else splits), group, C)
+    else:
+        if tl.program_id(0) >= tl.load(work_list + PIECES):
+            return
+        work = listed_work(work_list, tl.program_id(0), True)
+    own_heads, queries, valid = tile_rows(work, group, work.first, tl.arange(0, C.block_m), C.pack)
+    q_parts = (load_rows(q, work.row_batch, own_heads, queries, valid, C.dim),)
+    if C.rest_dim:
+        q_parts += (load_rows(q, work.row_batch, own_heads, queries, valid, C.rest_dim, C.dim),)
+    if C.widens_keys:
+        q_parts, unit = _in_fp16(q_parts)
+        scale = unit * (scale * load_scale(q_scale) * load_scale(k_scale))
 
-    q_block = load_block(q, batch, head, first, rows, C.block_m, C.dim)
-    keys = (k, v, batch, head // group)
-    blocks = column_blocks(band, first, first + C.block_m - 1, C.block_n)
-    acc, m, l = attend((q_block, queries, band, scale), keys, blocks, C)
-    store_block(out, batch, head, first, rows, acc * reciprocal(l)[:, None], C.dim)
-    if lse is not None:
-        tl.store(lse + flat_head.to(tl.int64) * rows + queries, log_sum_exp(m, l), queries < rows)
+    band = band_of(work.rows, work.columns, behind, ahead)
+    begin, end = split_blocks(work, band, C.block_m // C.pack, C.block_n)
+    last = tl.minimum(work.first + C.block_m // C.pack, work.rows) - 1
+    _, clear_begin, clear_end, _ = column_blocks(band, work.first, last, C.block_n)
+    clear_begin = tl.minimum(tl.maximum(clear_begin, begin), end)
+    clear_end = tl.minimum(tl.maximum(clear_end, begin), end)
+
+    query = (q_parts, queries, band, scale)
+    cache = (k, v, Keys(work.column_batch, tile_heads(work, group, C.pack)[0], work.columns, batch))
+    l = tl.zeros([C.block_m], tl.float32)
+    state = (tl.zeros([C.block_m, padded(C.value_dim)], tl.float32), l + NO_MAXIMUM, l)
+    if C.windowed:
+        state = _sweep(state, query, cache, cap, page_table, begin, clear_begin, True, C)
+    state = _sweep(state, query, cache, cap, page_table, clear_begin, clear_end, False, C)
+    acc, m, l = _sweep(state, query, cache, cap, page_table, clear_end, end, True, C)
+
+    if v_scale is not None:
+        acc *= load_scale(v_scale)
+    if sinks is not None:
+        m, l, carry = add_sink(m, l, load_sinks(sinks, own_heads, valid), work.split)
+        acc *= carry[:, None]
+    if partials is not None and work.splits > 1:
+        partial = own_partials(partials, work, own_heads, queries, C.value_dim)
+        tl.store(partial[:, None] + tl.arange(0, acc.shape[1])[None, :], acc, valid[:, None])
+        store_shift_and_sum(partial, m, l, valid, C.value_dim)
+    else:
+        values = acc * reciprocal(l)[:, None]
+        store_rows(out, work.row_batch, own_heads, queries, valid, values, C.value_dim)
+        if lse is not None:
+            tl.store(by_row(lse, work.row_batch, own_heads, queries), log_sum_exp(m, l), valid)
 
 
-def operand(like: Tensor, rows: int, problem: Problem, hardware: Hardware) -> Operand:
-    if hardware.has_tma and like.element_size() == 2 and suits_tma(like):
-        return described(TensorDescriptor, [1, 1, rows, problem.padded_dim])
-    return strided
+def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v: Tensor) -> Kernel:
+    tiles, in_two = cut.tiles, problem.head_dim == LATENT_DIMS[0]
+    dim = problem.value_dim if in_two else problem.head_dim
 
+    def keys(like: Tensor) -> Operand:
+        if problem.packed:
+            return STRIDED["paged" if problem.page_size else "packed"]
+        if hardware.has_tma and like.element_size() == 2 and suits_tma(like) and not in_two:
+            return described(
+                TensorDescriptor, "dense", [1, 1, tiles.block_n, padded(like.shape[3])]
+            )
+        return STRIDED["dense"]
 
-def plan_forward(
-    problem: Problem, hardware: Hardware, tiles: Tiles, q: Tensor, k: Tensor, v: Tensor, out: Tensor
-) -> Launch:
-    as_q, as_out = (operand(like, tiles.block_m, problem, hardware) for like in (q, out))
-    as_k, as_v = (operand(like, tiles.block_n, problem, hardware) for like in (k, v))
-    return Launch(
+    config = Config(
+        block_m=tiles.block_m,
+        block_n=tiles.block_n,
+        pack=cut.pack,
+        dim=dim,
+        rest_dim=problem.head_dim - dim,
+        value_dim=problem.value_dim,
+        latent=problem.latent and in_two,
+        page_size=problem.page_size,
+        windowed=problem.window is not None,
+        scale_first=not problem.scale_log2 > 1e-30 or problem.kv_dtype == FP8,
+        widens_keys=problem.kv_dtype == FP8,
+        rough_tanh=hardware.has_rough_tanh and problem.dtype != torch.float32,
+        overlap=hardware.overlaps_launches,
+    )
+    shared = shared_operands(problem)
+    launch = Launch(
         portable_forward,
-        problem.batch * problem.heads * triton.cdiv(problem.q_len, tiles.block_m),
-        (as_q, as_k, as_v, as_out, pointer),
+        (shared[0], keys(k), keys(v), *shared),
         problem.heads,
         problem.group,
-        *band_of(problem),
+        problem.q_len,
+        cut.splits or 1,
+        *reach_of(problem),
         problem.scale_log2,
-        Config.of(problem, tiles, freeze_maximum=True),
+        problem.cap_log2,
+        config,
         num_warps=tiles.num_warps,
         num_stages=tiles.num_stages,
-    ).reporting(sums="o", resident="queries", block_m=tiles.block_m, block_n=tiles.block_n)
+        launch_pdl=problem.packed and hardware.overlaps_launches,
+    )
+    return Kernel(launch, lambda q, k, v, out: (q, k, v), lambda pieces: pieces)

@@ -12,14 +12,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from attnkernels.common.band import Band, band_of, column_blocks, visible
+from attnkernels.common.band import band_of, column_blocks, reach_of, visible
+from attnkernels.common.blocks import Matrices, load_block, store_block
 from attnkernels.common.softmax import NO_MAXIMUM, reciprocal
 from attnkernels.compat import INTERPRETED
 from attnkernels.hardware import hardware_of
 from attnkernels.launch import SIZES, Launch
 from attnkernels.operands import pointer, strided
-from attnkernels.portable.blocks import Matrices, load_block, store_block
-from attnkernels.problem import Problem, check_limits, describe
+from attnkernels.problem import DTYPES, Problem, check_limits, describe
 
 SMALLEST_BLOCK = 16  # for tensor cores
 
@@ -36,8 +36,8 @@ def algorithm_1(
     group: tl.tensor,
     rows: tl.tensor,
     columns: tl.tensor,
-    low: tl.tensor,
-    high: tl.tensor,
+    behind: tl.tensor,
+    ahead: tl.tensor,
     steps: tl.tensor,
     scale: tl.tensor,
     B_R: tl.constexpr,
@@ -45,7 +45,7 @@ def algorithm_1(
     DIM: tl.constexpr,
 ) -> None:
     """One program does one head."""
-    band, by_keys = Band(rows, columns, low, high), Band(columns, rows, -high, -low)
+    band, by_keys = band_of(rows, columns, behind, ahead), band_of(columns, rows, ahead, behind)
     batch, head = tl.program_id(0) // heads, tl.program_id(0) % heads
     sums += tl.program_id(0).to(tl.int64) * rows
     maxima += tl.program_id(0).to(tl.int64) * rows
@@ -113,11 +113,12 @@ def run_steps(
         return state
     launch = Launch(
         algorithm_1,
-        problem.batch * problem.heads,
         [strided] * 4 + [pointer] * 2,
         problem.heads,
         problem.group,
-        *band_of(problem),
+        problem.q_len,
+        problem.kv_len,
+        *reach_of(problem),
         steps,
         problem.scale,
         *blocks,
@@ -126,7 +127,7 @@ def run_steps(
         num_stages=1,  # prefetching would take SRAM beyond the budget
     ).reporting(sums="o", resident="keys", block_m=blocks[1], block_n=blocks[0])
     with torch.cuda.device_of(q):
-        launch(q, k, v, state.o, state.l, state.m)
+        launch(problem.batch * problem.heads, (q, k, v, state.o, state.l, state.m))
     return state
 
 
@@ -173,6 +174,10 @@ def flash_attention_v1(
     """
     problem = describe(q, k, v, causal=causal, scale=scale, window=None)
     check_limits(problem)
+    if k.dtype not in DTYPES:
+        raise TypeError(f"k must be float16, bfloat16 or float32, not {k.dtype}")
+    if problem.value_dim != problem.head_dim:
+        raise ValueError(f"v has a head size of {problem.value_dim}, but k of {problem.head_dim}")
     if sram_kb is not None and not (type(sram_kb) in (int, float) and 0 < sram_kb < math.inf):
         raise ValueError(f"sram_kb must be a positive number, not {sram_kb!r}")
     available = hardware_of(q.device).shared_bytes

@@ -33,6 +33,10 @@ def load_implementation(
         _import_or_skip(subject, entry.subject_module, must_be_it=bool(library))
     function = resolve(subject, entry.target, keywords)
     features = [feature for feature in job.case.active_features if feature.needs_support]
+    if entry.packed_call and any(feature.name != "scale" for feature in features):
+        # A commit from before this function has none of these features.
+        packed = resolve(subject, entry.packed_call, keywords)
+        function = packed if any(feature.packs_requests for feature in features) else function
     if lacking := [what for each in features if (what := _lacks(job, function, each))]:
         raise CaseFailed("skipped", f"{job.case.impl} does not support {' or '.join(lacking)}")
     return function, _describe(library) if library and not subject.owns(library.module) else None

@@ -1,7 +1,7 @@
-"""Reading and writing blocks of rows of a (batch, heads, seq, head_dim) tensor.
+"""Reading and writing blocks of rows of a tensor, indexed by (batch, head, row, column).
 
-An operand is a TMA descriptor, or a pointer followed by its four strides. Either way, what lies
-out of bounds reads as zero and is not written, and offsets have 64 bits.
+An operand is a pointer followed by its four strides, or for reading a TMA descriptor. Either way,
+what lies out of bounds reads as zero and is not written, and offsets have 64 bits.
 """
 
 from typing import TypeAlias
@@ -40,11 +40,8 @@ def store_block(
     block: tl.tensor,
     DIM: tl.constexpr,
 ) -> None:
-    if isinstance(operand, tl.tensor_descriptor):
-        operand.store([batch, head, first, 0], block.to(operand.dtype).reshape(operand.block_shape))
-    else:
-        rows = first + tl.arange(0, block.shape[0])
-        store_rows(operand, batch, head, rows, rows < length, block, DIM)
+    rows = first + tl.arange(0, block.shape[0])
+    store_rows(operand, batch, head, rows, rows < length, block, DIM)
 
 
 @triton.jit
@@ -55,9 +52,10 @@ def load_rows(
     rows: tl.tensor,
     valid: tl.tensor,
     DIM: tl.constexpr,
+    FIRST_COLUMN: tl.constexpr = 0,
 ) -> tl.tensor:
     pointers, mask = _locate(operand, batch, heads, rows, valid, DIM)
-    return tl.load(pointers, mask, other=0.0)
+    return tl.load(pointers + FIRST_COLUMN * operand[4], mask, other=0.0)
 
 
 @triton.jit
@@ -72,6 +70,24 @@ def store_rows(
 ) -> None:
     pointers, mask = _locate(operand, batch, heads, rows, valid, DIM)
     tl.store(pointers, block, mask)
+
+
+@triton.jit
+def row_offsets(
+    operand: Matrices, batch: tl.tensor, heads: tl.tensor, rows: tl.tensor
+) -> tl.tensor:
+    offsets = tl.cast(batch, tl.int64) * operand[1] + tl.cast(heads, tl.int64) * operand[2]
+    return offsets + rows.to(tl.int64) * operand[3]
+
+
+@triton.jit
+def by_row(operand: tl.tuple, batch: tl.tensor, heads: tl.tensor, rows: tl.tensor) -> tl.tensor:
+    """Pointers into a tensor with a number for each row, such as lse."""
+    if len(operand) == 3:  # packed, as (heads, tokens)
+        pointers = operand[0] + tl.cast(heads, tl.int64) * operand[1] + (batch + rows) * operand[2]
+    else:
+        pointers = operand[0] + row_offsets(operand, batch, heads, rows)
+    return pointers
 
 
 @triton.constexpr_function
@@ -89,7 +105,6 @@ def _locate(
     DIM: tl.constexpr,
 ) -> tl.tuple:
     dims = tl.arange(0, padded(DIM))
-    starts = operand[0] + batch.to(tl.int64) * operand[1] + tl.cast(heads, tl.int64) * operand[2]
-    starts = starts + rows.to(tl.int64) * operand[3]
+    starts = operand[0] + row_offsets(operand, batch, heads, rows)
     pointers = starts[:, None] + dims[None, :].to(tl.int64) * operand[4]
     return pointers, valid[:, None] & (dims < DIM)[None, :]

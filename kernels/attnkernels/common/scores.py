@@ -1,0 +1,67 @@
+"""The one hook on the scores: what lies between the products Q·Kᵀ and the softmax."""
+
+import triton
+import triton.language as tl
+
+from attnkernels.common.softmax import LN_2
+
+
+@triton.jit
+def to_scores(
+    products: tl.tensor,
+    scale: tl.tensor,
+    cap: tl.tensor,
+    SCALE_FIRST: tl.constexpr = False,
+    ROUGH: tl.constexpr = False,
+) -> tl.tensor:
+    """Times `score_factor`, these are the exponents. The scale and the cap are in base 2.
+
+    A scale above 0 can wait, and then costs nothing. Any other needs SCALE_FIRST, or a score that
+    was masked to -inf would not stay there.
+    """
+    if cap is not None:
+        scores = _tanh(products * (scale / cap), ROUGH)
+    elif SCALE_FIRST:
+        scores = products * scale
+    else:
+        scores = products
+    return scores
+
+
+@triton.jit
+def score_factor(scale: tl.tensor, cap: tl.tensor, SCALE_FIRST: tl.constexpr = False) -> tl.tensor:
+    if cap is not None:
+        factor = cap
+    elif SCALE_FIRST:
+        factor = 1.0
+    else:
+        factor = scale
+    return factor
+
+
+@triton.jit
+def through_cap(d_scores: tl.tensor, scores: tl.tensor, cap: tl.tensor) -> tl.tensor:
+    """The gradient before the cap, from that after it."""
+    if cap is not None:
+        d_scores *= 1 - scores * scores
+    return d_scores
+
+
+@triton.jit
+def load_scale(scale: tl.tensor) -> tl.tensor:
+    """That of an FP8 tensor, if it has one."""
+    return 1.0 if scale is None else tl.load(scale)
+
+
+@triton.jit
+def _tanh(x: tl.tensor, ROUGH: tl.constexpr) -> tl.tensor:
+    if ROUGH:  # one instruction, good to 11 bits
+        y = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+    else:
+        # Near 0 the quotient cancels, and the series takes over.
+        decay, square = tl.exp2(tl.abs(x) * (-2 / LN_2)), x * x
+        quotient = (1 - decay) / (1 + decay)
+        series = ((62 / 2835 * square - 17 / 315) * square + 2 / 15) * square - 1 / 3
+        far = tl.where(x < 0, -quotient, quotient)
+        y = tl.where(square < 0.09, x + x * square * series, far)
+    return y

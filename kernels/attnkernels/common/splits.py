@@ -1,0 +1,96 @@
+"""Splitting a tile's keys to fill the card: what each split stores, and how they are merged."""
+
+import triton
+import triton.language as tl
+
+from attnkernels.common.blocks import Matrices, by_row, padded, store_rows
+from attnkernels.common.overlap import wait_for_the_last
+from attnkernels.common.softmax import NO_MAXIMUM, log_sum_exp, reciprocal
+from attnkernels.common.work import MERGES, PIECES, Work, forward_work, listed_work
+from attnkernels.launch import SIZES
+
+
+@triton.constexpr_function
+def partial_size(dim: int) -> int:
+    """A row's partial result is acc, m and l, padded so that the next one is aligned."""
+    return int(padded(dim)) + 8
+
+
+@triton.jit
+def own_partials(
+    partials: tl.tensor, work: Work, heads: tl.tensor, queries: tl.tensor, DIM: tl.constexpr
+) -> tl.tensor:
+    index = work.scratch + (heads * work.rows + queries) * work.splits + work.split
+    return partials + index.to(tl.int64) * partial_size(DIM)
+
+
+@triton.jit
+def store_shift_and_sum(
+    partial: tl.tensor, m: tl.tensor, l: tl.tensor, valid: tl.tensor, DIM: tl.constexpr
+) -> None:
+    tl.store(partial + padded(DIM), m, valid)
+    tl.store(partial + padded(DIM) + 1, l, valid)
+
+
+@triton.jit
+def _merge_rows(
+    partials: tl.tensor,
+    out: Matrices,
+    lse: tl.tuple,
+    work: Work,
+    heads: tl.tensor,
+    ROWS: tl.constexpr,
+    SPLITS: tl.constexpr,
+    DIM: tl.constexpr,
+) -> None:
+    """The online softmax's step, with a split in place of a key."""
+    flat_rows = work.first + tl.arange(0, ROWS)
+    valid = flat_rows < heads * work.rows
+    own_heads, queries = flat_rows // work.rows, flat_rows % work.rows
+    firsts = own_partials(partials, work, own_heads, queries, DIM)
+    acc, l = tl.zeros([ROWS, padded(DIM)], tl.float32), tl.zeros([ROWS], tl.float32)
+    m = l + NO_MAXIMUM
+    for start in range(0, work.splits, SPLITS):
+        splits = start + tl.arange(0, SPLITS)
+        partial = firsts[:, None] + (splits * partial_size(DIM))[None, :]
+        stored = valid[:, None] & (splits < work.splits)[None, :]
+        columns = tl.arange(0, padded(DIM))[None, None, :]
+        accs = tl.load(partial[:, :, None] + columns, stored[:, :, None], 0.0)
+        ms = tl.load(partial + padded(DIM), stored, NO_MAXIMUM)
+        ls = tl.load(partial + padded(DIM) + 1, stored, 0.0)
+        m_new = tl.maximum(m, tl.max(ms, 1))
+        carry, weights = tl.exp2(m - m_new), tl.exp2(ms - m_new[:, None])
+        acc = acc * carry[:, None] + tl.sum(accs * weights[:, :, None], 1)
+        m, l = m_new, l * carry + tl.sum(ls * weights, 1)
+    store_rows(out, work.row_batch, own_heads, queries, valid, acc * reciprocal(l)[:, None], DIM)
+    if lse is not None:
+        tl.store(by_row(lse, work.row_batch, own_heads, queries), log_sum_exp(m, l), valid)
+
+
+@triton.jit(do_not_specialize=SIZES)
+def merge_splits(
+    partials: tl.tensor,
+    out: Matrices,
+    lse: tl.tuple,
+    work_list: tl.tensor,
+    heads: tl.tensor,
+    rows: tl.tensor,
+    splits: tl.tensor,
+    ROWS: tl.constexpr,
+    SPLITS: tl.constexpr,
+    DIM: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    if work_list is None:
+        programs = tl.cdiv(heads * rows, ROWS)
+        batch, first = tl.program_id(0) // programs, tl.program_id(0) % programs * ROWS
+        work = forward_work(batch, 0, first, (heads, rows, 0, splits))
+        wait_for_the_last(OVERLAP)
+        _merge_rows(partials, out, lse, work, heads, ROWS, SPLITS, DIM)
+    else:
+        # The list is ready: the kernel that we overlap has waited for it.
+        pieces, merges = tl.load(work_list + PIECES), tl.load(work_list + MERGES)
+        wait_for_the_last(OVERLAP)
+        for index in range(pieces + tl.program_id(0), pieces + merges, tl.num_programs(0)):
+            work = listed_work(work_list, tl.cast(index, tl.int32), True)
+            _merge_rows(partials, out, lse, work, heads, ROWS, SPLITS, DIM)

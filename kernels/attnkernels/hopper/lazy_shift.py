@@ -1,0 +1,132 @@
+"""The softmax of one block, which keeps each row's shift for as long as it can.
+
+Any shift gives the same softmax while the weights stay in their dtype's range. So a warp first
+takes the weights with its old shift, which needs no maximum and no rescaling, and looks at their
+sums. If one is too large, it has missed, and takes them again from the scores with a new shift.
+
+A miss costs more than finding the maximum at once. So a warp that misses often stops trying, and
+so does one that has met an attention sink in the first block of keys, for that block.
+"""
+
+from typing import Any, NamedTuple
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from attnkernels.common.softmax import raise_shift, weigh
+from attnkernels.hopper.fragments import pack, per_row
+
+# A miss adds this to a warp's debt, and any other block takes 1 away.
+MISS = gl.constexpr(24)
+
+
+class Record(NamedTuple):
+    """Of one warp's misses."""
+
+    debt: Any
+    has_sink: Any
+
+
+class Guess(NamedTuple):
+    packed: Any
+    sums: Any
+    missed: Any
+    is_skipped: Any
+
+
+@gluon.constexpr_function
+def _headroom(dtype: gl.dtype) -> float:
+    """The largest exponent of a weight. With bf16 that leaves 2^48 of fp32's range for V."""
+    return 60.0 if dtype == gl.bfloat16 else 15.9 if dtype == gl.float16 else 8.8
+
+
+@gluon.constexpr_function
+def _boost(dtype: gl.dtype) -> float:
+    """The exponent of the largest weight after a new shift. FP8 has little range below 1."""
+    return 6.0 if dtype == gl.float8e4nv else 0.0
+
+
+@gluon.jit
+def _weights(scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr) -> gl.tuple:
+    """Packed; each thread's sums of them, which are added up after the last block; and a bound."""
+    p = weigh(scores, m, factor)
+    # A row's four threads are on axis 3, so the other axes are reduced with no shuffle.
+    fours = gl.sum(gl.sum(p.reshape([p.shape[0], p.shape[1] // 16, 2, 4, 2]), 4), 2)
+    sums = gl.sum(fours, 1)
+    # A whole sum may be beyond FP8's range.
+    return pack(p, dtype), sums, gl.max(fours, 1) if dtype == gl.float8e4nv else sums
+
+
+@gluon.jit
+def weigh_anew(scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr) -> gl.tuple:
+    """Gives the packed weights, their sums, the new shift, and what carries earlier sums over."""
+    m, carry = raise_shift(scores, m, factor, _boost(dtype))
+    packed, sums, _ = _weights(scores, m, factor, dtype)
+    return packed, sums, m, carry
+
+
+@gluon.jit
+def guess_weights(
+    scores: gl.tensor,
+    factor: gl.tensor,
+    state: gl.tuple,
+    record: Record,
+    block: gl.tensor,
+    dtype: gl.constexpr,
+) -> Guess:
+    """With the old shift. `state` is the last block's packed weights, m and l."""
+    packed, m, l = state
+    is_skipped = record.debt > MISS or (block == 0 and record.has_sink)
+    if is_skipped:
+        packed, sums, missed = _unset(packed), _unset(l), False
+    else:
+        packed, sums, bound = _weights(scores, m, factor, dtype)
+        missed = _any_in_warp(bound, 2.0 ** _headroom(dtype))
+    return Guess(packed, sums, missed, is_skipped)
+
+
+@gluon.jit
+def settle_weights(
+    guess: Guess,
+    scores: gl.tensor,
+    factor: gl.tensor,
+    state: gl.tuple,
+    record: Record,
+    block: gl.tensor,
+    dtype: gl.constexpr,
+) -> gl.tuple:
+    """`state` is acc, m and l. Gives the packed weights, and it and the record after this block."""
+    packed, sums, missed, is_skipped = guess
+    acc, m, l = state
+    debt, has_sink = record
+    if is_skipped or missed:
+        packed, sums, m_new, carry = weigh_anew(scores, m, factor, dtype)
+        missed |= _any_in_warp(m_new - m, _headroom(dtype) - _boost(dtype))
+        acc, m, l = [part * per_row(carry, part) for part in acc], m_new, l * per_row(carry, l)
+    if block == 0:
+        has_sink = missed
+    else:
+        debt = gl.where(missed, gl.minimum(debt + MISS, 3 * MISS), gl.maximum(debt - 1, 0))
+    return packed, (acc, m, l + sums), Record(debt, has_sink)
+
+
+@gluon.jit
+def _unset(like: gl.tensor) -> gl.tensor:
+    """Registers with any value, which cost no instruction."""
+    return gl.inline_asm_elementwise("", "=r,r", [gl.zeros_like(like)], like.dtype, False, 1)
+
+
+@gluon.jit
+def declare_vote() -> None:
+    """Once, at the top of the kernel."""
+    gl.inline_asm_elementwise(".reg .pred above;", "=r", [], gl.int32, False, 1)
+
+
+@gluon.jit
+def _any_in_warp(values: gl.tensor, LIMIT: gl.constexpr) -> gl.tensor:
+    """Triton makes a scalar only from all the warps, so this goes by a register of our own."""
+    gl.inline_asm_elementwise("setp.ne.u32 above, 0, 0;", "=r", [], gl.int32, False, 1)
+    compare: gl.constexpr = "setp.gtu.or.f32 above, $1, $2, above;"
+    gl.inline_asm_elementwise(compare, "=r,f,f", [values, LIMIT], gl.int32, False, 1)
+    vote: gl.constexpr = "vote.sync.any.pred above, above, -1; selp.b32 $0, 1, 0, above;"
+    return gl.inline_asm_elementwise(vote, "=r", [], gl.int32, False, 1) != 0

@@ -1,0 +1,51 @@
+"""A call's arguments that are not tensors, and the checks on the whole call."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from torch import Tensor
+
+from attnkernels.problem import (
+    Extras,
+    Problem,
+    check_features,
+    check_limits,
+    describe,
+    describe_packed,
+)
+from attnkernels.tiles import Knobs
+
+
+class Options(NamedTuple):
+    causal: bool
+    scale: float | None
+    window: int | None
+    path: str | None
+    block_m: int | None
+    block_n: int | None
+    num_warps: int | None
+    num_stages: int | None
+    softcap: float | None = None
+    max_seqlen_q: int | None = None
+    max_seqlen_k: int | None = None
+
+    @property
+    def knobs(self) -> Knobs:
+        return Knobs(self.block_m, self.block_n, self.num_warps, self.num_stages)
+
+
+def check(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Problem:
+    causal, scale, window, path, *_, softcap, most_queries, most_keys = options
+    if extras.cu_seqlens_q is None:
+        problem = describe(q, k, v, causal=causal, scale=scale, window=window)
+    else:
+        longest = most_queries, most_keys
+        problem = describe_packed(
+            q, k, v, extras, longest, causal=causal, scale=scale, window=window
+        )
+    check_limits(problem)
+    check_features(problem, softcap, extras)
+    if path not in (None, "hopper", "portable"):
+        raise ValueError(f'path must be "hopper", "portable" or None, not {path!r}')
+    options.knobs.check()
+    return replace(problem, softcap=softcap and float(softcap))
