@@ -17,7 +17,7 @@ from attnkernels.operands import Operand
 # a multiple of 16, and the rest.
 SIZES = (
     *("batch", "heads", "group", "rows", "columns", "splits", "behind", "ahead"),
-    *("pages", "capacity", "workers", "longest"),
+    *("pages", "capacity", "workers", "longest", "tail"),
 )
 
 MOST_ADDRESSES = 256  # a model calls one shape from each of its layers

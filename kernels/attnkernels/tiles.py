@@ -11,7 +11,7 @@ Path = Literal["hopper", "portable"]
 
 FEW_QUERIES = 32  # as in decoding
 MOST_PADDED_HEADS = 4 / 3
-NARROW_WINDOW, LONG_ROWS = 256, 1536  # keys that a query sees
+NARROW_WINDOW, LONG_ROWS = 256, 1000  # keys that a query sees
 GAIN_OF_THREE_GROUPS = 1.18  # at a head size of 64
 
 # A rough model of an H100's multiprocessor, to weigh splits: only the ratios matter.
@@ -110,10 +110,11 @@ def _gains_by_three_groups(problem: Problem, hardware: Hardware) -> bool:
 
     But taller tiles waste more at the end of the queries, on the diagonal, and in the last wave.
     """
-    if problem.packed:
-        return min(problem.q_len, problem.keys_a_row) > 2 * LONG_ROWS
-    if problem.causal and min(problem.kv_len - problem.q_len // 2, problem.keys_a_row) < LONG_ROWS:
+    keys = min(problem.kv_len - problem.causal * problem.q_len // 2, problem.keys_a_row)
+    if keys < (3 * LONG_ROWS // 2 if problem.causal else LONG_ROWS):
         return False
+    if problem.packed:  # only the longest request is known
+        return problem.heads * problem.q_len >= 4 * 192 * hardware.multiprocessors
 
     def rows_a_multiprocessor(block_m: int) -> float:
         tiles = min(_count_tiles(problem, block_m, pack) for pack in _packs(problem, block_m))

@@ -32,9 +32,9 @@ def _next_work(source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> Work:
     if C.packed:
         work = spread_scratch(pass_work(source, step), source[2])
     else:
-        _, heads, sizes = source
-        batch, head, first = locate_tile(step, heads, sizes[2], BACKWARD_ROWS, C.paired)
-        work = backward_work(batch, head, first, sizes)
+        _, grid, heads, sizes = source
+        head, tile = locate_tile(step, grid[0], grid[1], grid[2], C.paired, C.keys_resident)
+        work = backward_work(head // heads, head % heads, tile * BACKWARD_ROWS, sizes)
     return work
 
 
@@ -224,6 +224,7 @@ def hopper_backward(
     batch: gl.tensor,
     heads: gl.tensor,
     group: gl.tensor,
+    tail: gl.tensor,
     behind: gl.tensor,
     ahead: gl.tensor,
     scale: gl.tensor,
@@ -260,8 +261,13 @@ def hopper_backward(
     if C.packed:
         source = (new_queue(GROUPS), work_list, query_heads)
     else:
-        steps = count_steps(batch * heads * gl.cdiv(rows, BACKWARD_ROWS), C.paired)
-        source = (steps, heads, (query_heads, queries, rows, columns))
+        grid = (batch * heads, gl.cdiv(rows, BACKWARD_ROWS), tail)
+        source = (
+            count_steps(grid[0], grid[1], tail, C.paired),
+            grid,
+            heads,
+            (query_heads, queries, rows, columns),
+        )
     outputs = (d_qk, d_v) if C.sums_dv else (d_qk,)
     shape = (group, behind, ahead)
     gl.warp_specialize(

@@ -97,8 +97,7 @@ def add_block(
     p = _probabilities(scores * score_factor(tile.scale, cap) - shift, tile, block, C)
 
     if C.sums_dqk:
-        if C.keep:  # where it measures faster
-            keep_order(rings.streamed_vo, count)
+        keep_order(rings.streamed_vo, count)
         d_p, p = warpgroup_mma_wait(0, deps=[d_p_job, p])
         delta = _statistic(tile, rings, count, DELTA, C)
         if not C.sums_dv:
@@ -108,16 +107,11 @@ def add_block(
         release(rings.streamed_qk, count)
 
     if C.sums_dv:
-        weights = p.to(dtype)
-        if C.twice:
-            await_turn(MEMBER, C)
-        d_v_jobs = start_sums(weights, vo, d_v)
+        d_v_jobs = start_sums(p.to(dtype), vo, d_v)
     if C.adds_dq:
         d_q_job = start_dq(exchange, rings.resident_qk, tile.step, count - 1, MEMBER, C)
     if C.sums_dqk:
         d_qk_jobs = start_sums(d_s, qk, d_qk)
-    if C.sums_dv and C.twice:
-        pass_turn(MEMBER, C)
 
     if C.sums_dv:
         d_v = await_sums(d_v_jobs, len(qk) if C.sums_dqk else 0)

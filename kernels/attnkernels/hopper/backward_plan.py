@@ -24,10 +24,9 @@ from attnkernels.common.row_statistics import (
 from attnkernels.common.work import BACKWARD_ROWS
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.backward import hopper_backward
-from attnkernels.hopper.forward_plan import X
 from attnkernels.hopper.fragments import WARP_GROUP_ROWS, parts_of, tiled
 from attnkernels.hopper.fused_dq import scale_dq
-from attnkernels.hopper.schedule import count_programs, is_paired
+from attnkernels.hopper.schedule import plan_schedule
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import STRIDED, Operand, Storage, described, pointer
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv, power_of_two
@@ -63,8 +62,6 @@ class Config(Constants):
     masks_high: bool
     groups: int
     turns: bool
-    twice: bool
-    keep: bool
 
 
 class Sweep(NamedTuple):
@@ -93,11 +90,11 @@ def covers(problem: Problem, saved: Saved) -> bool:
 
 def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable: bool) -> Backward:
     dim, sums_dim = max(problem.padded_dim, 64), sum(parts_of(problem.head_dim, problem.dtype))
-    is_long = X.get("fused", _queries_a_key(problem) >= FUSE_FROM_QUERIES_A_KEY)
+    is_long = _queries_a_key(problem) >= FUSE_FROM_QUERIES_A_KEY
     fused = not repeatable and dim in FUSED and dim == power_of_two(sums_dim) and is_long
     keys = power_of_two(saved.k.shape[0]) if problem.packed else problem.kv_len
     shares = _shares(problem, hardware, keys)
-    sweeps = (Sweep(*X.get("sweep", FUSED[dim])),) if fused else SEPARATE[dim]
+    sweeps = (FUSED[dim],) if fused else SEPARATE[dim]
     launches = [_plan_sweep(sweep, problem, hardware, shares) for sweep in sweeps]
     row_statistics = plan_statistics(problem, hardware, sums_dim)
     tile_queries = plan_tiling(problem, hardware, problem.heads, of_keys=False)
@@ -164,7 +161,8 @@ def _plan_sweep(
     keys_resident, adds_dq = sweep.gradients != "q", sweep.gradients == "qkv"
     heads, shares = (problem.kv_heads * shares, shares) if keys_resident else (problem.heads, 1)
     rows = problem.kv_len if keys_resident else problem.q_len
-    paired = is_paired(problem, hardware, problem.batch * heads * cdiv(rows, TILE))
+    is_sloped = problem.causal and not problem.packed
+    _, paired, tail = plan_schedule(hardware, problem.batch * heads, cdiv(rows, TILE), is_sloped)
     windowed = problem.window is not None
     dims, value_dims = (
         parts_of(dim, problem.dtype) for dim in (problem.head_dim, problem.value_dim)
@@ -195,9 +193,7 @@ def _plan_sweep(
         masks_low=problem.causal or adds_dq if keys_resident else windowed,
         masks_high=windowed or not keys_resident,
         groups=2,
-        turns=X.get("bturns", dims[0] >= 128) > 0,
-        twice=X.get("bturns", 0) > 1,
-        keep=X.get("keep", True),
+        turns=adds_dq and dims[0] >= 128,
     )
     launch = Launch(
         hopper_backward,
@@ -205,6 +201,7 @@ def _plan_sweep(
         problem.batch,
         heads,
         problem.group // shares,
+        tail,
         *(reach_of(problem).transposed() if keys_resident else reach_of(problem)),
         problem.scale_log2,
         problem.cap_log2,
@@ -233,7 +230,7 @@ def _plan_sweep(
         work_list, tiles = tilings[keys_resident]
         if work_list is not None and sweep.gradients == "v":
             work_list[:1].zero_()  # the sweep for dK has taken all that it lists
-        programs = count_programs(hardware, tiles, paired)
+        programs = min(cdiv(tiles, 2) if paired else tiles, hardware.multiprocessors)
         if keys_resident:
             launch(programs, (*keys, *queries, *shared, *gradients[1:3], work_list), *lengths[::-1])
         else:

@@ -37,9 +37,9 @@ def _next_work(source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> Work:
     if C.packed:
         work = pass_work(source, step)
     else:
-        _, jobs, sizes = source
-        batch, job, first = locate_tile(step, jobs, sizes[1], C.tile_queries, C.paired)
-        work = forward_work(batch, job, first, sizes)
+        _, grid, jobs, sizes = source
+        job, tile = locate_tile(step, grid[0], grid[1], grid[2], C.paired)
+        work = forward_work(job // jobs, job % jobs, tile * C.tile_queries, sizes)
     return work
 
 
@@ -123,7 +123,7 @@ def _consume(
 def _new_rings(dtype: gl.constexpr, C: gl.constexpr) -> Rings:
     readers: gl.constexpr = HALVES if C.latent else C.groups
     q = new_ring(dtype, C.groups * C.q_stages, 1, C.rows, C.dim, C.rest)
-    k = new_ring(dtype, C.k_stages, readers, C.block_n, C.dim, C.rest, FIRST_RING)
+    k = new_ring(dtype, C.stages, readers, C.block_n, C.dim, C.rest, FIRST_RING)
     if C.latent:
         v = new_relay(dtype, C)
     elif C.fp8:
@@ -157,6 +157,7 @@ def hopper_forward(
     group: gl.tensor,
     rows: gl.tensor,
     splits: gl.tensor,
+    tail: gl.tensor,
     behind: gl.tensor,
     ahead: gl.tensor,
     scale: gl.tensor,
@@ -170,8 +171,9 @@ def hopper_forward(
     else:
         own_splits = 1 if partials is None else splits
         jobs = count_head_tiles(heads, group, C.pack) * own_splits
-        steps = count_steps(batch * jobs * gl.cdiv(rows, C.tile_queries), C.paired)
-        source = (steps, jobs, (heads, rows, columns, own_splits))
+        grid = (batch * jobs, gl.cdiv(rows, C.tile_queries), tail)
+        steps = count_steps(grid[0], grid[1], tail, C.paired)
+        source = (steps, grid, jobs, (heads, rows, columns, own_splits))
     wait_for_the_last(C.packed)
     let_the_next_start(partials is not None)
 
@@ -204,7 +206,7 @@ def hopper_forward(
                 (_produce, (context, inputs, page_table, batch, C)),
             ],
             [4, 1],
-            [240, 24] if C.value_dim == 256 and not C.packed else [232, 40],
+            [232, 40] if C.packed and not C.overlaps else [240, 24],
         )
     else:
         gl.warp_specialize(

@@ -10,11 +10,11 @@ from attnkernels.common.forward_plan import Kernel, shared_operands
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.forward import hopper_forward
 from attnkernels.hopper.fragments import SWIZZLE_BYTES, WARP_GROUP_ROWS, parts_of, tiled
-from attnkernels.hopper.schedule import count_programs, is_paired
+from attnkernels.hopper.schedule import plan_schedule
 from attnkernels.hopper.transpose import plan_transpose
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import Operand, Storage, slots_a_page
-from attnkernels.problem import FP8, LARGEST_HEAD_DIM, Problem
+from attnkernels.problem import FP8, LARGEST_HEAD_DIM, Problem, cdiv
 from attnkernels.tiles import LATENT, Cut, Tiles
 
 BARRIER_BYTES = 1024
@@ -45,9 +45,8 @@ class Config(Constants):
     scale_first: bool
     fp8: bool
     latent: bool
-    turns: int
+    turns: bool
     overlaps: bool
-    k_stages: int
 
 
 def covers(problem: Problem, tiles: Tiles) -> bool:
@@ -84,8 +83,16 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
     # TMA would write the heads that pad a tile, and a few rows are not worth a descriptor.
     tma_out = groups > 1 and problem.group % cut.pack == 0 and not value_dims[1]
     tma_out &= out_bytes <= spare_bytes
-    paired = not problem.packed and is_paired(problem, hardware, cut.tile_count * (cut.splits or 1))
-    paired &= problem.q_len > cut.queries
+    query_tiles = cdiv(problem.q_len, cut.queries)
+    jobs = cut.tile_count // query_tiles * (cut.splits or 1)
+    # Tiles that cost about the same do better side by side, where they share their keys in L2.
+    is_sloped = problem.causal and not problem.packed and 4 * problem.q_len > problem.kv_len
+    schedule = plan_schedule(hardware, jobs, query_tiles, is_sloped)
+    # It takes registers, and gains only where the products take about as long as the softmax.
+    overlaps = (
+        groups == 2 and rows == WARP_GROUP_ROWS and registers <= 176 and not problem.page_size
+    )
+    overlaps &= dtype != FP8 and problem.value_dim > 64
     config = Config(
         groups=groups,
         rows=rows,
@@ -98,8 +105,8 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         value_rest=value_dims[1],
         out_dim=problem.value_dim,
         stages=tiles.num_stages,
-        q_stages=2 if q_bytes + tma_out * out_bytes <= spare_bytes and not X.get("k") else 1,
-        paired=paired,
+        q_stages=2 if q_bytes + tma_out * out_bytes <= spare_bytes else 1,
+        paired=schedule.paired,
         packed=problem.packed,
         page_size=problem.page_size,
         slots_a_page=slots_a_page(k) if problem.page_size else 0,
@@ -107,9 +114,8 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         scale_first=not problem.scale_log2 > 1e-30 and dtype != FP8,
         fp8=dtype == FP8,
         latent=latent,
-        turns=X.get("turns", 1) * (groups > 1 and tiles.num_stages > 1),
-        overlaps=X.get("late", 0),
-        k_stages=tiles.num_stages + X.get("k", 0),
+        turns=X.get("turns", groups > 1 and tiles.num_stages > 1),
+        overlaps=X.get("late", overlaps),
     )
     storage: Storage = "packed" if problem.packed else "dense"
 
@@ -140,6 +146,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         problem.group,
         problem.q_len,
         cut.splits or 1,
+        schedule.tail,
         *reach_of(problem),
         problem.scale_log2,
         problem.cap_log2,
@@ -163,4 +170,5 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
             out if tma_out else None,
         )
 
-    return Kernel(launch, inputs, lambda pieces: count_programs(hardware, pieces, paired))
+    most = hardware.multiprocessors if problem.packed else schedule.programs
+    return Kernel(launch, inputs, lambda pieces: min(pieces, most))

@@ -21,7 +21,7 @@ from attnkernels.hopper.fragments import (
     start_sums,
     unpack,
 )
-from attnkernels.hopper.lazy_shift import Record, guess_weights, settle_weights, weigh_anew
+from attnkernels.hopper.lazy_shift import Record, guess_weights, settle_weights, unset, weigh_anew
 from attnkernels.hopper.ring import release, take
 from attnkernels.hopper.turns import await_turn, pass_turn
 
@@ -74,13 +74,22 @@ def masked_scores(
 
 
 @gluon.jit
-def _start_values(
-    packed: gl.tensor, rings: Rings, count: gl.tensor, acc: gl.tuple, C: gl.constexpr
-) -> gl.tuple:
-    v = take(rings.v, count)
+def _start_values(packed: gl.tensor, v: gl.tuple, acc: gl.tuple, C: gl.constexpr) -> gl.tuple:
     if C.fp8:
         v = (v[0].permute((1, 0)),)
-    return start_sums(unpack(packed, rings.k.slots[0].dtype), v, acc)
+    return start_sums(unpack(packed, v[0].dtype), v, acc)
+
+
+@gluon.jit
+def _copy_over(old: gl.tensor, new: gl.tensor, block: gl.tensor) -> gl.tensor:
+    """`new`, as no block is below 0.
+
+    It seems to need `old`, or ptxas would put the next weights in the registers that P·V still reads.
+    """
+    code: gl.constexpr = (
+        "{ .reg .pred never; setp.lt.s32 never, $3, 0; selp.b32 $0, $1, $2, never; }"
+    )
+    return gl.inline_asm_elementwise(code, "=r,r,r,r", [old, new, block], gl.int32, False, 1)
 
 
 @gluon.jit
@@ -134,16 +143,21 @@ def attend(
     packed, l, m, _ = weigh_anew(scores, m, query.factor, dtype)
     acc = new_sums(C.rows, C.value_dim, C.value_rest, dtype.primitive_bitwidth)
 
+    held = packed
     for index in range(top - begin):
         block = top - 1 - index
         k = take(rings.k, count + 1)
+        if C.overlaps == 1:
+            held = _copy_over(held, packed, block)
         await_turn(MEMBER, C)
         products_job = start_products(q, k)
-        if C.turns == 2:
-            pass_turn(MEMBER, C)
-        acc_jobs = _start_values(packed, rings, count, acc, C)
-        if C.turns != 2:
-            pass_turn(MEMBER, C)
+        if C.overlaps == 2:
+            held = _copy_over(held, packed, block)
+        v = take(rings.v, count)
+        if C.overlaps == 0:
+            held = packed
+        acc_jobs = _start_values(held, v, acc, C)
+        pass_turn(MEMBER, C)
         products = warpgroup_mma_wait(len(acc), deps=[products_job])
         release(rings.k, count + 1)
         scores = masked_scores(products, query, scaling[1], block, C)
@@ -161,7 +175,7 @@ def attend(
         acc, m, l = state
         count += 1
 
-    acc_jobs = _start_values(packed, rings, count, acc, C)
+    acc_jobs = _start_values(packed, take(rings.v, count), acc, C)
     release(rings.q, q_count)
     row_sums = gl.convert_layout(gl.sum(l, 1), m.type.layout)
     acc = await_sums(acc_jobs)

@@ -16,9 +16,6 @@ from triton.experimental.gluon import language as gl
 from attnkernels.common.softmax import raise_shift, weigh
 from attnkernels.hopper.fragments import pack, per_row
 
-# A miss adds this to a warp's debt, and any other block takes 1 away.
-MISS = gl.constexpr(24)
-
 
 class Record(NamedTuple):
     """Of one warp's misses."""
@@ -44,6 +41,21 @@ def _headroom(dtype: gl.dtype) -> float:
 def _boost(dtype: gl.dtype) -> float:
     """The exponent of the largest weight after a new shift. FP8 has little range below 1."""
     return 6.0 if dtype == gl.float8e4nv else 0.0
+
+
+@gluon.constexpr_function
+def _penalty(dtype: gl.dtype) -> int:
+    """What a miss adds to a warp's debt. Any other block takes 1 away.
+
+    One warp's miss holds up all the others, so this is high. But with FP8 any data miss at times.
+    """
+    return 6 if dtype == gl.float8e4nv else 128
+
+
+@gluon.constexpr_function
+def _near_miss(dtype: gl.dtype) -> float:
+    """A warp that has stopped trying counts a shift that rises by this much as a miss."""
+    return 2.8 if dtype == gl.float8e4nv else 20.0 if dtype == gl.bfloat16 else 5.0
 
 
 @gluon.jit
@@ -76,9 +88,9 @@ def guess_weights(
 ) -> Guess:
     """With the old shift. `state` is the last block's packed weights, m and l."""
     packed, m, l = state
-    is_skipped = record.debt > MISS or (block == 0 and record.has_sink)
+    is_skipped = record.debt > _penalty(dtype) or (block == 0 and record.has_sink)
     if is_skipped:
-        packed, sums, missed = _unset(packed), _unset(l), False
+        packed, sums, missed = unset(packed), unset(l), False
     else:
         packed, sums, bound = _weights(scores, m, factor, dtype)
         missed = _any_in_warp(bound, 2.0 ** _headroom(dtype))
@@ -101,17 +113,18 @@ def settle_weights(
     debt, has_sink = record
     if is_skipped or missed:
         packed, sums, m_new, carry = weigh_anew(scores, m, factor, dtype)
-        missed |= _any_in_warp(m_new - m, _headroom(dtype) - _boost(dtype))
+        missed |= _any_in_warp(m_new - m, _near_miss(dtype))
         acc, m, l = [part * per_row(carry, part) for part in acc], m_new, l * per_row(carry, l)
     if block == 0:
         has_sink = missed
     else:
-        debt = gl.where(missed, gl.minimum(debt + MISS, 3 * MISS), gl.maximum(debt - 1, 0))
+        raised = gl.minimum(debt + _penalty(dtype), 3 * _penalty(dtype))
+        debt = gl.where(missed, raised, gl.maximum(debt - 1, 0))
     return packed, (acc, m, l + sums), Record(debt, has_sink)
 
 
 @gluon.jit
-def _unset(like: gl.tensor) -> gl.tensor:
+def unset(like: gl.tensor) -> gl.tensor:
     """Registers with any value, which cost no instruction."""
     return gl.inline_asm_elementwise("", "=r,r", [gl.zeros_like(like)], like.dtype, False, 1)
 

@@ -1,0 +1,47 @@
+"""Finds registers that are overwritten while the tensor cores may still be reading them.
+
+ptxas is meant to prevent that, and does not always. The result is then wrong only now and then.
+"""
+
+import re
+
+INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@!?\w+ )?\s*([\w.]+) *([^;]*);")
+WRITES_NOTHING = ("ST", "RED", "BAR", "R2UR", "ISETP", "FSETP", "WARPSYNC", "BRX")
+
+
+def written(opcode, operands):
+    target = re.match(r"(?:P\w, )?R(\d+)", operands)
+    if not target or opcode.startswith(WRITES_NOTHING) or "GMMA" in opcode:
+        return set()
+    is_pair = re.search(r"\.(64|WIDE)|CS2R", opcode)
+    count = 4 if re.search(r"\.128|LDSM.*\.4", opcode) else 2 if is_pair else 1
+    return set(range(int(target[1]), int(target[1]) + count))
+
+
+def overwritten_operands(sass):
+    """The addresses of the instructions that do so, on any path."""
+    code = {int(at, 16): rest for at, *rest in INSTRUCTION.findall(sass)}
+    found, visited = set(), set()
+    # With each address: the registers of each group of products in flight, and of the open one.
+    paths = [(at, (frozenset(),)) for at, (_, opcode, _) in code.items() if "GMMA" in opcode]
+    while paths:
+        at, groups = path = paths.pop()
+        if path in visited or at not in code:
+            continue
+        visited.add(path)
+        condition, opcode, operands = code[at]
+        if any(written(opcode, operands) & group for group in groups):
+            found.add(at)
+        if "GMMA" in opcode:
+            left = re.match(r"R\d+, R(\d+)", operands)
+            read = range(int(left[1]), int(left[1]) + 4) if left else ()
+            groups = (*groups[:-1], groups[-1].union(read), *[frozenset()] * ("gsb0" in operands))
+        elif opcode.startswith("WARPGROUP.DEPBAR"):
+            groups = groups[-1 - int(operands.split()[-1], 16) :]
+        if not any(groups):
+            continue
+        if opcode.startswith("BRA"):
+            paths.append((int(operands.split()[-1], 16), groups))
+        if condition or "," in operands or not opcode.startswith(("BRA", "EXIT")):
+            paths.append((at + 16, groups))
+    return sorted(found)
