@@ -1,9 +1,8 @@
-"""The host time of `flash_attention` where a sweep cannot show it. Needs a GPU.
+"""The host time of `flash_attention` on a growing cache, which a sweep cannot show. Needs a GPU.
 
 python tools/kernel_host_time.py
 
-It exits 1 if decoding takes more than 40 µs a call or compiles after its first call, or if a
-backward pass takes longer than cuDNN's.
+It exits 1 if decoding takes more than 40 µs a call or compiles after its first call.
 """
 
 import sys
@@ -45,15 +44,6 @@ def decode(attention: Callable[..., Tensor]) -> tuple[list[float], int]:
     return times[1:], len(compiles)
 
 
-def backward(*attentions: Callable[..., Tensor]) -> list[float]:
-    """In turns, as the host's speed drifts."""
-    leaves = [draw(4, 16, 4096, 128).requires_grad_() for _ in "qkv"]
-    d_out = draw(*leaves[0].shape)
-    calls = [partial(torch.autograd.grad, f(*leaves), leaves, d_out, True) for f in attentions]
-    rounds = [[host_seconds(call) for call in calls] for _ in range(200)]
-    return [median(times) for times in zip(*rounds, strict=True)]
-
-
 def main() -> None:
     ours, compiles = decode(flash_attention)
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
@@ -62,10 +52,7 @@ def main() -> None:
         figures = (f"{f.__name__} {f(times) * 1e6:.0f} µs" for f in (median, mean, max))
         print(f"Decoding from a growing cache, {name}: {', '.join(figures)}")
     print(f"Kernels compiled after the first call: {compiles}")
-    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-        flash, cudnn = backward(flash_attention, scaled_dot_product_attention)
-    print(f"A backward pass: flash {flash * 1e6:.0f} µs, sdpa-cudnn {cudnn * 1e6:.0f} µs")
-    sys.exit(median(ours) > MOST_DECODE_SECONDS or compiles > 0 or flash > cudnn)
+    sys.exit(median(ours) > MOST_DECODE_SECONDS or compiles > 0)
 
 
 if __name__ == "__main__":

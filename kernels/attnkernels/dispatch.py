@@ -6,6 +6,7 @@ addresses, the number of requests and tokens, and by a little the length of the 
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -86,11 +87,11 @@ def backward(
 def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Hashable:
     """All that a plan depends on, and all that the checks do."""
     if extras.cu_seqlens_q is None:
-        batch, heads, keys, dim = k.shape
-        same = v.shape[:3] == (batch, heads, keys)
+        (batch, heads, keys, dim), (*values, value_dim) = k.shape, v.shape
+        same = values == [batch, heads, keys]
         sizes: tuple[Any, ...] = (options, q.shape, batch, heads, _rounded_up(keys), dim)
     else:
-        same = v.shape[:-1] == k.shape[:-1]
+        same, value_dim = v.shape[:-1] == k.shape[:-1], v.shape[-1]
         longest = _longest(options.max_seqlen_q), _longest(options.max_seqlen_k)
         batch = extras.cu_seqlens_q.shape[0] - 1
         counts = [None if t is None else (t.shape[0] - batch, t.numel() == 0) for t in extras[4:]]
@@ -98,7 +99,7 @@ def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> H
         if extras.page_table is not None:
             sizes += (k.stride(), v.stride(), len(k) == 1)
     latent = v.data_ptr() == k.data_ptr() and v.stride() == k.stride()
-    key = (sizes, same, v.shape[-1], latent, _layout(q), _layout(k), _layout(v))
+    key = (sizes, same, value_dim, latent, _layout(q), _layout(k), _layout(v))
     if extras is NO_EXTRAS:
         return key
     small = [None if t is None else t.shape for t in extras[:4]]
@@ -106,9 +107,15 @@ def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> H
 
 
 def _layout(tensor: Tensor) -> tuple[Any, ...]:
-    """What Triton compiles for, and what TMA asks. A stride's size often follows a length."""
-    strides = [s if s < 16 or s >> 31 else 16 + s % 16 for s in tensor.stride()]
-    return tensor.dtype, tensor.get_device(), tensor.data_ptr() % TMA_ALIGNMENT, *strides
+    """What Triton compiles for, and what TMA asks."""
+    alignment = tensor.data_ptr() % TMA_ALIGNMENT
+    return tensor.dtype, tensor.get_device(), alignment, _kinds_of(tensor.stride())
+
+
+@lru_cache
+def _kinds_of(strides: tuple[int, ...]) -> tuple[int, ...]:
+    """A stride's size often follows a length."""
+    return tuple([s if s < 16 or s >> 31 else 16 + s % 16 for s in strides])
 
 
 def _rounded_up(length: int) -> int:

@@ -39,8 +39,8 @@ class Launch:
 
     Only the first call goes through Triton's dispatch, which takes longer than a short kernel. So
     later tensors must match the first in all that Triton compiles for: dtype, alignment, and which
-    strides are 1 or a multiple of 16. torch's allocator hands out the same addresses again and
-    again, so the finished arguments, TMA descriptors included, are kept. No tensor is kept.
+    strides are 1 or a multiple of 16. TMA descriptors are slow to encode, and torch's allocator
+    hands out the same addresses again and again, so they are kept. No tensor is kept.
     """
 
     def __init__(
@@ -64,17 +64,22 @@ class Launch:
             return
         finish, launch = self._launcher
         stream = torch._C._cuda_getCurrentRawStream(self._device)
+        if not self._has_descriptors:
+            launch(*finish(programs, stream, *self._by_address(tensors), *sizes, *self._fixed))
+            return
         places = [(t.data_ptr(), t.shape, t.stride()) for t in tensors if t is not None]
         key = (stream, programs, sizes, *places)
         finished = self._finished.get(key)
         if finished is None:
             if len(self._finished) >= MOST_ADDRESSES:
                 self._finished.clear()
-            pairs = zip(self._operands, tensors, strict=False)
-            operands = [t if t is None else form(t, t.data_ptr()) for form, t in pairs]
-            finished = finish(programs, stream, *operands, *sizes, *self._fixed)
+            finished = finish(programs, stream, *self._by_address(tensors), *sizes, *self._fixed)
             self._finished[key] = finished
         launch(*finished)
+
+    def _by_address(self, tensors: Sequence[Tensor | None]) -> list[Any]:
+        pairs = zip(self._operands, tensors)  # noqa: B905, as the keyword takes time
+        return [t if t is None else form(t, t.data_ptr()) for form, t in pairs]
 
     def arguments(self, tensors: Sequence[Tensor | None], sizes: Sequence[int]) -> list[Any]:
         pairs = zip(self._operands, tensors, strict=True)
@@ -94,6 +99,7 @@ class Launch:
             _tile_log.debug("%(sums)s in tiles of %(block_m)d × %(block_n)d", self._tiling)
         if not INTERPRETED:
             self._device = torch.cuda.current_device()
+            self._has_descriptors = "tensordesc" in str(compiled.src.signature)
             self._launcher = split_launcher(compiled)
 
 

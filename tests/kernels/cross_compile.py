@@ -1,7 +1,6 @@
 """Compiles what a call would launch, for a GPU that is not there. Needs TRITON_INTERPRET unset."""
 
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from triton.backends.compiler import GPUTarget
 from attnkernels import dispatch, flash_attention, flash_attention_varlen
 from attnkernels.hardware import Hardware
 from attnkernels.launch import Launch
+from kernels.sass import is_serialised, overwritten_operands, spills_in_inner_loops
 
 GPUS = {
     "sm_80": Hardware("A100", (8, 0), 108, 163 * 1024),
@@ -65,26 +65,26 @@ def compile_call(
     return compiled
 
 
-def cuobjdump(kernel, flag):
+def cuobjdump(kernel):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()
-        tool = triton.knobs.nvidia.cuobjdump.path
-        return subprocess.run(
-            [tool, flag, file.name], capture_output=True, text=True, check=True
-        ).stdout
+        command = [triton.knobs.nvidia.cuobjdump.path, "-sass", file.name]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def resources(kernel):
-    usage = dict(re.findall(r"(REG|STACK):(\d+)", cuobjdump(kernel, "-res-usage")))
+def findings(kernel, gpu):
+    sass = cuobjdump(kernel) if gpu == "sm_90" else ""
     return {
         "name": kernel.name,
-        "registers": int(usage["REG"]),
-        "spilled_bytes": int(usage["STACK"]),
         "shared_bytes": kernel.metadata.shared,
+        "spills": spills_in_inner_loops(sass),
+        "overwritten_operands": overwritten_operands(sass),
+        "is_serialised": is_serialised(sass),
     }
 
 
 if __name__ == "__main__":
     calls = json.loads(sys.argv[1])
-    print(json.dumps([[resources(kernel) for kernel in compile_call(**call)] for call in calls]))
+    found = [[findings(each, call["gpu"]) for each in compile_call(**call)] for call in calls]
+    print(json.dumps(found))

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from kernels.cross_compile import GPUS
+from kernels.sass import overwritten_operands
 from support import ROOT, program_environment
 
 OLDEST = os.environ.get("ATTNBENCH_OLDEST_TRITON")
@@ -18,28 +19,34 @@ def call(gpu, dim, q_len=4096, kv_len=None, dtype="bfloat16", **options):
     return {"gpu": gpu, "q_shape": q_shape, "k_shape": k_shape, "dtype": dtype, **options}
 
 
-SPILL_FREE = [
+def packed(dim, page_size, q_len=4096, **options):
+    return call("sm_90", dim, causal=True, **options) | {
+        "q_shape": (q_len, 16, dim),
+        "k_shape": (64, page_size, 1 if dim == 576 else 4, dim),
+    }
+
+
+# Their inner loops must not spill.
+COMMON = [
     call("sm_90", 64, causal=True),
-    call("sm_90", 64, q_len=4000),
     call("sm_90", 128, dtype="float16"),
-    call("sm_90", 128, causal=True, backward=True),
-    call("sm_90", 128, q_len=1000, causal=True, window=300),
-    call("sm_90", 64, causal=True, path="portable"),
-    call("sm_90", 128, causal=True, path="portable"),
+    call("sm_90", 128, dtype="float8_e4m3fn"),
+    call("sm_90", 192, q_len=1000, value_dim=128, causal=True, window=300, softcap=30, sinks=True),
     call("sm_90", 128, q_len=1, kv_len=65536),
+    packed(128, 16),
+    packed(576, 64, q_len=2, value_dim=512),
 ]
-# The largest tiles of each kind, against the least shared memory.
-MUST_FIT = [
-    call("sm_90", 128, q_len=1000, backward=True),
-    call("sm_90", 64, backward=True),
+GRADIENTS = [
+    call("sm_90", 128, causal=True, backward=True),
     call("sm_90", 256, backward=True),
+]
+# The largest portable tiles of each kind, against the least shared memory.
+PORTABLE = [
     call("sm_90", 256, path="portable"),
     call("sm_80", 128, causal=True, backward=True),
-    call("sm_120", 128, backward=True),
     call("sm_120", 256, backward=True),
     call("sm_120", 256, q_len=32, kv_len=65536),
     call("sm_120", 128, q_len=32, kv_len=65536),
-    call("sm_120", 256, dtype="float32", backward=True),
 ]
 
 
@@ -69,16 +76,31 @@ def python(environment, *arguments):
 
 def test_kernels_fit_and_the_common_ones_do_not_spill(triton_environment):
     is_oldest = OLDEST and OLDEST in triton_environment["PYTHONPATH"]
-    calls = SPILL_FREE + (MUST_FIT[:3] if is_oldest else MUST_FIT)  # there, Hopper's alone
+    calls = COMMON + GRADIENTS + ([] if is_oldest else PORTABLE)
     compiled = json.loads(
         python(triton_environment, "-m", "kernels.cross_compile", json.dumps(calls))
     )
     for each, kernels in zip(calls, compiled, strict=True):
-        on_hopper = each["gpu"] == "sm_90" and "path" not in each and each["q_shape"][2] > 32
-        assert kernels[0]["name"].startswith("hopper" if on_hopper else "portable"), each
+        path = "portable" if each in PORTABLE or each["q_shape"][2] == 1 else "hopper"
+        (forward,) = (kernel for kernel in kernels if kernel["name"] == f"{path}_forward")
+        assert each not in COMMON or set(forward["spills"]) == {0}, (each, forward)
         for kernel in kernels:
             assert kernel["shared_bytes"] <= GPUS[each["gpu"]].shared_bytes, (each, kernel)
-            assert each not in SPILL_FREE or kernel["spilled_bytes"] == 0, (each, kernel)
+            assert not kernel["overwritten_operands"], (each, kernel)
+            assert not kernel["is_serialised"], (each, kernel)
+
+
+def test_an_operand_that_is_overwritten_in_flight_is_found():
+    lines = [
+        "HGMMA.64x64x16.F32.BF16 R24, R4, gdesc[UR4], R24, gsb0",
+        "@P0 BRA 0x30",
+        "WARPGROUP.DEPBAR.LE gsb0, 0x0",
+        "MOV R5, RZ",
+        "WARPGROUP.DEPBAR.LE gsb0, 0x0",
+        "MOV R6, RZ",
+    ]
+    sass = "\n".join(f"/*{16 * index:04x}*/ {line} ;" for index, line in enumerate(lines))
+    assert overwritten_operands(sass) == [0x30]
 
 
 def test_the_interpreter_runs_both_passes(triton_environment):

@@ -47,6 +47,8 @@ class Config(Constants):
     latent: bool
     turns: bool
     overlaps: bool
+    wary: bool
+    bounded: bool
 
 
 def covers(problem: Problem, tiles: Tiles) -> bool:
@@ -116,6 +118,8 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         latent=latent,
         turns=X.get("turns", groups > 1 and tiles.num_stages > 1),
         overlaps=X.get("late", overlaps),
+        wary=X.get("w", dtype == FP8),
+        bounded=X.get("b", False),
     )
     storage: Storage = "packed" if problem.packed else "dense"
 

@@ -17,11 +17,12 @@ from attnkernels.hopper.fragments import (
     accumulator_layout,
     await_sums,
     new_sums,
+    per_row,
     start_products,
     start_sums,
     unpack,
 )
-from attnkernels.hopper.lazy_shift import Record, guess_weights, settle_weights, unset, weigh_anew
+from attnkernels.hopper.lazy_shift import Record, _weigh, note, weigh_anew, weigh_lazily
 from attnkernels.hopper.ring import release, take
 from attnkernels.hopper.turns import await_turn, pass_turn
 
@@ -140,23 +141,21 @@ def attend(
     release(rings.k, count)
     scores = masked_scores(products, query, scaling[1], top, C)
     m = gl.full([C.rows], NO_MAXIMUM, gl.float32, query.rows.type.layout)
-    packed, l, m, _ = weigh_anew(scores, m, query.factor, dtype)
+    if C.bounded:
+        m = gl.zeros_like(m)
+        packed, l = _weigh(scores, m, query.factor, dtype)
+    else:
+        packed, l, m, _ = weigh_anew(scores, m, query.factor, dtype)
     acc = new_sums(C.rows, C.value_dim, C.value_rest, dtype.primitive_bitwidth)
 
     held = packed
     for index in range(top - begin):
         block = top - 1 - index
         k = take(rings.k, count + 1)
-        if C.overlaps == 1:
-            held = _copy_over(held, packed, block)
         await_turn(MEMBER, C)
         products_job = start_products(q, k)
-        if C.overlaps == 2:
-            held = _copy_over(held, packed, block)
-        v = take(rings.v, count)
-        if C.overlaps == 0:
-            held = packed
-        acc_jobs = _start_values(held, v, acc, C)
+        held = _copy_over(held, packed, block) if C.overlaps else packed
+        acc_jobs = _start_values(held, take(rings.v, count), acc, C)
         pass_turn(MEMBER, C)
         products = warpgroup_mma_wait(len(acc), deps=[products_job])
         release(rings.k, count + 1)
@@ -164,15 +163,19 @@ def attend(
         if not C.overlaps:
             acc = await_sums(acc_jobs)
             release(rings.v, count)
-        guess = guess_weights(scores, query.factor, (packed, m, l), record, block, dtype)
+        if C.bounded:
+            packed, sums = _weigh(scores, m, query.factor, dtype)
+        else:
+            weights = weigh_lazily(scores, m, query.factor, record, block, dtype, C.wary)
+            packed, sums, m, carry, is_shifted = weights
         if C.overlaps:
             acc = await_sums(acc_jobs)
             release(rings.v, count)
-        state = (acc, m, l)
-        packed, state, record = settle_weights(
-            guess, scores, query.factor, state, record, block, dtype
-        )
-        acc, m, l = state
+        if not C.bounded:
+          if is_shifted:
+            acc, l = [part * per_row(carry, part) for part in acc], l * per_row(carry, l)
+          record = note(record, is_shifted, block)
+        l += sums
         count += 1
 
     acc_jobs = _start_values(packed, take(rings.v, count), acc, C)

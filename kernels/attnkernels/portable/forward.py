@@ -38,7 +38,8 @@ from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import STRIDED, Operand, described, suits_tma
 from attnkernels.portable.keys import Keys, load_keys
 from attnkernels.problem import FP8, LATENT_DIMS, Problem
-from attnkernels.tiles import Cut
+from attnkernels.tiles import FEW_QUERIES, Cut
+from attnkernels.hopper.forward_plan import X
 
 
 @dataclass(frozen=True)
@@ -75,20 +76,24 @@ def _sweep(
     k, v, keys = cache
     dtype: tl.constexpr = q[0].dtype
     factor = score_factor(scale, cap, C.scale_first)
-    for first in tl.range(begin * C.block_n, end * C.block_n, C.block_n):
-        k_block = load_keys(k, keys, page_table, first, C.dim, C).to(dtype)
+    for block in tl.range(begin, end):
+        block = tl.cast(block, tl.int32)  # the interpreter gives an int
+        k_block = load_keys(k, keys, page_table, block, C.dim, MASKED, C).to(dtype)
         products = tl.dot(q[0], k_block.T, input_precision="ieee")
         if C.rest_dim:
-            k_rest = load_keys(k, keys, page_table, first, C.rest_dim, C, C.dim).to(dtype)
+            k_rest = load_keys(k, keys, page_table, block, C.rest_dim, MASKED, C, C.dim).to(dtype)
             products = tl.dot(q[1], k_rest.T, products, input_precision="ieee")
         scores = to_scores(products, scale, cap, C.scale_first, C.rough_tanh)
         if MASKED:
-            seen = visible(band, queries, first, tl.arange(0, C.block_n), LOW=C.windowed)
+            seen = visible(band, queries, block * C.block_n, tl.arange(0, C.block_n), LOW=C.windowed)
             scores = tl.where(seen, scores, -float("inf"))
         m, carry = raise_shift(scores, m, factor)
         p = weigh(scores, m, factor)
         l = l * carry + tl.sum(p, 1)
-        v_block = k_block if C.latent else load_keys(v, keys, page_table, first, C.value_dim, C)
+        if C.latent:
+            v_block = k_block
+        else:
+            v_block = load_keys(v, keys, page_table, block, C.value_dim, MASKED, C)
         acc = tl.dot(p.to(dtype), v_block.to(dtype), acc * carry[:, None], input_precision="ieee")
     return acc, m, l
 
@@ -195,7 +200,9 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v:
     def keys(like: Tensor) -> Operand:
         if problem.packed:
             return STRIDED["paged" if problem.page_size else "packed"]
-        if hardware.has_tma and like.element_size() == 2 and suits_tma(like) and not in_two:
+        # In decoding each call would need new descriptors, which cost the host more than they gain.
+        gains = X.get("tma", problem.q_len > FEW_QUERIES) and like.element_size() == 2 and not in_two
+        if gains and hardware.has_tma and suits_tma(like):
             return described(
                 TensorDescriptor, "dense", [1, 1, tiles.block_n, padded(like.shape[3])]
             )

@@ -1,12 +1,31 @@
-"""Finds registers that are overwritten while the tensor cores may still be reading them.
-
-ptxas is meant to prevent that, and does not always. The result is then wrong only now and then.
-"""
+"""Reads a compiled kernel for what the tests cannot run without a GPU."""
 
 import re
 
 INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@!?\w+ )?\s*([\w.]+) *([^;]*);")
 WRITES_NOTHING = ("ST", "RED", "BAR", "R2UR", "ISETP", "FSETP", "WARPSYNC", "BRX")
+
+
+def instructions(sass):
+    return {int(at, 16): rest for at, *rest in INSTRUCTION.findall(sass)}
+
+
+def is_serialised(sass):
+    """When ptxas doubts that products may overlap, it waits after each one."""
+    return 0 < sass.count("GMMA.") <= sass.count("WARPGROUP.DEPBAR")
+
+
+def spills_in_inner_loops(sass):
+    """The count for each innermost loop that has a product."""
+    code = instructions(sass)
+    jumps = [
+        range(int(operands.split()[-1], 16), at, 16)
+        for at, (condition, opcode, operands) in code.items()
+        if condition and opcode.startswith("BRA")
+    ]
+    loops = [jump for jump in jumps if any("MMA." in code[at][1] for at in jump)]
+    inner = [a for a in loops if not any(b != a and b[0] in a and b[-1] in a for b in loops)]
+    return [sum(code[at][1].startswith(("LDL", "STL")) for at in loop) for loop in inner]
 
 
 def written(opcode, operands):
@@ -19,8 +38,11 @@ def written(opcode, operands):
 
 
 def overwritten_operands(sass):
-    """The addresses of the instructions that do so, on any path."""
-    code = {int(at, 16): rest for at, *rest in INSTRUCTION.findall(sass)}
+    """Where, on any path, a register is written while the tensor cores may still be reading it.
+
+    ptxas is meant to prevent that, and does not always. The result is then wrong only now and then.
+    """
+    code = instructions(sass)
     found, visited = set(), set()
     # With each address: the registers of each group of products in flight, and of the open one.
     paths = [(at, (frozenset(),)) for at, (_, opcode, _) in code.items() if "GMMA" in opcode]
