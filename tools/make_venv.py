@@ -5,6 +5,7 @@ import shutil
 import site
 import subprocess
 import sys
+import sysconfig
 import venv
 from importlib.util import find_spec
 from pathlib import Path
@@ -50,6 +51,13 @@ class Venv:
             program.write_text(f'#!/bin/sh\nexec "$(dirname "$0")/python" -P -m {module} "$@"\n')
             program.chmod(0o755)
 
+    def borrow_binary(self, name: str) -> None:
+        """A borrowed package looks for its binary beside the Python that runs it."""
+        ours, link = Path(sysconfig.get_path("scripts"), name), self.python.with_name(name)
+        if ours.exists() and not link.exists():
+            link.unlink(missing_ok=True)  # it may dangle
+            link.symlink_to(ours)
+
     def install_oldest_triton(self, folder: Path) -> None:
         if (folder / "triton").exists():
             return
@@ -88,6 +96,7 @@ def main() -> None:
     target.install(*offline, "--editable", f"{ROOT}[dev]" if arguments.dev else ROOT)
     for program in ("asv", "pytest"):
         target.ensure_program(program)
+    target.borrow_binary("deno")
     if arguments.oldest_triton:
         target.install_oldest_triton(arguments.oldest_triton)
 

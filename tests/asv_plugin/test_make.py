@@ -20,6 +20,7 @@ def test_make_bench_borrows_torch_and_publishes_even_after_a_failure(repo, tmp_p
     repo.commit("Start", {"configs/cpu.yaml": SWEEP, "kernels/wrong.py": wrong})
     offline = {"PIP_NO_INDEX": "1", "ATTNBENCH_SWEEPS": "cpu"}
     outer = make_venv(tmp_path / "outer")
+    outer.with_name("deno").write_text("the outer one")
 
     done = repo.run("make", "bench", f"PYTHON={outer}", "VENV=.venv", env=offline)
 
@@ -27,6 +28,7 @@ def test_make_bench_borrows_torch_and_publishes_even_after_a_failure(repo, tmp_p
     assert f"Dashboard: {page}" in done.stdout, done.stdout + done.stderr
     assert page.is_file() and done.returncode != 0 and "wrong: " in done.stdout
     assert not list((repo.path / ".venv").glob("lib/*/site-packages/torch"))
+    assert (repo.path / ".venv" / "bin" / "deno").read_text() == "the outer one"
     where = repo.run(".venv/bin/python", "-c", "import attnbench; print(attnbench.__file__)")
     assert where.stdout.startswith(str(repo.path))
     assert not repo.git("status", "--porcelain")
