@@ -16,6 +16,7 @@ from attnbench.store.recorder import Recorder
 from attnbench.store.records import decode, encode
 from attnbench.sweep.model import Job
 from attnbench.workload.case import Case
+from history.made_up import tiling
 from support import read_results
 
 # Never regenerate this: it stands for what users have stored.
@@ -92,6 +93,14 @@ def test_an_outcome_survives_its_line(samples, knob, reason, causal, times):
     assert line.count(b"\n") == 1 and found.case.id == case.id
     near = pytest.approx(tuple(samples), rel=1e-5, abs=measurement.seconds / 10_000)
     assert found == replace(outcome, measurement=replace(measurement, samples=near))
+
+
+@pytest.mark.parametrize("heads", [None, 1, 4])
+def test_the_heads_in_a_tile_are_stored_where_they_are_known(heads):
+    tiles = (tiling(heads=heads),)
+    line = encode(pack(replace(NAIVE, measurement=replace(NAIVE.measurement, tiles=tiles))))
+    assert json.loads(line)["tiles"][0].get("heads") == heads
+    assert unpack(decode(line), {}).measurement.tiles == tiles
 
 
 def test_the_latest_full_measurement_stands(tmp_path):

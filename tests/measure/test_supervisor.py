@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from attnbench.implementations import Implementation
 from attnbench.measure.supervisor import Supervisor
 from measure.jobs import SUBJECT, job
 from support import ROOT
@@ -74,6 +75,17 @@ def test_an_old_commit_skips_what_it_lacks_but_not_what_is_broken():
         assert old.measure(job("broken_import:forward")).status == "error"
 
 
+def test_a_commit_without_the_packed_call_skips_features_and_runs_the_rest():
+    entry = Implementation(call="featured:attention", packed_call="featured:added_later")
+    with Supervisor(replace(SUBJECT, skip_missing=True)) as old:
+        plain, scaled, capped = (
+            old.measure(replace(job("mine", features=features), implementation=entry), quick=True)
+            for features in ((), (("scale", 0.3),), (("softcap", 20.0),))
+        )
+    assert (plain.status, scaled.status, capped.status) == ("ok", "ok", "skipped")
+    assert "featured has no added_later" in capped.reason
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_peak_memory_is_the_call_s_own(supervisor, device):
     naive = supervisor.measure(job("naive", device, seq_len=512, causal=False))
@@ -107,18 +119,20 @@ def test_what_ran_is_recorded(supervisor):
 
 def test_the_kernels_report_their_own_tiles(supervisor):
     def tiles(impl, **fields):
-        measured = supervisor.measure(job(impl, heads=1, head_dim=16, **fields))
+        measured = supervisor.measure(job(impl, **{"heads": 1, "head_dim": 16} | fields))
         return [
-            (each.sums, each.resident, each.block_m, each.packs_heads) for each in measured.tiles
+            (each.sums, each.resident, each.block_m, each.packs_heads, each.heads)
+            for each in measured.tiles
         ]
 
-    assert tiles("flash", knobs=(("block_m", 16),)) == [("o", "queries", 16, False)]
-    assert tiles("flash", seq_len=1, kv_len=9) == [("o", "queries", 16, True)]
+    assert tiles("flash", knobs=(("block_m", 16),)) == [("o", "queries", 16, False, 1)]
+    decode = {"seq_len": 1, "kv_len": 9, "heads": 4, "kv_heads": 1}
+    assert tiles("flash", **decode) == [("o", "queries", 16, True, 4)]
     assert [each[:2] for each in tiles("flash", pass_="backward")] == [
         ("q", "queries"),
         ("kv", "keys"),
     ]
-    assert tiles("flash-v1", knobs=(("sram_kb", 8),)) == [("o", "keys", 32, False)]
+    assert tiles("flash-v1", knobs=(("sram_kb", 8),)) == [("o", "keys", 32, False, None)]
 
 
 def test_a_hung_worker_dies_with_a_parent_that_is_killed(tmp_path):

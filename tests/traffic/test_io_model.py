@@ -83,6 +83,22 @@ def test_a_walk_meets_just_the_tiles_that_the_mask_leaves_something_in(queries, 
         assert walk(one, tiling("o", resident, 32, 16)) == expected
 
 
+@pytest.mark.parametrize("heads", [1, 2, 4, 8])
+def test_heads_that_share_a_tile_each_get_a_part_of_its_rows(heads):
+    one = case(n=50, kv_len=70, batch=1, heads=12, kv_heads=2, causal=True)
+    groups = torch.ones(2, 6, 50, 70, dtype=torch.bool).tril(20)
+    tiles = [
+        tile
+        for group in groups
+        for sharing in group.split(heads)
+        for rows in sharing.split(32 // heads, dim=1)
+        for tile in rows.split(16, dim=2)
+        if tile.any()
+    ]
+    reported = tiling(block_m=32, block_n=16, packs_heads=heads > 1, heads=heads)
+    assert walk(one, reported) == (sum(tile.shape[2] for tile in tiles), len(tiles) * 32 * 16)
+
+
 def test_block_sizes_change_what_flash_requests_but_not_what_crosses_hbm():
     large, small = cost(), cost(tiles=(tiling(block_m=64),))
     assert large.hbm_bytes == small.hbm_bytes == least_bytes(case()) == 4 * 4 * 16 * 4096 * 256

@@ -68,6 +68,7 @@ def measure(supervisor, tmp_path):
         for word, names in {**taken, "dtype: fp8": ("dtype",)}.items():
             if word in axes.replace("kv_dtype", ""):
                 usual = {name: value for name, value in usual.items() if name not in names}
+        usual = {name: size for name, size in usual.items() if f" {name}:" not in f" {axes}"}
         own, impl = (f"{{mine: {entry}}}", "mine") if ":" in entry else ("{}", entry)
         listed = "".join(f"{name}: {value}, " for name, value in usual.items())
         path = tmp_path / "sweep.yaml"
@@ -141,11 +142,25 @@ def test_a_kernel_that_lacks_a_feature_is_skipped_with_its_name(measure, axes):
     if feature != "head_dim_v":  # which has no keyword, so every signature takes it
         entries.append("'featured:plain'")
     if feature != "scale":
-        entries.append("flash")
+        entries.append("flash" if feature in ("mask", "score") else "flash-v1")
     for entry in entries:
         (measured,) = measure(entry, axes)
         assert measured.status == "skipped"
         assert f"does not support {feature}" in measured.reason
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "axes",
+    [
+        "N: 9, softcap: 30, sinks: true, scale: 0.1, head_dim_v: 16, pass: both",
+        "N: 9, kv_dtype: fp8, latent: true, head_dim_v: 16",
+        "requests: q9_q1s20, causal: true, pass: both",
+        "requests: q9_q1s20, causal: true, page_size: 16",
+    ],
+)
+def test_flash_is_given_each_feature_through_the_function_that_takes_it(measure, device, axes):
+    assert failures(measure("flash", f"{axes}, heads: 2, kv_heads: 1", device)) == []
 
 
 def test_prepare_gets_the_keywords_of_what_it_supports(measure):
