@@ -7,11 +7,20 @@ from support import HAS_GPU, Repo
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when triton is imported
 
+SLOWEST = (
+    "docs/test_walkthrough",
+    "gate/test_layouts",
+    "gate/test_live",
+    "kernels/",
+    "measure/test_supervisor",
+    "tune/test_command",
+    "workload/test_features",
+)
+
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no worker is left alone with one at the end."""
-    slowest = ("test_compile", "test_flash", "test_live", "test_features", "test_layouts")
-    items.sort(key=lambda item: item.path.stem not in slowest)
+    items.sort(key=lambda item: not item.nodeid.removeprefix("tests/").startswith(SLOWEST))
 
 
 def pytest_runtest_setup(item):
