@@ -59,7 +59,17 @@ def split_launcher(compiled: Any) -> tuple[Callable[..., Any], Callable[..., Non
         launcher(programs, 1, 1, stream, *kernel_without_hooks, *arguments)
         return built.arguments
 
-    return finish, launch
+    if has_descriptors(compiled):
+        return finish, launch
+    # With nothing to encode, it only puts its own arguments first, and may nest the kernel's.
+    _, _, _, _, *own, last = finish(0, 0, None)
+    if last is None:
+        return lambda programs, stream, *rest: (programs, 1, 1, stream, *own, *rest), launch
+    return lambda programs, stream, *rest: (programs, 1, 1, stream, *own, rest), launch
+
+
+def has_descriptors(compiled: Any) -> bool:
+    return "tensordesc" in str(compiled.src.signature)
 
 
 if INTERPRETED and triton.__version__.startswith(("3.6.", "3.7.0")):

@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.runtime.errors import OutOfResources
 
-from attnkernels.compat import INTERPRETED, split_launcher
+from attnkernels.compat import INTERPRETED, has_descriptors, split_launcher
 from attnkernels.operands import Operand
 
 # Kernel arguments that vary with the problem's size. Triton would compile for each of 1,
@@ -99,7 +99,7 @@ class Launch:
             _tile_log.debug("%(sums)s in tiles of %(block_m)d × %(block_n)d", self._tiling)
         if not INTERPRETED:
             self._device = torch.cuda.current_device()
-            self._has_descriptors = "tensordesc" in str(compiled.src.signature)
+            self._has_descriptors = has_descriptors(compiled)
             self._launcher = split_launcher(compiled)
 
 

@@ -92,7 +92,7 @@ def _for_hopper(problem: Problem, hardware: Hardware) -> Tiles:
     if problem.head_dim > LARGEST_HEAD_DIM:
         return LATENT
     if rows <= 64:
-        return Tiles(64, 128 if key_bytes <= 512 else 64, 4, 4 if key_bytes <= 256 else 3)
+        return Tiles(64, 128 if key_bytes <= 256 else 64, 4, 4 if key_bytes <= 512 else 3)
     if problem.padded_dim > 128:
         is_narrow = problem.value_dim <= 128 or problem.dtype.itemsize == 1
         return Tiles(128, 128 if is_narrow else 64, 8, 2)
@@ -138,7 +138,7 @@ def _for_portable(problem: Problem, hardware: Hardware) -> Tiles:
     if rows <= 16 and problem.kv_dtype.itemsize == 1 and dim <= 128:
         return Tiles(16, 32, 1, 5)  # one warp widens the keys with no exchange between warps
     if problem.q_len <= FEW_QUERIES:
-        keys = 128 if dim <= 128 and hardware.is_hopper else 64 if dim <= 128 else 32
+        keys = 128 if dim <= 64 and hardware.is_hopper else 64 if dim <= 128 else 32
         return Tiles(16 if rows <= 16 else 64 if dim <= 128 else 32, keys, 4, 3)
     if hardware.is_hopper:
         # Small enough that several programs share a multiprocessor, and hide each other's waits.

@@ -20,7 +20,6 @@ from attnkernels.tiles import LATENT, Cut, Tiles
 BARRIER_BYTES = 1024
 REGISTERS_FOR_TILES = {1: 224, 2: 224, 3: 136}  # of a thread's 240 or 160, by warp groups
 REGISTERS_AT_LAUNCH = {1: 248, 2: 168, 3: 128}  # the warps then share them out
-X = {}
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,6 @@ class Config(Constants):
     latent: bool
     turns: bool
     overlaps: bool
-    wary: bool
-    bounded: bool
 
 
 def covers(problem: Problem, tiles: Tiles) -> bool:
@@ -91,10 +88,8 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
     is_sloped = problem.causal and not problem.packed and 4 * problem.q_len > problem.kv_len
     schedule = plan_schedule(hardware, jobs, query_tiles, is_sloped)
     # It takes registers, and gains only where the products take about as long as the softmax.
-    overlaps = (
-        groups == 2 and rows == WARP_GROUP_ROWS and registers <= 176 and not problem.page_size
-    )
-    overlaps &= dtype != FP8 and problem.value_dim > 64
+    overlaps = groups == 2 and rows == WARP_GROUP_ROWS and registers <= 160
+    overlaps &= dtype != FP8 and problem.softcap is None and problem.value_dim > 64
     config = Config(
         groups=groups,
         rows=rows,
@@ -116,10 +111,8 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         scale_first=not problem.scale_log2 > 1e-30 and dtype != FP8,
         fp8=dtype == FP8,
         latent=latent,
-        turns=X.get("turns", groups > 1 and tiles.num_stages > 1),
-        overlaps=X.get("late", overlaps),
-        wary=X.get("w", dtype == FP8),
-        bounded=X.get("b", False),
+        turns=groups > 1 and tiles.num_stages > 1,
+        overlaps=overlaps,
     )
     storage: Storage = "packed" if problem.packed else "dense"
 

@@ -17,12 +17,11 @@ from attnkernels.hopper.fragments import (
     accumulator_layout,
     await_sums,
     new_sums,
-    per_row,
     start_products,
     start_sums,
     unpack,
 )
-from attnkernels.hopper.lazy_shift import Record, _weigh, note, weigh_anew, weigh_lazily
+from attnkernels.hopper.lazy_shift import Record, guess_weights, settle_weights, weigh_anew
 from attnkernels.hopper.ring import release, take
 from attnkernels.hopper.turns import await_turn, pass_turn
 
@@ -85,7 +84,7 @@ def _start_values(packed: gl.tensor, v: gl.tuple, acc: gl.tuple, C: gl.constexpr
 def _copy_over(old: gl.tensor, new: gl.tensor, block: gl.tensor) -> gl.tensor:
     """`new`, as no block is below 0.
 
-    It seems to need `old`, or ptxas would put the next weights in the registers that P·V still reads.
+    It must seem to need `old`, or ptxas puts the next weights in registers that P·V still reads.
     """
     code: gl.constexpr = (
         "{ .reg .pred never; setp.lt.s32 never, $3, 0; selp.b32 $0, $1, $2, never; }"
@@ -141,11 +140,7 @@ def attend(
     release(rings.k, count)
     scores = masked_scores(products, query, scaling[1], top, C)
     m = gl.full([C.rows], NO_MAXIMUM, gl.float32, query.rows.type.layout)
-    if C.bounded:
-        m = gl.zeros_like(m)
-        packed, l = _weigh(scores, m, query.factor, dtype)
-    else:
-        packed, l, m, _ = weigh_anew(scores, m, query.factor, dtype)
+    packed, l, m, _ = weigh_anew(scores, m, query.factor, dtype)
     acc = new_sums(C.rows, C.value_dim, C.value_rest, dtype.primitive_bitwidth)
 
     held = packed
@@ -163,19 +158,15 @@ def attend(
         if not C.overlaps:
             acc = await_sums(acc_jobs)
             release(rings.v, count)
-        if C.bounded:
-            packed, sums = _weigh(scores, m, query.factor, dtype)
-        else:
-            weights = weigh_lazily(scores, m, query.factor, record, block, dtype, C.wary)
-            packed, sums, m, carry, is_shifted = weights
+        guess = guess_weights(scores, query.factor, (packed, m, l), record, block, dtype)
         if C.overlaps:
             acc = await_sums(acc_jobs)
             release(rings.v, count)
-        if not C.bounded:
-          if is_shifted:
-            acc, l = [part * per_row(carry, part) for part in acc], l * per_row(carry, l)
-          record = note(record, is_shifted, block)
-        l += sums
+        state = (acc, m, l)
+        packed, state, record = settle_weights(
+            guess, scores, query.factor, state, record, block, dtype
+        )
+        acc, m, l = state
         count += 1
 
     acc_jobs = _start_values(packed, take(rings.v, count), acc, C)

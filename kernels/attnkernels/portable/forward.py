@@ -39,7 +39,6 @@ from attnkernels.operands import STRIDED, Operand, described, suits_tma
 from attnkernels.portable.keys import Keys, load_keys
 from attnkernels.problem import FP8, LATENT_DIMS, Problem
 from attnkernels.tiles import FEW_QUERIES, Cut
-from attnkernels.hopper.forward_plan import X
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,9 @@ def _sweep(
             products = tl.dot(q[1], k_rest.T, products, input_precision="ieee")
         scores = to_scores(products, scale, cap, C.scale_first, C.rough_tanh)
         if MASKED:
-            seen = visible(band, queries, block * C.block_n, tl.arange(0, C.block_n), LOW=C.windowed)
+            seen = visible(
+                band, queries, block * C.block_n, tl.arange(0, C.block_n), LOW=C.windowed
+            )
             scores = tl.where(seen, scores, -float("inf"))
         m, carry = raise_shift(scores, m, factor)
         p = weigh(scores, m, factor)
@@ -201,7 +202,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v:
         if problem.packed:
             return STRIDED["paged" if problem.page_size else "packed"]
         # In decoding each call would need new descriptors, which cost the host more than they gain.
-        gains = X.get("tma", problem.q_len > FEW_QUERIES) and like.element_size() == 2 and not in_two
+        gains = problem.q_len > FEW_QUERIES and like.element_size() == 2 and not in_two
         if gains and hardware.has_tma and suits_tma(like):
             return described(
                 TensorDescriptor, "dense", [1, 1, tiles.block_n, padded(like.shape[3])]
