@@ -28,19 +28,6 @@ def test_softcap_and_sinks_in_both_passes(path, q_len, kv_len):
     assert_exact((8 * q, k, v, d_out), causal=True, softcap=5.0, sinks=sinks, path=path)
 
 
-@needs_hopper
-@pytest.mark.parametrize("softcap", [50, 60])
-@pytest.mark.parametrize("side", [-1, 1])
-def test_bf16_scores_that_all_lie_at_the_cap(softcap, side):
-    q, k, v, _ = random_inputs(600, 500, 64, heads=1, dtype=torch.bfloat16)
-    q[..., 0], k[..., 0] = 100, 100 * side
-    sinks = torch.tensor([-200.0], device=DEVICE)
-    options = {"causal": True, "softcap": softcap, "sinks": sinks}
-    assert_exact((q, k, 1e6**side * v, None), **options)
-    _, lse = flash_attention(q, k, v, **options, return_lse=True)
-    torch.testing.assert_close(lse[0, 0, :100], sinks.expand(100))  # these rows see no key
-
-
 def test_a_wide_cap_keeps_the_precision_of_fp32():
     assert_exact(random_inputs(20, 40, 16, heads=1, dtype=torch.float32), softcap=50)
 

@@ -10,14 +10,12 @@ from attnkernels.common.band import Band, band_of
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
 from attnkernels.common.scores import load_scale
 from attnkernels.common.work import Work, count_head_tiles, forward_work, split_blocks, tile_heads
-from attnkernels.hopper.forward_loop import Rings
 from attnkernels.hopper.forward_store import Outputs, store_tile
-from attnkernels.hopper.forward_tile import attend, skip
+from attnkernels.hopper.forward_tile import Rings, attend, skip
 from attnkernels.hopper.fragments import Descriptor, present
 from attnkernels.hopper.keys import fill_keys, fill_transposed
 from attnkernels.hopper.latent import HALVES, new_relay, sum_half, weigh_tile
-from attnkernels.hopper.lazy_shift import declare_vote
-from attnkernels.hopper.misses import new_record
+from attnkernels.hopper.lazy_shift import Record, declare_vote
 from attnkernels.hopper.queue import is_left, new_queue, pass_work
 from attnkernels.hopper.ring import Sequence, fill, new_ring, new_slots, release, take
 from attnkernels.hopper.schedule import count_steps, locate_tile
@@ -94,7 +92,7 @@ def _consume(
 ) -> None:
     rings, source, group, reach = context
     open_turns(MEMBER, C)
-    record = new_record()
+    record = Record(gl.to_tensor(0), gl.to_tensor(False))
     count = 0
     step = 0
     work = _next_work(source, step, C)

@@ -1,7 +1,6 @@
 """How the forward kernel is launched for a problem."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -21,9 +20,6 @@ from attnkernels.tiles import LATENT, Cut, Tiles
 BARRIER_BYTES = 1024
 REGISTERS_FOR_TILES = {1: 224, 2: 224, 3: 136}  # of a thread's 240 or 160, by warp groups
 REGISTERS_AT_LAUNCH = {1: 248, 2: 168, 3: 128}  # the warps then share them out
-WIDEST_CAP_WITHOUT_SHIFT = 76  # in base 2; it leaves 2^50 of fp32's range on either side
-
-Shift = Literal["guess", "look", "none"]
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,6 @@ class Config(Constants):
     latent: bool
     turns: bool
     overlaps: bool
-    shift: Shift
 
 
 def covers(problem: Problem, tiles: Tiles) -> bool:
@@ -64,14 +59,6 @@ def covers(problem: Problem, tiles: Tiles) -> bool:
         and tiles.block_m // groups in (64, 128, 256)
         and tiles.block_m % groups == 0
     )
-
-
-def _shift(problem: Problem) -> Shift:
-    """How the weights are kept in their dtype's range."""
-    if problem.dtype == FP8:
-        return "look"  # its range is so narrow that guesses would miss on any data
-    is_bounded = problem.cap_log2 is not None and problem.cap_log2 <= WIDEST_CAP_WITHOUT_SHIFT
-    return "none" if is_bounded and problem.dtype == torch.bfloat16 else "guess"
 
 
 def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) -> Kernel:
@@ -126,7 +113,6 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         latent=latent,
         turns=groups > 1 and tiles.num_stages > 1,
         overlaps=overlaps,
-        shift=_shift(problem),
     )
     storage: Storage = "packed" if problem.packed else "dense"
 

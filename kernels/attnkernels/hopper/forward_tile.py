@@ -1,27 +1,95 @@
-"""One warp group's queries against their keys, from the last key to the first."""
+"""One warp group's queries against their keys, from the last key to the first.
+
+Q·Kᵀ for a block runs together with P·V for the block before. The tensor cores then serve the other
+warp groups while this one takes its exponentials.
+"""
+
+from typing import Any, NamedTuple
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import warpgroup_mma_wait
 
+from attnkernels.common.band import Band, column_blocks, visible
+from attnkernels.common.scores import score_factor, to_scores
 from attnkernels.common.softmax import NO_MAXIMUM
-from attnkernels.hopper.forward_loop import (
-    Rings,
-    State,
-    masked_scores,
-    new_query,
-    start_values,
-    sweep,
-)
 from attnkernels.hopper.fragments import (
+    accumulator_layout,
     await_sums,
     new_sums,
     start_products,
+    start_sums,
+    unpack,
 )
-from attnkernels.hopper.lazy_shift import new_shift, weigh_as_before
-from attnkernels.hopper.misses import Record, count_guesses, review
+from attnkernels.hopper.lazy_shift import Record, guess_weights, settle_weights, weigh_anew
 from attnkernels.hopper.ring import release, take
 from attnkernels.hopper.turns import await_turn, pass_turn
+
+
+class Rings(NamedTuple):
+    q: Any
+    k: Any
+    v: Any
+
+
+class Query(NamedTuple):
+    """What stays the same while the keys stream past."""
+
+    rows: Any
+    band: Any
+    clear_begin: Any
+    clear_end: Any
+    end: Any
+    scale: Any
+    factor: Any
+
+
+@gluon.jit
+def new_query(band: Band, first: gl.tensor, scaling: gl.tuple, C: gl.constexpr) -> Query:
+    scale, cap = scaling
+    queries: gl.constexpr = C.rows // C.pack
+    last = gl.minimum(first + queries, band.rows) - 1
+    _, clear_begin, clear_end, end = column_blocks(band, first, last, C.block_n)
+    by_row: gl.constexpr = gl.SliceLayout(1, accumulator_layout(C.block_n, 8 if C.fp8 else 16))
+    factor = score_factor(scale, cap, C.scale_first)
+    if C.fp8 and cap is None:
+        factor = gl.where(scale == 0, 1.0, gl.abs(scale))
+    rows = first + gl.arange(0, C.rows, by_row) % queries
+    return Query(rows, band, clear_begin, clear_end, end, scale, factor)
+
+
+@gluon.jit
+def masked_scores(
+    products: gl.tensor, query: Query, cap: gl.tensor, block: gl.tensor, C: gl.constexpr
+) -> gl.tensor:
+    scores = to_scores(products, query.scale, cap, C.scale_first, ROUGH=True)
+    if C.fp8 and cap is None:
+        if query.scale <= 0:  # known only on the device, and too rare to pay for SCALE_FIRST
+            scores *= gl.where(query.scale < 0, -1.0, 0.0)
+    if block >= query.clear_end or (C.windowed and block < query.clear_begin):
+        offsets = gl.arange(0, C.block_n, gl.SliceLayout(0, scores.type.layout))
+        seen = visible(query.band, query.rows, block * C.block_n, offsets, LOW=C.windowed)
+        scores = gl.where(seen, scores, -float("inf"))
+    return scores
+
+
+@gluon.jit
+def _start_values(packed: gl.tensor, v: gl.tuple, acc: gl.tuple, C: gl.constexpr) -> gl.tuple:
+    if C.fp8:
+        v = (v[0].permute((1, 0)),)
+    return start_sums(unpack(packed, v[0].dtype), v, acc)
+
+
+@gluon.jit
+def _copy_over(old: gl.tensor, new: gl.tensor, block: gl.tensor) -> gl.tensor:
+    """`new`, as no block is below 0.
+
+    It must seem to need `old`, or ptxas puts the next weights in registers that P·V still reads.
+    """
+    code: gl.constexpr = (
+        "{ .reg .pred never; setp.lt.s32 never, $3, 0; selp.b32 $0, $1, $2, never; }"
+    )
+    return gl.inline_asm_elementwise(code, "=r,r,r,r", [old, new, block], gl.int32, False, 1)
 
 
 @gluon.jit
@@ -71,37 +139,39 @@ def attend(
     products = warpgroup_mma_wait(0, deps=[products_job])
     release(rings.k, count)
     scores = masked_scores(products, query, scaling[1], top, C)
-    m = gl.full([C.rows], 0, gl.float32, query.rows.type.layout)
-    if C.shift != "none":
-        m, _ = new_shift(scores, m + NO_MAXIMUM, query.factor, dtype)
-    packed, l = weigh_as_before(scores, m, query.factor, dtype)
+    m = gl.full([C.rows], NO_MAXIMUM, gl.float32, query.rows.type.layout)
+    packed, l, m, _ = weigh_anew(scores, m, query.factor, dtype)
     acc = new_sums(C.rows, C.value_dim, C.value_rest, dtype.primitive_bitwidth)
-    state = State(count, packed, acc, m, l, gl.zeros_like(query.rows))
 
-    tile, left = (rings, q, query, scaling[1], begin), top - begin
-    if C.shift == "guess":
-        span = gl.to_tensor(0)
-        while left > 0:
-            span = gl.minimum(left, record.span)
-            guesses = count_guesses(record, span, left)
-            state = sweep(state, tile, begin + left - 1, guesses, "guess", MEMBER, C)
-            left -= guesses
-            state = sweep(state, tile, begin + left - 1, span - guesses, "exact", MEMBER, C)
-            left -= span - guesses
-            if left > 0:
-                record = review(record, state.misses, span)
-                state = State(state[0], state[1], state[2], state[3], state[4], state[5] * 0)
-    else:
-        state = sweep(state, tile, top - 1, left, C.shift, MEMBER, C)
+    held = packed
+    for index in range(top - begin):
+        block = top - 1 - index
+        k = take(rings.k, count + 1)
+        await_turn(MEMBER, C)
+        products_job = start_products(q, k)
+        held = _copy_over(held, packed, block) if C.overlaps else packed
+        acc_jobs = _start_values(held, take(rings.v, count), acc, C)
+        pass_turn(MEMBER, C)
+        products = warpgroup_mma_wait(len(acc), deps=[products_job])
+        release(rings.k, count + 1)
+        scores = masked_scores(products, query, scaling[1], block, C)
+        if not C.overlaps:
+            acc = await_sums(acc_jobs)
+            release(rings.v, count)
+        guess = guess_weights(scores, query.factor, (packed, m, l), record, block, dtype)
+        if C.overlaps:
+            acc = await_sums(acc_jobs)
+            release(rings.v, count)
+        state = (acc, m, l)
+        packed, state, record = settle_weights(
+            guess, scores, query.factor, state, record, block, dtype
+        )
+        acc, m, l = state
+        count += 1
 
-    count, packed, acc, m, l, misses = state
-    jobs = start_values(packed, take(rings.v, count), acc, C)
+    acc_jobs = _start_values(packed, take(rings.v, count), acc, C)
     release(rings.q, q_count)
     row_sums = gl.convert_layout(gl.sum(l, 1), m.type.layout)
-    if C.shift == "guess":
-        record = review(record, misses, span)
-    elif C.shift == "none":
-        m = gl.where(row_sums == 0, NO_MAXIMUM, m)
-    acc = await_sums(jobs)
+    acc = await_sums(acc_jobs)
     release(rings.v, count)
     return count + 1, record, (acc, m, row_sums)

@@ -159,13 +159,6 @@ def unpack(packed: gl.tensor, dtype: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def uniform(value: gl.tensor) -> gl.tensor:
-    """Only so does ptxas know that all lanes agree, and use the registers that they share."""
-    code: gl.constexpr = "shfl.sync.idx.b32 $0, $1, 0, 31, -1;"
-    return gl.inline_asm_elementwise(code, "=r,r", [value], gl.int32, False, 1)
-
-
-@gluon.jit
 def publish(matrix: Shared, values: gl.tensor) -> None:
     """Writes registers to shared memory, for TMA or the tensor cores to read."""
     matrix.store(values.to(matrix.dtype))

@@ -16,7 +16,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 
 from attnkernels.common.softmax import NO_MAXIMUM, raise_shift, weigh
 from attnkernels.compat import barrier
-from attnkernels.hopper.forward_loop import Rings, masked_scores, new_query
+from attnkernels.hopper.forward_tile import Rings, masked_scores, new_query
 from attnkernels.hopper.fragments import (
     accumulator_layout,
     new_sums,

@@ -1,105 +1,145 @@
 """The softmax of one block, which keeps each row's shift for as long as it can.
 
-Any shift gives the same softmax while the weights stay in their dtype's range. So a warp may guess:
-it takes the weights with its old shift, which needs no maximum and no rescaling, and looks at their
-sums. If one is too large, it has missed, and takes them again with a new shift.
+Any shift gives the same softmax while the weights stay in their dtype's range. So a warp first
+takes the weights with its old shift, which needs no maximum and no rescaling, and looks at their
+sums. If one is too large, it has missed, and takes them again from the scores with a new shift.
+
+A miss costs more than finding the maximum at once. So a warp that misses often stops trying, and
+so does one that has met an attention sink in the first block of keys, for that block.
 """
+
+from typing import Any, NamedTuple
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from attnkernels.common.softmax import raise_shift, weigh
-from attnkernels.hopper.fragments import pack
+from attnkernels.hopper.fragments import pack, per_row
+
+
+class Record(NamedTuple):
+    """Of one warp's misses."""
+
+    debt: Any
+    has_sink: Any
+
+
+class Guess(NamedTuple):
+    packed: Any
+    sums: Any
+    missed: Any
+    is_skipped: Any
 
 
 @gluon.constexpr_function
-def ceiling(dtype: gl.dtype) -> float:
+def _headroom(dtype: gl.dtype) -> float:
     """The largest exponent of a weight. With bf16 that leaves 2^48 of fp32's range for V."""
     return 60.0 if dtype == gl.bfloat16 else 15.9 if dtype == gl.float16 else 8.8
 
 
 @gluon.constexpr_function
-def start(dtype: gl.dtype) -> float:
-    """The exponent of the largest weight after a new shift: as low as the range below allows."""
-    return -36.0 if dtype == gl.bfloat16 else 0.0 if dtype == gl.float16 else 6.0
+def _boost(dtype: gl.dtype) -> float:
+    """The exponent of the largest weight after a new shift. FP8 has little range below 1."""
+    return 6.0 if dtype == gl.float8e4nv else 0.0
+
+
+@gluon.constexpr_function
+def _penalty(dtype: gl.dtype) -> int:
+    """What a miss adds to a warp's debt. Any other block takes 1 away.
+
+    One warp's miss holds up all the others, so this is high. But with FP8 any data miss at times.
+    """
+    return 6 if dtype == gl.float8e4nv else 128
+
+
+@gluon.constexpr_function
+def _near_miss(dtype: gl.dtype) -> float:
+    """A warp that has stopped trying counts a shift that rises by this much as a miss."""
+    return 2.8 if dtype == gl.float8e4nv else 20.0 if dtype == gl.bfloat16 else 5.0
 
 
 @gluon.jit
-def weigh_as_before(
-    scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr
-) -> gl.tuple:
-    """Gives the packed weights, and each thread's sums of them, to be added up in the end."""
+def _weights(scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr) -> gl.tuple:
+    """Packed; each thread's sums of them, which are added up after the last block; and a bound."""
     p = weigh(scores, m, factor)
     # A row's four threads are on axis 3, so the other axes are reduced with no shuffle.
     fours = gl.sum(gl.sum(p.reshape([p.shape[0], p.shape[1] // 16, 2, 4, 2]), 4), 2)
-    return pack(p, dtype), gl.sum(fours, 1)
+    sums = gl.sum(fours, 1)
+    # A whole sum may be beyond FP8's range.
+    return pack(p, dtype), sums, gl.max(fours, 1) if dtype == gl.float8e4nv else sums
 
 
 @gluon.jit
-def new_shift(scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr) -> gl.tuple:
-    """Also gives what carries earlier sums over to it."""
-    return raise_shift(scores, m, factor, start(dtype))
+def weigh_anew(scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr) -> gl.tuple:
+    """Gives the packed weights, their sums, the new shift, and what carries earlier sums over."""
+    m, carry = raise_shift(scores, m, factor, _boost(dtype))
+    packed, sums, _ = _weights(scores, m, factor, dtype)
+    return packed, sums, m, carry
 
 
 @gluon.jit
-def has_overflowed(sums: gl.tensor, dtype: gl.constexpr) -> gl.tensor:
-    """In any row of this warp."""
-    _open_vote()
-    compare: gl.constexpr = "setp.gtu.or.f32 above, $1, $2, above;"
-    gl.inline_asm_elementwise(compare, "=r,f,f", [sums, 2.0 ** ceiling(dtype)], gl.int32, False, 1)
-    return _close_vote()
+def guess_weights(
+    scores: gl.tensor,
+    factor: gl.tensor,
+    state: gl.tuple,
+    record: Record,
+    block: gl.tensor,
+    dtype: gl.constexpr,
+) -> Guess:
+    """With the old shift. `state` is the last block's packed weights, m and l."""
+    packed, m, l = state
+    is_skipped = record.debt > _penalty(dtype) or (block == 0 and record.has_sink)
+    if is_skipped:
+        packed, sums, missed = unset(packed), unset(l), False
+    else:
+        packed, sums, bound = _weights(scores, m, factor, dtype)
+        missed = _any_in_warp(bound, 2.0 ** _headroom(dtype))
+    return Guess(packed, sums, missed, is_skipped)
 
 
 @gluon.jit
-def would_overflow(
-    scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr
-) -> gl.tensor:
-    """At half the cost of a maximum. It takes scores below 0 for 0, so may say yes for nothing."""
-    count: gl.constexpr = min(scores.shape[1] // 2, 32)
-    operands: gl.constexpr = _operands(count)
-    limit = (m + ceiling(dtype))[:, None]
-    _open_vote()
-    gl.inline_asm_elementwise(
-        _compare_rows(count), operands, [scores, limit, factor], gl.int32, False, count
-    )
-    return _close_vote()
+def settle_weights(
+    guess: Guess,
+    scores: gl.tensor,
+    factor: gl.tensor,
+    state: gl.tuple,
+    record: Record,
+    block: gl.tensor,
+    dtype: gl.constexpr,
+) -> gl.tuple:
+    """`state` is acc, m and l. Gives the packed weights, and it and the record after this block."""
+    packed, sums, missed, is_skipped = guess
+    acc, m, l = state
+    debt, has_sink = record
+    if is_skipped or missed:
+        packed, sums, m_new, carry = weigh_anew(scores, m, factor, dtype)
+        missed |= _any_in_warp(m_new - m, _near_miss(dtype))
+        acc, m, l = [part * per_row(carry, part) for part in acc], m_new, l * per_row(carry, l)
+    if block == 0:
+        has_sink = missed
+    else:
+        raised = gl.minimum(debt + _penalty(dtype), 3 * _penalty(dtype))
+        debt = gl.where(missed, raised, gl.maximum(debt - 1, 0))
+    return packed, (acc, m, l + sums), Record(debt, has_sink)
 
 
-@gluon.constexpr_function
-def _compare_rows(count: int) -> str:
-    """Floats above 0 sort as integers do, and one instruction finds the largest of three integers.
-
-    A thread's registers hold two scores of one row, then two of another, and so on.
-    """
-    lines = ["{ .reg .b32 top;"]
-    for row in (0, 2):
-        lines += ["mov.b32 top, 0;"]
-        lines += [f"max.s32 top, top, ${count + i};" for i in range(count) if i & 2 == row]
-        lines += [f"mul.f32 top, top, ${3 * count};"]
-        lines += [f"setp.gtu.or.f32 above, top, ${2 * count + row}, above;"]
-    return "".join(lines) + "}"
-
-
-@gluon.constexpr_function
-def _operands(count: int) -> str:
-    return ",".join(["=r"] * count + ["r"] * 3 * count)
+@gluon.jit
+def unset(like: gl.tensor) -> gl.tensor:
+    """Registers with any value, which cost no instruction."""
+    return gl.inline_asm_elementwise("", "=r,r", [gl.zeros_like(like)], like.dtype, False, 1)
 
 
 @gluon.jit
 def declare_vote() -> None:
-    """Once, at the top of the kernel.
-
-    Triton makes a scalar only from all the warps, so a warp votes by a register of our own.
-    """
+    """Once, at the top of the kernel."""
     gl.inline_asm_elementwise(".reg .pred above;", "=r", [], gl.int32, False, 1)
 
 
 @gluon.jit
-def _open_vote() -> None:
+def _any_in_warp(values: gl.tensor, LIMIT: gl.constexpr) -> gl.tensor:
+    """Triton makes a scalar only from all the warps, so this goes by a register of our own."""
     gl.inline_asm_elementwise("setp.ne.u32 above, 0, 0;", "=r", [], gl.int32, False, 1)
-
-
-@gluon.jit
-def _close_vote() -> gl.tensor:
+    compare: gl.constexpr = "setp.gtu.or.f32 above, $1, $2, above;"
+    gl.inline_asm_elementwise(compare, "=r,f,f", [values, LIMIT], gl.int32, False, 1)
     vote: gl.constexpr = "vote.sync.any.pred above, above, -1; selp.b32 $0, 1, 0, above;"
     return gl.inline_asm_elementwise(vote, "=r", [], gl.int32, False, 1) != 0

@@ -11,7 +11,6 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from attnkernels.common.work import FIELDS, PIECES, RECORD, TAKEN, Work, as_work
 from attnkernels.compat import barrier
-from attnkernels.hopper.fragments import uniform
 from attnkernels.hopper.ring import Ring, await_free, new_barriers, release, take
 
 
@@ -66,8 +65,11 @@ def _receive(queue: Ring, step: gl.tensor) -> Work:
 def _read(slot: gl.shared_memory_descriptor) -> Work:
     layout: gl.constexpr = _whole_in_each_thread(gl.num_warps())
     record, fields = slot.load(layout), ()
+    # Only so does ptxas know that all lanes agree, and use the registers that they share.
+    code: gl.constexpr = "shfl.sync.idx.b32 $0, $1, 0, 31, -1;"
     for field in gl.static_range(FIELDS):
-        fields += (uniform(gl.sum(gl.where(gl.arange(0, RECORD, layout) == field, record, 0), 0)),)
+        value = gl.sum(gl.where(gl.arange(0, RECORD, layout) == field, record, 0), 0)
+        fields += (gl.inline_asm_elementwise(code, "=r,r", [value], gl.int32, False, 1),)
     return as_work(fields)
 
 
