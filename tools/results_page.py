@@ -42,6 +42,7 @@ same problem. Each sweep is shown at the latest commit that measured it. For eve
 - A tie is a difference that `attnbench run` calls noise: about 3%.
 - A problem that a peer ran and `{OURS}` did not counts as lost, and is left out of the means.
 - Means are geometric. Bandwidth comes from modelled bytes, or from inputs plus outputs.
+- FP8 cases also give their RMS error against float64.
 """
 
 T = TypeVar("T")
@@ -157,7 +158,7 @@ def _section(sweep: Sweep) -> list[str]:
         shared, names = _told_apart([_words(one.ours.case) for one in contests])
         rows = [_row(name, one) for name, one in zip(names, contests, strict=True)]
         table = _table(["problem", f"`{OURS}`", "rate", "best peer", f"`{OURS}` is"], rows)
-    about = f"`{command}` on {_cell(file.runs[-1].environment.gpu or '')}"
+    about = f"`{command}`"
     return [f"## {sweep.name}\n", ": ".join(filter(None, [about, shared])) + ".\n", table]
 
 
@@ -203,7 +204,12 @@ def _seconds(outcome: Outcome | None) -> float:
 def _time(outcome: Outcome) -> str:
     found = outcome.measurement
     time = units.seconds(found.seconds) if _seconds(outcome) else status_words(found.status)
-    return ", ".join([time, *found.concessions])
+    notes = list(found.concessions)
+    if "fp8" in (outcome.case.dtype, outcome.case.feature("kv_dtype")) and "error" in found.figures:
+        notes.append(f"error {found.figures['error']:.1e}")
+    if "joules" in found.figures:
+        notes.append(units.energy(found.figures["joules"]))
+    return ", ".join([time, *notes])
 
 
 def _rates(outcomes: Sequence[Outcome]) -> str:

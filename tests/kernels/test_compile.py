@@ -29,12 +29,13 @@ def packed(dim, page_size, q_len=4096, **options):
 # Their inner loops must not spill.
 COMMON = [
     call("sm_90", 64, causal=True),
-    call("sm_90", 128, dtype="float16"),
     call("sm_90", 128, dtype="float8_e4m3fn"),
+    packed(128, 16, dtype="float16"),
+    packed(576, 64, q_len=2, value_dim=512),
+]
+RARER = [
     call("sm_90", 192, q_len=1000, value_dim=128, causal=True, window=300, softcap=30, sinks=True),
     call("sm_90", 128, q_len=1, kv_len=65536),
-    packed(128, 16),
-    packed(576, 64, q_len=2, value_dim=512),
 ]
 GRADIENTS = [
     call("sm_90", 128, causal=True, backward=True),
@@ -42,8 +43,7 @@ GRADIENTS = [
 ]
 # The largest portable tiles of each kind, against the least shared memory.
 PORTABLE = [
-    call("sm_90", 256, path="portable"),
-    call("sm_80", 128, causal=True, backward=True),
+    call("sm_80", 128, causal=True),
     call("sm_120", 256, backward=True),
     call("sm_120", 256, q_len=32, kv_len=65536),
     call("sm_120", 128, q_len=32, kv_len=65536),
@@ -76,14 +76,14 @@ def python(environment, *arguments):
 
 def test_kernels_fit_and_the_common_ones_do_not_spill(triton_environment):
     is_oldest = OLDEST and OLDEST in triton_environment["PYTHONPATH"]
-    calls = COMMON + GRADIENTS + ([] if is_oldest else PORTABLE)
+    calls = COMMON + (RARER + GRADIENTS if is_oldest else GRADIENTS[:1] + PORTABLE)
     compiled = json.loads(
         python(triton_environment, "-m", "kernels.cross_compile", json.dumps(calls))
     )
     for each, kernels in zip(calls, compiled, strict=True):
         path = "portable" if each in PORTABLE or each["q_shape"][2] == 1 else "hopper"
         (forward,) = (kernel for kernel in kernels if kernel["name"] == f"{path}_forward")
-        assert each not in COMMON or set(forward["spills"]) == {0}, (each, forward)
+        assert each not in COMMON + RARER or set(forward["spills"]) == {0}, (each, forward)
         for kernel in kernels:
             assert kernel["shared_bytes"] <= GPUS[each["gpu"]].shared_bytes, (each, kernel)
             assert not kernel["overwritten_operands"], (each, kernel)

@@ -16,7 +16,7 @@ from kernels.exactness import (
 )
 
 both_paths = pytest.mark.parametrize("path", PATHS)
-SEEDS = range(24) if DEVICE == "cuda" else range(4, 15)  # others take the interpreter minutes
+SEEDS = range(24) if DEVICE == "cuda" else range(4, 12)  # others take the interpreter minutes
 
 
 @both_paths

@@ -4,8 +4,10 @@ import random
 
 import pytest
 import torch
+import triton.language as tl
 
 from attnkernels import flash_attention, flash_attention_varlen
+from attnkernels.common import work_list
 from kernels.batches import random_batch, starts
 from kernels.exactness import DEVICE, PATHS, assert_exact, differentiate
 
@@ -95,8 +97,10 @@ def test_the_longest_lengths_are_only_hints(path):
 
 
 @both_paths
-def test_more_requests_than_the_work_list_reads_at_once(path):
-    queries = [0] * 126 + [1, 2, 0, 1]
+def test_more_requests_than_the_work_list_reads_at_once(path, monkeypatch):
+    if not ON_GPU:  # the interpreter is slow, and reads the constant anew
+        monkeypatch.setattr(work_list, "AT_ONCE", tl.constexpr(8))
+    queries = [0] * (work_list.AT_ONCE.value - 2) + [1, 2, 0, 1]
     inputs, lengths = random_batch(queries, [9 * count for count in queries], 16, heads=1)
     assert_exact((*inputs[:3], None), **lengths, path=path)
 
