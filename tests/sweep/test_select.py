@@ -52,7 +52,7 @@ def test_globs_match_ids_with_or_without_the_sweep():
     one = "flash/forward/bf16/B1-H16-N16384-d128"
     assert select(one) == [f"{sweep}/{one}" for sweep in ("prefill", "scaling", "ragged")]
     assert select(f"scaling/{one}") == [f"scaling/{one}"]
-    assert len(select("decode/*", "cpu/flash/*")) == 15 + 2
+    assert len(select("decode/*", "cpu/flash/*")) == 25 + 2
     assert select("flash") == []
 
 

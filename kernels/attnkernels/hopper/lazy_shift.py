@@ -62,11 +62,12 @@ def _near_miss(dtype: gl.dtype) -> float:
 def _weights(scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr) -> gl.tuple:
     """Packed; each thread's sums of them, which are added up after the last block; and a bound."""
     p = weigh(scores, m, factor)
+    packed = pack(p, dtype)  # after the sums, triton 3.9 would keep all of p, and spill
     # A row's four threads are on axis 3, so the other axes are reduced with no shuffle.
     fours = gl.sum(gl.sum(p.reshape([p.shape[0], p.shape[1] // 16, 2, 4, 2]), 4), 2)
     sums = gl.sum(fours, 1)
     # A whole sum may be beyond FP8's range.
-    return pack(p, dtype), sums, gl.max(fours, 1) if dtype == gl.float8e4nv else sums
+    return packed, sums, gl.max(fours, 1) if dtype == gl.float8e4nv else sums
 
 
 @gluon.jit
