@@ -1,5 +1,6 @@
 import pytest
 import torch
+from triton.runtime import interpreter
 
 
 @pytest.fixture(autouse=True)
@@ -7,3 +8,22 @@ def return_cached_memory():
     """The float64 references are large, and parallel workers share the card."""
     yield
     torch.cuda.empty_cache()
+
+
+@pytest.fixture(autouse=True)
+def quicker_interpreter(monkeypatch):
+    """It patches triton.language anew at every call of a helper, which takes half of its time."""
+    launch, patch = interpreter.GridExecutor.__call__, interpreter._patch_lang
+    patched = {}
+
+    def launch_afresh(*arguments, **keywords):
+        patched.clear()
+        return launch(*arguments, **keywords)
+
+    def patch_once(function):
+        if function.__module__ not in patched:
+            patched[function.__module__] = patch(function)
+        return patched[function.__module__]
+
+    monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
+    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
