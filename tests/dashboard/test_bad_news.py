@@ -69,6 +69,15 @@ def test_no_bad_news_hides_another_and_what_is_over_is_still_listed(site):
     assert undone["reverted"] == hash_of(2)
 
 
+def test_more_memory_does_not_hide_a_smaller_slowdown_of_the_same_commit(open_site, tmp_path):
+    for number, (milliseconds, megabytes) in enumerate([(20, 1)] * 3 + [(30, 4)] * 3):
+        hungry = ran(20, n=64, peak_bytes=megabytes * 10**6)
+        record(tmp_path, number, ran(milliseconds), hungry)
+    assert open_site(tmp_path).open().text(".headline h2") == (
+        f"1 case: 4.00× more memory; 1 case: 1.50× slower since {short(3)} commit 3"
+    )
+
+
 def test_good_news_names_its_noise_and_trouble_on_another_machine(site):
     assert "A slowdown under 1.11× could hide" in site.open("sweep=steady").text(".headline")
     assert "on idle" not in site.text(".headline")

@@ -125,8 +125,11 @@ function headline(machine, { latest, failing, regressions, doubts, withUpgrades,
   /** @param {Change[]} changes @param {string} tone @param {string} maybe */
   const worseSince = (changes, tone, maybe) =>
     byCommit(sortedBy(changes, (change) => -changeSize(change))).map((own) => {
-      const size = `${own.length > 1 ? "up to " : ""}${readingOf(own[0]).text}`;
-      return newsLine(`${cases(own)}${maybe}: ${size}`, tone, own[0]);
+      // Each metric speaks for itself, or more memory would hide a smaller slowdown.
+      const parts = groupBy(own, (change) => change.column).map((alike) =>
+        `${cases(alike)}${maybe}: ${alike.length > 1 ? "up to " : ""}${readingOf(alike[0]).text}`
+      );
+      return newsLine(parts.join("; "), tone, own[0]);
     });
   const news = [
     byCommit(failing.filter(({ cause }) => cause === "code")).map((own) =>
