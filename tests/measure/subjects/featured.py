@@ -66,6 +66,10 @@ def plain(q, k, v, *, causal):
     return attention(q, k, v, causal=causal)
 
 
+def scaled(q, k, v, *, causal, scale=None):
+    return attention(q, k, v, causal=causal, **({"scale": scale} if scale else {}))
+
+
 def prepare(case, q, k, v, **given):
     return lambda: attention(q, k, v, causal=case.causal, window=case.window, **given)
 

@@ -3,7 +3,7 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache
 from importlib import import_module, metadata
@@ -12,7 +12,7 @@ from typing import Any
 from attnbench.implementations.entry import Library
 from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
-from attnbench.measure.worker.pinning import resolve
+from attnbench.measure.worker.pinning import resolve, unknown_keywords
 from attnbench.sweep.model import Job
 from attnbench.workload.features.base import Feature
 
@@ -22,7 +22,7 @@ _REFUSAL = re.compile(
 
 
 def load_implementation(
-    subject: Subject, job: Job, keywords: Iterable[str]
+    subject: Subject, job: Job, keywords: Collection[str]
 ) -> tuple[Callable[..., Any], str | None]:
     """The function, and its library with the version, unless that is the subject's own code."""
     entry, library = job.implementation, job.implementation.library
@@ -31,13 +31,17 @@ def load_implementation(
             os.environ.setdefault(name, value)
     if library or entry.optional:
         _import_or_skip(subject, entry.subject_module, must_be_it=bool(library))
-    function = resolve(subject, entry.target, keywords)
+    # A model or a capture brings its window unasked. In a plain case, lacking it is an error.
+    optional = {"window"}.intersection(keywords if job.case.active_features else ())
+    required = [keyword for keyword in keywords if keyword not in optional]
+    function = resolve(subject, entry.target, required)
     features = [feature for feature in job.case.active_features if feature.needs_support]
     if entry.packed_call and any(feature.name != "scale" for feature in features):
         # A commit from before this function has none of these features.
-        packed = resolve(subject, entry.packed_call, keywords)
+        packed = resolve(subject, entry.packed_call, required)
         function = packed if any(feature.packs_requests for feature in features) else function
-    if lacking := [what for each in features if (what := _lacks(job, function, each))]:
+    lacking = [what for each in features if (what := _lacks(job, function, each))]
+    if lacking := [*lacking, *unknown_keywords(function, optional)]:
         raise CaseFailed("skipped", f"{job.case.impl} does not support {' or '.join(lacking)}")
     return function, _describe(library) if library and not subject.owns(library.module) else None
 

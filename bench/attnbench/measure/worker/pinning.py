@@ -81,7 +81,7 @@ def resolve(subject: Subject, target: str, keywords: Iterable[str]) -> Callable[
         function: Any = reduce(getattr, function_name.split("."), module)
     except AttributeError:
         raise missing(f"{module_name} has no {function_name}") from None
-    if unknown := _unknown_keywords(function, keywords):
+    if unknown := unknown_keywords(function, keywords):
         raise missing(f"it takes no argument {', '.join(unknown)}")
     return function  # type: ignore[no-any-return]
 
@@ -94,7 +94,7 @@ def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}{place}: {' '.join(str(error).split())[:LONGEST_MESSAGE]}"
 
 
-def _unknown_keywords(function: Callable[..., Any], keywords: Iterable[str]) -> list[str]:
+def unknown_keywords(function: Callable[..., Any], keywords: Iterable[str]) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters
     except ValueError:  # compiled functions may have no signature
