@@ -1,6 +1,5 @@
 """Finds a job's function, or else the reason why the job is skipped."""
 
-import inspect
 import os
 import re
 from collections.abc import Callable, Collection
@@ -41,7 +40,8 @@ def load_implementation(
         packed = resolve(subject, entry.packed_call, required)
         function = packed if any(feature.packs_requests for feature in features) else function
     lacking = [what for each in features if (what := _lacks(job, function, each))]
-    if lacking := [*lacking, *unknown_keywords(function, optional)]:
+    lacking += unknown_keywords(function, optional) or ()
+    if lacking:
         raise CaseFailed("skipped", f"{job.case.impl} does not support {' or '.join(lacking)}")
     return function, _describe(library) if library and not subject.owns(library.module) else None
 
@@ -88,13 +88,11 @@ def _lacks(job: Job, function: Callable[..., Any], feature: Feature) -> str | No
             return name
         if entry.prepare:
             return None
-    try:
-        parameters = inspect.signature(function).parameters
-    except ValueError:  # a compiled function may have no signature
-        return name if entry.supports is None else None
     wanted = feature.keywords(job.case)
-    missing = [keyword for keyword in wanted if keyword not in parameters]
-    if not missing or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+    missing = unknown_keywords(function, wanted)
+    if missing is None and entry.supports is None:
+        return name
+    if not missing:
         return None
     return name if len(missing) == len(wanted) else f"{name} (it takes no {', '.join(missing)})"
 

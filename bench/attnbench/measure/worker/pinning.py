@@ -94,11 +94,12 @@ def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}{place}: {' '.join(str(error).split())[:LONGEST_MESSAGE]}"
 
 
-def unknown_keywords(function: Callable[..., Any], keywords: Iterable[str]) -> list[str]:
+def unknown_keywords(function: Callable[..., Any], keywords: Iterable[str]) -> list[str] | None:
+    """None if there is no telling, as a compiled function may have no signature."""
     try:
         parameters = inspect.signature(function).parameters
-    except ValueError:  # compiled functions may have no signature
-        return []
+    except ValueError:
+        return None
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return []
     return [keyword for keyword in keywords if keyword not in parameters]
