@@ -8,7 +8,9 @@ from docs.pages import PAGES, blocks
 from support import Repo, program_environment
 
 # What depends on the machine: its name, its noise, units' prefixes, and commits' hashes.
-VARYING = re.compile(r"AMD EPYC|within the noise|\[unconfirmed.*|\bsame\b|\wFLOP|\b[0-9a-f]{7,}\b")
+VARYING = re.compile(
+    r"AMD EPYC|within the noise|one result so far|\bsame\b|\wFLOP|\b[0-9a-f]{7,}\b"
+)
 
 
 def words(text):

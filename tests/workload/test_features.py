@@ -155,7 +155,7 @@ def test_a_kernel_that_lacks_a_feature_is_skipped_with_its_name(measure, axes):
     [
         "N: 9, softcap: 30, sinks: true, scale: 0.1, head_dim_v: 16",
         "N: 9, kv_dtype: fp8, latent: true, head_dim_v: 16",
-        "requests: q9_q1s20, causal: true, sinks: true, pass: backward",
+        "requests: q9_q1s20, causal: true, sinks: true, pass: both",
         "requests: q9_q1s20, causal: true, page_size: 16",
     ],
 )

@@ -67,7 +67,7 @@ def plain(q, k, v, *, causal):
 
 
 def scaled(q, k, v, *, causal, scale=None):
-    return attention(q, k, v, causal=causal, **({"scale": scale} if scale else {}))
+    return attention(q, k, v, causal=causal, scale=scale or q.shape[-1] ** -0.5)
 
 
 def prepare(case, q, k, v, **given):
