@@ -13,9 +13,9 @@ from attnkernels.common.work import Work, count_head_tiles, forward_work, split_
 from attnkernels.hopper.forward_store import Outputs, store_tile
 from attnkernels.hopper.forward_tile import Rings, attend, skip
 from attnkernels.hopper.fragments import Descriptor, present
-from attnkernels.hopper.keys import fill_keys, fill_transposed
+from attnkernels.hopper.keys import fill_keys, fill_transposed, nth_block
 from attnkernels.hopper.latent import HALVES, new_relay, sum_half, weigh_tile
-from attnkernels.hopper.lazy_shift import Record, declare_vote
+from attnkernels.hopper.lazy_shift import declare_vote
 from attnkernels.hopper.queue import is_left, new_queue, pass_work
 from attnkernels.hopper.ring import Sequence, fill, new_ring, new_slots, release, take
 from attnkernels.hopper.schedule import count_steps, locate_tile
@@ -60,6 +60,8 @@ def _produce(
     """Loads in the order in which slots come free, so V is one block behind K."""
     rings, source, group, reach = context
     q, k, v = inputs
+    wait_for_the_last(C.packed)  # the other warps get their work from this one
+    let_the_next_start(C.packed)
     count = 0
     step = 0
     work = _next_work(source, step, C)
@@ -68,7 +70,8 @@ def _produce(
         kv_head, head = tile_heads(work, group, C.pack)
         keys = Sequence(work.column_batch, kv_head, work.columns)
         for index in range(end - begin + 1):
-            key = (end - 1 - index) * C.block_n
+            key = nth_block(begin, end, index, C) * C.block_n
+            last = nth_block(begin, end, index - 1, C) * C.block_n
             if index < end - begin:
                 fill_keys(rings.k, count + index, k, keys, page_table, pages, key, C)
             if index == 0:
@@ -77,9 +80,8 @@ def _produce(
                     queries = Sequence(work.row_batch, head, work.rows)
                     fill(rings.q, step * C.groups + member, q, queries, first, C.packed)
             elif C.fp8:
-                fill_transposed(rings.v, count + index - 1, v[0], keys, key + C.block_n)
+                fill_transposed(rings.v, count + index - 1, v[0], keys, last)
             elif not C.latent:
-                last = key + C.block_n
                 fill_keys(rings.v, count + index - 1, v, keys, page_table, pages, last, C)
         count += end - begin
         step += 1
@@ -92,7 +94,7 @@ def _consume(
 ) -> None:
     rings, source, group, reach = context
     open_turns(MEMBER, C)
-    record = Record(gl.to_tensor(0), gl.to_tensor(False))
+    debt = 0
     count = 0
     step = 0
     work = _next_work(source, step, C)
@@ -107,7 +109,7 @@ def _consume(
                 column: gl.constexpr = (MEMBER - 1) * C.value_dim // HALVES
                 store_tile(outputs, work, group, work.first, sums, MEMBER, C, column)
         elif MEMBER == 0 or first < work.rows:
-            count, record, sums = attend(counts, record, rings, blocks, first, scaling, MEMBER, C)
+            count, debt, sums = attend(counts, debt, rings, blocks, first, scaling, MEMBER, C)
             store_tile(outputs, work, group, first, sums, MEMBER, C)
         else:
             take(rings.q, counts[1])
@@ -174,8 +176,7 @@ def hopper_forward(
         grid = (batch * jobs, gl.cdiv(rows, C.tile_queries), tail)
         steps = count_steps(grid[0], grid[1], tail, C.paired)
         source = (steps, grid, jobs, (heads, rows, columns, own_splits))
-    wait_for_the_last(C.packed)
-    let_the_next_start(partials is not None)
+    let_the_next_start(partials is not None and not C.packed)
 
     context = Context(rings, source, group, (behind, ahead))
     inputs = (present(q, q_rest), present(k, k_rest), present(v, v_rest))

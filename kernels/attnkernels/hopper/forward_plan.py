@@ -1,5 +1,6 @@
 """How the forward kernel is launched for a problem."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +11,7 @@ from attnkernels.common.forward_plan import Kernel, shared_operands
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.forward import hopper_forward
 from attnkernels.hopper.fragments import SWIZZLE_BYTES, WARP_GROUP_ROWS, parts_of, tiled
+from attnkernels.hopper.lazy_shift import WIDEST_UNSHIFTED
 from attnkernels.hopper.schedule import plan_schedule
 from attnkernels.hopper.transpose import plan_transpose
 from attnkernels.launch import Constants, Launch
@@ -42,6 +44,7 @@ class Config(Constants):
     slots_a_page: int
     windowed: bool
     scale_first: bool
+    bounded: bool
     fp8: bool
     latent: bool
     turns: bool
@@ -109,6 +112,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         slots_a_page=slots_a_page(k) if problem.page_size else 0,
         windowed=problem.window is not None,
         scale_first=not problem.scale_log2 > 1e-30 and dtype != FP8,
+        bounded=dtype == torch.bfloat16 and (problem.cap_log2 or math.inf) <= WIDEST_UNSHIFTED,
         fp8=dtype == FP8,
         latent=latent,
         turns=groups > 1 and tiles.num_stages > 1,

@@ -1,4 +1,4 @@
-"""One warp group's queries against their keys, from the last key to the first.
+"""One warp group's queries against their keys.
 
 Q·Kᵀ for a block runs together with P·V for the block before. The tensor cores then serve the other
 warp groups while this one takes its exponentials.
@@ -21,7 +21,8 @@ from attnkernels.hopper.fragments import (
     start_sums,
     unpack,
 )
-from attnkernels.hopper.lazy_shift import Record, guess_weights, settle_weights, weigh_anew
+from attnkernels.hopper.keys import nth_block
+from attnkernels.hopper.lazy_shift import first_weights, guess_weights, settle_weights
 from attnkernels.hopper.ring import release, take
 from attnkernels.hopper.turns import await_turn, pass_turn
 
@@ -37,6 +38,7 @@ class Query(NamedTuple):
 
     rows: Any
     band: Any
+    begin: Any
     clear_begin: Any
     clear_end: Any
     end: Any
@@ -49,13 +51,13 @@ def new_query(band: Band, first: gl.tensor, scaling: gl.tuple, C: gl.constexpr) 
     scale, cap = scaling
     queries: gl.constexpr = C.rows // C.pack
     last = gl.minimum(first + queries, band.rows) - 1
-    _, clear_begin, clear_end, end = column_blocks(band, first, last, C.block_n)
+    begin, clear_begin, clear_end, end = column_blocks(band, first, last, C.block_n)
     by_row: gl.constexpr = gl.SliceLayout(1, accumulator_layout(C.block_n, 8 if C.fp8 else 16))
     factor = score_factor(scale, cap, C.scale_first)
     if C.fp8 and cap is None:
         factor = gl.where(scale == 0, 1.0, gl.abs(scale))
     rows = first + gl.arange(0, C.rows, by_row) % queries
-    return Query(rows, band, clear_begin, clear_end, end, scale, factor)
+    return Query(rows, band, begin, clear_begin, clear_end, end, scale, factor)
 
 
 @gluon.jit
@@ -111,7 +113,7 @@ def skip(
 @gluon.jit
 def attend(
     counts: gl.tuple,
-    record: Record,
+    debt: gl.tensor,
     rings: Rings,
     blocks: gl.tuple,
     first: gl.tensor,
@@ -121,14 +123,16 @@ def attend(
 ) -> gl.tuple:
     """The queries from `first` against the tile's key blocks.
 
-    Gives the count of K's ring, the record, and acc, m and l.
+    Gives the count of K's ring, the debt, and acc, m and l.
     """
     count, q_count = counts
     band, begin, end = blocks
     dtype: gl.constexpr = rings.k.slots[0].dtype
     query = new_query(band, first, scaling, C)
-    top = gl.minimum(gl.maximum(query.end, begin + 1), end) - 1
-    count = skip(count, rings, end - 1 - top, MEMBER, C)
+    own_end = gl.minimum(gl.maximum(query.end, begin + 1), end)
+    own_begin = gl.minimum(gl.maximum(query.begin, begin), own_end - 1) if C.windowed else begin
+    if C.windowed:
+        count = skip(count, rings, end - own_end, MEMBER, C)
 
     # Q stays in shared memory. In registers it is 3% faster, but for some tile shapes
     # ptxas 12.8 overwrites an operand that a later turn of the loop still needs.
@@ -138,14 +142,14 @@ def attend(
     pass_turn(MEMBER, C)
     products = warpgroup_mma_wait(0, deps=[products_job])
     release(rings.k, count)
-    scores = masked_scores(products, query, scaling[1], top, C)
+    scores = masked_scores(products, query, scaling[1], nth_block(own_begin, own_end, 0, C), C)
     m = gl.full([C.rows], NO_MAXIMUM, gl.float32, query.rows.type.layout)
-    packed, l, m, _ = weigh_anew(scores, m, query.factor, dtype)
+    packed, l, m = first_weights(scores, m, query.factor, dtype, C.bounded)
     acc = new_sums(C.rows, C.value_dim, C.value_rest, dtype.primitive_bitwidth)
 
     held = packed
-    for index in range(top - begin):
-        block = top - 1 - index
+    for index in range(1, own_end - own_begin):
+        block = nth_block(own_begin, own_end, index, C)
         k = take(rings.k, count + 1)
         await_turn(MEMBER, C)
         products_job = start_products(q, k)
@@ -158,14 +162,11 @@ def attend(
         if not C.overlaps:
             acc = await_sums(acc_jobs)
             release(rings.v, count)
-        guess = guess_weights(scores, query.factor, (packed, m, l), record, block, dtype)
+        guess = guess_weights(scores, query.factor, (packed, m, l), debt, dtype, C.bounded)
         if C.overlaps:
             acc = await_sums(acc_jobs)
             release(rings.v, count)
-        state = (acc, m, l)
-        packed, state, record = settle_weights(
-            guess, scores, query.factor, state, record, block, dtype
-        )
+        packed, state, debt = settle_weights(guess, scores, query.factor, (acc, m, l), debt, dtype)
         acc, m, l = state
         count += 1
 
@@ -174,4 +175,7 @@ def attend(
     row_sums = gl.convert_layout(gl.sum(l, 1), m.type.layout)
     acc = await_sums(acc_jobs)
     release(rings.v, count)
-    return count + 1, record, (acc, m, row_sums)
+    count = skip(count + 1, rings, own_begin - begin if C.windowed else end - own_end, MEMBER, C)
+    if C.bounded:
+        m = gl.where(row_sums == 0, NO_MAXIMUM, m)
+    return count, debt, (acc, m, row_sums)

@@ -12,6 +12,15 @@ SMALLEST_PAGE = 16  # each page takes its own copies, and smaller ones take too 
 
 
 @gluon.jit
+def nth_block(begin: gl.tensor, end: gl.tensor, index: gl.tensor, C: gl.constexpr) -> gl.tensor:
+    """The first block gives each row its shift, so it should be one in which every row sees much.
+
+    That is the first of the keys, where attention sinks are too. In a window it is the last.
+    """
+    return end - 1 - index if C.windowed else begin + index
+
+
+@gluon.jit
 def fill_keys(
     ring: Ring,
     count: gl.tensor,

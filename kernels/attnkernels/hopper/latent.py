@@ -24,6 +24,7 @@ from attnkernels.hopper.fragments import (
     publish,
     start_products,
 )
+from attnkernels.hopper.keys import nth_block
 from attnkernels.hopper.ring import await_free, new_ring, release, take
 
 HALVES = gl.constexpr(2)
@@ -66,7 +67,7 @@ def weigh_tile(
     q = take(rings.q, q_count)
     for index in range(end - begin):
         products = warpgroup_mma_wait(0, deps=[start_products(q, take(rings.k, count))])
-        scores = masked_scores(products, query, scaling[1], end - 1 - index, C)
+        scores = masked_scores(products, query, scaling[1], nth_block(begin, end, index, C), C)
         m, carry = raise_shift(scores, m, query.factor)
         p = weigh(scores, m, query.factor)
         l = l * carry + gl.sum(p, 1)

@@ -4,8 +4,8 @@ Any shift gives the same softmax while the weights stay in their dtype's range. 
 takes the weights with its old shift, which needs no maximum and no rescaling, and looks at their
 sums. If one is too large, it has missed, and takes them again from the scores with a new shift.
 
-A miss costs more than finding the maximum at once. So a warp that misses often stops trying, and
-so does one that has met an attention sink in the first block of keys, for that block.
+A miss costs more than finding the maximum at once, so a warp that misses often stops trying.
+Scores that a softcap keeps within the range are BOUNDED, and need no shift at all.
 """
 
 from typing import Any, NamedTuple
@@ -16,12 +16,7 @@ from triton.experimental.gluon import language as gl
 from attnkernels.common.softmax import raise_shift, weigh
 from attnkernels.hopper.fragments import pack, per_row
 
-
-class Record(NamedTuple):
-    """Of one warp's misses."""
-
-    debt: Any
-    has_sink: Any
+WIDEST_UNSHIFTED = 75  # exponents of bf16 weights, either way: V keeps 2^±32 of fp32's range
 
 
 class Guess(NamedTuple):
@@ -32,15 +27,18 @@ class Guess(NamedTuple):
 
 
 @gluon.constexpr_function
-def _headroom(dtype: gl.dtype) -> float:
+def _ceiling(dtype: gl.dtype) -> float:
     """The largest exponent of a weight. With bf16 that leaves 2^48 of fp32's range for V."""
     return 60.0 if dtype == gl.bfloat16 else 15.9 if dtype == gl.float16 else 8.8
 
 
 @gluon.constexpr_function
-def _boost(dtype: gl.dtype) -> float:
-    """The exponent of the largest weight after a new shift. FP8 has little range below 1."""
-    return 6.0 if dtype == gl.float8e4nv else 0.0
+def _start(dtype: gl.dtype) -> float:
+    """The exponent of the largest weight after a new shift: as low as the range below allows.
+
+    With bf16, a carry under 2^-126 becomes 0, and the sums that it drops must not count.
+    """
+    return -36.0 if dtype == gl.bfloat16 else 0.0 if dtype == gl.float16 else 6.0
 
 
 @gluon.constexpr_function
@@ -55,7 +53,7 @@ def _penalty(dtype: gl.dtype) -> int:
 @gluon.constexpr_function
 def _near_miss(dtype: gl.dtype) -> float:
     """A warp that has stopped trying counts a shift that rises by this much as a miss."""
-    return 2.8 if dtype == gl.float8e4nv else 20.0 if dtype == gl.bfloat16 else 5.0
+    return 2.8 if dtype == gl.float8e4nv else 64.0 if dtype == gl.bfloat16 else 8.0
 
 
 @gluon.jit
@@ -71,11 +69,26 @@ def _weights(scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.const
 
 
 @gluon.jit
-def weigh_anew(scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr) -> gl.tuple:
+def _weigh_anew(
+    scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr
+) -> gl.tuple:
     """Gives the packed weights, their sums, the new shift, and what carries earlier sums over."""
-    m, carry = raise_shift(scores, m, factor, _boost(dtype))
+    m, carry = raise_shift(scores, m, factor, _start(dtype))
     packed, sums, _ = _weights(scores, m, factor, dtype)
     return packed, sums, m, carry
+
+
+@gluon.jit
+def first_weights(
+    scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr, BOUNDED: gl.constexpr
+) -> gl.tuple:
+    """Gives the packed weights, their sums and the shift."""
+    if BOUNDED:
+        m = gl.zeros_like(m)
+        packed, sums, _ = _weights(scores, m, factor, dtype)
+    else:
+        packed, sums, m, _ = _weigh_anew(scores, m, factor, dtype)
+    return packed, sums, m
 
 
 @gluon.jit
@@ -83,18 +96,18 @@ def guess_weights(
     scores: gl.tensor,
     factor: gl.tensor,
     state: gl.tuple,
-    record: Record,
-    block: gl.tensor,
+    debt: gl.tensor,
     dtype: gl.constexpr,
+    BOUNDED: gl.constexpr,
 ) -> Guess:
     """With the old shift. `state` is the last block's packed weights, m and l."""
     packed, m, l = state
-    is_skipped = record.debt > _penalty(dtype) or (block == 0 and record.has_sink)
+    is_skipped = False if BOUNDED else debt > _penalty(dtype)
     if is_skipped:
         packed, sums, missed = unset(packed), unset(l), False
     else:
         packed, sums, bound = _weights(scores, m, factor, dtype)
-        missed = _any_in_warp(bound, 2.0 ** _headroom(dtype))
+        missed = False if BOUNDED else _any_in_warp(bound, 2.0 ** _ceiling(dtype))
     return Guess(packed, sums, missed, is_skipped)
 
 
@@ -104,24 +117,18 @@ def settle_weights(
     scores: gl.tensor,
     factor: gl.tensor,
     state: gl.tuple,
-    record: Record,
-    block: gl.tensor,
+    debt: gl.tensor,
     dtype: gl.constexpr,
 ) -> gl.tuple:
-    """`state` is acc, m and l. Gives the packed weights, and it and the record after this block."""
+    """`state` is acc, m and l. Gives the packed weights, and it and the debt after this block."""
     packed, sums, missed, is_skipped = guess
     acc, m, l = state
-    debt, has_sink = record
     if is_skipped or missed:
-        packed, sums, m_new, carry = weigh_anew(scores, m, factor, dtype)
+        packed, sums, m_new, carry = _weigh_anew(scores, m, factor, dtype)
         missed |= _any_in_warp(m_new - m, _near_miss(dtype))
+        debt = gl.minimum(debt + gl.where(missed, _penalty(dtype), 0), 3 * _penalty(dtype))
         acc, m, l = [part * per_row(carry, part) for part in acc], m_new, l * per_row(carry, l)
-    if block == 0:
-        has_sink = missed
-    else:
-        raised = gl.minimum(debt + _penalty(dtype), 3 * _penalty(dtype))
-        debt = gl.where(missed, raised, gl.maximum(debt - 1, 0))
-    return packed, (acc, m, l + sums), Record(debt, has_sink)
+    return packed, (acc, m, l + sums), gl.maximum(debt - 1, 0)
 
 
 @gluon.jit
