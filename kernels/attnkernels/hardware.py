@@ -32,7 +32,7 @@ class Hardware:
         return self.capability >= (8, 9) or self is INTERPRETER
 
     @property
-    def has_rough_tanh(self) -> bool:
+    def runs_ptx(self) -> bool:
         return self is not INTERPRETER
 
 

@@ -38,9 +38,9 @@ class Launch:
     """A kernel whose arguments are tensors, then sizes that may vary, then fixed values.
 
     Only the first call goes through Triton's dispatch, which takes longer than a short kernel. So
-    later tensors must match the first in all that Triton compiles for: dtype, alignment, and which
-    strides are 1 or a multiple of 16. TMA descriptors are slow to encode, and torch's allocator
-    hands out the same addresses again and again, so they are kept. No tensor is kept.
+    later tensors must match the first in all that Triton compiles for: which are None, dtype,
+    alignment, and which strides are 1 or a multiple of 16. TMA descriptors are slow to encode, and
+    torch's allocator hands out the same addresses again and again, so they are kept. No tensor is.
     """
 
     def __init__(
@@ -59,7 +59,9 @@ class Launch:
         return self
 
     def __call__(self, programs: int, tensors: Sequence[Tensor | None], *sizes: int) -> None:
-        if self._launcher is None or _is_hooked():
+        # Each is a chain of hooks, unless someone has put a plain function or None in its place.
+        enter, leave = _hooks.launch_enter_hook, _hooks.launch_exit_hook
+        if not self._launcher or getattr(enter, "calls", enter) or getattr(leave, "calls", leave):
             self._dispatch(programs, tensors, sizes)  # a profiler that hooks Triton sees ours too
             return
         finish, launch = self._launcher
@@ -78,8 +80,11 @@ class Launch:
         launch(*finished)
 
     def _by_address(self, tensors: Sequence[Tensor | None]) -> list[Any]:
-        pairs = zip(self._operands, tensors)  # noqa: B905, as the keyword takes time
-        return [t if t is None else form(t, t.data_ptr()) for form, t in pairs]
+        operands: list[Any] = list(tensors)
+        for index, form in self._present:
+            tensor = operands[index]
+            operands[index] = form(tensor, tensor.data_ptr())
+        return operands
 
     def arguments(self, tensors: Sequence[Tensor | None], sizes: Sequence[int]) -> list[Any]:
         pairs = zip(self._operands, tensors, strict=True)
@@ -98,12 +103,9 @@ class Launch:
         if self._tiling:
             _tile_log.debug("%(sums)s in tiles of %(block_m)d × %(block_n)d", self._tiling)
         if not INTERPRETED:
+            self._present = [
+                (i, form) for i, form in enumerate(self._operands) if tensors[i] is not None
+            ]
             self._device = torch.cuda.current_device()
             self._has_descriptors = has_descriptors(compiled)
             self._launcher = split_launcher(compiled)
-
-
-def _is_hooked() -> bool:
-    # A chain of hooks, unless someone has put a plain function or None in its place.
-    enter, leave = _hooks.launch_enter_hook, _hooks.launch_exit_hook
-    return bool(getattr(enter, "calls", enter) or getattr(leave, "calls", leave))

@@ -23,7 +23,7 @@ def pointer(tensor: Tensor, base: Any) -> Any:
 
 
 def strided(tensor: Tensor, base: Any) -> tuple[Any, ...]:
-    return (base, *tensor.stride())
+    return (base,) + tensor.stride()  # noqa: RUF005, as it is faster
 
 
 def _packed(tensor: Tensor, base: Any) -> tuple[Any, ...]:

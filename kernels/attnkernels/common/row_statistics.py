@@ -54,7 +54,7 @@ class Config(Constants):
 
     @classmethod
     def of(cls, problem: Problem, hardware: Hardware, tiles: Tiles) -> "Config":
-        rough_tanh = hardware.has_rough_tanh and problem.dtype != torch.float32
+        rough_tanh = hardware.runs_ptx and problem.dtype != torch.float32
         dims = problem.head_dim, problem.value_dim
         return cls(tiles.block_m, tiles.block_n, *dims, needs_scores(problem), rough_tanh)
 

@@ -36,7 +36,7 @@ from attnkernels.common.work import (
 from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import STRIDED, Operand, described, suits_tma
-from attnkernels.portable.keys import Keys, load_keys
+from attnkernels.portable.keys import Keys, load_keys, widen_pairs
 from attnkernels.problem import FP8, LATENT_DIMS, Problem
 from attnkernels.tiles import FEW_QUERIES, Cut
 
@@ -54,6 +54,7 @@ class Config(Constants):
     windowed: bool
     scale_first: bool
     widens_keys: bool
+    value_pairs: bool
     rough_tanh: bool
     overlap: bool
 
@@ -92,10 +93,17 @@ def _sweep(
         p = weigh(scores, m, factor)
         l = l * carry + tl.sum(p, 1)
         if C.latent:
-            v_block = k_block
+            values = (k_block,)
+        elif C.value_pairs:
+            pairs = load_keys(v, keys, page_table, block, C.value_dim, MASKED, C, PAIRS=True)
+            values = widen_pairs(pairs)
         else:
-            v_block = load_keys(v, keys, page_table, block, C.value_dim, MASKED, C)
-        acc = tl.dot(p.to(dtype), v_block.to(dtype), acc * carry[:, None], input_precision="ieee")
+            values = (load_keys(v, keys, page_table, block, C.value_dim, MASKED, C).to(dtype),)
+        sums = ()
+        for part in tl.static_range(len(values)):
+            carried = acc[part] * carry[:, None]
+            sums += (tl.dot(p.to(dtype), values[part], carried, input_precision="ieee"),)
+        acc = sums
     return acc, m, l
 
 
@@ -172,11 +180,13 @@ def portable_forward(
     query = (q_parts, queries, band, scale)
     cache = (k, v, Keys(work.column_batch, tile_heads(work, group, C.pack)[0], work.columns, batch))
     l = tl.zeros([C.block_m], tl.float32)
-    state = (tl.zeros([C.block_m, padded(C.value_dim)], tl.float32), l + NO_MAXIMUM, l)
+    zeros = tl.zeros([C.block_m, padded(C.value_dim) // (1 + C.value_pairs)], tl.float32)
+    state = ((zeros, zeros) if C.value_pairs else (zeros,), l + NO_MAXIMUM, l)
     if C.windowed:
         state = _sweep(state, query, cache, cap, page_table, begin, clear_begin, True, C)
     state = _sweep(state, query, cache, cap, page_table, clear_begin, clear_end, False, C)
     acc, m, l = _sweep(state, query, cache, cap, page_table, clear_end, end, True, C)
+    acc = tl.interleave(acc[0], acc[1]) if C.value_pairs else acc[0]
 
     if v_scale is not None:
         acc *= load_scale(v_scale)
@@ -209,6 +219,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v:
             )
         return STRIDED["dense"]
 
+    can_pair = problem.value_dim % 32 == 0 and suits_tma(v) and not in_two
     config = Config(
         block_m=tiles.block_m,
         block_n=tiles.block_n,
@@ -221,7 +232,8 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v:
         windowed=problem.window is not None,
         scale_first=not problem.scale_log2 > 1e-30 or problem.kv_dtype == FP8,
         widens_keys=problem.kv_dtype == FP8,
-        rough_tanh=hardware.has_rough_tanh and problem.dtype != torch.float32,
+        value_pairs=problem.kv_dtype == FP8 and can_pair and hardware.runs_ptx,
+        rough_tanh=hardware.runs_ptx and problem.dtype != torch.float32,
         overlap=hardware.overlaps_launches,
     )
     shared = shared_operands(problem)

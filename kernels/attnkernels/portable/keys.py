@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from attnkernels.common.band import clip
-from attnkernels.common.blocks import Matrices, load_block, load_rows
+from attnkernels.common.blocks import Matrices, load_block, load_rows, padded, row_offsets
 
 
 class Keys(NamedTuple):
@@ -28,6 +28,7 @@ def load_keys(
     MAY_END: tl.constexpr,
     C: tl.constexpr,
     FIRST_COLUMN: tl.constexpr = 0,
+    PAIRS: tl.constexpr = False,
 ) -> tl.tensor:
     """Each address is a scalar plus an offset that is the same in every block, to save work."""
     first = block * C.block_n
@@ -47,5 +48,22 @@ def load_keys(
                 first, rows = 0, rows % C.page_size
             batch = clip(page, keys.pages - 1)
         start = (operand[0] + tl.cast(first, tl.int64) * operand[3],) + operand[1:]
-        values = load_rows(start, batch, keys.head, rows, valid, DIM, FIRST_COLUMN)
+        if PAIRS:
+            starts = start[0] + row_offsets(start, batch, keys.head, rows)
+            pairs = tl.arange(0, padded(DIM) // 2)[None, :]
+            pointers = starts.to(tl.pointer_type(tl.int16))[:, None] + pairs
+            values = tl.load(pointers, valid[:, None] & (pairs < DIM // 2), 0)
+        else:
+            values = load_rows(start, batch, keys.head, rows, valid, DIM, FIRST_COLUMN)
     return values
+
+
+@triton.jit
+def widen_pairs(pairs: tl.tensor) -> tl.tuple:
+    """The even and the odd columns in fp16, from FP8 that was loaded two columns at a time."""
+    code: tl.constexpr = (
+        "{ .reg .b32 sorted; .reg .b16 even, odd; prmt.b32 sorted, $2, 0, 0x3120;"
+        "mov.b32 {even, odd}, sorted;"
+        "cvt.rn.f16x2.e4m3x2 $0, even; cvt.rn.f16x2.e4m3x2 $1, odd; }"
+    )
+    return tl.inline_asm_elementwise(code, "=r,=r,r", [pairs], (tl.float16, tl.float16), True, 2)
