@@ -35,7 +35,7 @@ _plans: dict[Hashable, Plan] = {}
 
 def new_output(q: Tensor, v: Tensor) -> Tensor:
     """Laid out like q."""
-    if q.shape[-1] == v.shape[-1] and q.dtype != FP8:
+    if q.shape[-1] == v.shape[-1] and q.dtype is not FP8:
         return torch.empty_like(q)
     dtype = torch.bfloat16 if q.dtype == FP8 else q.dtype
     if q.dim() == 4 and q.stride(1) < q.stride(2):
@@ -54,7 +54,8 @@ def forward(
 ) -> tuple[Tensor, Tensor | None]:
     try:
         out, lse = new_output(q, v), new_lse(q) if with_lse else None
-        key = (_key(q, k, v, options, extras), _layout(out), lse is None or _layout(lse))
+        outputs = _kinds_of(out.stride()), lse is None or _kinds_of(lse.stride())
+        key = (_key(q, k, v, options, extras), outputs)
         plan = _plans.get(key)
     except (TypeError, ValueError, AttributeError, IndexError):
         check(q, k, v, options, extras)  # names the bad argument
@@ -87,8 +88,9 @@ def backward(
 def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Hashable:
     """All that a plan depends on, and all that the checks do."""
     if extras.cu_seqlens_q is None:
-        (batch, heads, keys, dim), (*values, value_dim) = k.shape, v.shape
-        same = values == [batch, heads, keys]
+        batch, heads, keys, dim = k.shape
+        v_batch, v_heads, values, value_dim = v.shape
+        same = (batch, heads, keys) == (v_batch, v_heads, values)
         sizes: tuple[Any, ...] = (options, q.shape, batch, heads, _rounded_up(keys), dim)
     else:
         same, value_dim = v.shape[:-1] == k.shape[:-1], v.shape[-1]
@@ -98,8 +100,14 @@ def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> H
         sizes = (options[:-2], longest, q.shape[1:], k.shape[1:], *counts, not len(q), not len(k))
         if extras.page_table is not None:
             sizes += (k.stride(), v.stride(), len(k) == 1)
-    latent = v.data_ptr() == k.data_ptr() and v.stride() == k.stride()
-    key = (sizes, same, value_dim, latent, _layout(q), _layout(k), _layout(v))
+    k_start, k_strides, v_start, v_strides = k.data_ptr(), k.stride(), v.data_ptr(), v.stride()
+    latent = k_start == v_start and k_strides == v_strides
+    key = (  # with the three layouts written out, as each call takes time
+        sizes, same, value_dim, latent,
+        q.dtype, q.get_device(), q.data_ptr() % TMA_ALIGNMENT, _kinds_of(q.stride()),
+        k.dtype, k.get_device(), k_start % TMA_ALIGNMENT, _kinds_of(k_strides),
+        v.dtype, v.get_device(), v_start % TMA_ALIGNMENT, _kinds_of(v_strides),
+    )  # fmt: skip
     if extras is NO_EXTRAS:
         return key
     small = [None if t is None else t.shape for t in extras[:4]]

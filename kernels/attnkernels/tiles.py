@@ -136,7 +136,7 @@ def _for_portable(problem: Problem, hardware: Hardware) -> Tiles:
             return Tiles(16, 32, 4, 3 if roomy else 1)
         return Tiles(64, 64, 8, 2)
     if rows <= 16 and problem.kv_dtype.itemsize == 1 and dim <= 128:
-        return Tiles(16, 32, 1, 5)  # one warp widens the keys with no exchange between warps
+        return Tiles(16, 64, 2, 3)
     if problem.q_len <= FEW_QUERIES:
         keys = 128 if dim <= 64 and hardware.is_hopper else 64 if dim <= 128 else 32
         return Tiles(16 if rows <= 16 else 64 if dim <= 128 else 32, keys, 4, 3)

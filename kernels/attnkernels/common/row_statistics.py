@@ -16,6 +16,7 @@ from torch import Tensor
 
 from attnkernels.common.band import band_of, column_blocks, reach_of, visible
 from attnkernels.common.blocks import Matrices, by_row, load_block, padded
+from attnkernels.common.overlap import let_the_next_start
 from attnkernels.common.scores import score_factor, to_scores
 from attnkernels.common.softmax import (
     LN_2,
@@ -108,8 +109,10 @@ def statistics_from_output(
     rows: tl.tensor,
     DIM: tl.constexpr,
     SUMS_DIM: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """delta = rowsum(dO ∘ O), and the weight is 1. Also clears `d_q_sums`, if there are any."""
+    let_the_next_start(OVERLAP)
     work = program_work(work_list, heads, (heads, rows, rows, 0), BLOCK)
     if work.rows == 0:
         return
@@ -245,7 +248,7 @@ def plan_statistics(
     else:
         operands = [matrices] * 2 + [strided] * 4 + [pointer] * 3
         sizes = problem.heads, problem.q_len, problem.value_dim, sums_dim
-        launch = Launch(statistics_from_output, operands, *sizes)
+        launch = Launch(statistics_from_output, operands, *sizes, hardware.overlaps_launches)
 
     def run(
         saved: Saved,

@@ -9,11 +9,14 @@ from attnkernels.common.softmax import NO_MAXIMUM, log_sum_exp, reciprocal
 from attnkernels.common.work import MERGES, PIECES, Work, forward_work, listed_work
 from attnkernels.launch import SIZES
 
+# Floats after acc. All are written, as L2 completes a partly written sector from DRAM.
+TAIL = tl.constexpr(8)
+
 
 @triton.constexpr_function
 def partial_size(dim: int) -> int:
     """A row's partial result is acc, m and l, padded so that the next one is aligned."""
-    return int(padded(dim)) + 8
+    return int(padded(dim)) + int(TAIL.value)
 
 
 @triton.jit
@@ -26,10 +29,15 @@ def own_partials(
 
 @triton.jit
 def store_shift_and_sum(
-    partial: tl.tensor, m: tl.tensor, l: tl.tensor, valid: tl.tensor, DIM: tl.constexpr
+    partial: tl.tensor,
+    m: tl.tensor,
+    l: tl.tensor,
+    valid: tl.tensor,
+    columns: tl.tensor,
+    DIM: tl.constexpr,
 ) -> None:
-    tl.store(partial + padded(DIM), m, valid)
-    tl.store(partial + padded(DIM) + 1, l, valid)
+    """`columns` counts to TAIL along a row. The rest have a value for each row, as a column."""
+    tl.store(partial + padded(DIM) + columns, tl.where(columns == 0, m, l), valid)
 
 
 @triton.jit

@@ -45,6 +45,7 @@ class Requests(NamedTuple):
     columns: Any
     tiles: Any  # of one head
     blocks: Any  # of the longest tile
+    is_sloped: Any  # as in a causal prefill: its short tiles fill the gaps that the long ones leave
 
 
 @triton.jit
@@ -71,22 +72,25 @@ def _measure(requests: tl.tensor, lengths: tl.tuple, reach: tl.tuple, C: tl.cons
     first = 0 if C.keys_are_rows else tl.maximum(rows - C.tile, 0)
     band = band_of(rows, columns, reach[0], reach[1])
     begin, _, _, end = column_blocks(band, first, first + C.tile - 1, C.block)
-    return Requests(row_start, rows, column_start, columns, tiles, end - begin)
+    is_sloped = (tiles > 2) & (begin == 0) & (band.high + C.tile < end * C.block // 2)
+    return Requests(row_start, rows, column_start, columns, tiles, end - begin, is_sloped)
 
 
 @triton.jit
 def _fair_blocks(
     lengths: tl.tuple, reach: tl.tuple, head_tiles: tl.tensor, workers: tl.tensor, C: tl.constexpr
-) -> tl.tensor:
-    """The most that a piece should have."""
+) -> tl.tuple:
+    """The most that a piece should have, and each worker's share of all of them."""
     blocks, most = tl.zeros([AT_ONCE], tl.int64), tl.full([AT_ONCE], 1, tl.int32)
     for start in range(-1, lengths[3] + 1, AT_ONCE):
         requests = _measure(start + tl.arange(0, AT_ONCE), lengths, reach, C)
-        blocks += requests.tiles.to(tl.int64) * requests.blocks
-        most = tl.maximum(most, tl.where(requests.tiles > 0, requests.blocks, 0))
+        tiles = tl.where(requests.is_sloped, requests.tiles // 2 + 1, requests.tiles)
+        blocks += tiles.to(tl.int64) * requests.blocks
+        most = tl.maximum(most, tl.where((tiles > 0) & ~requests.is_sloped, requests.blocks, 0))
     share, longest = (tl.sum(blocks) * head_tiles).to(tl.float32) / workers, tl.max(most)
     is_even = tl.ceil(share / longest) * longest <= GAIN_WORTH_SPLITTING * share
-    return tl.where(is_even, longest, tl.ceil(share / PIECES_A_WORKER).to(tl.int32))
+    fair = tl.where(is_even, longest, tl.ceil(share / PIECES_A_WORKER).to(tl.int32))
+    return fair, tl.ceil(share).to(tl.int32)
 
 
 @triton.jit
@@ -95,10 +99,11 @@ def _cut(requests: Requests, limits: tl.tuple, heads: tl.tensor, C: tl.constexpr
     if C.merged_rows == 0:
         splits, scratch_rows, merges = 1, 0, 0
     else:
-        fair_blocks, longest = limits
+        fair_blocks, share, longest = limits
         # A split writes its rows in fp32, so the more it has, the longer it must be.
         fewest = (256 + 16 * C.pack * tl.minimum(requests.rows, C.tile)) // C.block + 1
-        splits = tl.cdiv(requests.blocks, tl.maximum(fair_blocks, fewest))
+        most = tl.where(requests.is_sloped, share + fewest, tl.maximum(fair_blocks, fewest))
+        splits = tl.cdiv(requests.blocks, most)
         # The scratch tensor has room only for requests as long as were announced.
         splits = tl.where(requests.rows <= longest, tl.maximum(splits, 1), 1)
         merged = tl.where(splits > 1, heads * requests.rows, 0)
@@ -139,7 +144,8 @@ def list_work(
     own = _measure(request, lengths, reach, C)
     lanes = tl.arange(0, AT_ONCE)
 
-    limits = (_fair_blocks(lengths, reach, head_tiles, workers, C) if C.merged_rows else 0, longest)
+    fair = _fair_blocks(lengths, reach, head_tiles, workers, C) if C.merged_rows else (0, 0)
+    limits = fair + (longest,)
 
     zeros = tl.zeros([AT_ONCE], tl.int32)
     pieces, merges, pieces_before, merges_before, scratch_before = zeros, zeros, zeros, zeros, zeros
@@ -170,14 +176,14 @@ def list_work(
 
     place, pieces_a_head = tl.sum(pieces_before), own.tiles * splits
     for start in range(0, head_tiles * pieces_a_head, AT_ONCE):
-        # A few heads at a time, so that their columns stay in L2; of those, long tiles first.
+        # A few heads and one split at a time, so that their columns stay in L2; long tiles first.
         index = start + lanes
         first_head = index // (HEADS_IN_L2 * pieces_a_head) * HEADS_IN_L2
         width = tl.maximum(tl.minimum(head_tiles - first_head, HEADS_IN_L2), 1)
         within = index - first_head * pieces_a_head
-        tile = within // width // splits
+        tile, split = within // width % own.tiles, within // width // own.tiles
         first = (tile if C.keys_are_rows else own.tiles - 1 - tile) * C.tile
-        piece = (first_head + within % width, first, within // width % splits, splits, scratch)
+        piece = (first_head + within % width, first, split, splits, scratch)
         valid = (index < head_tiles * pieces_a_head) & (place + index < capacity)
         _write(work_list, place + index, valid, spans + piece)
 

@@ -9,14 +9,16 @@ a "qk" (Q or K) and a "vo" (dO or V). With S, P and dS transposed when the rows 
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import warpgroup_mma_wait
+from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, warpgroup_mma_wait
 
 from attnkernels.common.band import Band, band_of, column_blocks
+from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
 from attnkernels.common.row_statistics import DELTA, SHIFT, plane
 from attnkernels.common.softmax import LN_2
 from attnkernels.common.work import BACKWARD_ROWS, Work, backward_work, scratch_row, spread_scratch
-from attnkernels.compat import tma_load
+from attnkernels.compat import barrier, tma_load
 from attnkernels.hopper.backward_block import Operands, Tile, add_block
+from attnkernels.hopper.bulk_add import await_stage, stage
 from attnkernels.hopper.fragments import Descriptor, accumulator_layout, new_sums, present
 from attnkernels.hopper.fused_dq import GROUPS, ROWS, Exchange, add_dq, new_exchange, start_dq
 from attnkernels.hopper.queue import is_left, new_queue, pass_work
@@ -118,6 +120,8 @@ def _produce(
                 count += 1
         step += 1
         work = _next_work(source, step, C)
+    if gl.program_id(0) == 0:  # so that the pass has ended when its last launch has
+        wait_for_the_last(not C.is_first)
 
 
 @gluon.jit
@@ -178,12 +182,18 @@ def _consume(
         if C.adds_dq:
             if d_q_row >= 0:
                 job = start_dq(exchange, rings.resident_qk, step, count - 1, MEMBER, C)
-                add_dq(exchange, warpgroup_mma_wait(0, deps=[job]), d_q_row, MEMBER, C)
+                d_q = warpgroup_mma_wait(0, deps=[job])
+                stage(d_q, MEMBER)
+                fence_async_shared()
+                barrier()
+                add_dq(exchange, d_q, d_q_row, MEMBER, C)
             release(rings.resident_qk, step * GROUPS + 1 - MEMBER)
         release(rings.resident_qk, resident)
         _store(outputs, sums, work, first + gl.arange(0, ROWS, by_row), scale, C)
         step += 1
         work = _next_work(source, step, C)
+    if C.adds_dq:
+        await_stage()
 
 
 @gluon.jit
@@ -270,6 +280,9 @@ def hopper_backward(
         )
     outputs = (d_qk, d_v) if C.sums_dv else (d_qk,)
     shape = (group, behind, ahead)
+    # Later launches need only the statistics too, so they take each multiprocessor that comes free.
+    wait_for_the_last(C.is_first)
+    let_the_next_start(True)
     gl.warp_specialize(
         [
             (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 0, C)),

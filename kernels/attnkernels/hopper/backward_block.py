@@ -9,13 +9,14 @@ from triton.experimental.gluon.language.nvidia.hopper import warpgroup_mma_wait
 from attnkernels.common.band import visible
 from attnkernels.common.row_statistics import DELTA, SHIFT
 from attnkernels.common.scores import score_factor, through_cap, to_scores
+from attnkernels.hopper.bulk_add import stage
 from attnkernels.hopper.fragments import (
     accumulator_layout,
     await_sums,
     start_products,
     start_sums,
 )
-from attnkernels.hopper.fused_dq import GROUPS, Exchange, add_dq, share_d_s, start_dq
+from attnkernels.hopper.fused_dq import GROUPS, ROWS, Exchange, add_dq, share_d_s, start_dq
 from attnkernels.hopper.ring import keep_order, place, release, slot_of, take
 from attnkernels.hopper.turns import await_turn, pass_turn
 
@@ -106,20 +107,28 @@ def add_block(
     else:
         release(rings.streamed_qk, count)
 
+    # dQ is sent off while the other products run, unless that needs the registers that dV frees.
+    dq_first: gl.constexpr = C.adds_dq and C.block_n == ROWS
+    if dq_first:
+        d_q_job = start_dq(exchange, rings.resident_qk, tile.step, count - 1, MEMBER, C)
     if C.sums_dv:
         d_v_jobs = start_sums(p.to(dtype), vo, d_v)
-    if C.adds_dq:
+    if C.adds_dq and not dq_first:
         d_q_job = start_dq(exchange, rings.resident_qk, tile.step, count - 1, MEMBER, C)
     if C.sums_dqk:
         d_qk_jobs = start_sums(d_s, qk, d_qk)
 
-    if C.sums_dv:
+    if C.sums_dv and not dq_first:
         d_v = await_sums(d_v_jobs, len(qk) if C.sums_dqk else 0)
         release(rings.streamed_vo, count)
     if C.adds_dq:
-        d_q = warpgroup_mma_wait(len(qk), deps=[d_q_job])
-        share_d_s(exchange, d_s, count, MEMBER)
+        d_q = warpgroup_mma_wait(len(qk) + dq_first * len(vo), deps=[d_q_job])
+        stage(d_q, MEMBER)
+        share_d_s(exchange, d_s, count, MEMBER)  # its fence serves both
         add_dq(exchange, d_q, d_q_row, MEMBER, C)
+    if dq_first:
+        d_v = await_sums(d_v_jobs, len(qk))
+        release(rings.streamed_vo, count)
     if C.sums_dqk:
         d_qk = await_sums(d_qk_jobs)
         release(rings.streamed_qk, count)

@@ -30,11 +30,13 @@ from attnkernels.hopper.schedule import plan_schedule
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import STRIDED, Operand, Storage, described, pointer
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv, power_of_two
+from attnkernels.tiles import BYTES_A_MICROSECOND, FLOPS_A_MICROSECOND
 
 # Fusing saves two products of seven, and costs two passes over dQ in fp32. It pays from here on.
 FUSE_FROM_QUERIES_A_KEY = 768
-# A share of a group costs a dK and a dV of its own, so it must be long, and save this much.
-FEWEST_QUERIES_A_SHARE, GAIN_WORTH_SHARING = 2048, 1.15
+# A share of a group takes memory for a dK and a dV of its own, so it must save this much.
+GAIN_WORTH_SHARING = 1.1
+KEY_TILE_MICROSECONDS, SUMMING_MICROSECONDS = 5, 6
 TILE: int = BACKWARD_ROWS.value
 
 
@@ -44,6 +46,7 @@ class Config(Constants):
     sums_dqk: bool  # dK, or dQ if the queries are resident
     sums_dv: bool
     adds_dq: bool
+    is_first: bool  # of the pass's launches of this kernel
     block_n: int
     dim: int
     rest: int
@@ -107,6 +110,7 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
         problem.scale,
         problem.head_dim,
         sums_dim,
+        launch_pdl=True,
     )
 
     def run(saved: Saved, extras: Extras, gradients: Gradients) -> None:
@@ -137,13 +141,18 @@ def _storage(problem: Problem) -> Storage:
 def _shares(problem: Problem, hardware: Hardware, keys: int) -> int:
     """Few key/value heads may have too few tiles to fill the card. Their groups are then cut."""
     tiles = problem.batch * problem.kv_heads * cdiv(keys, TILE)
-    equal_jobs = cdiv(tiles, 2) if problem.causal else tiles
-    most = max(problem.group * _queries_a_key(problem) // FEWEST_QUERIES_A_SHARE, 1)
-    times = {
-        shares: cdiv(equal_jobs * shares, hardware.multiprocessors) / shares
-        for shares in range(1, problem.group + 1)
-        if problem.group % shares == 0 and shares <= most
-    }
+    tiles_a_job = 2 if problem.causal else 1  # a long one and a short one
+    columns = problem.head_dim + problem.value_dim
+    queries = problem.group * cdiv(_queries_a_key(problem), 64) * 64 * tiles_a_job
+    whole_group = 5 * TILE * columns * queries / FLOPS_A_MICROSECOND
+    summing = 4 * tiles * TILE * columns / (BYTES_A_MICROSECOND * hardware.multiprocessors)
+
+    def microseconds(shares: int) -> float:
+        waves = cdiv(tiles * shares, tiles_a_job * hardware.multiprocessors)
+        time = waves * (whole_group / shares + KEY_TILE_MICROSECONDS)
+        return time + (SUMMING_MICROSECONDS + shares * summing) * (shares > 1)
+
+    times = {n: microseconds(n) for n in range(1, problem.group + 1) if problem.group % n == 0}
     return min(n for n, time in times.items() if time <= GAIN_WORTH_SHARING * min(times.values()))
 
 
@@ -172,6 +181,7 @@ def _plan_sweep(
         sums_dqk=sweep.gradients != "v",
         sums_dv="v" in sweep.gradients,
         adds_dq=adds_dq,
+        is_first="q" in sweep.gradients,
         block_n=sweep.block_n,
         dim=dims[0],
         rest=dims[1],
@@ -208,6 +218,7 @@ def _plan_sweep(
         config,
         num_warps=4,
         maxnreg=168,
+        launch_pdl=True,
     ).reporting(
         sums=sweep.gradients,
         resident="keys" if keys_resident else "queries",

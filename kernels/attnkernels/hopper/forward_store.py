@@ -8,10 +8,10 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from attnkernels.common.blocks import by_row
 from attnkernels.common.softmax import add_sink, load_sinks, log_sum_exp, reciprocal
-from attnkernels.common.splits import own_partials, store_shift_and_sum
+from attnkernels.common.splits import TAIL, own_partials, store_shift_and_sum
 from attnkernels.common.work import Work, tile_heads, tile_rows
 from attnkernels.compat import barrier, tma_store
-from attnkernels.hopper.fragments import Descriptor, Shared, per_row, publish
+from attnkernels.hopper.fragments import Descriptor, Shared, new_accumulator, per_row, publish
 from attnkernels.hopper.ring import Sequence, as_block, corner
 from attnkernels.hopper.stores import row_starts, store_sums
 
@@ -65,7 +65,10 @@ def store_tile(
         partial = own_partials(outputs.partials, work, heads, queries, C.out_dim)
         store_sums(partial, valid, acc, carry, C.out_dim, FIRST_COLUMN)
         if FIRST_COLUMN == 0:
-            store_shift_and_sum(partial, m, l, valid, C.out_dim)
+            tail = new_accumulator(C.rows, TAIL)
+            columns = gl.arange(0, TAIL, gl.SliceLayout(0, tail.type.layout))[None, :]
+            by_rows = [per_row(each, tail) for each in (partial, m, l, valid)]
+            store_shift_and_sum(*by_rows, columns, C.out_dim)
     else:
         carry *= reciprocal(l)
         if outputs.out_descriptor is None:

@@ -16,8 +16,10 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma
 
 from attnkernels.common.blocks import Matrices, padded, store_block
+from attnkernels.common.overlap import wait_for_the_last
 from attnkernels.common.row_statistics import BLOCK
 from attnkernels.common.work import program_work, scratch_row
+from attnkernels.hopper.bulk_add import WARP_ROWS, add_staged, declare_stage, in_row_order
 from attnkernels.hopper.fragments import WARP_GROUP_ROWS, new_accumulator, publish
 from attnkernels.hopper.ring import Ring, new_barriers, new_slots, slot_of
 from attnkernels.launch import SIZES
@@ -34,6 +36,7 @@ class Exchange(NamedTuple):
 
 @gluon.jit
 def new_exchange(d_q_sums: gl.tensor, dtype: gl.constexpr, C: gl.constexpr) -> Exchange:
+    declare_stage()
     return Exchange(
         new_slots(dtype, 2 * GROUPS, ROWS, C.block_n), new_barriers(2, GROUPS), d_q_sums
     )
@@ -73,21 +76,11 @@ def start_dq(
 def add_dq(
     exchange: Exchange, d_q: gl.tensor, row: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
 ) -> None:
-    """`row` is below 0 before a tile's first block.
-
-    Each 64 rows of the sums lie in the order of an accumulator's registers, so that a warp adds to
-    512 bytes at a time, and needs no shared memory.
-    """
+    """Once it is staged and fenced. `row` is below 0 before a tile's first block."""
     if row >= 0:
-        rows = gl.arange(0, ROWS, gl.SliceLayout(1, d_q.type.layout))[:, None]
-        columns = gl.arange(0, d_q.shape[1], gl.SliceLayout(0, d_q.type.layout))[None, :]
-        offsets = columns // 8 * 512 + rows // 16 * 128 + rows % 8 * 16 + columns % 8 // 2 * 4
         width: gl.constexpr = C.dim + C.rest
-        share: gl.constexpr = MEMBER * ROWS * (width if C.block_n > ROWS else ROWS)
-        addresses = (exchange.d_q_sums + (row.to(gl.int64) * width + share) + offsets).to(gl.int64)
-        add: gl.constexpr = "red.relaxed.gpu.global.add.v4.f32 [$4], {$8, $9, $10, $11};"
-        operands: gl.constexpr = "=r,=r,=r,=r,l,l,l,l,f,f,f,f"
-        gl.inline_asm_elementwise(add, operands, [addresses, d_q], gl.int32, False, 4)
+        share: gl.constexpr = MEMBER * ROWS * (width if C.block_n > ROWS else WARP_ROWS)
+        add_staged(exchange.d_q_sums + (row.to(gl.int64) * width + share), d_q, width, MEMBER)
 
 
 @triton.jit(do_not_specialize=SIZES)
@@ -104,11 +97,10 @@ def scale_dq(
     # The last sums are still in L2.
     work = program_work(work_list, heads, (heads, rows, rows, 0), BLOCK, LAST_FIRST=True)
     if work.first < work.rows:
-        tile = scratch_row(work, work.head, work.rows) + work.first // ROWS * ROWS
-        own = d_q_sums + tile * SUMS_DIM + work.first % ROWS * 8
-        strips: tl.constexpr = padded(DIM) // 8
-        strip = tl.arange(0, strips)[:, None]
-        sums = tl.load(own + strip * 512 + tl.arange(0, 8 * BLOCK)[None, :], strip < SUMS_DIM // 8)
-        sums = sums.reshape(strips, BLOCK // 16, 8, 4, 2, 2).permute(1, 4, 2, 0, 3, 5)
-        values = (sums.reshape(BLOCK, 8 * strips) * scale).to(d_q[0].dtype.element_ty)
+        firsts = scratch_row(work, work.head, work.rows) + work.first
+        firsts += tl.arange(0, BLOCK // WARP_ROWS)[:, None] * WARP_ROWS
+        offsets = tl.arange(0, WARP_ROWS * padded(DIM))[None, :]
+        wait_for_the_last(True)
+        sums = tl.load(d_q_sums + firsts * SUMS_DIM + offsets, offsets < WARP_ROWS * SUMS_DIM)
+        values = (in_row_order(sums) * scale).to(d_q[0].dtype.element_ty)
         store_block(d_q, work.row_batch, work.head, work.first, work.rows, values, DIM)

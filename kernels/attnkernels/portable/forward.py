@@ -22,7 +22,7 @@ from attnkernels.common.softmax import (
     reciprocal,
     weigh,
 )
-from attnkernels.common.splits import own_partials, store_shift_and_sum
+from attnkernels.common.splits import TAIL, own_partials, store_shift_and_sum
 from attnkernels.common.work import (
     PIECES,
     Work,
@@ -52,6 +52,7 @@ class Config(Constants):
     latent: bool
     page_size: int | None
     windowed: bool
+    masks_all: bool  # blocks, in one loop: each loop first waits for DRAM, which decoding feels
     scale_first: bool
     widens_keys: bool
     value_pairs: bool
@@ -182,10 +183,12 @@ def portable_forward(
     l = tl.zeros([C.block_m], tl.float32)
     zeros = tl.zeros([C.block_m, padded(C.value_dim) // (1 + C.value_pairs)], tl.float32)
     state = ((zeros, zeros) if C.value_pairs else (zeros,), l + NO_MAXIMUM, l)
-    if C.windowed:
-        state = _sweep(state, query, cache, cap, page_table, begin, clear_begin, True, C)
-    state = _sweep(state, query, cache, cap, page_table, clear_begin, clear_end, False, C)
-    acc, m, l = _sweep(state, query, cache, cap, page_table, clear_end, end, True, C)
+    if not C.masks_all:
+        if C.windowed:
+            state = _sweep(state, query, cache, cap, page_table, begin, clear_begin, True, C)
+        state = _sweep(state, query, cache, cap, page_table, clear_begin, clear_end, False, C)
+        begin = clear_end
+    acc, m, l = _sweep(state, query, cache, cap, page_table, begin, end, True, C)
     acc = tl.interleave(acc[0], acc[1]) if C.value_pairs else acc[0]
 
     if v_scale is not None:
@@ -196,7 +199,8 @@ def portable_forward(
     if partials is not None and work.splits > 1:
         partial = own_partials(partials, work, own_heads, queries, C.value_dim)
         tl.store(partial[:, None] + tl.arange(0, acc.shape[1])[None, :], acc, valid[:, None])
-        store_shift_and_sum(partial, m, l, valid, C.value_dim)
+        by_rows = [each[:, None] for each in (partial, m, l, valid)]
+        store_shift_and_sum(*by_rows, tl.arange(0, TAIL)[None, :], C.value_dim)
     else:
         values = acc * reciprocal(l)[:, None]
         store_rows(out, work.row_batch, own_heads, queries, valid, values, C.value_dim)
@@ -230,6 +234,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v:
         latent=problem.latent and in_two,
         page_size=problem.page_size,
         windowed=problem.window is not None,
+        masks_all=problem.q_len <= FEW_QUERIES and not problem.packed,
         scale_first=not problem.scale_log2 > 1e-30 or problem.kv_dtype == FP8,
         widens_keys=problem.kv_dtype == FP8,
         value_pairs=problem.kv_dtype == FP8 and can_pair and hardware.runs_ptx,
