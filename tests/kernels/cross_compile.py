@@ -1,6 +1,7 @@
 """Compiles what a call would launch, for a GPU that is not there. Needs TRITON_INTERPRET unset."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ GPUS = {
     "sm_90": Hardware("NVIDIA H100 80GB HBM3", (9, 0), 132, 227 * 1024),
     "sm_120": Hardware("RTX 5090", (12, 0), 170, 99 * 1024),
 }
+RESERVED = 1024  # bytes of shared memory that CUDA takes beside a kernel's own
 
 
 def compile_call(
@@ -69,15 +71,16 @@ def cuobjdump(kernel):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()
-        command = [triton.knobs.nvidia.cuobjdump.path, "-sass", file.name]
+        command = [triton.knobs.nvidia.cuobjdump.path, "-sass", "-res-usage", file.name]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def findings(kernel, gpu):
     sass = cuobjdump(kernel) if gpu == "sm_90" else ""
+    declared = re.search(r"SHARED:(\d+)", sass)
     return {
         "name": kernel.name,
-        "shared_bytes": kernel.metadata.shared,
+        "shared_bytes": kernel.metadata.shared + (int(declared[1]) - RESERVED if sass else 0),
         "spills": spills_in_inner_loops(sass),
         "overwritten_operands": overwritten_operands(sass),
         "is_serialised": is_serialised(sass),

@@ -1,6 +1,6 @@
 """The online softmax, in base 2, as both paths use it.
 
-For each row, `m` is the shift, at most the largest exponent so far, and `l` the sum of
+For each row, `m` is the shift, which follows the largest exponent so far, and `l` the sum of
 2^(exponent - m). An exponent is a score times a factor above 0.
 """
 
