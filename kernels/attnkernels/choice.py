@@ -5,10 +5,12 @@ from torch import Tensor
 
 from attnkernels.common.forward_plan import Forward, plan_forward
 from attnkernels.common.row_statistics import Backward
+from attnkernels.cut import cut_forward
 from attnkernels.hardware import Hardware
 from attnkernels.hopper import backward_plan as hopper_backward
 from attnkernels.hopper import forward_plan as hopper_forward
 from attnkernels.hopper.keys import SMALLEST_PAGE
+from attnkernels.hopper.tile_choice import fastest_tiles, usual_tiles
 from attnkernels.operands import slots_a_page, suits_tma
 from attnkernels.options import Options
 from attnkernels.portable import backward as portable_backward
@@ -18,9 +20,9 @@ from attnkernels.tiles import (
     Knobs,
     Path,
     Tiles,
-    cut_forward,
     decodes_faster_portably,
-    forward_tiles,
+    portable_tiles,
+    with_knobs,
 )
 from attnkernels.tuned import tuned_knobs
 
@@ -72,7 +74,12 @@ def _tiles(
 ) -> tuple[Tiles, tuple[tuple[str, int], ...]]:
     """Also the knobs from the table. They were tuned together, so the caller's replace them all."""
     tuned = Knobs() if any(knobs) else tuned_knobs(path, problem, hardware)
-    tiles = forward_tiles(path, problem, hardware, knobs if any(knobs) else tuned)
+    knobs = knobs if any(knobs) else tuned
+    if path == "portable":
+        default = portable_tiles(problem, hardware)
+    else:
+        default = usual_tiles(problem) if any(knobs) else fastest_tiles(problem, hardware)
+    tiles = with_knobs(default, knobs, problem, hardware)
     return tiles, tuple((name, size) for name, size in tuned._asdict().items() if size)
 
 

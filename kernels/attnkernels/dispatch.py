@@ -28,6 +28,7 @@ from attnkernels.problem import (
 )
 
 MOST_PLANS = 4096
+TALLEST_TILE = 192
 
 Plan = Callable[..., None]
 _plans: dict[Hashable, Plan] = {}
@@ -135,7 +136,7 @@ def _rounded_up(length: int) -> int:
 def _longest(length: Any) -> Any:
     if type(length) is not int or length < 0:
         raise TypeError("not a length")
-    return power_of_two(length)
+    return TALLEST_TILE if 128 < length <= TALLEST_TILE else power_of_two(length)
 
 
 def _as_planned(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Problem:

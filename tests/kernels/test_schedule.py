@@ -35,7 +35,7 @@ def most_work(schedule, heads, tiles):
 @pytest.mark.parametrize("tiles", [1, 2, 3, 8])
 @pytest.mark.parametrize(("paired", "tail"), [(False, 0), (True, 0), (True, 2), (True, 7)])
 def test_every_tile_is_taken_once(tiles, paired, tail):
-    assert (follow(Schedule(6, paired, tail), 7, tiles)[0] == 1).all()
+    assert (follow(Schedule(6, paired, tail, 1), 7, tiles)[0] == 1).all()
 
 
 @pytest.mark.parametrize("tiles", [3, 8, 11])

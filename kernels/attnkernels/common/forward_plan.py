@@ -8,16 +8,15 @@ from torch import Tensor
 
 from attnkernels.common.splits import merge_splits, partial_size
 from attnkernels.common.work_list import PIECES_A_WORKER, most_split_pieces, plan_work_list
+from attnkernels.cut import MERGED_AT_ONCE, Cut
 from attnkernels.hardware import Hardware
 from attnkernels.launch import Launch
 from attnkernels.operands import STRIDED, Operand, pointer, strided
 from attnkernels.problem import Extras, Problem, cdiv, power_of_two
-from attnkernels.tiles import Cut
 
 Forward = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor | None, Extras], None]
 
-MERGED_AT_ONCE = 32  # rows times splits
-MERGING_PROGRAMS = 4  # on each multiprocessor, for a packed batch
+MERGING_PROGRAMS = 2  # on each multiprocessor, for a packed batch
 
 
 class Kernel(NamedTuple):

@@ -22,6 +22,7 @@ from attnkernels.common.row_statistics import (
     scratch_rows,
 )
 from attnkernels.common.work import BACKWARD_ROWS
+from attnkernels.cut import BYTES_A_MICROSECOND, FLOPS_A_MICROSECOND
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.backward import hopper_backward
 from attnkernels.hopper.fragments import WARP_GROUP_ROWS, parts_of, tiled
@@ -30,7 +31,6 @@ from attnkernels.hopper.schedule import plan_schedule
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import STRIDED, Operand, Storage, described, pointer
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv, power_of_two
-from attnkernels.tiles import BYTES_A_MICROSECOND, FLOPS_A_MICROSECOND
 
 # Fusing saves two products of seven, and costs two passes over dQ in fp32. It pays from here on.
 FUSE_FROM_QUERIES_A_KEY = 768
@@ -171,7 +171,7 @@ def _plan_sweep(
     heads, shares = (problem.kv_heads * shares, shares) if keys_resident else (problem.heads, 1)
     rows = problem.kv_len if keys_resident else problem.q_len
     is_sloped = problem.causal and not problem.packed
-    _, paired, tail = plan_schedule(hardware, problem.batch * heads, cdiv(rows, TILE), is_sloped)
+    _, paired, tail, _ = plan_schedule(hardware, problem.batch * heads, cdiv(rows, TILE), is_sloped)
     windowed = problem.window is not None
     dims, value_dims = (
         parts_of(dim, problem.dtype) for dim in (problem.head_dim, problem.value_dim)
@@ -241,7 +241,7 @@ def _plan_sweep(
         work_list, tiles = tilings[keys_resident]
         if work_list is not None and sweep.gradients == "v":
             work_list[:1].zero_()  # the sweep for dK has taken all that it lists
-        programs = min(cdiv(tiles, 2) if paired else tiles, hardware.multiprocessors)
+        programs = min(cdiv(tiles, 2) if paired and not tail else tiles, hardware.multiprocessors)
         if keys_resident:
             launch(programs, (*keys, *queries, *shared, *gradients[1:3], work_list), *lengths[::-1])
         else:

@@ -8,16 +8,17 @@ from torch import Tensor
 
 from attnkernels.common.band import reach_of
 from attnkernels.common.forward_plan import Kernel, shared_operands
+from attnkernels.cut import Cut
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.forward import hopper_forward
 from attnkernels.hopper.fragments import SWIZZLE_BYTES, WARP_GROUP_ROWS, parts_of, tiled
 from attnkernels.hopper.lazy_shift import WIDEST_UNSHIFTED
-from attnkernels.hopper.schedule import plan_schedule
+from attnkernels.hopper.schedule import plan_forward_schedule
 from attnkernels.hopper.transpose import plan_transpose
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import Operand, Storage, slots_a_page
-from attnkernels.problem import FP8, LARGEST_HEAD_DIM, Problem, cdiv
-from attnkernels.tiles import LATENT, Cut, Tiles
+from attnkernels.problem import FP8, LARGEST_HEAD_DIM, Problem
+from attnkernels.tiles import LATENT, Tiles
 
 BARRIER_BYTES = 1024
 REGISTERS_FOR_TILES = {1: 224, 2: 224, 3: 136}  # of a thread's 240 or 160, by warp groups
@@ -85,11 +86,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
     # TMA would write the heads that pad a tile, and a few rows are not worth a descriptor.
     tma_out = groups > 1 and problem.group % cut.pack == 0 and not value_dims[1]
     tma_out &= out_bytes <= spare_bytes
-    query_tiles = cdiv(problem.q_len, cut.queries)
-    jobs = cut.tile_count // query_tiles * (cut.splits or 1)
-    # Tiles that cost about the same do better side by side, where they share their keys in L2.
-    is_sloped = problem.causal and not problem.packed and 4 * problem.q_len > problem.kv_len
-    schedule = plan_schedule(hardware, jobs, query_tiles, is_sloped)
+    schedule = plan_forward_schedule(problem, hardware, cut)
     # It takes registers, and gains only where the products take about as long as the softmax.
     overlaps = groups == 2 and rows == WARP_GROUP_ROWS and registers <= 160
     overlaps &= dtype != FP8 and problem.softcap is None and problem.value_dim > 64

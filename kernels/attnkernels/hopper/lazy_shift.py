@@ -53,7 +53,7 @@ def _penalty(dtype: gl.dtype) -> int:
 @gluon.constexpr_function
 def _near_miss(dtype: gl.dtype) -> float:
     """A warp that has stopped trying counts a shift that rises by this much as a miss."""
-    return 2.8 if dtype == gl.float8e4nv else 64.0 if dtype == gl.bfloat16 else 8.0
+    return 2.8 if dtype == gl.float8e4nv else 64.0 if dtype == gl.bfloat16 else 4.0
 
 
 @gluon.jit

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from attnkernels.cut import Cut
 from attnkernels.hardware import Hardware
-from attnkernels.problem import cdiv
+from attnkernels.problem import Problem, cdiv
 
 GAIN_WORTH_A_TAIL = 1.02  # its heads are all in L2 at once
 
@@ -20,21 +21,32 @@ class Schedule(NamedTuple):
     programs: int
     paired: bool
     tail: int  # heads
+    turns: float  # how long it takes, in the time of an average tile
 
 
 def plan_schedule(hardware: Hardware, heads: int, tiles: int, is_sloped: bool) -> Schedule:
     """For this many tiles of each head of the whole batch."""
     most = hardware.multiprocessors
     if not is_sloped or tiles == 1 or heads * tiles <= most:
-        return Schedule(min(heads * tiles, most), False, 0)
+        return Schedule(min(heads * tiles, most), False, 0, cdiv(heads * tiles, most))
+    if heads * tiles <= 2 * most:
+        return Schedule(most, True, heads, 2)
     pairs = cdiv(heads * tiles, 2)
     rounds = max(pairs // most - 1, 0)
     tail = heads - 2 * most * rounds // tiles
     # In the time of a pair: the first block has the longest tile, and two from the second turn.
     with_tail = rounds + 3 - 4 * most / (tail * tiles)
-    is_worth_it = 2 * most < tail * tiles < 4 * most
-    is_worth_it &= with_tail * GAIN_WORTH_A_TAIL < cdiv(pairs, most)
-    return Schedule(min(pairs, most), True, tail if is_worth_it else 0)
+    if 2 * most < tail * tiles < 4 * most and with_tail * GAIN_WORTH_A_TAIL < cdiv(pairs, most):
+        return Schedule(most, True, tail, 2 * with_tail)
+    return Schedule(most, True, 0, 2 * cdiv(pairs, most))
+
+
+def plan_forward_schedule(problem: Problem, hardware: Hardware, cut: Cut) -> Schedule:
+    query_tiles = cdiv(problem.q_len, cut.queries)
+    jobs = cut.tile_count // query_tiles * (cut.splits or 1)
+    # Tiles that cost about the same do better side by side, where they share their keys in L2.
+    is_sloped = problem.causal and not problem.packed and 4 * problem.q_len > problem.kv_len
+    return plan_schedule(hardware, jobs, query_tiles, is_sloped)
 
 
 @triton.jit

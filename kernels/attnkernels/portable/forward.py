@@ -33,12 +33,13 @@ from attnkernels.common.work import (
     tile_heads,
     tile_rows,
 )
+from attnkernels.cut import Cut
 from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import STRIDED, Operand, described, suits_tma
 from attnkernels.portable.keys import Keys, load_keys, widen_pairs
 from attnkernels.problem import FP8, LATENT_DIMS, Problem
-from attnkernels.tiles import FEW_QUERIES, Cut
+from attnkernels.tiles import FEW_QUERIES
 
 
 @dataclass(frozen=True)
