@@ -47,7 +47,7 @@ def cut_forward(path: Path, problem: Problem, hardware: Hardware, tiles: Tiles) 
         pack = max(pack, *(size for size in packs if padded_heads[size] <= MOST_PADDED_HEADS))
     workers = hardware.multiprocessors
     if path == "portable":
-        pipeline_bytes = 2 * (tiles.num_stages - BUFFERS) * tiles.block_n * problem.row_bytes
+        pipeline_bytes = 2 * (tiles.num_stages - BUFFERS * (tiles.block_m < 64)) * tiles.block_n * problem.row_bytes
         workers *= min(
             max(hardware.shared_bytes // pipeline_bytes, 1), max(16 // tiles.num_warps, 1)
         )

@@ -47,3 +47,9 @@ def test_causal_work_is_within_one_pair_of_even(tiles):
 def test_a_tail_shortens_a_last_round_that_is_nearly_empty():
     schedule = plan_schedule(SMALL, 2, 7, True)
     assert most_work(schedule, 2, 7) < most_work(schedule._replace(tail=0), 2, 7)
+
+
+def test_a_single_round_of_causal_tiles_takes_the_whole_card():
+    schedule = plan_schedule(SMALL, 2, 4, True)
+    assert most_work(schedule, 2, 4) == 4
+    assert (follow(schedule, 2, 4)[0] == 1).all()

@@ -94,8 +94,9 @@ def test_an_fp8_cache_under_fp16_queries():
 
 @needs_hopper
 @pytest.mark.parametrize(("dim", "sign"), [(64, 1), (128, -1), (96, 1), (256, 1)])
-def test_all_fp8_errs_no_more_than_rounding_the_weights_does(dim, sign):
-    q, k, v, _ = random_inputs(700, 1000, dim, heads=4, kv_heads=2)
+@pytest.mark.parametrize("batch", [1, 6, 40])
+def test_all_fp8_errs_no_more_than_rounding_the_weights_does(dim, sign, batch):
+    q, k, v, _ = random_inputs(760, 1000, dim, batch=batch, heads=4, kv_heads=2)
     (q, q_scale), (k, k_scale), (v, v_scale) = quantised(2 * q, sign), quantised(k), quantised(v)
     out = flash_attention(q, k, v, causal=True, q_scale=q_scale, k_scale=k_scale, v_scale=v_scale)
     wide = q.double() * q_scale, k.double() * k_scale, v.double() * v_scale
@@ -129,11 +130,36 @@ def along_the_keys(pattern, keys):
     ],
 )
 def test_scores_that_keep_moving_the_maximum(path, dtype, pattern, window):
+    assert_follows_the_maximum(pattern, 64, dtype, window, path=path)
+
+
+@needs_hopper
+@pytest.mark.parametrize(
+    ("pattern", "dtype", "window"),
+    [
+        ("rising", torch.float16, None),
+        ("ever higher leaders", torch.bfloat16, None),
+        ("leader in a middle block", torch.bfloat16, 700),
+    ],
+)
+@pytest.mark.parametrize(
+    ("dim", "block_m", "block_n"),
+    [
+        *[(dim, *tile) for dim in (64, 96, 128) for tile in ((64, 128), (128, 64), (128, 128))],
+        *[(64, 192, 128), (96, 192, 64), (128, 192, 64), (256, 64, 64), (256, 128, 64)],
+    ],
+)
+def test_every_tile_that_may_be_chosen(pattern, dtype, window, dim, block_m, block_n):
+    knobs = {"path": "hopper", "block_m": block_m, "block_n": block_n}
+    assert_follows_the_maximum(pattern, dim, dtype, window, **knobs)
+
+
+def assert_follows_the_maximum(pattern, dim, dtype, window, **knobs):
     keys = 1500 if DEVICE == "cuda" else 300
-    q, k, v, _ = random_inputs(keys if DEVICE == "cuda" else 9, keys, 64, heads=1, dtype=dtype)
+    q, k, v, _ = random_inputs(keys if DEVICE == "cuda" else 9, keys, dim, heads=1, dtype=dtype)
     q[..., 0], k[..., 0] = 0, along_the_keys(pattern, keys)
     q[:, :, ::3, 0] = 8  # the other rows of a warp keep their shift
-    out = flash_attention(q, k, v, causal=True, window=window, path=path)
+    out = flash_attention(q, k, v, causal=True, window=window, **knobs)
     # Naive attention in the inputs' dtype rounds such scores away, so it is no yardstick.
     exact = naive_attention(q.double(), k.double(), v.double(), causal=True, window=window)
     assert (out - exact).abs().max() <= torch.finfo(dtype).eps * v.abs().max()

@@ -89,16 +89,20 @@ def merge_splits(
     DIM: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
+    own, step = tl.program_id(0), tl.num_programs(0)
     if work_list is None:
-        programs = tl.cdiv(heads * rows, ROWS)
-        batch, first = tl.program_id(0) // programs, tl.program_id(0) % programs * ROWS
-        work = forward_work(batch, 0, first, (heads, rows, 0, splits))
+        end = step
+    else:  # the list is ready: the kernel that we overlap has waited for it
+        own += tl.load(work_list + PIECES)
+        end = tl.load(work_list + PIECES) + tl.load(work_list + MERGES)
+    # A first turn with no rows fetches the code from DRAM, while the kernel before still runs.
+    start = tl.where(own < end, own - step, own) if OVERLAP else own
+    for index in range(start, end, step):
+        if work_list is None:
+            programs = tl.cdiv(heads * rows, ROWS)
+            work = forward_work(own // programs, 0, own % programs * ROWS, (heads, rows, 0, splits))
+        else:
+            work = listed_work(work_list, tl.maximum(tl.cast(index, tl.int32), own), True)
+        _merge_rows(partials, out, lse, work, tl.where(index < own, 0, heads), ROWS, SPLITS, DIM)
         wait_for_the_last(OVERLAP)
-        _merge_rows(partials, out, lse, work, heads, ROWS, SPLITS, DIM)
-    else:
-        # The list is ready: the kernel that we overlap has waited for it.
-        pieces, merges = tl.load(work_list + PIECES), tl.load(work_list + MERGES)
-        wait_for_the_last(OVERLAP)
-        for index in range(pieces + tl.program_id(0), pieces + merges, tl.num_programs(0)):
-            work = listed_work(work_list, tl.cast(index, tl.int32), True)
-            _merge_rows(partials, out, lse, work, heads, ROWS, SPLITS, DIM)
+    wait_for_the_last(OVERLAP)
