@@ -9,7 +9,6 @@ from attnkernels.tiles import Path, Tiles
 
 MOST_PADDED_HEADS = 4 / 3
 MERGED_AT_ONCE = 32  # rows times splits
-BUFFERS = 0
 
 # A rough model of an H100's multiprocessor, to weigh splits: only the ratios matter.
 FLOPS_A_MICROSECOND, BYTES_A_MICROSECOND = 5.5e6, 25e3
@@ -47,7 +46,7 @@ def cut_forward(path: Path, problem: Problem, hardware: Hardware, tiles: Tiles) 
         pack = max(pack, *(size for size in packs if padded_heads[size] <= MOST_PADDED_HEADS))
     workers = hardware.multiprocessors
     if path == "portable":
-        pipeline_bytes = 2 * (tiles.num_stages - BUFFERS * (tiles.block_m < 64)) * tiles.block_n * problem.row_bytes
+        pipeline_bytes = 2 * tiles.num_stages * tiles.block_n * problem.row_bytes
         workers *= min(
             max(hardware.shared_bytes // pipeline_bytes, 1), max(16 // tiles.num_warps, 1)
         )

@@ -7,7 +7,6 @@ from attnkernels.problem import LARGEST_HEAD_DIM, Problem, power_of_two
 
 Path = Literal["hopper", "portable"]
 
-STAGES = 3
 FEW_QUERIES = 32  # as in decoding
 
 
@@ -79,7 +78,7 @@ def portable_tiles(problem: Problem, hardware: Hardware) -> Tiles:
         return Tiles(16, 64, 2, 3)
     if problem.q_len <= FEW_QUERIES:
         keys = 128 if dim <= 64 and hardware.is_hopper else 64 if dim <= 128 else 32
-        return Tiles(16 if rows <= 16 else 64 if dim <= 128 else 32, keys, 4, STAGES if rows <= 16 else 3)
+        return Tiles(16 if rows <= 16 else 64 if dim <= 128 else 32, keys, 4, 3)
     if hardware.is_hopper:
         # Small enough that several programs share a multiprocessor, and hide each other's waits.
         return Tiles(64, 64, 4, 3) if dim <= 128 else Tiles(128, 64, 8, 2)

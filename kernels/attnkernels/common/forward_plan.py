@@ -16,7 +16,6 @@ from attnkernels.problem import Extras, Problem, cdiv, power_of_two
 
 Forward = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor | None, Extras], None]
 
-FEW = 2
 MERGING_PROGRAMS = 2  # on each multiprocessor, for a packed batch
 
 
@@ -77,7 +76,7 @@ def _plan_dense(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) 
 def _plan_packed(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) -> Forward:
     launch, inputs, programs = kernel
     rows_a_tile = cut.pack * min(cut.queries, problem.q_len)
-    merged_rows = FEW if rows_a_tile <= 32 else 8
+    merged_rows = 2 if rows_a_tile <= 32 else 8
     tiling = {"tile": cut.queries, "block": cut.tiles.block_n, "pack": cut.pack}
     tiling["merged_rows"] = merged_rows
     workers = max(hardware.multiprocessors, cut.workers // PIECES_A_WORKER.value)

@@ -61,9 +61,9 @@ def _candidates(problem: Problem) -> dict[Tiles, float]:
     square = Tiles(128, 128, 8, 3 if key_bytes <= 384 or rows <= 512 else 2)
     narrow, low = Tiles(128, 64, 8, 4), Tiles(64, 128, 4, 3)
     if problem.padded_dim <= 64:
-        return {square: 0.93, narrow: 0.57, low: 0.74, Tiles(192, 128, 12, 3): 1.2}
+        return {square: 0.97, narrow: 0.59, low: 0.75, Tiles(192, 128, 12, 3): 1.15}
     if key_bytes <= 384:
-        return {square: 1.25, narrow: 0.71, low: 0.91, Tiles(192, 64, 12, 4): 0.88}
+        return {square: 1.25, narrow: 0.71, low: 0.91, Tiles(192, 64, 12, 4): 0.85}
     return {square: 1.29, narrow: 0.75, low: 1.07, Tiles(192, 64, 12, 4): 1.03}
 
 
