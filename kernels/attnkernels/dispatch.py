@@ -26,6 +26,7 @@ from attnkernels.problem import (
     Saved,
     power_of_two,
 )
+from attnkernels.tiles import FEW_QUERIES
 
 MOST_PLANS = 4096
 TALLEST_TILE = 192
@@ -144,7 +145,11 @@ def _as_planned(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extra
     problem = check(q, k, v, options, extras)
     latent = v.data_ptr() == k.data_ptr() and v.stride() == k.stride()
     if not problem.packed:
-        return replace(problem, latent=latent, kv_len=_rounded_up(problem.kv_len))
+        kv_len, window = _rounded_up(problem.kv_len), problem.window
+        # A window that hides nothing is dropped, but not in decoding, whose cache will outgrow it.
+        if window and window >= kv_len and problem.q_len > FEW_QUERIES:
+            window = None
+        return replace(problem, latent=latent, kv_len=kv_len, window=window)
     q_len, kv_len = _longest(problem.q_len), _longest(problem.kv_len)
     return replace(problem, latent=latent, batch=1, q_len=q_len, kv_len=kv_len)
 

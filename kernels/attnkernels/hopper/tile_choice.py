@@ -93,9 +93,12 @@ def _estimate(problem: Problem, hardware: Hardware, tiles: Tiles, block_time: fl
         return cdiv(max(end - max(diagonal - behind, 0) // tiles.block_n, 1), splits)
 
     counts = [blocks(first) for first in range(0, problem.q_len, cut.queries)]
-    turns = plan_forward_schedule(problem, hardware, cut).turns
+    schedule, typical = plan_forward_schedule(problem, hardware, cut), sum(counts) / len(counts)
+    turns, pieces = schedule.turns, cut.tile_count * splits
+    if schedule.tail and pieces <= 2 * schedule.programs:  # only the shortest tiles go in twos
+        typical = sorted(counts)[(pieces - schedule.programs) * len(counts) // pieces]
     launch_time, tile_time = OVERHEADS[tiles.block_m, tiles.block_n]
-    computing = max(turns * sum(counts) / len(counts), *counts) * block_time + turns * tile_time
+    computing = max(turns * typical, *counts) * block_time + turns * tile_time
     keys = min(problem.keys_a_row + problem.q_len, problem.kv_len)
     rows = problem.batch * (problem.heads * problem.q_len + problem.kv_heads * keys)
     size = rows * (problem.head_dim + problem.value_dim) * problem.dtype.itemsize
