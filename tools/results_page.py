@@ -27,6 +27,7 @@ ROOT = Path(__file__).parents[1]
 RECORDS, PAGE = ROOT / "reports" / "recorded", ROOT / "docs" / "results.md"
 OURS = "flash"
 MOST_ROWS = 12  # a sweep with more problems is summed up in groups
+MOST_GROUPS, WORST_SHOWN = 24, 4  # with more groups, by kind, beside its worst problems
 MEMORY_BOUND = 100  # FLOPs a byte, below which bandwidth says more than TFLOP/s
 
 INTRODUCTION = f"""\
@@ -150,16 +151,29 @@ def _section(sweep: Sweep) -> list[str]:
         f"ATTNBENCH_SWEEPS={sweep.name} asv run {'--quick ' * is_quick}{file.commit.hash[:8]}^!"
     )
     shared, names = _told_apart([_group_words(one.ours.case) for one in contests])
-    if len(contests) > max(MOST_ROWS, len(set(names))):
-        groups = _grouped(zip(names, contests, strict=True), lambda pair: pair[0])
-        rows = [_group_row(name, [one for _, one in own]) for name, own in groups.items()]
-        table = _table(["problems", f"`{OURS}`", "best peer", *_TALLY], rows)
+    if len(set(names)) > MOST_GROUPS:
+        kinds = [_kind(one.ours.case) for one in contests]
+        worst = sorted(contests, key=lambda one: one.speedup or 0)[:WORST_SHOWN]
+        names = [_cell(", ".join(_words(one.ours.case))) for one in worst]
+        parts = [_groups(kinds, contests), "The worst:\n", _problems(worst, names)]
+    elif len(contests) > max(MOST_ROWS, len(set(names))):
+        parts = [_groups(names, contests)]
     else:
         shared, names = _told_apart([_words(one.ours.case) for one in contests])
-        rows = [_row(name, one) for name, one in zip(names, contests, strict=True)]
-        table = _table(["problem", f"`{OURS}`", "rate", "best peer", f"`{OURS}` is"], rows)
+        parts = [_problems(contests, names)]
     about = f"`{command}`"
-    return [f"## {sweep.name}\n", ": ".join(filter(None, [about, shared])) + ".\n", table]
+    return [f"## {sweep.name}\n", ": ".join(filter(None, [about, shared])) + ".\n", *parts]
+
+
+def _groups(names: Sequence[str], contests: Sequence[Contest]) -> str:
+    groups = _grouped(zip(names, contests, strict=True), lambda pair: pair[0])
+    rows = [_group_row(name, [one for _, one in own]) for name, own in groups.items()]
+    return _table(["problems", f"`{OURS}`", "best peer", *_TALLY], rows)
+
+
+def _problems(contests: Sequence[Contest], names: Sequence[str]) -> str:
+    rows = [_row(name, one) for name, one in zip(names, contests, strict=True)]
+    return _table(["problem", f"`{OURS}`", "rate", "best peer", f"`{OURS}` is"], rows)
 
 
 def _row(name: str, contest: Contest) -> list[str]:
@@ -238,8 +252,17 @@ def _group_words(case: Case) -> list[str]:
     words = (
         [model, case.pass_, case.dtype] if model else title(case, with_lengths=False).split(" · ")
     )
-    phase = "decode" if case.seq_len <= MOST_DECODE_QUERIES else "prefill"
-    return [phase if word == "forward" else word for word in words]
+    return [_phase(case) if word == "forward" else word for word in words]
+
+
+def _phase(case: Case) -> str:
+    if case.pass_ != "forward":
+        return case.pass_
+    return "decode" if case.seq_len <= MOST_DECODE_QUERIES else "prefill"
+
+
+def _kind(case: Case) -> str:
+    return f"{'varlen' if case.feature('requests') else 'dense'} {_phase(case)}"
 
 
 def _told_apart(descriptions: Sequence[Sequence[str]]) -> tuple[str, list[str]]:

@@ -57,3 +57,16 @@ def test_a_large_sweep_is_summed_up_with_its_worst_case(tmp_path):
         "| d=64 | 2 GFLOP/s to 8.19 TFLOP/s | `sdpa` | 7–0–0 | 2.00× faster | 2.00× faster |",
         "| d=128 | 2 GFLOP/s to 8.19 TFLOP/s | `sdpa` | 6–0–1 | 1.64× faster | 2.00× slower |",
     ]
+
+
+def test_scattered_shapes_are_summed_up_by_kind_beside_the_worst(tmp_path):
+    cases = [
+        outcome(seconds, impl=impl, case={"head_dim": d})
+        for d in range(8, 256, 8)
+        for impl, seconds in [("flash", 2 if d == 96 else 0.5), ("sdpa", 1)]
+    ]
+    record(tmp_path, 0, *cases)
+    summary, worst = page_of(tmp_path).split("The worst:")
+    assert "| dense prefill | 500 MFLOP/s to 2 GFLOP/s | `sdpa` | 30–0–1 |" in summary
+    rows = worst.strip().splitlines()[2:]
+    assert len(rows) == 4 and "d=96" in rows[0] and rows[0].endswith("2.00× slower |")
