@@ -19,7 +19,7 @@ from attnkernels.launch import Launch
 H100 = Hardware("NVIDIA H100 80GB HBM3", (9, 0), 132, 227 * 1024)
 # (queries, keys, whether gradients are taken, options)
 CALLS = {
-    "hopper": (4096, 4096, True, {"causal": True}),
+    "hopper": (1024, 8192, True, {"causal": True}),
     "portable": (100, 200, False, {"path": "portable", "block_m": 32, "block_n": 32}),
     "decode": (1, 8192, False, {}),
 }
