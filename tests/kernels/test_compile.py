@@ -35,6 +35,7 @@ COMMON = [
 ]
 RARER = [
     call("sm_90", 192, q_len=1000, value_dim=128, causal=True, window=300, softcap=30, sinks=True),
+    call("sm_90", 256, value_dim=128),
     call("sm_90", 128, q_len=1, kv_len=65536),
 ]
 GRADIENTS = [

@@ -98,6 +98,13 @@ def test_fp16_window_that_skips_blocks_on_both_sides(path):
     assert_exact(random_inputs(520, 520, 64, heads=1), causal=True, window=270, path=path)
 
 
+@pytest.mark.parametrize("window", [47, 48])
+def test_a_window_that_hides_one_key_or_none(window):
+    q, k, v, _ = random_inputs(40, 48, 16, heads=1)
+    k[:, :, 0] = 3 * q[:, :, -1]
+    assert_exact((q, k, v, None), causal=True, window=window)
+
+
 @pytest.mark.parametrize(("q_len", "window"), [(1, None), (3, None), (2, 600)])
 def test_decode_splits_the_keys(q_len, window):
     inputs = random_inputs(q_len, 1100, 64, heads=4, kv_heads=1)

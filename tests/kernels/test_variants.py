@@ -43,7 +43,9 @@ def test_sinks_alone_get_a_gradient_from_lse_too():
 
 
 @both_paths
-@pytest.mark.parametrize(("dim", "value_dim"), [(192, 128), (32, 80)])
+@pytest.mark.parametrize(
+    ("dim", "value_dim"), [(192, 128), (32, 80)] + [(256, 128)] * (DEVICE == "cuda")
+)
 def test_another_head_size_for_v_in_both_passes(path, dim, value_dim):
     inputs = random_inputs(LONG, LONG, dim, value_dim=value_dim, heads=1, layout="bshd")
     assert_exact(inputs, causal=True, path=path)

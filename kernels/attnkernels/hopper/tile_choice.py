@@ -54,7 +54,7 @@ def _candidates(problem: Problem) -> dict[Tiles, float]:
     if rows <= 64:
         return {Tiles(64, 128 if key_bytes <= 256 else 64, 4, 4 if key_bytes <= 512 else 3): 1}
     if problem.padded_dim > 128:
-        if problem.value_dim <= 128 or problem.dtype.itemsize == 1:
+        if (problem.head_dim <= 192 and problem.value_dim <= 128) or problem.dtype.itemsize == 1:
             return {Tiles(128, 128, 8, 2): 1.6, Tiles(64, 64, 4, 3): 0.7}
         return {Tiles(128, 64, 8, 2): 1.19, Tiles(64, 64, 4, 3): 0.9}
     # Keys that few tiles share come from DRAM, and one more stage hides its latency.
