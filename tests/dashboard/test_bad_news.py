@@ -78,6 +78,25 @@ def test_more_memory_does_not_hide_a_smaller_slowdown_of_the_same_commit(open_si
     )
 
 
+def test_the_headline_counts_the_commits_that_it_has_no_room_for(open_site, tmp_path):
+    for number in range(10):
+        slowed = [outcome(1 if number < at else 10 - at, n=64 * at) for at in (2, 4, 6, 8)]
+        record(tmp_path, number, *slowed)
+    lines = open_site(tmp_path).open().page.locator(".headline h2").all_inner_texts()
+    assert [line.split()[-1] for line in lines] == ["2", "4", short(8)]
+    assert lines[-1].startswith("2 cases worse since 2 other commits")
+
+
+def test_cases_with_different_suspects_keep_their_own_ranges(open_site, tmp_path):
+    record(tmp_path, 0, outcome(1), outcome(1, sweep="rare"))
+    record(tmp_path, 1, outcome(1))
+    record(tmp_path, 2, outcome(3), outcome(2, sweep="rare"))
+    site = open_site(tmp_path).open()
+    assert f"{short(0)}..{short(2)}" in site.text(".headline h2")
+    rows = site.page.locator("[data-table=open-regressions] tbody tr").all_inner_texts()
+    assert ["somewhere in 2 commits" in row for row in rows] == [False, True]
+
+
 def test_good_news_names_its_noise_and_trouble_on_another_machine(site):
     assert "A slowdown under 1.11× could hide" in site.open("sweep=steady").text(".headline")
     assert "on idle" not in site.text(".headline")

@@ -30,6 +30,12 @@ def test_every_view_opens(open_site):
     assert empty <= {"accuracy", "inputs"}  # which need sweeps and figures of their own
 
 
+def test_query_counts_on_one_cache_share_a_chart(open_site):
+    site = open_site(RECORDED).open("view=leaderboard&sweep=queries")
+    assert site.page.locator(".chart").count() == 1
+    assert len(set(site.series()["flash"]["x"])) == 15
+
+
 def test_the_overview_names_the_commits_behind_the_changes(first_ten):
     text = first_ten.open().text()
     assert "10 commits measured" in text

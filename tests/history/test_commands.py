@@ -53,6 +53,16 @@ def test_the_nightly_alarm(repo, attnbench):
     assert "'nonsense' names no commit" in unknown.stderr
 
 
+def test_the_alarm_is_not_green_if_nothing_since_was_measured(repo, attnbench):
+    repo.write({"asv.conf.json": '{"results_dir": "out"}', ".gitignore": "out"})
+    record(repo.path / "out", read_commit(repo.path, repo.commit("measured")), outcome(1e-3))
+    assert attnbench(*ALARM, "--since", "HEAD").returncode == 0
+    repo.commit("not measured")
+    done = attnbench(*ALARM, "--since", "HEAD~")
+    assert done.returncode == 3
+    assert "No commit after --since has results" in done.stdout
+
+
 def test_a_break_is_named_until_since_passes_it(repo, attnbench):
     for number in range(3):
         crash = outcome(status="error", reason="crashed")

@@ -40,6 +40,8 @@ def _summary(listing: Listing) -> Iterator[str]:
         f"Change points: {len(listing.changes)}. Open regressions: {regressions}. "
         f"Failing: {failing}."
     )
+    if listing.is_unmeasured:
+        yield "No commit after --since has results: `asv run NEW` measures them."
     if doubts := sum(each.may_be_regression for _, each in listing.changes) - regressions:
         yield f"Unconfirmed regressions: {doubts}. Results of more commits will settle them."
     if upgrades := sum(

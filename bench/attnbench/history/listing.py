@@ -1,6 +1,7 @@
 """What `attnbench history` lists, its exit status, and its JSON form."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,7 @@ class Listing:
     failures: list[tuple[Machine, Failure]] = field(default_factory=list)
     # The project's own cases, each with the ratio that its noise could hide.
     noisy: list[tuple[Machine, Track, float]] = field(default_factory=list)
+    is_unmeasured: bool = False  # commits came after `since`, and none has a result
 
     @property
     def events(self) -> list[tuple[Machine, Change | Failure]]:
@@ -28,8 +30,10 @@ class Listing:
 
 
 def find_listed(history: History, since: str | None) -> Listing:
-    earlier = _up_to(history, since) if since is not None and history.machines else set()
-    listing = Listing()
+    earlier, head = _up_to(history, since) if since is not None and history.machines else ((), None)
+    latest = [each.commits[each.on_branch - 1] for each in history.machines if each.on_branch]
+    is_unmeasured = all(revision.commit.hash in earlier for revision in latest)
+    listing = Listing(is_unmeasured=is_unmeasured and head is not None and head not in earlier)
     for machine in history.machines:
         found = analyse(machine)
         is_new = [revision.commit.hash not in earlier for revision in machine.commits]
@@ -50,6 +54,7 @@ def alarm(history: History, listing: Listing) -> Exit:
         return Exit.SUBJECT_AT_FAULT
     in_doubt = (
         not history.machines
+        or listing.is_unmeasured
         or any(machine.lacks_shards for machine in history.machines)
         or any(change.is_in_doubt for _, change in listing.changes)
         or any(math.log(ratio) >= LARGE for _, _, ratio in listing.noisy)
@@ -58,8 +63,11 @@ def alarm(history: History, listing: Listing) -> Exit:
     return Exit.NO_VERDICT if in_doubt else Exit.OK
 
 
-def _up_to(history: History, ref: str) -> set[str]:
-    """The hashes of `ref` and of what came before it, by git or else by the results' own order."""
+def _up_to(history: History, ref: str) -> tuple[Collection[str], str | None]:
+    """The hashes of `ref` and of what came before it, by git or else by the results' own order.
+
+    Also that of HEAD, if git knows `ref`.
+    """
     orders = [[each.commit for each in machine.commits] for machine in history.machines]
     measured = {commit.hash: commit for order in orders for commit in order}
     try:
@@ -81,7 +89,7 @@ def _up_to(history: History, ref: str) -> set[str]:
         # Where git knows both commits and all between them, it has already answered.
         answered = graph.commits if graph.head and target.hash in graph.commits else {}
         earlier |= {commit.hash for commit in before if commit.hash not in answered}
-    return earlier
+    return earlier, graph.head if target.hash in graph.commits else None
 
 
 def listing_document(listing: Listing) -> dict[str, Any]:

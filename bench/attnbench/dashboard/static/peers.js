@@ -1,5 +1,5 @@
 // Our speed against each peer's, for the overview.
-import { geometricMean, groupBy, sortedBy, unique } from "dashboard/collections.js";
+import { geometricMean, groupBy, maxBy, sortedBy, unique } from "dashboard/collections.js";
 import { contestsOf } from "dashboard/contests.js";
 import { exported, originColumns, sheetOf } from "dashboard/csv.js";
 import { card, el, tile } from "dashboard/dom.js";
@@ -18,13 +18,18 @@ export const speedText = (speedup) => factor(1 / speedup, TIME.words);
 /** Each of our implementations against each peer, over the problems that both ran. @param {Scene} scene */
 export function peerMatches(scene) {
   const shown = new Set(scene.points);
-  const pairs = contestsOf(scene)
+  const everyPair = contestsOf(scene)
     .flatMap(({ ours, rivals }) =>
       ours.filter(isTimed).flatMap((ours) =>
         rivals.map((peer) => ({ ours, peer, speedup: peer.figures.time / ours.figures.time }))
       )
     )
     .filter(({ ours, peer }) => shown.has(ours) || shown.has(peer));
+  // A problem that several sweeps hold counts once, at its latest result.
+  const pairs = groupBy(
+    everyPair,
+    ({ ours: { case: c }, peer }) => [c.impl, peer.case.impl, c.problem, c.device],
+  ).map((same) => maxBy(same, ({ ours }) => ours.commit.index));
   const matches = groupBy(
     pairs,
     ({ ours: { case: c }, peer }) => [c.impl, peer.case.impl, c.pass_, c.device],

@@ -71,7 +71,7 @@ export function drawFigure(figure, { width, hidden, zoom }) {
     lane && text("no result", area.left - 8, area.bottom + 2 + lane / 2, { "text-anchor": "end" }),
     series.map((each, at) => drawSeries(each, spots[at], toY)),
     shownRules.map((rule) => drawRule(rule, toX(rule.x), area)),
-    legible(spots.flat()).map(drawLabel),
+    legible(spots.flat()).map((spot) => drawLabel(spot, width)),
   );
   /** @param {number} pixel */
   const xAt = (pixel) => x.valueAt((pixel - area.left) / (area.right - area.left));

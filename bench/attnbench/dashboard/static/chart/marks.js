@@ -79,8 +79,8 @@ export function legible(spots) {
   return spots.filter((spot) => kept.includes(spot));
 }
 
-/** @param {Spot} spot */
-export function drawLabel({ mark: { label, box }, left, right, top, bottom }) {
+/** @param {Spot} spot @param {number} width of the picture */
+export function drawLabel({ mark: { label, box }, left, right, top, bottom }, width) {
   if (!label || Number.isNaN(top)) return null;
   const { lines, place, color = "var(--text)" } = label;
   const [x, y] = [(left + right) / 2, (top + bottom) / 2];
@@ -92,9 +92,10 @@ export function drawLabel({ mark: { label, box }, left, right, top, bottom }) {
   }
   const [words, outside] = [lines.join(" "), { ...style, ...HALO }];
   if (place === "after") return text(words, right + 5, y, { ...outside, "text-anchor": "start" });
-  if (box && 0.85 * widthOf(words) > right - left) {
+  if (box && widthOf(words) > right - left) {
     const upright = { "text-anchor": "start", transform: `rotate(-90 ${x} ${top - 3})` };
     return right - left > 8 && text(words, x, top - 3, { ...style, ...upright });
   }
-  return text(words, x, place === "above" ? top - (box ? 8 : 15) : bottom + 15, outside);
+  const inView = Math.min(x, width - widthOf(words) / 2);
+  return text(words, inView, place === "above" ? top - (box ? 8 : 15) : bottom + 15, outside);
 }

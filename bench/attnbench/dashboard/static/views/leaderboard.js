@@ -51,7 +51,11 @@ function panelsOf(contests) {
     const leaders = new Map(own.map((each) => [each.ours[0] ?? each.entries[0], each.entries]));
     const families = findFamilies([...leaders.keys()]);
     const alone = [...leaders.keys()].filter((one) => !families.some((each) => each.includes(one)));
-    return [...families, ...alone.map((one) => [one])]
+    const byQueries = groupBy(
+      alone,
+      ({ case: c }) => [c.device, c.family, c.features, c.heads, c.batch, c.kv_len],
+    );
+    return [...families, ...byQueries]
       .map((family) => family.flatMap((leader) => leaders.get(leader) ?? []));
   });
   /** @param {CasePoint[][]} panels */
@@ -59,15 +63,35 @@ function panelsOf(contests) {
   return sortedBy(sweeps, (panels) => -bars(panels)).flat();
 }
 
+/**
+ * What a panel's cases share, and its axis: N, or else the queries on one cache.
+ * @param {CasePoint[]} family @returns {[string, Parameters<typeof groupedBars>[2]]}
+ */
+function groupsOf(family) {
+  const [{ track, case: c }] = family;
+  const queries = sortedBy(unique(family.map((point) => point.case.seq_len)), Number);
+  if (lengths(family).length > 1 || queries.length === 1) {
+    const names = lengths(family).map(tokens);
+    return [describeFamily(family), {
+      title: "Sequence length N",
+      names,
+      of: (point) => tokens(lengthOf(point)),
+    }];
+  }
+  return [dotted(track.sweep, describeBatch(c), `${tokens(c.kv_len)} keys`), {
+    title: "Queries",
+    names: queries.map(String),
+    of: (point) => String(point.case.seq_len),
+  }];
+}
+
 /** @param {CasePoint[]} family */
 function panel(family) {
   const own = sortedBy(family, (point) => Number(point.track.is_peer));
   const { family: title } = own[0].case;
   const hasConcession = family.some((point) => point.concessions.length);
-  const subtitle = dotted(describeFamily(own), hasConcession && "* with a looser check");
-  /** @param {CasePoint} point */
-  const of = (point) => tokens(lengthOf(point));
-  const groups = { title: "Sequence length N", names: lengths(family).map(tokens), of };
+  const [shared, groups] = groupsOf(own);
+  const subtitle = dotted(shared, hasConcession && "* with a looser check");
   // A peer that is not installed would only take up room.
   const tried = new Set(family.filter((p) => p.status !== "skipped").map((p) => p.case.impl));
   const points = family.filter((point) => tried.has(point.case.impl) || !point.track.is_peer);

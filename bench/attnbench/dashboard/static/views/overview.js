@@ -23,7 +23,7 @@ import { dataTable, numberColumn, pointColumns } from "dashboard/table.js";
 
 const RECENT_COMMITS = 20;
 const RECENTLY = `In the last ${RECENT_COMMITS} measured commits`;
-const LINES_OF_A_KIND = 2;
+const LINES_OF_A_KIND = 3;
 
 /** @param {{track: Track}[]} incidents */
 const cases = (incidents) => count(unique(incidents.map(({ track }) => track)).length, "case");
@@ -98,16 +98,16 @@ async function render(scene) {
       "To tell an upgrade from the commit, measure the commit before it again",
       state.withUpgrades,
     ),
+    failureCard("Recent breaks", `${RECENTLY}, and over now`, "Broke at", state.mended),
+    changeCard("Recent regressions", `${RECENTLY}, and over now`, state.undone),
+    changeCard("Recent gains", RECENTLY, gains),
     el(
       "div.columns",
-      failureCard("Recent breaks", `${RECENTLY}, and over now`, "Broke at", state.mended),
-      changeCard("Recent regressions", `${RECENTLY}, and over now`, state.undone),
       noisy.length > 0 && noiseCard(noisy),
-      changeCard("Recent gains", RECENTLY, gains),
       matches.length > 0 && peerCard(matches),
       left.length > 0 && leftOutCard(left),
-      changeCard("Other changes", "Of the environment, or of unknown direction", state.others),
     ),
+    changeCard("Other changes", "Of the environment, or of unknown direction", state.others),
   ];
 }
 
@@ -120,24 +120,42 @@ function newsLine(what, tone, incident) {
   return el("h2", el(`span.${tone}`, what), " since ", culprit(incident), range);
 }
 
+/**
+ * A line for each of the first commits, and one for all the others.
+ * @template {Change | Failure} T @param {T[]} incidents @param {string} what @param {string} tone
+ * @param {(own: T[]) => HTMLElement} lineOf
+ */
+function newsOf(incidents, what, tone, lineOf) {
+  const groups = byCommit(incidents);
+  if (groups.length <= LINES_OF_A_KIND) return groups.map(lineOf);
+  const others = groups.slice(LINES_OF_A_KIND - 1);
+  const latest = maxBy(others.flat(), ({ end }) => end.index).end;
+  const rest = el(
+    "h2",
+    el(`span.${tone}`, `${cases(others.flat())} ${what}`),
+    ` since ${count(others.length, "other commit")}, the latest being `,
+    commitLink(latest),
+  );
+  return [...groups.slice(0, LINES_OF_A_KIND - 1).map(lineOf), rest];
+}
+
 /** @param {Machine} machine @param {State} state */
 function headline(machine, { latest, failing, regressions, doubts, withUpgrades, noisy }) {
   /** @param {Change[]} changes @param {string} tone @param {string} maybe */
   const worseSince = (changes, tone, maybe) =>
-    byCommit(sortedBy(changes, (change) => -changeSize(change))).map((own) => {
+    newsOf(sortedBy(changes, (change) => -changeSize(change)), `worse${maybe}`, tone, (own) => {
       // Each metric speaks for itself, or more memory would hide a smaller slowdown.
       const parts = groupBy(own, (change) => change.column).map((alike) =>
         `${cases(alike)}${maybe}: ${alike.length > 1 ? "up to " : ""}${readingOf(alike[0]).text}`
       );
-      return newsLine(parts.join("; "), tone, own[0]);
+      return newsLine(parts.join("; "), tone, maxBy(own, ({ base }) => -base.index));
     });
+  const broken = failing.filter(({ cause }) => cause === "code");
   const news = [
-    byCommit(failing.filter(({ cause }) => cause === "code")).map((own) =>
-      newsLine(`${cases(own)} failing`, "bad", own[0])
-    ),
+    newsOf(broken, "failing", "bad", (own) => newsLine(`${cases(own)} failing`, "bad", own[0])),
     worseSince(regressions, "bad", ""),
     worseSince(doubts, "unsure", ", unconfirmed"),
-  ].flatMap((lines) => lines.slice(0, LINES_OF_A_KIND));
+  ].flat();
   const excused = failing.filter(({ cause }) => cause !== "code");
   const caveats = present([
     excused.length && `${cases(excused)} failing in a peer, or since the environment changed`,
@@ -209,12 +227,12 @@ function failureCard(title, subtitle, when, failures) {
   return failures.length > 0 && card(title, subtitle, table());
 }
 
-/** One row a commit, which shows its largest change. @param {string} title @param {string} subtitle @param {Change[]} changes */
+/** One row a range of commits, which shows its largest change. @param {string} title @param {string} subtitle @param {Change[]} changes */
 function changeCard(title, subtitle, changes) {
   if (!changes.length) return null;
   const groups = groupBy(
     sortedBy(changes, (change) => -changeSize(change)),
-    (c) => [c.kind === "step" && c.commit.index, c.column, c.cause, c.worse],
+    (c) => [c.kind === "step" && [c.base.index, c.commit.index], c.column, c.cause, c.worse],
   );
   const others = new Map(groups.map((group) => [group[0], group.length - 1]));
   /** @param {Change} change */
