@@ -26,7 +26,7 @@ from attnbench.workload.titles import title
 ROOT = Path(__file__).parents[1]
 RECORDS, PAGE = ROOT / "reports" / "recorded", ROOT / "docs" / "results.md"
 OURS = "flash"
-MOST_ROWS = 12  # a sweep with more problems is summed up in groups
+MOST_ROWS = 8  # a sweep with more problems is summed up in groups
 MOST_GROUPS, WORST_SHOWN = 24, 4  # with more groups, by kind, beside its worst problems
 MEMORY_BOUND = 100  # FLOPs a byte, below which bandwidth says more than TFLOP/s
 
