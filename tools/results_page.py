@@ -167,6 +167,8 @@ def _section(sweep: Sweep) -> list[str]:
 
 def _groups(names: Sequence[str], contests: Sequence[Contest]) -> str:
     groups = _grouped(zip(names, contests, strict=True), lambda pair: pair[0])
+    if len(groups) == 1:
+        groups = {"all": groups.popitem()[1]}
     rows = [_group_row(name, [one for _, one in own]) for name, own in groups.items()]
     return _table(["problems", f"`{OURS}`", "best peer", *_TALLY], rows)
 

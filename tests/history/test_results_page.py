@@ -61,12 +61,14 @@ def test_a_large_sweep_is_summed_up_with_its_worst_case(tmp_path):
 
 def test_scattered_shapes_are_summed_up_by_kind_beside_the_worst(tmp_path):
     cases = [
-        outcome(seconds, impl=impl, case={"head_dim": d})
-        for d in range(8, 256, 8)
+        outcome(seconds, impl=impl, case={"head_dim": d, "pass_": pass_})
+        for d in range(8, 136, 8)
+        for pass_ in ("forward", "backward")
         for impl, seconds in [("flash", 2 if d == 96 else 0.5), ("sdpa", 1)]
     ]
     record(tmp_path, 0, *cases)
     summary, worst = page_of(tmp_path).split("The worst:")
-    assert "| dense prefill | 500 MFLOP/s to 2 GFLOP/s | `sdpa` | 30–0–1 |" in summary
+    for kind in ("dense prefill", "dense backward"):
+        assert f"| {kind} | 500 MFLOP/s to 2 GFLOP/s | `sdpa` | 15–0–1 |" in summary
     rows = worst.strip().splitlines()[2:]
     assert len(rows) == 4 and "d=96" in rows[0] and rows[0].endswith("2.00× slower |")

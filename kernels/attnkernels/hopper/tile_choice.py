@@ -2,7 +2,7 @@
 
 Small tiles start sooner and waste less at the edges, and large ones compute faster. So a dense
 problem takes those with the least estimated time. The figures are microseconds, fitted to the times
-of 227 random shapes on an H100.
+of 227 shapes on an H100, some of them from the `cliffs` sweep.
 """
 
 import math
