@@ -1,7 +1,6 @@
 """What `attnbench history` lists, its exit status, and its JSON form."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,10 +29,12 @@ class Listing:
 
 
 def find_listed(history: History, since: str | None) -> Listing:
-    earlier, head = _up_to(history, since) if since is not None and history.machines else ((), None)
-    latest = [each.commits[each.on_branch - 1] for each in history.machines if each.on_branch]
-    is_unmeasured = all(revision.commit.hash in earlier for revision in latest)
-    listing = Listing(is_unmeasured=is_unmeasured and head is not None and head not in earlier)
+    earlier: set[str] = set()
+    listing = Listing()
+    if since is not None and history.machines:
+        earlier, is_head_later = _up_to(history, since)
+        tips = {on.commits[on.on_branch - 1].commit.hash for on in history.machines if on.on_branch}
+        listing = Listing(is_unmeasured=is_head_later and tips <= earlier)
     for machine in history.machines:
         found = analyse(machine)
         is_new = [revision.commit.hash not in earlier for revision in machine.commits]
@@ -63,10 +64,10 @@ def alarm(history: History, listing: Listing) -> Exit:
     return Exit.NO_VERDICT if in_doubt else Exit.OK
 
 
-def _up_to(history: History, ref: str) -> tuple[Collection[str], str | None]:
+def _up_to(history: History, ref: str) -> tuple[set[str], bool]:
     """The hashes of `ref` and of what came before it, by git or else by the results' own order.
 
-    Also that of HEAD, if git knows `ref`.
+    Also whether git knows `ref`, and HEAD is none of those.
     """
     orders = [[each.commit for each in machine.commits] for machine in history.machines]
     measured = {commit.hash: commit for order in orders for commit in order}
@@ -89,7 +90,8 @@ def _up_to(history: History, ref: str) -> tuple[Collection[str], str | None]:
         # Where git knows both commits and all between them, it has already answered.
         answered = graph.commits if graph.head and target.hash in graph.commits else {}
         earlier |= {commit.hash for commit in before if commit.hash not in answered}
-    return earlier, graph.head if target.hash in graph.commits else None
+    is_head_later = graph.head is not None and graph.head not in earlier
+    return earlier, is_head_later and target.hash in graph.commits
 
 
 def listing_document(listing: Listing) -> dict[str, Any]:
