@@ -73,7 +73,10 @@ def prepare(
     if case.causal or mask_mod or packing:
         page = case.feature("page_size")
         keys = page if page in (SMALLEST_BLOCK, 32, 64) else BLOCK
-        options["kernel_options"] = {"BLOCK_N": keys} if keys != BLOCK else None
+        options["kernel_options"] = {"BLOCK_N": keys} if keys != BLOCK else {}
+        # For few queries flex puts a group's heads in one tile, and fails if that outgrows a block.
+        if q.shape[2] < BLOCK < q.shape[2] * case.heads // case.kv_heads:
+            options["kernel_options"]["BACKEND"] = "TRITON"
         sees = _mask_function(case, locate, mask_mod)
         sizes = _mask_sizes(sees, q)
         options["block_mask"] = build(flex.create_block_mask)(
