@@ -55,17 +55,17 @@ def split_launcher(compiled: Any) -> tuple[Callable[..., Any], Callable[..., Non
 
     kernel_without_hooks = (compiled.function, compiled.packed_metadata, None, None, None)
 
-    def finish(programs: int, stream: int, *arguments: Any) -> Any:
+    def finish(programs: int, stream: int, arguments: list[Any]) -> Any:
         launcher(programs, 1, 1, stream, *kernel_without_hooks, *arguments)
         return built.arguments
 
     if has_descriptors(compiled):
         return finish, launch
     # With nothing to encode, it only puts its own arguments first, and may nest the kernel's.
-    _, _, _, _, *own, last = finish(0, 0, None)
+    _, _, _, _, *own, last = finish(0, 0, [None])
     if last is None:
-        return lambda programs, stream, *rest: (programs, 1, 1, stream, *own, *rest), launch
-    return lambda programs, stream, *rest: (programs, 1, 1, stream, *own, rest), launch
+        return lambda programs, stream, rest: (programs, 1, 1, stream, *own, *rest), launch
+    return lambda programs, stream, rest: (programs, 1, 1, stream, *own, tuple(rest)), launch
 
 
 def has_descriptors(compiled: Any) -> bool:

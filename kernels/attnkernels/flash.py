@@ -154,7 +154,7 @@ def _is_plain_inference(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None) -
                 or getattr(sinks, "requires_grad", False)
             )
         )
-        and not torch.is_autocast_enabled("cuda")
+        and not torch._C._is_any_autocast_enabled()
     )
 
 

@@ -17,7 +17,7 @@ from attnkernels.operands import Operand
 # a multiple of 16, and the rest.
 SIZES = (
     *("batch", "heads", "group", "rows", "columns", "splits", "behind", "ahead"),
-    *("pages", "capacity", "workers", "longest", "tail"),
+    *("pages", "capacity", "workers", "longest", "tail", "jobs", "tiles"),
 )
 
 MOST_ADDRESSES = 256  # a model calls one shape from each of its layers
@@ -67,7 +67,7 @@ class Launch:
         finish, launch = self._launcher
         stream = torch._C._cuda_getCurrentRawStream(self._device)
         if not self._has_descriptors:
-            launch(*finish(programs, stream, *self._by_address(tensors), *sizes, *self._fixed))
+            launch(*finish(programs, stream, self._by_address(tensors, sizes)))
             return
         places = [(t.data_ptr(), t.shape, t.stride()) for t in tensors if t is not None]
         key = (stream, programs, sizes, *places)
@@ -75,16 +75,16 @@ class Launch:
         if finished is None:
             if len(self._finished) >= MOST_ADDRESSES:
                 self._finished.clear()
-            finished = finish(programs, stream, *self._by_address(tensors), *sizes, *self._fixed)
+            finished = finish(programs, stream, self._by_address(tensors, sizes))
             self._finished[key] = finished
         launch(*finished)
 
-    def _by_address(self, tensors: Sequence[Tensor | None]) -> list[Any]:
-        operands: list[Any] = list(tensors)
+    def _by_address(self, tensors: Sequence[Tensor | None], sizes: Sequence[int]) -> list[Any]:
+        arguments: list[Any] = [*tensors, *sizes, *self._fixed]
         for index, form in self._present:
-            tensor = operands[index]
-            operands[index] = form(tensor, tensor.data_ptr())
-        return operands
+            tensor = arguments[index]
+            arguments[index] = form(tensor, tensor.data_ptr())
+        return arguments
 
     def arguments(self, tensors: Sequence[Tensor | None], sizes: Sequence[int]) -> list[Any]:
         pairs = zip(self._operands, tensors, strict=True)

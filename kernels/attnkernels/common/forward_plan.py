@@ -13,10 +13,12 @@ from attnkernels.hardware import Hardware
 from attnkernels.launch import Launch
 from attnkernels.operands import STRIDED, Operand, pointer, strided
 from attnkernels.problem import Extras, Problem, cdiv, power_of_two
+from attnkernels.scratch import scratch_on
 
 Forward = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor | None, Extras], None]
 
-MERGING_PROGRAMS = 2  # on each multiprocessor, for a packed batch
+# For a packed batch: the rows that a program merges at once, and the programs on a multiprocessor.
+MERGING_FEW_ROWS, MERGING_MANY_ROWS = (2, 2), (8, 6)
 
 
 class Kernel(NamedTuple):
@@ -58,12 +60,13 @@ def _plan_dense(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) 
     is_split, merge_is_compiled = cut.splits > 1, False
     size = batch * rows * cut.splits * partial_size(problem.value_dim) if is_split else 0
     merging = batch * cdiv(rows, merged_rows) if is_split else 0
+    new_scratch = scratch_on(problem.device)
 
     def run_in_splits(
         q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor | None, extras: Extras
     ) -> None:
         nonlocal merge_is_compiled
-        partials = q.new_empty(size, dtype=torch.float32)
+        partials = new_scratch(size, torch.float32)
         tensors = (*inputs(q, k, v, out), out, lse, partials, None, None, *extras[:4])
         launch(programs, tensors, batch, k.shape[2])
         if is_split or not merge_is_compiled:
@@ -76,20 +79,21 @@ def _plan_dense(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) 
 def _plan_packed(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) -> Forward:
     launch, inputs, programs = kernel
     rows_a_tile = cut.pack * min(cut.queries, problem.q_len)
-    merged_rows = 2 if rows_a_tile <= 32 else 8
+    merged_rows, merging = MERGING_FEW_ROWS if rows_a_tile <= 32 else MERGING_MANY_ROWS
     tiling = {"tile": cut.queries, "block": cut.tiles.block_n, "pack": cut.pack}
     tiling["merged_rows"] = merged_rows
     workers = max(hardware.multiprocessors, cut.workers // PIECES_A_WORKER.value)
     list_work = plan_work_list(problem, hardware, problem.heads, tiling, workers)
     merge = _plan_merge(problem, hardware, merged_rows, 1)
     size = most_split_pieces(workers) * rows_a_tile * partial_size(problem.value_dim)
-    merging = MERGING_PROGRAMS * hardware.multiprocessors
+    merging *= hardware.multiprocessors
+    new_scratch = scratch_on(problem.device)
 
     def run(
         q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor | None, extras: Extras
     ) -> None:
         work_list, pieces = list_work(q, k, extras)
-        partials = q.new_empty(size, dtype=torch.float32)
+        partials = new_scratch(size, torch.float32)
         tensors = (out, lse, partials, work_list, extras.page_table, *extras[:4])
         launch(programs(pieces), (*inputs(q, k, v, out), *tensors), k.shape[0], 0)
         merge(merging, (partials, out, lse, work_list))
