@@ -33,6 +33,7 @@ from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import STRIDED, pointer, strided
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv
+from attnkernels.scratch import scratch_on
 from attnkernels.tiles import Tiles
 
 Backward = Callable[[Saved, Extras, Gradients], None]
@@ -94,6 +95,25 @@ def _store(
         tl.store(by_row(d_sinks, work.row_batch, work.head, queries), -p * delta, valid)
 
 
+@triton.jit
+def count_chunks(group: tl.tensor, queries: tl.tensor) -> tl.tensor:
+    """Of dQ's sums, in a job of this many heads. `hopper/clearing.py` says what they are for."""
+    return group * padded_length(queries) // BLOCK
+
+
+@triton.jit
+def _start_clearing(
+    cleared: tl.tensor, group: tl.tensor, queries: tl.tensor, jobs: tl.tensor
+) -> tl.tensor:
+    """Counts the first `jobs` as clear, and says whether this program's chunk is one of theirs."""
+    chunks = count_chunks(group, queries)
+    job = tl.program_id(0) // chunks
+    if tl.program_id(0) % chunks == 0:
+        tl.store(cleared + 1 + job, tl.where(job < jobs, chunks, 0))
+        tl.store(cleared, jobs * chunks, job == 0)
+    return job < jobs
+
+
 @triton.jit(do_not_specialize=SIZES)
 def statistics_from_output(
     out: Matrices,
@@ -105,8 +125,11 @@ def statistics_from_output(
     statistics: tl.tensor,
     work_list: tl.tensor,
     d_q_sums: tl.tensor,
+    cleared: tl.tensor,
     heads: tl.tensor,
     rows: tl.tensor,
+    group: tl.tensor,
+    jobs: tl.tensor,
     DIM: tl.constexpr,
     SUMS_DIM: tl.constexpr,
     OVERLAP: tl.constexpr,
@@ -127,7 +150,8 @@ def statistics_from_output(
     if d_q_sums is not None:
         own = d_q_sums + (scratch_row(work, head, work.rows) + first) * SUMS_DIM
         offsets = tl.arange(0, BLOCK * padded(SUMS_DIM))
-        tl.store(own + offsets, 0.0, offsets < BLOCK * SUMS_DIM)
+        is_ours = True if cleared is None else _start_clearing(cleared, group, rows, jobs)
+        tl.store(own + offsets, 0.0, (offsets < BLOCK * SUMS_DIM) & is_ours)
 
 
 @triton.jit(do_not_specialize=SIZES)
@@ -226,8 +250,10 @@ def plan_tiling(
 
 
 def plan_statistics(
-    problem: Problem, hardware: Hardware, sums_dim: int = 0
+    problem: Problem, hardware: Hardware, sums_dim: int = 0, clearing: tuple[int, int] = (0, 0)
 ) -> Callable[..., Tensor]:
+    """`clearing` is the heads in a job, and the jobs to clear, if there are counters for it."""
+    new_scratch = scratch_on(problem.device)
     tiles, uses_scores = score_tiles(problem), needs_scores(problem)
     matrices = STRIDED["packed" if problem.packed else "dense"]
     programs_a_tile = BACKWARD_ROWS.value // (tiles.block_m if uses_scores else BLOCK.value)
@@ -246,8 +272,8 @@ def plan_statistics(
             num_stages=tiles.num_stages,
         )
     else:
-        operands = [matrices] * 2 + [strided] * 4 + [pointer] * 3
-        sizes = problem.heads, problem.q_len, problem.value_dim, sums_dim
+        operands = [matrices] * 2 + [strided] * 4 + [pointer] * 4
+        sizes = problem.heads, problem.q_len, *clearing, problem.value_dim, sums_dim
         launch = Launch(statistics_from_output, operands, *sizes, hardware.overlaps_launches)
 
     def run(
@@ -255,16 +281,16 @@ def plan_statistics(
         extras: Extras,
         gradients: Gradients,
         queries: Tiling,
-        d_q_sums: Tensor | None = None,
+        sums: tuple[Tensor | None, Tensor | None] = (None, None),
     ) -> Tensor:
         q, k, v, out, d_out, lse, d_lse = saved
-        statistics = lse.new_empty(scratch_rows(problem, q, extras) * PLANES.value)
+        statistics = new_scratch(scratch_rows(problem, q, extras) * PLANES.value, torch.float32)
         shared = (d_lse, extras.sinks, gradients.sinks_by_row, statistics, queries.work_list)
         programs = queries.tiles * programs_a_tile
         if uses_scores:
             launch(programs, (q, k, v, d_out, *shared), count_keys(problem, k))
         else:
-            launch(programs, (out, d_out, lse, *shared, d_q_sums))
+            launch(programs, (out, d_out, lse, *shared, *sums))
         return statistics
 
     return run

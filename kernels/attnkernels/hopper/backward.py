@@ -13,14 +13,23 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared,
 
 from attnkernels.common.band import Band, band_of, column_blocks
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
-from attnkernels.common.row_statistics import DELTA, SHIFT, plane
+from attnkernels.common.row_statistics import DELTA, SHIFT, count_chunks, plane
 from attnkernels.common.softmax import LN_2
 from attnkernels.common.work import BACKWARD_ROWS, Work, backward_work, scratch_row, spread_scratch
 from attnkernels.compat import barrier, tma_load
 from attnkernels.hopper.backward_block import Operands, Tile, add_block
 from attnkernels.hopper.bulk_add import await_stage, stage
+from attnkernels.hopper.clearing import await_cleared, clear_sums
 from attnkernels.hopper.fragments import Descriptor, accumulator_layout, new_sums, present
-from attnkernels.hopper.fused_dq import GROUPS, ROWS, Exchange, add_dq, new_exchange, start_dq
+from attnkernels.hopper.fused_dq import (
+    GROUPS,
+    ROWS,
+    Exchange,
+    add_dq,
+    hand_over,
+    new_exchange,
+    start_dq,
+)
 from attnkernels.hopper.queue import is_left, new_queue, pass_work
 from attnkernels.hopper.ring import Sequence, fill, new_ring, release, take
 from attnkernels.hopper.schedule import count_steps, locate_tile
@@ -89,6 +98,7 @@ def _produce(
     rings: Operands,
     statistics: gl.base_value,
     statistic_slots: gl.tuple,
+    clearing: gl.tuple,
     source: gl.tuple,
     shape: gl.tuple,
     C: gl.constexpr,
@@ -100,6 +110,8 @@ def _produce(
     while is_left(work, source, step, C):
         outer, inner = _loops(work, band_of(work.rows, work.columns, behind, ahead), group, C)
         start = count
+        if len(clearing) > 0:
+            await_cleared(clearing[0], work.row_batch * source[2] + work.head, clearing[1])
         if outer[0] == outer[1] or inner[0] == inner[1]:
             _fill_residents(step, inputs, rings, work, C)
         for i in range(outer[0], outer[1]):
@@ -169,24 +181,28 @@ def _consume(
         if C.sums_dqk:
             take(rings.resident_vo, resident)
         sums = (new_sums(ROWS, C.dim, C.rest), new_sums(ROWS, C.value_dim, C.value_rest))
-        d_q_row = -1
+        d_q_rows = (gl.to_tensor(-1), gl.to_tensor(-1))
         for i in range(outer[0], outer[1]):
             for j in range(inner[0], inner[1]):
                 head, block = _head_and_block(i, j, outer, step, C)
                 own_row = scratch_row(work, head, work.columns).to(gl.int32) + block * C.block_n
-                sums = add_block(sums, tile, cap, rings, exchange, count, block, d_q_row, MEMBER, C)
-                d_q_row = own_row
+                sums = add_block(
+                    sums, tile, cap, rings, exchange, count, block, d_q_rows, MEMBER, C
+                )
+                d_q_rows = (own_row, d_q_rows[0])
                 count += 1
         if C.sums_dqk:
             release(rings.resident_vo, resident)
         if C.adds_dq:
-            if d_q_row >= 0:
+            if d_q_rows[0] >= 0:
+                if C.defers:
+                    hand_over(exchange, count - 1, d_q_rows[1], MEMBER, C)
                 job = start_dq(exchange, rings.resident_qk, step, count - 1, MEMBER, C)
                 d_q = warpgroup_mma_wait(0, deps=[job])
                 stage(d_q, MEMBER)
                 fence_async_shared()
                 barrier()
-                add_dq(exchange, d_q, d_q_row, MEMBER, C)
+                add_dq(exchange, d_q_rows[0], MEMBER, C)
             release(rings.resident_qk, step * GROUPS + 1 - MEMBER)
         release(rings.resident_qk, resident)
         _store(outputs, sums, work, first + gl.arange(0, ROWS, by_row), scale, C)
@@ -226,6 +242,7 @@ def hopper_backward(
     streamed_vo_rest: Descriptor,
     statistics: gl.base_value,
     d_q_sums: gl.tensor,
+    cleared: gl.tensor,
     d_qk: gl.tuple,
     d_v: gl.tuple,
     work_list: gl.tensor,
@@ -272,23 +289,33 @@ def hopper_backward(
         source = (new_queue(GROUPS), work_list, query_heads)
     else:
         grid = (batch * heads, gl.cdiv(rows, BACKWARD_ROWS), tail)
-        source = (
-            count_steps(grid[0], grid[1], tail, C.paired),
-            grid,
-            heads,
-            (query_heads, queries, rows, columns),
-        )
+        steps = count_steps(grid[0], grid[1], tail, C.paired)
+        source = (steps, grid, heads, (query_heads, queries, rows, columns))
     outputs = (d_qk, d_v) if C.sums_dv else (d_qk,)
     shape = (group, behind, ahead)
     # Later launches need only the statistics too, so they take each multiprocessor that comes free.
     wait_for_the_last(C.is_first)
     let_the_next_start(True)
-    gl.warp_specialize(
-        [
-            (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 0, C)),
-            (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 1, C)),
-            (_produce, (inputs, rings, statistics, by_query, source, shape, C)),
-        ],
-        [4, 1],
-        [240, 24],  # registers a thread
-    )
+    chunks = count_chunks(group, queries)
+    clearing = () if cleared is None else (cleared, chunks)
+    if cleared is None:
+        gl.warp_specialize(
+            [
+                (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 0, C)),
+                (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 1, C)),
+                (_produce, (inputs, rings, statistics, by_query, clearing, source, shape, C)),
+            ],
+            [4, 1],
+            [240, 24],  # registers a thread
+        )
+    else:
+        gl.warp_specialize(
+            [
+                (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 0, C)),
+                (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 1, C)),
+                (_produce, (inputs, rings, statistics, by_query, clearing, source, shape, C)),
+                (clear_sums, (d_q_sums, cleared, batch * heads, chunks, C)),
+            ],
+            [4, 1, 1],
+            [240, 24, 24],
+        )

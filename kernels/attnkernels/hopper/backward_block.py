@@ -16,7 +16,7 @@ from attnkernels.hopper.fragments import (
     start_products,
     start_sums,
 )
-from attnkernels.hopper.fused_dq import GROUPS, ROWS, Exchange, add_dq, share_d_s, start_dq
+from attnkernels.hopper.fused_dq import GROUPS, ROWS, Exchange, hand_over, share_d_s, start_dq
 from attnkernels.hopper.ring import keep_order, place, release, slot_of, take
 from attnkernels.hopper.turns import await_turn, pass_turn
 
@@ -77,11 +77,14 @@ def add_block(
     exchange: Exchange,
     count: gl.tensor,
     block: gl.tensor,
-    d_q_row: gl.tensor,
+    d_q_rows: gl.tuple,
     MEMBER: gl.constexpr,
     C: gl.constexpr,
 ) -> gl.tuple:
-    """Each product is started as early as it can be, and each slot released after its last use."""
+    """Each product is started as early as it can be, and each slot released after its last use.
+
+    `d_q_rows` says where the dQ of the last two blocks goes, the latest first.
+    """
     d_qk, d_v = sums
     resident = tile.step * GROUPS + MEMBER
     qk = take(rings.streamed_qk, count)
@@ -92,6 +95,9 @@ def add_block(
     if C.sums_dqk:
         d_p_job = start_products(slot_of(rings.resident_vo, resident), vo)
     pass_turn(MEMBER, C)
+    if C.defers:  # until now, when there is nothing to do but wait
+        if d_q_rows[0] >= 0:
+            hand_over(exchange, count - 1, d_q_rows[1], MEMBER, C)
     shift = _statistic(tile, rings, count, SHIFT, C)
     products = warpgroup_mma_wait(len(vo) if C.sums_dqk else 0, deps=[products_job])
     scores = to_scores(products, tile.scale, cap, ROUGH=True)
@@ -115,17 +121,19 @@ def add_block(
         d_v_jobs = start_sums(p.to(dtype), vo, d_v)
     if C.adds_dq and not dq_first:
         d_q_job = start_dq(exchange, rings.resident_qk, tile.step, count - 1, MEMBER, C)
+    if C.defers:
+        share_d_s(exchange, d_s, count, MEMBER)
+        stage(warpgroup_mma_wait(len(vo), deps=[d_q_job]), MEMBER)
     if C.sums_dqk:
         d_qk_jobs = start_sums(d_s, qk, d_qk)
 
     if C.sums_dv and not dq_first:
         d_v = await_sums(d_v_jobs, len(qk) if C.sums_dqk else 0)
         release(rings.streamed_vo, count)
-    if C.adds_dq:
-        d_q = warpgroup_mma_wait(len(qk) + dq_first * len(vo), deps=[d_q_job])
-        stage(d_q, MEMBER)
-        share_d_s(exchange, d_s, count, MEMBER)  # its fence serves both
-        add_dq(exchange, d_q, d_q_row, MEMBER, C)
+    if C.adds_dq and not C.defers:
+        stage(warpgroup_mma_wait(len(qk) + dq_first * len(vo), deps=[d_q_job]), MEMBER)
+        share_d_s(exchange, d_s, count, MEMBER)
+        hand_over(exchange, count, d_q_rows[0], MEMBER, C)
     if dq_first:
         d_v = await_sums(d_v_jobs, len(qk))
         release(rings.streamed_vo, count)

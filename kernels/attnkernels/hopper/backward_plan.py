@@ -31,6 +31,7 @@ from attnkernels.hopper.schedule import plan_schedule
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import STRIDED, Operand, Storage, described, pointer
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv, power_of_two
+from attnkernels.scratch import scratch_on
 
 # Fusing saves two products of seven, and costs two passes over dQ in fp32. It pays from here on.
 FUSE_FROM_QUERIES_A_KEY = 768
@@ -65,6 +66,7 @@ class Config(Constants):
     masks_high: bool
     groups: int
     turns: bool
+    defers: bool  # handing a block over, until the next one's products have started
 
 
 class Sweep(NamedTuple):
@@ -99,7 +101,11 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
     shares = _shares(problem, hardware, keys)
     sweeps = (FUSED[dim],) if fused else SEPARATE[dim]
     launches = [_plan_sweep(sweep, problem, hardware, shares) for sweep in sweeps]
-    row_statistics = plan_statistics(problem, hardware, sums_dim)
+    jobs, first_jobs = problem.batch * problem.kv_heads * shares, _first_jobs(problem, hardware)
+    clears = fused and not problem.packed and first_jobs < jobs
+    clearing = problem.group // shares, first_jobs
+    row_statistics = plan_statistics(problem, hardware, sums_dim, clearing)
+    new_scratch = scratch_on(problem.device)
     tile_queries = plan_tiling(problem, hardware, problem.heads, of_keys=False)
     tile_keys = plan_tiling(problem, hardware, problem.kv_heads * shares, of_keys=True)
     finish_dq = Launch(
@@ -116,10 +122,12 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
     def run(saved: Saved, extras: Extras, gradients: Gradients) -> None:
         tilings = queries, _ = tile_queries(saved, extras), tile_keys(saved, extras)
         rows = scratch_rows(problem, saved.q, extras)
-        d_q_sums = saved.lse.new_empty(rows * sums_dim) if fused else None
-        statistics = row_statistics(saved, extras, gradients, queries, d_q_sums)
+        d_q_sums = new_scratch(rows * sums_dim, torch.float32) if fused else None
+        cleared = new_scratch(1 + jobs, torch.int32) if clears else None
+        sums = d_q_sums, cleared
+        statistics = row_statistics(saved, extras, gradients, queries, sums)
         for launch in launches:
-            launch(saved, gradients, tilings, statistics, d_q_sums)
+            launch(saved, gradients, tilings, statistics, sums)
         if fused:
             programs = queries.tiles * TILE // BLOCK.value
             finish_dq(programs, (d_q_sums, gradients.q, queries.work_list))
@@ -136,6 +144,12 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
 
 def _storage(problem: Problem) -> Storage:
     return "packed" if problem.packed else "dense"
+
+
+def _first_jobs(problem: Problem, hardware: Hardware) -> int:
+    """The resident heads of the first round of tiles, or of pairs of them."""
+    tiles = (2 if problem.causal else 1) * hardware.multiprocessors
+    return cdiv(tiles, cdiv(problem.kv_len, TILE))
 
 
 def _shares(problem: Problem, hardware: Hardware, keys: int) -> int:
@@ -171,6 +185,7 @@ def _plan_sweep(
     heads, shares = (problem.kv_heads * shares, shares) if keys_resident else (problem.heads, 1)
     rows = problem.kv_len if keys_resident else problem.q_len
     is_sloped = problem.causal and not problem.packed
+    most = hardware.multiprocessors
     _, paired, tail, _ = plan_schedule(hardware, problem.batch * heads, cdiv(rows, TILE), is_sloped)
     windowed = problem.window is not None
     dims, value_dims = (
@@ -204,6 +219,7 @@ def _plan_sweep(
         masks_high=windowed or not keys_resident,
         groups=2,
         turns=adds_dq and dims[0] >= 128,
+        defers=adds_dq and dims[0] >= 128,
     )
     launch = Launch(
         hopper_backward,
@@ -231,17 +247,17 @@ def _plan_sweep(
         gradients: Gradients,
         tilings: tuple[Tiling, Tiling],
         statistics: Tensor,
-        d_q_sums: Tensor | None,
+        sums: tuple[Tensor | None, Tensor | None],
     ) -> None:
         q, k, v, _, d_out, *_ = saved
         queries = (q, q if dims[1] else None, d_out, d_out if value_dims[1] else None)
         keys = (k, k if dims[1] else None, v, v if value_dims[1] else None)
-        shared = (statistics, d_q_sums)
+        shared = (statistics, *sums)
         lengths = problem.q_len, count_keys(problem, k)
         work_list, tiles = tilings[keys_resident]
         if work_list is not None and sweep.gradients == "v":
             work_list[:1].zero_()  # the sweep for dK has taken all that it lists
-        programs = min(cdiv(tiles, 2) if paired and not tail else tiles, hardware.multiprocessors)
+        programs = min(cdiv(tiles, 2) if paired and not tail else tiles, most)
         if keys_resident:
             launch(programs, (*keys, *queries, *shared, *gradients[1:3], work_list), *lengths[::-1])
         else:
@@ -262,4 +278,4 @@ def _operands(
     flat = gl.NVMMASharedLayout(swizzle_byte_width=0, element_bitwidth=32, rank=1)
     by_block = described(TensorDescriptor, "dense", [sweep.block_n], flat)
     statistics = pointer if sweep.gradients == "q" else by_block
-    return *inputs, statistics, pointer, STRIDED[storage], STRIDED[storage], pointer
+    return *inputs, statistics, pointer, pointer, STRIDED[storage], STRIDED[storage], pointer

@@ -49,7 +49,7 @@ def stage(values: gl.tensor, MEMBER: gl.constexpr) -> None:
 
 @gluon.jit
 def add_staged(
-    start: gl.tensor, like: gl.tensor, WIDTH: gl.constexpr, MEMBER: gl.constexpr
+    start: gl.tensor, COLUMNS: gl.constexpr, WIDTH: gl.constexpr, MEMBER: gl.constexpr
 ) -> None:
     """Into rows of WIDTH columns. A fence must come between `stage` and this."""
     # Only so does ptxas know that all lanes agree. Otherwise the whole kernel gets slower code.
@@ -62,7 +62,7 @@ def add_staged(
         "cp.async.bulk.commit_group; }"
     )
     target = (start + warp * WARP_ROWS * WIDTH).to(gl.int64)
-    operands = [target, _stage_of(MEMBER) + warp * WARP_BYTES, 4 * WARP_ROWS * like.shape[1]]
+    operands = [target, _stage_of(MEMBER) + warp * WARP_BYTES, 4 * WARP_ROWS * COLUMNS]
     gl.inline_asm_elementwise(code, "=r,l,r,r,~{memory}", operands, gl.int32, False, 1)
 
 

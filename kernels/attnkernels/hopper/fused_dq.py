@@ -13,14 +13,19 @@ import triton
 import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma
+from triton.experimental.gluon.language.nvidia.hopper import (
+    fence_async_shared,
+    mbarrier,
+    warpgroup_mma,
+)
 
 from attnkernels.common.blocks import Matrices, padded, store_block
 from attnkernels.common.overlap import wait_for_the_last
 from attnkernels.common.row_statistics import BLOCK
 from attnkernels.common.work import program_work, scratch_row
+from attnkernels.compat import barrier
 from attnkernels.hopper.bulk_add import WARP_ROWS, add_staged, declare_stage, in_row_order
-from attnkernels.hopper.fragments import WARP_GROUP_ROWS, new_accumulator, publish
+from attnkernels.hopper.fragments import WARP_GROUP_ROWS, new_accumulator
 from attnkernels.hopper.ring import Ring, new_barriers, new_slots, slot_of
 from attnkernels.launch import SIZES
 
@@ -44,8 +49,23 @@ def new_exchange(d_q_sums: gl.tensor, dtype: gl.constexpr, C: gl.constexpr) -> E
 
 @gluon.jit
 def share_d_s(exchange: Exchange, d_s: gl.tensor, count: gl.tensor, MEMBER: gl.constexpr) -> None:
-    publish(exchange.d_s_slots.index((count & 1) * GROUPS + MEMBER), d_s)
+    exchange.d_s_slots.index((count & 1) * GROUPS + MEMBER).store(d_s)
+
+
+@gluon.jit
+def hand_over(
+    exchange: Exchange, count: gl.tensor, row: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
+) -> None:
+    """A block's dS to both warp groups, and the staged dQ to TMA. One fence serves both."""
+    fence_async_shared()
+    barrier()
     mbarrier.arrive(exchange.published.index(count & 1))
+    add_dq(exchange, row, MEMBER, C)
+
+
+@gluon.constexpr_function
+def _own_columns(member: int, block_n: int, dim: int, rest: int) -> int:
+    return dim if block_n > WARP_GROUP_ROWS else rest if rest and member else WARP_GROUP_ROWS
 
 
 @gluon.jit
@@ -59,8 +79,7 @@ def start_dq(
 ) -> gl.tensor:
     """This warp group's share of dSᵀ·K: half of the queries, or a part or half of the head."""
     mbarrier.wait(exchange.published.index(count & 1), count >> 1 & 1)
-    columns: gl.constexpr = C.dim if C.block_n > ROWS else C.rest if C.rest and MEMBER else ROWS
-    d_q = new_accumulator(ROWS, columns)
+    d_q = new_accumulator(ROWS, _own_columns(MEMBER, C.block_n, C.dim, C.rest))
     for member in gl.static_range(GROUPS):
         d_s = exchange.d_s_slots.index((count & 1) * GROUPS + member)
         k = slot_of(k_ring, step * GROUPS + member)[MEMBER if C.rest else 0]
@@ -73,14 +92,13 @@ def start_dq(
 
 
 @gluon.jit
-def add_dq(
-    exchange: Exchange, d_q: gl.tensor, row: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
-) -> None:
+def add_dq(exchange: Exchange, row: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr) -> None:
     """Once it is staged and fenced. `row` is below 0 before a tile's first block."""
     if row >= 0:
         width: gl.constexpr = C.dim + C.rest
         share: gl.constexpr = MEMBER * ROWS * (width if C.block_n > ROWS else WARP_ROWS)
-        add_staged(exchange.d_q_sums + (row.to(gl.int64) * width + share), d_q, width, MEMBER)
+        columns: gl.constexpr = _own_columns(MEMBER, C.block_n, C.dim, C.rest)
+        add_staged(exchange.d_q_sums + (row.to(gl.int64) * width + share), columns, width, MEMBER)
 
 
 @triton.jit(do_not_specialize=SIZES)
