@@ -78,7 +78,11 @@ def portable_tiles(problem: Problem, hardware: Hardware) -> Tiles:
         return Tiles(16, 64, 2, 3)
     if problem.q_len <= FEW_QUERIES:
         keys = 128 if dim <= 64 and hardware.is_hopper else 64 if dim <= 128 else 32
-        return Tiles(16 if rows <= 16 else 64 if dim <= 128 else 32, keys, 4, 3)
+        # With three stages, three programs share a multiprocessor. A thin second wave of them
+        # would leave DRAM idle, and with four stages it is two full ones.
+        each = problem.batch * problem.kv_heads / hardware.multiprocessors
+        is_thin = hardware.is_hopper and dim == 128 and rows <= 16 and 3 < each <= 4
+        return Tiles(16 if rows <= 16 else 64 if dim <= 128 else 32, keys, 4, 4 if is_thin else 3)
     if hardware.is_hopper:
         # Small enough that several programs share a multiprocessor, and hide each other's waits.
         return Tiles(64, 64, 4, 3) if dim <= 128 else Tiles(128, 64, 8, 2)
