@@ -3,27 +3,20 @@
 import torch
 from torch import Tensor
 
-from attnkernels.common.forward_plan import Forward, plan_forward
+from attnkernels.common.forward_plan import Forward, also_compiling, plan_forward
 from attnkernels.common.row_statistics import Backward
-from attnkernels.cut import cut_forward
+from attnkernels.cut import Cut, cut_forward
 from attnkernels.hardware import Hardware
 from attnkernels.hopper import backward_plan as hopper_backward
 from attnkernels.hopper import forward_plan as hopper_forward
 from attnkernels.hopper.keys import SMALLEST_PAGE
-from attnkernels.hopper.tile_choice import fastest_tiles, usual_tiles
+from attnkernels.hopper.tile_choice import fastest_cuts, usual_tiles
 from attnkernels.operands import slots_a_page, suits_tma
 from attnkernels.options import Options
 from attnkernels.portable import backward as portable_backward
 from attnkernels.portable import forward as portable_forward
 from attnkernels.problem import FP8, LARGEST_HEAD_DIM, Problem, Saved
-from attnkernels.tiles import (
-    Knobs,
-    Path,
-    Tiles,
-    decodes_faster_portably,
-    portable_tiles,
-    with_knobs,
-)
+from attnkernels.tiles import Knobs, Path, decodes_faster_portably, portable_tiles, with_knobs
 from attnkernels.tuned import tuned_knobs
 
 
@@ -32,18 +25,24 @@ def choose_forward(
 ) -> Forward:
     if problem.kv_dtype == FP8 and not hardware.has_fp8:
         raise NotImplementedError(f"k is FP8, which needs Ada or later, not {hardware.name}")
-    tiles, tuned = _tiles("hopper", problem, hardware, options.knobs)
+    knobs, tuned = _knobs("hopper", problem, hardware, options.knobs)
+    tiles = with_knobs(usual_tiles(problem), knobs, problem, hardware)
     obstacle = _obstacle_to_hopper(problem, hardware, q, k, v)
     if not obstacle and not hopper_forward.covers(problem, tiles):
         obstacle = "4, 8 or 12 for num_warps, and a block_m of 16, 32 or 64 a warp"
     if options.path == "hopper" and obstacle:
         raise NotImplementedError(f'path="hopper" needs {obstacle}')
     preferred = options.path or ("portable" if decodes_faster_portably(problem) else "hopper")
+    spares: list[Cut] = []
     if preferred == "hopper" and not obstacle:
-        cut = cut_forward("hopper", problem, hardware, tiles)
+        if any(knobs):
+            cut = cut_forward("hopper", problem, hardware, tiles)
+        else:
+            cut, *spares = fastest_cuts(problem, hardware)
         kernel = hopper_forward.forward_kernel(problem, hardware, cut, k)
     else:
-        tiles, tuned = _tiles("portable", problem, hardware, options.knobs)
+        knobs, tuned = _knobs("portable", problem, hardware, options.knobs)
+        tiles = with_knobs(portable_tiles(problem, hardware), knobs, problem, hardware)
         if tiles.block_m % 3 == 0 or tiles.num_warps % 3 == 0:
             raise NotImplementedError("block_m=192 and num_warps=12 go together, on Hopper alone")
         cut = cut_forward("portable", problem, hardware, tiles)
@@ -51,13 +50,17 @@ def choose_forward(
     kernel.launch.reporting(
         sums="o",
         resident="queries",
-        block_m=tiles.block_m,
-        block_n=tiles.block_n,
+        block_m=cut.tiles.block_m,
+        block_n=cut.tiles.block_n,
         packs_heads=cut.pack > 1,
         heads=cut.pack,
         tuned=tuned,
     )
-    return plan_forward(problem, hardware, cut, kernel)
+    plan = plan_forward(problem, hardware, cut, kernel)
+    for spare in spares:
+        kernel = hopper_forward.forward_kernel(problem, hardware, spare, k)
+        plan = also_compiling(plan, problem, hardware, spare, kernel)
+    return plan
 
 
 def choose_backward(
@@ -69,18 +72,14 @@ def choose_backward(
     return portable_backward.plan_backward(problem, hardware)
 
 
-def _tiles(
-    path: Path, problem: Problem, hardware: Hardware, knobs: Knobs
-) -> tuple[Tiles, tuple[tuple[str, int], ...]]:
-    """Also the knobs from the table. They were tuned together, so the caller's replace them all."""
-    tuned = Knobs() if any(knobs) else tuned_knobs(path, problem, hardware)
-    knobs = knobs if any(knobs) else tuned
-    if path == "portable":
-        default = portable_tiles(problem, hardware)
-    else:
-        default = usual_tiles(problem) if any(knobs) else fastest_tiles(problem, hardware)
-    tiles = with_knobs(default, knobs, problem, hardware)
-    return tiles, tuple((name, size) for name, size in tuned._asdict().items() if size)
+def _knobs(
+    path: Path, problem: Problem, hardware: Hardware, given: Knobs
+) -> tuple[Knobs, tuple[tuple[str, int], ...]]:
+    """Also those from the table. They were tuned together, so the caller's replace them all."""
+    if any(given):
+        return given, ()
+    tuned = tuned_knobs(path, problem, hardware)
+    return tuned, tuple((name, size) for name, size in tuned._asdict().items() if size)
 
 
 def _obstacle_to_hopper(problem: Problem, hardware: Hardware, *tensors: Tensor) -> str | None:

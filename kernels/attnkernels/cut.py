@@ -4,8 +4,9 @@ from functools import partial
 from typing import NamedTuple
 
 from attnkernels.hardware import Hardware
+from attnkernels.hopper.footprint import blocks_at_once
 from attnkernels.problem import Problem, cdiv, power_of_two
-from attnkernels.tiles import Path, Tiles
+from attnkernels.tiles import FEW_QUERIES, Path, Tiles
 
 MOST_PADDED_HEADS = 4 / 3
 MERGED_AT_ONCE = 32  # rows times splits
@@ -33,27 +34,47 @@ def _packs(problem: Problem, block_m: int) -> list[int]:
     return [1 << bit for bit in range(most.bit_length())]
 
 
-def _count_tiles(problem: Problem, block_m: int, pack: int) -> int:
+def _tile_queries(tiles: Tiles, pack: int) -> int:
+    """Of each head. If the heads are no power of two, each warp group has a few rows to spare."""
+    groups = 1 if pack == power_of_two(pack) else tiles.num_warps // 4
+    return tiles.block_m // groups // pack * groups
+
+
+def _count_tiles(problem: Problem, tiles: Tiles, pack: int) -> int:
     head_tiles = problem.kv_heads * cdiv(problem.group, pack)
-    return problem.batch * head_tiles * cdiv(problem.q_len, block_m // pack)
+    return problem.batch * head_tiles * cdiv(problem.q_len, _tile_queries(tiles, pack))
 
 
-def cut_forward(path: Path, problem: Problem, hardware: Hardware, tiles: Tiles) -> Cut:
-    count, packs = partial(_count_tiles, problem, tiles.block_m), _packs(problem, tiles.block_m)
-    pack = min(packs, key=count)
-    if problem.packed:  # some requests may have one query, however many the longest has
-        padded_heads = {size: cdiv(problem.group, size) * size / problem.group for size in packs}
-        pack = max(pack, *(size for size in packs if padded_heads[size] <= MOST_PADDED_HEADS))
-    workers = hardware.multiprocessors
-    if path == "portable":
-        pipeline_bytes = 2 * tiles.num_stages * tiles.block_n * problem.row_bytes
-        workers *= min(
-            max(hardware.shared_bytes // pipeline_bytes, 1), max(16 // tiles.num_warps, 1)
-        )
-    cut = Cut(tiles, pack, tiles.block_m // pack, count(pack), None, workers)
-    if problem.packed or cut.tile_count >= 4 * workers:
+def _usual_pack(problem: Problem, tiles: Tiles) -> int:
+    packs = _packs(problem, tiles.block_m)
+    pack = min(packs, key=partial(_count_tiles, problem, tiles))
+    if not problem.packed:
+        return pack
+    # Some requests may have one query, however many the longest has.
+    padded_heads = {size: cdiv(problem.group, size) * size / problem.group for size in packs}
+    return max(pack, *(size for size in packs if padded_heads[size] <= MOST_PADDED_HEADS))
+
+
+def _tiles_at_once(path: Path, problem: Problem, hardware: Hardware, tiles: Tiles) -> int:
+    """On one multiprocessor."""
+    if path == "hopper":
+        return blocks_at_once(problem, hardware, tiles)
+    pipeline_bytes = 2 * tiles.num_stages * tiles.block_n * problem.row_bytes
+    return max(min(hardware.shared_bytes // pipeline_bytes, 16 // tiles.num_warps), 1)
+
+
+def cut_forward(
+    path: Path, problem: Problem, hardware: Hardware, tiles: Tiles, pack: int | None = None
+) -> Cut:
+    pack = pack or _usual_pack(problem, tiles)
+    workers = hardware.multiprocessors * _tiles_at_once(path, problem, hardware, tiles)
+    count = _count_tiles(problem, tiles, pack)
+    cut = Cut(tiles, pack, _tile_queries(tiles, pack), count, None, workers)
+    if problem.packed or count >= 4 * workers:
         return cut
-    return cut._replace(splits=_splits(problem, hardware, cut))
+    splits = _splits(problem, hardware, cut)
+    may_grow = problem.q_len <= FEW_QUERIES  # and nothing may compile as a cache grows
+    return cut._replace(splits=splits) if splits > 1 or may_grow else cut
 
 
 def _splits(problem: Problem, hardware: Hardware, cut: Cut) -> int:

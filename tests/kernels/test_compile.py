@@ -36,10 +36,13 @@ COMMON = [
 RARER = [
     call("sm_90", 192, q_len=1000, value_dim=128, causal=True, window=300, softcap=30, sinks=True),
     call("sm_90", 256, value_dim=128),
+    # Small tiles: two on a multiprocessor, with seven heads each; and too wide to be two.
+    call("sm_90", 96, causal=True) | {"q_shape": (13, 14, 88, 96), "k_shape": (13, 2, 391, 96)},
+    call("sm_90", 256, q_len=40, dtype="float8_e4m3fn"),
     call("sm_90", 128, q_len=1, kv_len=65536),
 ]
 GRADIENTS = [
-    call("sm_90", 128, causal=True, backward=True),
+    call("sm_90", 128, q_len=8192, causal=True, backward=True),
     call("sm_90", 256, backward=True),
 ]
 # The largest portable tiles of each kind, against the least shared memory.

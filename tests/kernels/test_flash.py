@@ -2,6 +2,7 @@ import random
 
 import pytest
 import torch
+import triton
 
 from attnkernels import flash_attention, naive_attention
 from kernels.exactness import (
@@ -164,6 +165,56 @@ def test_sequences_long_enough_to_fuse_dq(sizes, options):
         *sizes, batch=3, heads=4, kv_heads=2, layout="bshd", dtype=torch.bfloat16
     )
     assert_exact(inputs, path="hopper", **options)
+
+
+@needs_hopper
+@pytest.mark.parametrize(
+    ("dim", "kv_heads", "causal"),
+    [(64, 8, True), (96, 24, False), (128, 8, True), (128, 24, False)],
+)
+def test_dq_sums_that_are_cleared_while_the_kernel_runs(dim, kv_heads, causal):
+    inputs = random_inputs(1700, 1700, dim, batch=4, heads=24, kv_heads=kv_heads)
+    assert_exact(inputs, causal=causal)
+    torch.cuda.empty_cache()
+    torch.full((2**28,), torch.nan, device=DEVICE)  # so that the next sums start as NaN
+    assert_exact(inputs, causal=causal)
+
+
+@needs_hopper
+@pytest.mark.parametrize(
+    ("sizes", "shape", "options"),
+    [
+        ((536, 2048, 128), {"heads": 28, "kv_heads": 4}, {}),
+        ((88, 391, 96), {"batch": 13, "heads": 14, "kv_heads": 2}, {"causal": True}),
+        ((42, 9000, 72), {"heads": 6, "kv_heads": 2, "layout": "packed"}, {"causal": True}),
+        ((70, 3000, 64), {"batch": 33, "heads": 20, "kv_heads": 4, "layout": "bshd"}, {}),
+        (
+            (41, 5000, 256),
+            {"batch": 16, "heads": 12, "kv_heads": 4},
+            {"causal": True, "window": 2500},
+        ),
+    ],
+)
+def test_groups_that_are_no_power_of_two_share_a_tile(sizes, shape, options, caplog):
+    *inputs, _ = random_inputs(*sizes, **shape)
+    sinks = torch.linspace(-2, 9, shape["heads"], device=DEVICE)
+    with caplog.at_level("DEBUG", "attnkernels.tiles"):
+        assert_exact((*inputs, None), sinks=sinks, path="hopper", **options)
+    assert caplog.records[0].args["heads"] == shape["heads"] // shape["kv_heads"]
+
+
+@needs_hopper
+def test_a_cache_that_outgrows_its_tiles_compiles_nothing(monkeypatch, caplog):
+    compiled = []
+    with caplog.at_level("DEBUG", "attnkernels.tiles"):
+        for keys in (208, 1024, 4096):
+            *inputs, _ = random_inputs(14, keys, 128, batch=33, heads=32, kv_heads=4)
+            assert_exact((*inputs, None), causal=True)
+            monkeypatch.setattr(
+                triton.knobs.runtime, "jit_cache_hook", lambda **_: compiled.append(1)
+            )
+    assert {record.args["block_m"] for record in caplog.records} == {64, 128}
+    assert not compiled
 
 
 @needs_hopper

@@ -1,21 +1,24 @@
 """The Hopper kernels' order of tiles, which is plain Triton and so runs anywhere."""
 
+import random
+
 import pytest
 import torch
 import triton
 import triton.language as tl
 
-from attnkernels.hardware import Hardware
-from attnkernels.hopper.schedule import Schedule, count_steps, locate_tile, plan_schedule
+from attnkernels.hopper.division import divide, with_reciprocal
+from attnkernels.hopper.schedule import Grid, Schedule, count_steps, locate_tile, plan_schedule
 from kernels.exactness import DEVICE
 
-SMALL = Hardware("a small card", (9, 0), 6, 227 * 1024)
+PROGRAMS = 6
 
 
 @triton.jit(do_not_specialize=["heads", "tiles", "tail"])
 def visit(visits, owners, heads, tiles, tail, PAIRED: tl.constexpr):
-    for step in range(count_steps(heads, tiles, tail, PAIRED)):
-        head, tile = locate_tile(step, heads, tiles, tail, PAIRED)
+    grid = Grid(heads, tiles, tail, tl.num_programs(0))
+    for step in range(count_steps(grid, PAIRED)):
+        head, tile = locate_tile(step, grid, PAIRED)
         tl.atomic_add(visits + head * tiles + tile, 1)
         tl.store(owners + head * tiles + tile, tl.program_id(0))
 
@@ -40,16 +43,35 @@ def test_every_tile_is_taken_once(tiles, paired, tail):
 
 @pytest.mark.parametrize("tiles", [3, 8, 11])
 def test_causal_work_is_within_one_pair_of_even(tiles):
-    even = 7 * tiles * (tiles + 1) / 2 / SMALL.multiprocessors
-    assert most_work(plan_schedule(SMALL, 7, tiles, True), 7, tiles) <= even + tiles + 1
+    even = 7 * tiles * (tiles + 1) / 2 / PROGRAMS
+    assert most_work(plan_schedule(PROGRAMS, 7, tiles, True), 7, tiles) <= even + tiles + 1
 
 
 def test_a_tail_shortens_a_last_round_that_is_nearly_empty():
-    schedule = plan_schedule(SMALL, 2, 7, True)
+    schedule = plan_schedule(PROGRAMS, 2, 7, True)
     assert most_work(schedule, 2, 7) < most_work(schedule._replace(tail=0), 2, 7)
 
 
 def test_a_single_round_of_causal_tiles_takes_the_whole_card():
-    schedule = plan_schedule(SMALL, 2, 4, True)
+    schedule = plan_schedule(PROGRAMS, 2, 4, True)
     assert most_work(schedule, 2, 4) == 4
     assert (follow(schedule, 2, 4)[0] == 1).all()
+
+
+@triton.jit
+def divide_each(counts, divisors, results, SIZE: tl.constexpr):
+    each = tl.arange(0, SIZE)
+    quotients, rest = divide(tl.load(counts + each), tl.load(divisors + each))
+    tl.store(results + 2 * each, quotients)
+    tl.store(results + 2 * each + 1, rest)
+
+
+def test_a_reciprocal_divides_exactly():
+    dice, most = random.Random(0), 2**31 - 1
+    divisors = [1, 2, 3, most, *(dice.randint(1, most >> dice.randrange(31)) for _ in range(252))]
+    pairs = [(n, d) for d in divisors for n in (0, most // d * d - 1, most // d * d, most)]
+    counts = torch.tensor([n for n, _ in pairs], dtype=torch.int32, device=DEVICE)
+    sent = torch.tensor([with_reciprocal(d) for _, d in pairs], dtype=torch.uint64, device=DEVICE)
+    results = counts.new_empty(len(pairs), 2)
+    divide_each[(1,)](counts, sent, results, len(pairs))
+    assert results.tolist() == [list(divmod(*pair)) for pair in pairs]

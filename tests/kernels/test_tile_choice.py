@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from attnkernels.hopper.tile_choice import fastest_tiles
-from attnkernels.problem import Problem
+from attnkernels.hopper.tile_choice import fastest_cuts
+from attnkernels.problem import FP8, Problem
 from kernels.cross_compile import GPUS
 
 PREFILL = Problem(
@@ -24,8 +24,16 @@ PREFILL = Problem(
 )
 
 
+def cuts_of(**changes):
+    return fastest_cuts(replace(PREFILL, **changes), GPUS["sm_90"])
+
+
+def cut_of(**changes):
+    return cuts_of(**changes)[0]
+
+
 def chosen(**changes):
-    return fastest_tiles(replace(PREFILL, **changes), GPUS["sm_90"])[:2]
+    return cut_of(**changes).tiles[:2]
 
 
 @pytest.mark.parametrize(
@@ -33,8 +41,8 @@ def chosen(**changes):
     [
         pytest.param({}, (128, 128), id="long"),
         pytest.param({"head_dim": 64, "value_dim": 64}, (192, 128), id="small heads"),
-        pytest.param({"window": 128}, (128, 64), id="a narrow window"),
-        pytest.param({"batch": 1, "q_len": 256, "kv_len": 256}, (64, 128), id="a half-empty card"),
+        pytest.param({"window": 128}, (64, 64), id="a narrow window"),
+        pytest.param({"batch": 1, "q_len": 256, "kv_len": 256}, (64, 64), id="a half-empty card"),
     ],
 )
 def test_the_tile_suits_the_problem(changes, tile):
@@ -43,6 +51,33 @@ def test_the_tile_suits_the_problem(changes, tile):
 
 @pytest.mark.parametrize("q_len", [1, 7, 32])
 @pytest.mark.parametrize("batch", [1, 16, 100])
-def test_a_growing_cache_keeps_its_tile(batch, q_len):
-    lengths = [2**power for power in range(5, 18)]
-    assert len({chosen(batch=batch, kv_heads=2, q_len=q_len, kv_len=n) for n in lengths}) == 1
+def test_a_growing_cache_needs_only_the_kernels_of_its_first_call(batch, q_len):
+    def kernels(keys):
+        cuts = cuts_of(batch=batch, heads=14, kv_heads=2, q_len=q_len, kv_len=keys)
+        return frozenset((cut.tiles, cut.pack, cut.splits is None) for cut in cuts)
+
+    assert len({kernels(2**power) for power in range(5, 18)}) == 1
+
+
+def test_a_few_queries_take_small_tiles_only_on_a_short_cache():
+    few = {"batch": 33, "heads": 32, "kv_heads": 4, "q_len": 14}
+    assert [chosen(**few, kv_len=keys)[0] for keys in (200, 20000)] == [64, 128]
+
+
+def test_seven_heads_share_a_tile_where_that_saves_a_round():
+    groups_of_seven = {"heads": 28, "kv_heads": 4, "causal": False}
+    cut = cut_of(**groups_of_seven, batch=1, q_len=536, kv_len=2048)
+    assert (cut.pack, cut.queries, cut.tile_count) == (7, 18, 120)
+    assert cut_of(**groups_of_seven).pack == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "workers"),
+    [
+        ({}, 264),
+        ({"packed": True, "head_dim": 96, "value_dim": 96}, 132),
+        ({"head_dim": 256, "value_dim": 256, "dtype": FP8, "kv_dtype": FP8}, 132),
+    ],
+)
+def test_small_tiles_share_a_multiprocessor_if_they_can(changes, workers):
+    assert cut_of(q_len=40, **changes).workers == workers

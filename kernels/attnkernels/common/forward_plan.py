@@ -1,7 +1,7 @@
 """The launches of a forward pass on either path: the work list, the kernel, and the merge."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,6 +37,21 @@ def shared_operands(problem: Problem) -> tuple[Operand, ...]:
 
 def plan_forward(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) -> Forward:
     return (_plan_packed if problem.packed else _plan_dense)(problem, hardware, cut, kernel)
+
+
+def also_compiling(
+    plan: Forward, problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel
+) -> Forward:
+    """With its first call, `plan` launches no programs of `kernel`, to have it compiled."""
+    idle = kernel._replace(programs=lambda pieces: 0)
+    pending = [_plan_dense(problem, hardware, cut._replace(splits=cut.splits and 1), idle)]
+
+    def run(*arguments: Any) -> None:
+        if pending:
+            pending.pop()(*arguments)
+        plan(*arguments)
+
+    return run
 
 
 def _plan_dense(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) -> Forward:

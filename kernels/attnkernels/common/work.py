@@ -114,7 +114,8 @@ def tile_heads(work: Work, group: tl.tensor, PACK: tl.constexpr) -> tl.tuple:
     """The key/value head, and the first query head."""
     tiles_a_group = tl.cdiv(group, PACK)
     kv_head = work.head // tiles_a_group
-    return kv_head, kv_head * group + work.head % tiles_a_group * PACK
+    head = work.head if PACK == 1 else kv_head * group + work.head % tiles_a_group * PACK
+    return kv_head, head
 
 
 @triton.jit

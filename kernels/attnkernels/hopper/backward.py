@@ -32,7 +32,7 @@ from attnkernels.hopper.fused_dq import (
 )
 from attnkernels.hopper.queue import is_left, new_queue, pass_work
 from attnkernels.hopper.ring import Sequence, fill, new_ring, release, take
-from attnkernels.hopper.schedule import count_steps, locate_tile
+from attnkernels.hopper.schedule import Grid, count_steps, locate_tile
 from attnkernels.hopper.stores import row_starts, store_sums
 from attnkernels.hopper.turns import FIRST_RING, SECOND_RING, open_turns
 from attnkernels.launch import SIZES
@@ -44,7 +44,7 @@ def _next_work(source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> Work:
         work = spread_scratch(pass_work(source, step), source[2])
     else:
         _, grid, heads, sizes = source
-        head, tile = locate_tile(step, grid[0], grid[1], grid[2], C.paired, C.keys_resident)
+        head, tile = locate_tile(step, grid, C.paired, C.keys_resident)
         work = backward_work(head // heads, head % heads, tile * BACKWARD_ROWS, sizes)
     return work
 
@@ -288,9 +288,8 @@ def hopper_backward(
     if C.packed:
         source = (new_queue(GROUPS), work_list, query_heads)
     else:
-        grid = (batch * heads, gl.cdiv(rows, BACKWARD_ROWS), tail)
-        steps = count_steps(grid[0], grid[1], tail, C.paired)
-        source = (steps, grid, heads, (query_heads, queries, rows, columns))
+        grid = Grid(batch * heads, gl.cdiv(rows, BACKWARD_ROWS), tail, gl.num_programs(0))
+        source = (count_steps(grid, C.paired), grid, heads, (query_heads, queries, rows, columns))
     outputs = (d_qk, d_v) if C.sums_dv else (d_qk,)
     shape = (group, behind, ahead)
     # Later launches need only the statistics too, so they take each multiprocessor that comes free.

@@ -186,7 +186,7 @@ def _plan_sweep(
     rows = problem.kv_len if keys_resident else problem.q_len
     is_sloped = problem.causal and not problem.packed
     most = hardware.multiprocessors
-    _, paired, tail, _ = plan_schedule(hardware, problem.batch * heads, cdiv(rows, TILE), is_sloped)
+    _, paired, tail, _ = plan_schedule(most, problem.batch * heads, cdiv(rows, TILE), is_sloped)
     windowed = problem.window is not None
     dims, value_dims = (
         parts_of(dim, problem.dtype) for dim in (problem.head_dim, problem.value_dim)

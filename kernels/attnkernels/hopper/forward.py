@@ -9,16 +9,18 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 from attnkernels.common.band import Band, band_of
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
 from attnkernels.common.scores import load_scale
-from attnkernels.common.work import Work, count_head_tiles, forward_work, split_blocks, tile_heads
+from attnkernels.common.work import Work, forward_work, split_blocks, tile_heads
+from attnkernels.hopper.division import divide, plain
 from attnkernels.hopper.forward_store import Outputs, store_tile
 from attnkernels.hopper.forward_tile import Rings, attend, skip
 from attnkernels.hopper.fragments import Descriptor, present
+from attnkernels.hopper.gather import gather_queries
 from attnkernels.hopper.keys import fill_keys, fill_transposed, nth_block
 from attnkernels.hopper.latent import HALVES, new_relay, sum_half, weigh_tile
 from attnkernels.hopper.lazy_shift import declare_vote
 from attnkernels.hopper.queue import is_left, new_queue, pass_work
 from attnkernels.hopper.ring import Sequence, fill, new_ring, new_slots, release, take
-from attnkernels.hopper.schedule import count_steps, locate_tile
+from attnkernels.hopper.schedule import Grid, count_steps, locate_tile
 from attnkernels.hopper.turns import FIRST_RING, SECOND_RING, open_turns
 from attnkernels.launch import SIZES
 
@@ -30,6 +32,7 @@ class Context(NamedTuple):
     source: Any  # of work
     group: Any
     reach: Any
+    q: Any  # if the warp groups gather their own rows
 
 
 @gluon.jit
@@ -38,8 +41,9 @@ def _next_work(source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> Work:
         work = pass_work(source, step)
     else:
         _, grid, jobs, sizes = source
-        job, tile = locate_tile(step, grid[0], grid[1], grid[2], C.paired)
-        work = forward_work(job // jobs, job % jobs, tile * C.tile_queries, sizes)
+        job, tile = locate_tile(step, grid, C.paired)
+        batch, job = divide(job, jobs)
+        work = forward_work(batch, job, tile * C.tile_queries, sizes)
     return work
 
 
@@ -58,7 +62,7 @@ def _produce(
     context: Context, inputs: gl.tuple, page_table: gl.tuple, pages: gl.tensor, C: gl.constexpr
 ) -> None:
     """Loads in the order in which slots come free, so V is one block behind K."""
-    rings, source, group, reach = context
+    rings, source, group, reach = context[:4]
     q, k, v = inputs
     wait_for_the_last(C.packed)  # the other warps get their work from this one
     let_the_next_start(C.packed)
@@ -75,7 +79,7 @@ def _produce(
             if index < end - begin:
                 fill_keys(rings.k, count + index, k, keys, page_table, pages, key, C)
             if index == 0:
-                for member in gl.static_range(C.groups):
+                for member in gl.static_range(0 if C.gathers else C.groups):
                     first = work.first + member * (C.rows // C.pack)
                     queries = Sequence(work.row_batch, head, work.rows)
                     fill(rings.q, step * C.groups + member, q, queries, first, C.packed)
@@ -92,7 +96,7 @@ def _produce(
 def _consume(
     context: Context, outputs: Outputs, scaling: gl.tuple, MEMBER: gl.constexpr, C: gl.constexpr
 ) -> None:
-    rings, source, group, reach = context
+    rings, source, group, reach = context[:4]
     open_turns(MEMBER, C)
     debt = 0
     count = 0
@@ -101,6 +105,8 @@ def _consume(
     while is_left(work, source, step, C):
         blocks = _key_blocks(work, reach, C)
         first, counts = work.first + MEMBER * (C.rows // C.pack), (count, step * C.groups + MEMBER)
+        if C.gathers:
+            gather_queries(rings.q, counts[1], context.q, work, group, first, C)
         if C.latent:
             if MEMBER == 0:
                 count = weigh_tile(counts, rings, blocks, first, scaling, C)
@@ -137,7 +143,7 @@ def _new_rings(dtype: gl.constexpr, C: gl.constexpr) -> Rings:
 
 @gluon.jit(do_not_specialize=SIZES)
 def hopper_forward(
-    q: Descriptor,
+    q: gl.base_value,  # a descriptor, unless its rows are gathered
     q_rest: Descriptor,
     k: Descriptor,
     k_rest: Descriptor,
@@ -159,7 +165,10 @@ def hopper_forward(
     group: gl.tensor,
     rows: gl.tensor,
     splits: gl.tensor,
-    tail: gl.tensor,
+    jobs: gl.uint64,  # of one request. It and the next three come with their reciprocals
+    tiles: gl.uint64,
+    tail: gl.uint64,
+    workers: gl.uint64,
     behind: gl.tensor,
     ahead: gl.tensor,
     scale: gl.tensor,
@@ -167,18 +176,16 @@ def hopper_forward(
     C: gl.constexpr,
 ) -> None:
     declare_vote()
-    rings = _new_rings(q.dtype, C)
+    rings = _new_rings(k.dtype, C)
     if C.packed:
         source = (new_queue(3 if C.latent else C.groups), work_list)
     else:
-        own_splits = 1 if partials is None else splits
-        jobs = count_head_tiles(heads, group, C.pack) * own_splits
-        grid = (batch * jobs, gl.cdiv(rows, C.tile_queries), tail)
-        steps = count_steps(grid[0], grid[1], tail, C.paired)
-        source = (steps, grid, jobs, (heads, rows, columns, own_splits))
+        grid = Grid(batch * plain(jobs), tiles, tail, workers)
+        sizes = (heads, rows, columns, 1 if partials is None else splits)
+        source = (count_steps(grid, C.paired), grid, jobs, sizes)
     let_the_next_start(partials is not None and not C.packed)
 
-    context = Context(rings, source, group, (behind, ahead))
+    context = Context(rings, source, group, (behind, ahead), q if C.gathers else ())
     inputs = (present(q, q_rest), present(k, k_rest), present(v, v_rest))
     if out_descriptor is None:
         out_slots = ()

@@ -10,17 +10,18 @@ from attnkernels.common.band import reach_of
 from attnkernels.common.forward_plan import Kernel, shared_operands
 from attnkernels.cut import Cut
 from attnkernels.hardware import Hardware
+from attnkernels.hopper.division import with_reciprocal
+from attnkernels.hopper.footprint import BARRIER_BYTES, footprint
 from attnkernels.hopper.forward import hopper_forward
 from attnkernels.hopper.fragments import SWIZZLE_BYTES, WARP_GROUP_ROWS, parts_of, tiled
 from attnkernels.hopper.lazy_shift import WIDEST_UNSHIFTED
 from attnkernels.hopper.schedule import plan_forward_schedule
 from attnkernels.hopper.transpose import plan_transpose
 from attnkernels.launch import Constants, Launch
-from attnkernels.operands import Operand, Storage, slots_a_page
-from attnkernels.problem import FP8, LARGEST_HEAD_DIM, Problem
+from attnkernels.operands import STRIDED, Operand, Storage, slots_a_page
+from attnkernels.problem import FP8, LARGEST_HEAD_DIM, Problem, cdiv
 from attnkernels.tiles import LATENT, Tiles
 
-BARRIER_BYTES = 1024
 REGISTERS_FOR_TILES = {1: 224, 2: 224, 3: 136}  # of a thread's 240 or 160, by warp groups
 REGISTERS_AT_LAUNCH = {1: 248, 2: 168, 3: 128}  # the warps then share them out
 
@@ -36,6 +37,7 @@ class Config(Constants):
     rest: int
     value_dim: int
     value_rest: int
+    head_dim: int
     out_dim: int
     stages: int
     q_stages: int
@@ -50,6 +52,8 @@ class Config(Constants):
     latent: bool
     turns: bool
     overlaps: bool
+    gathers: bool
+    early_maxima: bool
 
 
 def covers(problem: Problem, tiles: Tiles) -> bool:
@@ -70,23 +74,19 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
     groups = tiles.num_warps // 4
     rows = tiles.block_m // groups
     dims, value_dims = parts_of(problem.head_dim, dtype), parts_of(problem.value_dim, dtype)
-    # A thread's share of the accumulator, the scores, and the rounded weights.
-    registers = (
-        rows // WARP_GROUP_ROWS * (4 * sum(value_dims) + (4 + dtype.itemsize) * tiles.block_n) // 8
-    )
+    registers, q_bytes, kv_bytes = footprint(problem, tiles)
     latent = problem.head_dim > LARGEST_HEAD_DIM
     if not latent and registers > REGISTERS_FOR_TILES[groups]:
         raise NotImplementedError(
             f"block_m={tiles.block_m} and block_n={tiles.block_n} do not fit in the registers"
         )
-    q_bytes = tiles.block_m * sum(dims) * dtype.itemsize
-    kv_bytes = tiles.num_stages * tiles.block_n * (sum(dims) + sum(value_dims)) * dtype.itemsize
+    sharing, gathers = cut.workers // hardware.multiprocessors, rows % cut.pack > 0
     out_bytes = tiles.block_m * min(value_dims[0], 128) * 2
-    spare_bytes = hardware.shared_bytes - BARRIER_BYTES - q_bytes - kv_bytes
+    spare_bytes = hardware.shared_bytes // sharing - BARRIER_BYTES - q_bytes - kv_bytes
     # TMA would write the heads that pad a tile, and a few rows are not worth a descriptor.
     tma_out = groups > 1 and problem.group % cut.pack == 0 and not value_dims[1]
-    tma_out &= out_bytes <= spare_bytes
-    schedule = plan_forward_schedule(problem, hardware, cut)
+    tma_out &= out_bytes <= spare_bytes and not gathers
+    schedule = plan_forward_schedule(problem, cut)
     # It takes registers, and gains only where the products take about as long as the softmax.
     overlaps = groups == 2 and rows == WARP_GROUP_ROWS and registers <= 160
     overlaps &= dtype != FP8 and problem.softcap is None and problem.value_dim > 64
@@ -100,9 +100,10 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         rest=dims[1],
         value_dim=value_dims[0],
         value_rest=value_dims[1],
+        head_dim=problem.head_dim,
         out_dim=problem.value_dim,
         stages=tiles.num_stages,
-        q_stages=2 if q_bytes + tma_out * out_bytes <= spare_bytes else 1,
+        q_stages=2 if q_bytes + tma_out * out_bytes <= spare_bytes and not gathers else 1,
         paired=schedule.paired,
         packed=problem.packed,
         page_size=problem.page_size,
@@ -114,8 +115,16 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         latent=latent,
         turns=groups > 1 and tiles.num_stages > 1,
         overlaps=overlaps,
+        gathers=gathers,
+        # It costs up to 2%, and few scores make a warp stop guessing in any other dtype.
+        early_maxima=dtype == torch.float16,
     )
     storage: Storage = "packed" if problem.packed else "dense"
+
+    def queries(width: int, dtype: torch.dtype = dtype) -> Operand:
+        if gathers:
+            return STRIDED[storage]
+        return tiled(dtype, storage, cut.pack, rows // cut.pack, width)
 
     def keys(width: int) -> Operand:
         if problem.page_size is None:
@@ -124,19 +133,15 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         return tiled(dtype, "paged", min(problem.page_size, tiles.block_n), strip)
 
     operands = [
-        *(tiled(dtype, storage, cut.pack, rows // cut.pack, width) for width in dims),
+        *map(queries, dims),
         *map(keys, dims),
         *map(keys, value_dims),
-        tiled(
-            torch.bfloat16 if dtype == FP8 else dtype,
-            storage,
-            cut.pack,
-            rows // cut.pack,
-            min(value_dims[0], 128),
-        ),
+        queries(min(value_dims[0], 128), torch.bfloat16 if dtype == FP8 else dtype),
     ]
     if dtype == FP8:
         operands[4] = tiled(dtype, storage, value_dims[0], tiles.block_n)
+    query_tiles = cdiv(problem.q_len, cut.queries)
+    jobs = problem.kv_heads * cdiv(problem.group, cut.pack) * (cut.splits or 1)
     launch = Launch(
         hopper_forward,
         (*operands, *shared_operands(problem)),
@@ -144,29 +149,28 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         problem.group,
         problem.q_len,
         cut.splits or 1,
-        schedule.tail,
+        *map(with_reciprocal, (jobs, query_tiles, schedule.tail, schedule.programs)),
         *reach_of(problem),
         problem.scale_log2,
         problem.cap_log2,
         config,
         num_warps=4,
-        maxnreg=REGISTERS_AT_LAUNCH[3 if latent else groups],
+        maxnreg=REGISTERS_AT_LAUNCH[3 if latent or sharing > 1 else groups],
         launch_pdl=problem.packed,
     )
     transpose = plan_transpose(problem) if dtype == FP8 else None
     rest, value_rest = dims[1], value_dims[1]
 
     def inputs(q: Tensor, k: Tensor, v: Tensor, out: Tensor) -> tuple[Tensor | None, ...]:
-        q_rest, k_rest = (q, k) if rest else (None, None)
         return (
             q,
-            q_rest,
+            q if rest and not gathers else None,
             k,
-            k_rest,
+            k if rest else None,
             transpose(v) if transpose else v,
             v if value_rest else None,
             out if tma_out else None,
         )
 
-    most = hardware.multiprocessors if problem.packed else schedule.programs
+    most = cut.workers if problem.packed else schedule.programs
     return Kernel(launch, inputs, lambda pieces: min(pieces, most))

@@ -22,7 +22,14 @@ from attnkernels.hopper.fragments import (
     unpack,
 )
 from attnkernels.hopper.keys import nth_block
-from attnkernels.hopper.lazy_shift import first_weights, guess_weights, settle_weights
+from attnkernels.hopper.lazy_shift import (
+    exact_shift,
+    first_weights,
+    guess_weights,
+    has_stopped_trying,
+    settle_weights,
+    unset,
+)
 from attnkernels.hopper.ring import release, take
 from attnkernels.hopper.turns import await_turn, pass_turn
 
@@ -61,18 +68,33 @@ def new_query(band: Band, first: gl.tensor, scaling: gl.tuple, C: gl.constexpr) 
 
 
 @gluon.jit
-def masked_scores(
-    products: gl.tensor, query: Query, cap: gl.tensor, block: gl.tensor, C: gl.constexpr
-) -> gl.tensor:
+def _scores(products: gl.tensor, query: Query, cap: gl.tensor, C: gl.constexpr) -> gl.tensor:
     scores = to_scores(products, query.scale, cap, C.scale_first, ROUGH=True)
     if C.fp8 and cap is None:
         if query.scale <= 0:  # known only on the device, and too rare to pay for SCALE_FIRST
             scores *= gl.where(query.scale < 0, -1.0, 0.0)
-    if block >= query.clear_end or (C.windowed and block < query.clear_begin):
+    return scores
+
+
+@gluon.jit
+def _needs_mask(query: Query, block: gl.tensor, C: gl.constexpr) -> gl.tensor:
+    return block >= query.clear_end or (C.windowed and block < query.clear_begin)
+
+
+@gluon.jit
+def _masked(scores: gl.tensor, query: Query, block: gl.tensor, C: gl.constexpr) -> gl.tensor:
+    if _needs_mask(query, block, C):
         offsets = gl.arange(0, C.block_n, gl.SliceLayout(0, scores.type.layout))
         seen = visible(query.band, query.rows, block * C.block_n, offsets, LOW=C.windowed)
         scores = gl.where(seen, scores, -float("inf"))
     return scores
+
+
+@gluon.jit
+def masked_scores(
+    products: gl.tensor, query: Query, cap: gl.tensor, block: gl.tensor, C: gl.constexpr
+) -> gl.tensor:
+    return _masked(_scores(products, query, cap, C), query, block, C)
 
 
 @gluon.jit
@@ -158,15 +180,26 @@ def attend(
         pass_turn(MEMBER, C)
         products = warpgroup_mma_wait(len(acc), deps=[products_job])
         release(rings.k, count + 1)
-        scores = masked_scores(products, query, scaling[1], block, C)
+        scores, shift = _scores(products, query, scaling[1], C), unset(m)
+        is_skipped = has_stopped_trying(debt, dtype, C.bounded)
+        if C.early_maxima:
+            # The maxima are found while P·V runs, behind the mask's branch: each branch costs.
+            if _needs_mask(query, block, C) or is_skipped:
+                scores = _masked(scores, query, block, C)
+                if is_skipped:
+                    shift = exact_shift(scores, m, query.factor, dtype)
+        else:
+            scores = _masked(scores, query, block, C)
         if not C.overlaps:
             acc = await_sums(acc_jobs)
             release(rings.v, count)
-        guess = guess_weights(scores, query.factor, (packed, m, l), debt, dtype, C.bounded)
+        guess = guess_weights(scores, query.factor, (packed, m, l), is_skipped, dtype, C.bounded)
         if C.overlaps:
             acc = await_sums(acc_jobs)
             release(rings.v, count)
-        packed, state, debt = settle_weights(guess, scores, query.factor, (acc, m, l), debt, dtype)
+        packed, state, debt = settle_weights(
+            guess, scores, shift, query.factor, (acc, m, l), debt, dtype, C.early_maxima
+        )
         acc, m, l = state
         count += 1
 

@@ -69,13 +69,10 @@ def _weights(scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.const
 
 
 @gluon.jit
-def _weigh_anew(
+def exact_shift(
     scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr
-) -> gl.tuple:
-    """Gives the packed weights, their sums, the new shift, and what carries earlier sums over."""
-    m, carry = raise_shift(scores, m, factor, _start(dtype))
-    packed, sums, _ = _weights(scores, m, factor, dtype)
-    return packed, sums, m, carry
+) -> gl.tensor:
+    return raise_shift(scores, m, factor, _start(dtype))[0]
 
 
 @gluon.jit
@@ -83,12 +80,14 @@ def first_weights(
     scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr, BOUNDED: gl.constexpr
 ) -> gl.tuple:
     """Gives the packed weights, their sums and the shift."""
-    if BOUNDED:
-        m = gl.zeros_like(m)
-        packed, sums, _ = _weights(scores, m, factor, dtype)
-    else:
-        packed, sums, m, _ = _weigh_anew(scores, m, factor, dtype)
+    m = gl.zeros_like(m) if BOUNDED else exact_shift(scores, m, factor, dtype)
+    packed, sums, _ = _weights(scores, m, factor, dtype)
     return packed, sums, m
+
+
+@gluon.jit
+def has_stopped_trying(debt: gl.tensor, dtype: gl.constexpr, BOUNDED: gl.constexpr) -> gl.tensor:
+    return False if BOUNDED else debt > _penalty(dtype)
 
 
 @gluon.jit
@@ -96,13 +95,12 @@ def guess_weights(
     scores: gl.tensor,
     factor: gl.tensor,
     state: gl.tuple,
-    debt: gl.tensor,
+    is_skipped: gl.tensor,
     dtype: gl.constexpr,
     BOUNDED: gl.constexpr,
 ) -> Guess:
     """With the old shift. `state` is the last block's packed weights, m and l."""
     packed, m, l = state
-    is_skipped = False if BOUNDED else debt > _penalty(dtype)
     if is_skipped:
         packed, sums, missed = unset(packed), unset(l), False
     else:
@@ -115,19 +113,27 @@ def guess_weights(
 def settle_weights(
     guess: Guess,
     scores: gl.tensor,
+    shift: gl.tensor,
     factor: gl.tensor,
     state: gl.tuple,
     debt: gl.tensor,
     dtype: gl.constexpr,
+    EARLY: gl.constexpr,
 ) -> gl.tuple:
-    """`state` is acc, m and l. Gives the packed weights, and it and the debt after this block."""
+    """`state` is acc, m and l. Gives the packed weights, and it and the debt after this block.
+
+    With EARLY, `shift` is already the exact one if the guess was skipped.
+    """
     packed, sums, missed, is_skipped = guess
     acc, m, l = state
     if is_skipped or missed:
-        packed, sums, m_new, carry = _weigh_anew(scores, m, factor, dtype)
-        missed |= _any_in_warp(m_new - m, _near_miss(dtype))
+        if not EARLY or missed:
+            shift = exact_shift(scores, m, factor, dtype)
+        packed, sums, _ = _weights(scores, shift, factor, dtype)
+        missed |= _any_in_warp(shift - m, _near_miss(dtype))
         debt = gl.minimum(debt + gl.where(missed, _penalty(dtype), 0), 3 * _penalty(dtype))
-        acc, m, l = [part * per_row(carry, part) for part in acc], m_new, l * per_row(carry, l)
+        carry = gl.exp2(m - shift)
+        acc, m, l = [part * per_row(carry, part) for part in acc], shift, l * per_row(carry, l)
     return packed, (acc, m, l + sums), gl.maximum(debt - 1, 0)
 
 

@@ -5,13 +5,13 @@ from each end of a head, which all cost the same. If the last pairs would leave 
 idle, the last heads form a tail, whose tiles are dealt out singly: longest first, to and fro.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 
 from attnkernels.cut import Cut
-from attnkernels.hardware import Hardware
+from attnkernels.hopper.division import divide, plain
 from attnkernels.problem import Problem, cdiv
 
 GAIN_WORTH_A_TAIL = 1.02  # its heads are all in L2 at once
@@ -24,9 +24,8 @@ class Schedule(NamedTuple):
     turns: float  # how long it takes, in the time of an average tile
 
 
-def plan_schedule(hardware: Hardware, heads: int, tiles: int, is_sloped: bool) -> Schedule:
-    """For this many tiles of each head of the whole batch."""
-    most = hardware.multiprocessors
+def plan_schedule(most: int, heads: int, tiles: int, is_sloped: bool) -> Schedule:
+    """For at most this many programs, and this many tiles of each head of the whole batch."""
     if not is_sloped or tiles == 1 or heads * tiles <= most:
         return Schedule(min(heads * tiles, most), False, 0, cdiv(heads * tiles, most))
     if heads * tiles <= 2 * most:
@@ -41,58 +40,66 @@ def plan_schedule(hardware: Hardware, heads: int, tiles: int, is_sloped: bool) -
     return Schedule(most, True, 0, 2 * cdiv(pairs, most))
 
 
-def plan_forward_schedule(problem: Problem, hardware: Hardware, cut: Cut) -> Schedule:
+def plan_forward_schedule(problem: Problem, cut: Cut) -> Schedule:
     query_tiles = cdiv(problem.q_len, cut.queries)
     jobs = cut.tile_count // query_tiles * (cut.splits or 1)
     # Tiles that cost about the same do better side by side, where they share their keys in L2.
     is_sloped = problem.causal and not problem.packed and 4 * problem.q_len > problem.kv_len
-    return plan_schedule(hardware, jobs, query_tiles, is_sloped)
+    return plan_schedule(cut.workers, jobs, query_tiles, is_sloped)
+
+
+class Grid(NamedTuple):
+    """A schedule on the device. The last three are divisors."""
+
+    heads: Any
+    tiles: Any
+    tail: Any
+    programs: Any
 
 
 @triton.jit
-def count_steps(
-    heads: tl.tensor, tiles: tl.tensor, tail: tl.tensor, PAIRED: tl.constexpr
-) -> tl.tensor:
+def count_steps(grid: Grid, PAIRED: tl.constexpr) -> tl.tensor:
     if PAIRED:
-        rounds = tail * tiles // tl.num_programs(0)
-        steps = _paired_steps((heads - tail) * tiles) + rounds
-        steps += _place_in_tail(rounds) < tail * tiles
+        in_tail = plain(grid.tail) * plain(grid.tiles)
+        rounds = divide(in_tail, grid.programs)[0]
+        steps = _paired_steps(grid) + rounds + (_place_in_tail(rounds) < in_tail)
     else:
-        steps = tl.cdiv(heads * tiles - tl.program_id(0), tl.num_programs(0))
+        steps = _own_share(grid.heads * plain(grid.tiles), grid)
     return steps
 
 
 @triton.jit
 def locate_tile(
-    step: tl.tensor,
-    heads: tl.tensor,
-    tiles: tl.tensor,
-    tail: tl.tensor,
-    PAIRED: tl.constexpr,
-    FIRST_IS_LONGEST: tl.constexpr = False,
+    step: tl.tensor, grid: Grid, PAIRED: tl.constexpr, FIRST_IS_LONGEST: tl.constexpr = False
 ) -> tl.tuple:
     """The head, and the tile of it, that this block takes at `step`."""
+    tiles = plain(grid.tiles)
     if not PAIRED:
-        index = tl.program_id(0) + step * tl.num_programs(0)
-        head, tile = index // tiles, index % tiles
-    elif step < _paired_steps((heads - tail) * tiles):
+        head, tile = divide(tl.program_id(0) + step * tl.num_programs(0), grid.tiles)
+    elif step < _paired_steps(grid):
         index = 2 * (tl.program_id(0) + step // 2 * tl.num_programs(0)) + step % 2
-        head, turn = index // tiles, index % tiles
+        head, turn = divide(index, grid.tiles)
         # An odd count leaves each head its middle tile. Every other head runs backwards, so that
         # two of those make a pair.
         turn += (head & tiles & 1) * (tiles - 1 - 2 * turn)
         tile = turn // 2 + (1 - turn % 2) * (tiles - 1 - turn)
     else:
-        index = _place_in_tail(step - _paired_steps((heads - tail) * tiles))
-        head, rank = heads - tail + index % tl.maximum(tail, 1), index // tl.maximum(tail, 1)
+        rank, head = divide(_place_in_tail(step - _paired_steps(grid)), grid.tail)
+        head += grid.heads - plain(grid.tail)
         tile = rank if FIRST_IS_LONGEST else tiles - 1 - rank
     return head, tile
 
 
 @triton.jit
-def _paired_steps(tiles: tl.tensor) -> tl.tensor:
-    firsts = tl.cdiv((tiles + 1) // 2 - tl.program_id(0), tl.num_programs(0))
-    return firsts + tl.cdiv(tiles // 2 - tl.program_id(0), tl.num_programs(0))
+def _own_share(count: tl.tensor, grid: Grid) -> tl.tensor:
+    """Of this many things, dealt out to the blocks in turn."""
+    return divide(count + tl.num_programs(0) - 1 - tl.program_id(0), grid.programs)[0]
+
+
+@triton.jit
+def _paired_steps(grid: Grid) -> tl.tensor:
+    tiles = (grid.heads - plain(grid.tail)) * plain(grid.tiles)
+    return _own_share((tiles + 1) // 2, grid) + _own_share(tiles // 2, grid)
 
 
 @triton.jit

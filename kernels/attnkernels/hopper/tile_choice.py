@@ -1,32 +1,38 @@
-"""Which tiles the Hopper forward kernel takes by default.
+"""How the Hopper forward kernel cuts its work by default.
 
 Small tiles start sooner and waste less at the edges, and large ones compute faster. So a dense
-problem takes those with the least estimated time. The figures are microseconds, fitted to the times
-of 227 shapes on an H100, some of them from the `cliffs` sweep.
+problem takes the cut with the least estimated time. The figures are microseconds, fitted to the
+times of 174 shapes on an H100, nearly half of them from the `cliffs` sweep.
 """
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from attnkernels.common.band import reach_of
-from attnkernels.cut import BYTES_A_MICROSECOND, cut_forward, merging_microseconds
+from attnkernels.cut import BYTES_A_MICROSECOND, Cut, cut_forward, merging_microseconds
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.schedule import plan_forward_schedule
-from attnkernels.problem import LARGEST_HEAD_DIM, Problem, cdiv
+from attnkernels.problem import LARGEST_HEAD_DIM, Problem, cdiv, power_of_two
 from attnkernels.tiles import FEW_QUERIES, LATENT, Tiles, rows_a_key_head
 
 NARROW_WINDOW, LONG_ROWS = 256, 1000  # keys that a query sees
-TYPICAL_CACHE = 2048
+SHORT_AND_LONG_CACHE = (256, 32768)
 
-# By block_m and block_n: what a launch costs, and what each tile does besides its blocks of keys.
+# What a launch costs, and what each tile does besides its blocks of keys: by block_m, block_n and
+# the thread blocks on a multiprocessor.
 OVERHEADS = {
-    (64, 64): (3.3, 1.5),
-    (64, 128): (3.8, 0.7),
-    (128, 64): (4.4, 0.5),
-    (128, 128): (4.9, 1.2),
-    (192, 64): (6.6, 1.5),
-    (192, 128): (7.9, 2.5),
+    (64, 64, 1): (2.95, 1.83),
+    (64, 64, 2): (3.68, 0.26),
+    (64, 128, 1): (3.85, 0.93),
+    (64, 128, 2): (4.14, 0.53),
+    (128, 64, 1): (4.47, 0.66),
+    (128, 128, 1): (4.71, 1.28),
+    (192, 64, 1): (4.14, 2.95),
+    (192, 128, 1): (7.12, 3.79),
 }
+SLOWDOWN_ALONE = 1.52  # of a block of keys, in a thread block that could have shared
+GATHERING_A_ROW = 1.06 / 128  # hidden only in a thread block's first tile
 
 
 def usual_tiles(problem: Problem) -> Tiles:
@@ -34,44 +40,71 @@ def usual_tiles(problem: Problem) -> Tiles:
     return next(iter(_candidates(problem)))
 
 
-def fastest_tiles(problem: Problem, hardware: Hardware) -> Tiles:
+def fastest_cuts(problem: Problem, hardware: Hardware) -> list[Cut]:
+    """The fastest, and after it any other that the same call may take when its cache has grown."""
     candidates = _candidates(problem)
     if len(candidates) == 1:
-        return usual_tiles(problem)
+        return [cut_forward("hopper", problem, hardware, usual_tiles(problem))]
     if problem.packed:
-        return _for_unknown_lengths(problem, hardware, list(candidates))
-    if problem.q_len <= FEW_QUERIES:  # nothing may compile as a cache grows
-        problem = replace(problem, kv_len=TYPICAL_CACHE)
-    return min(candidates, key=lambda each: _estimate(problem, hardware, each, candidates[each]))
+        tiles = _for_unknown_lengths(problem, hardware, list(candidates))
+        return [cut_forward("hopper", problem, hardware, tiles)]
+
+    def ranked(problem: Problem, cuts: Iterable[Cut]) -> list[Cut]:
+        return sorted(
+            cuts, key=lambda cut: _estimate(problem, hardware, cut, candidates[cut.tiles])
+        )
+
+    if problem.q_len > FEW_QUERIES:
+        cuts = list(_cuts(problem, hardware, candidates))
+        return ranked(problem, cuts + [cut._replace(splits=None) for cut in cuts if cut.splits])[:1]
+    caches = (replace(problem, kv_len=keys) for keys in SHORT_AND_LONG_CACHE)
+    best = (ranked(cache, _cuts(cache, hardware, candidates))[0] for cache in caches)
+    kinds = dict.fromkeys((cut.tiles, cut.pack) for cut in best)
+    return ranked(problem, (cut_forward("hopper", problem, hardware, *kind) for kind in kinds))
+
+
+def _cuts(problem: Problem, hardware: Hardware, candidates: Iterable[Tiles]) -> Iterator[Cut]:
+    is_odd = problem.group < min(power_of_two(problem.group), 64) and problem.dtype.itemsize == 2
+    for tiles in candidates:
+        yield (usual := cut_forward("hopper", problem, hardware, tiles))
+        if is_odd:
+            whole_groups = cut_forward("hopper", problem, hardware, tiles, problem.group)
+            if whole_groups.tile_count < usual.tile_count:
+                yield whole_groups
 
 
 def _candidates(problem: Problem) -> dict[Tiles, float]:
-    """With the time of one block of keys."""
+    """With a multiprocessor's time for one block of keys."""
     key_bytes = (problem.head_dim + problem.value_dim) * problem.dtype.itemsize
     rows = rows_a_key_head(problem)
+    small = Tiles(64, 128 if problem.padded_dim <= 64 else 64, 4, 3)
     if problem.head_dim > LARGEST_HEAD_DIM:
         return {LATENT: 1}
+    if rows <= 64 and problem.packed and key_bytes <= 512:
+        return {Tiles(64, 128 if key_bytes <= 256 else 64, 4, 4): 1}
     if rows <= 64:
-        return {Tiles(64, 128 if key_bytes <= 256 else 64, 4, 4 if key_bytes <= 512 else 3): 1}
+        return {small: 1}
     if problem.padded_dim > 128:
         if (problem.head_dim <= 192 and problem.value_dim <= 128) or problem.dtype.itemsize == 1:
-            return {Tiles(128, 128, 8, 2): 1.6, Tiles(64, 64, 4, 3): 0.7}
-        return {Tiles(128, 64, 8, 2): 1.19, Tiles(64, 64, 4, 3): 0.9}
+            return {Tiles(128, 128, 8, 2): 1.6, small: 0.7}
+        if key_bytes <= 768:
+            return {Tiles(128, 64, 8, 2): 0.93, small: 0.71}
+        return {Tiles(128, 64, 8, 2): 1.32, small: 0.89}
     # Keys that few tiles share come from DRAM, and one more stage hides its latency.
     square = Tiles(128, 128, 8, 3 if key_bytes <= 384 or rows <= 512 else 2)
-    narrow, low = Tiles(128, 64, 8, 4), Tiles(64, 128, 4, 3)
+    narrow, low, tall = Tiles(128, 64, 8, 4), Tiles(64, 128, 4, 3), Tiles(192, 64, 12, 4)
     if problem.padded_dim <= 64:
-        return {square: 0.97, narrow: 0.59, low: 0.75, Tiles(192, 128, 12, 3): 1.15}
+        return {square: 0.96, narrow: 0.59, Tiles(192, 128, 12, 3): 1.13, small: 0.49}
     if key_bytes <= 384:
-        return {square: 1.25, narrow: 0.71, low: 0.91, Tiles(192, 64, 12, 4): 0.85}
-    return {square: 1.29, narrow: 0.75, low: 1.07, Tiles(192, 64, 12, 4): 1.03}
+        return {square: 1.13, narrow: 0.64, tall: 0.79, small: 0.38, low: 0.82}
+    return {square: 1.24, narrow: 0.71, tall: 0.92, small: 0.44, low: 1.0}
 
 
 def _for_unknown_lengths(problem: Problem, hardware: Hardware, candidates: list[Tiles]) -> Tiles:
     """Only the longest request is known."""
     if problem.padded_dim > 128:
         return candidates[0]
-    square, narrow, _, tall = candidates
+    square, narrow, tall, *_ = candidates
     if (problem.window or math.inf) <= NARROW_WINDOW:
         return narrow
     # With small heads the softmax takes longer than the products, and two groups cannot hide it.
@@ -83,22 +116,30 @@ def _for_unknown_lengths(problem: Problem, hardware: Hardware, candidates: list[
     return tall if is_long and (is_one or (is_small and are_many)) else square
 
 
-def _estimate(problem: Problem, hardware: Hardware, tiles: Tiles, block_time: float) -> float:
-    cut = cut_forward("hopper", problem, hardware, tiles)
-    splits, (behind, ahead) = cut.splits or 1, reach_of(problem)
+def _count_blocks(problem: Problem, cut: Cut) -> list[int]:
+    """Of the keys, in each split of each of a head's tiles."""
+    (behind, ahead), block_n = reach_of(problem), cut.tiles.block_n
 
     def blocks(first: int) -> int:
         diagonal = first + problem.kv_len - problem.q_len
-        end = cdiv(min(diagonal + cut.queries + ahead, problem.kv_len), tiles.block_n)
-        return cdiv(max(end - max(diagonal - behind, 0) // tiles.block_n, 1), splits)
+        end = cdiv(min(diagonal + cut.queries + ahead, problem.kv_len), block_n)
+        return cdiv(max(end - max(diagonal - behind, 0) // block_n, 1), cut.splits or 1)
 
-    counts = [blocks(first) for first in range(0, problem.q_len, cut.queries)]
-    schedule, typical = plan_forward_schedule(problem, hardware, cut), sum(counts) / len(counts)
-    turns, pieces = schedule.turns, cut.tile_count * splits
+    return [blocks(first) for first in range(0, problem.q_len, cut.queries)]
+
+
+def _estimate(problem: Problem, hardware: Hardware, cut: Cut, block_time: float) -> float:
+    splits, sharing = cut.splits or 1, cut.workers // hardware.multiprocessors
+    counts, schedule = _count_blocks(problem, cut), plan_forward_schedule(problem, cut)
+    typical, pieces = sum(counts) / len(counts), cut.tile_count * splits
     if schedule.tail and pieces <= 2 * schedule.programs:  # only the shortest tiles go in twos
         typical = sorted(counts)[(pieces - schedule.programs) * len(counts) // pieces]
-    launch_time, tile_time = OVERHEADS[tiles.block_m, tiles.block_n]
-    computing = max(turns * typical, *counts) * block_time + turns * tile_time
+    turns = sharing * schedule.turns if schedule.paired else cdiv(pieces, hardware.multiprocessors)
+    longest = max(counts) * (SLOWDOWN_ALONE if sharing > 1 else 1)
+    launch_time, tile_time = OVERHEADS[cut.tiles.block_m, cut.tiles.block_n, sharing]
+    computing = max(turns * typical, longest) * block_time + turns * tile_time
+    if cut.pack != power_of_two(cut.pack):
+        computing += (turns - 1) * cut.tiles.block_m * GATHERING_A_ROW
     keys = min(problem.keys_a_row + problem.q_len, problem.kv_len)
     rows = problem.batch * (problem.heads * problem.q_len + problem.kv_heads * keys)
     size = rows * (problem.head_dim + problem.value_dim) * problem.dtype.itemsize

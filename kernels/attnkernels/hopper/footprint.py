@@ -1,0 +1,39 @@
+"""What a tile of the forward kernel takes of a multiprocessor."""
+
+from typing import NamedTuple
+
+from attnkernels.hardware import Hardware
+from attnkernels.hopper.fragments import parts_of
+from attnkernels.problem import Problem
+from attnkernels.tiles import Tiles
+
+BARRIER_BYTES = 1024
+REGISTERS_WHEN_SHARING = 176  # of a thread's 200
+WIDEST_WHEN_SHARING = 128  # a product must fit in the registers that a launch starts with
+
+
+class Footprint(NamedTuple):
+    registers: int  # a thread's share of the accumulator, the scores, and the rounded weights
+    q_bytes: int
+    kv_bytes: int
+
+
+def footprint(problem: Problem, tiles: Tiles) -> Footprint:
+    size = problem.dtype.itemsize
+    dims = problem.head_dim, problem.value_dim
+    dim, value_dim = (sum(parts_of(each, problem.dtype)) for each in dims)
+    row_bytes = 4 * value_dim + (4 + size) * tiles.block_n
+    return Footprint(
+        registers=tiles.block_m * row_bytes // (4 * 32 * tiles.num_warps),
+        q_bytes=tiles.block_m * dim * size,
+        kv_bytes=tiles.num_stages * tiles.block_n * (dim + value_dim) * size,
+    )
+
+
+def blocks_at_once(problem: Problem, hardware: Hardware, tiles: Tiles) -> int:
+    """Two small thread blocks hide each other's waits, and start sooner than one large one."""
+    registers, q_bytes, kv_bytes = footprint(problem, tiles)
+    fit = q_bytes + kv_bytes + BARRIER_BYTES <= hardware.shared_bytes // 2
+    fit &= tiles.num_warps == 4 and registers <= REGISTERS_WHEN_SHARING
+    fit &= max(problem.value_dim, tiles.block_n) <= WIDEST_WHEN_SHARING
+    return 2 if fit and not problem.packed else 1
