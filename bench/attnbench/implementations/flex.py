@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 BLOCK = 128  # flex's own size for a block of its mask
 SMALLEST_BLOCK = 16
+LARGEST_EAGER_MASK = 2**29  # takes some 6 GB. Compiled, it takes none, but can take minutes
 
 ENTRIES = {
     "flex": Implementation(
@@ -79,7 +81,9 @@ def prepare(
             options["kernel_options"]["BACKEND"] = "TRITON"
         sees = _mask_function(case, locate, mask_mod)
         sizes = _mask_sizes(sees, q)
-        options["block_mask"] = build(flex.create_block_mask)(
+        entries = math.prod(filter(None, sizes)) * q.shape[2] * k.shape[2]
+        create = flex.create_block_mask
+        options["block_mask"] = (build(create) if entries > LARGEST_EAGER_MASK else create)(
             sees, *sizes, q.shape[2], k.shape[2], q.device, BLOCK_SIZE=(BLOCK, keys)
         )
     attend = build(flex.flex_attention if sinks is None else partial(_with_sinks, sinks))
