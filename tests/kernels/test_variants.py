@@ -148,7 +148,8 @@ def test_scores_that_keep_moving_the_maximum(path, dtype, pattern, window):
     ("dim", "block_m", "block_n"),
     [
         *[(dim, *tile) for dim in (64, 96, 128) for tile in ((64, 128), (128, 64), (128, 128))],
-        *[(64, 192, 128), (96, 192, 64), (128, 192, 64), (256, 64, 64), (256, 128, 64)],
+        *[(dim, 64, 64) for dim in (96, 128, 256)],
+        *[(64, 192, 128), (96, 192, 64), (128, 192, 64), (256, 128, 64)],
     ],
 )
 def test_every_tile_that_may_be_chosen(pattern, dtype, window, dim, block_m, block_n):
