@@ -117,7 +117,8 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         overlaps=overlaps,
         gathers=gathers,
         # It costs up to 2%, and few scores make a warp stop guessing in any other dtype.
-        early_maxima=dtype == torch.float16,
+        # A packed batch has no registers to spare for it.
+        early_maxima=dtype == torch.float16 and not problem.packed,
     )
     storage: Storage = "packed" if problem.packed else "dense"
 
