@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import TypeVar
 
 from attnbench import units
@@ -25,7 +25,7 @@ from attnbench.workload.titles import title
 
 ROOT = Path(__file__).parents[1]
 RECORDS, PAGE = ROOT / "reports" / "recorded", ROOT / "docs" / "results.md"
-OURS = "flash"
+OURS, HOST_PEER = "flash", "sdpa-cudnn"
 MOST_ROWS = 8  # a sweep with more problems is summed up in groups
 MOST_GROUPS, WORST_SHOWN = 24, 4  # with more groups, by kind, beside its worst problems
 MEMORY_BOUND = 100  # FLOPs a byte, below which bandwidth says more than TFLOP/s
@@ -44,6 +44,7 @@ same problem. Each sweep is shown at the latest commit that measured it. For eve
 - A problem that a peer ran and `{OURS}` did not counts as lost, and is left out of the means.
 - Means are geometric. Bandwidth comes from modelled bytes, or from inputs plus outputs.
 - FP8 cases also give their RMS error against float64.
+- `python tools/capture_pythia.py` writes the `pythia` sweep, from a real model's twelve layers.
 """
 
 T = TypeVar("T")
@@ -115,6 +116,8 @@ def page(sweeps: Sequence[Sweep]) -> str:
         _table(["sweep", *_TALLY], summary),
         "## Against each peer\n\nEach problem counts once, whichever sweeps hold it.\n",
         _table(["peer", "pass", *_TALLY], _against_each_peer(sweeps)),
+        "## Host time\n\nThe median time that a call takes to return, on problems that both ran.\n",
+        _table(["pass", f"`{OURS}`", f"`{HOST_PEER}`"], _host_times(sweeps)),
         "## Hardware and software\n",
         _table(["commit", "GPU", "software"], _setups(sweeps)),
     ]
@@ -132,6 +135,22 @@ def _against_each_peer(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
     }
     groups = _grouped(duels.values(), lambda one: (one.peers[0].case.impl, one.ours.case.pass_))
     return ([f"`{peer}`", pass_, *_tally(own)] for (peer, pass_), own in sorted(groups.items()))
+
+
+def _host_times(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
+    pairs = [
+        (contest.ours, peer)
+        for sweep in sweeps
+        for contest in sweep.contests
+        for peer in contest.peers
+        if peer.case.impl == HOST_PEER
+        and contest.ours.measurement.host_seconds
+        and peer.measurement.host_seconds
+    ]
+    for pass_, own in _grouped(pairs, lambda pair: pair[0].case.pass_).items():
+        sides = zip(*own, strict=True)
+        times = (median(one.measurement.host_seconds for one in side) for side in sides)
+        yield [pass_, *map(units.seconds, times)]
 
 
 def _setups(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
@@ -254,7 +273,8 @@ def _group_words(case: Case) -> list[str]:
     words = (
         [model, case.pass_, case.dtype] if model else title(case, with_lengths=False).split(" · ")
     )
-    return [_phase(case) if word == "forward" else word for word in words]
+    # The calls of one captured file are a model's layers too.
+    return [_phase(case) if word == "forward" else word.partition("#")[0] for word in words]
 
 
 def _phase(case: Case) -> str:

@@ -72,3 +72,16 @@ def test_scattered_shapes_are_summed_up_by_kind_beside_the_worst(tmp_path):
         assert f"| {kind} | 500 MFLOP/s to 2 GFLOP/s | `sdpa` | 15–0–1 |" in summary
     rows = worst.strip().splitlines()[2:]
     assert len(rows) == 4 and "d=96" in rows[0] and rows[0].endswith("2.00× slower |")
+
+
+def test_a_captured_models_layers_share_a_row_and_host_times_are_medians(tmp_path):
+    cases = [
+        outcome(seconds, impl=impl, host_seconds=host, case={"features": (("inputs", call),)})
+        for layer in range(9)
+        for call in [f"model.safetensors#{layer}"]
+        for impl, seconds, host in [("flash", 1 + layer, 1e-5 * 2**layer), ("sdpa-cudnn", 9, 2e-5)]
+    ]
+    record(tmp_path, 0, *cases)
+    page = page_of(tmp_path)
+    assert "| forward | 160 µs | 20 µs |" in page
+    assert "| `sdpa-cudnn` | 8–1–0 |" in page.splitlines()[-1]
