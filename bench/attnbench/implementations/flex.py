@@ -82,7 +82,7 @@ def prepare(
         sees = _mask_function(case, locate, mask_mod)
         sizes = _mask_sizes(sees, q)
         entries = math.prod(filter(None, sizes)) * q.shape[2] * k.shape[2]
-        create = flex.create_block_mask
+        create: Any = flex.create_block_mask
         options["block_mask"] = (build(create) if entries > LARGEST_EAGER_MASK else create)(
             sees, *sizes, q.shape[2], k.shape[2], q.device, BLOCK_SIZE=(BLOCK, keys)
         )
