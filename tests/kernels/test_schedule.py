@@ -41,6 +41,22 @@ def test_every_tile_is_taken_once(tiles, paired, tail):
     assert (follow(Schedule(6, paired, tail, 1), 7, tiles)[0] == 1).all()
 
 
+@triton.jit(do_not_specialize=["heads", "tiles", "tail", "programs"])
+def visit_by_reciprocals(visits, heads, tiles: tl.uint64, tail: tl.uint64, programs: tl.uint64):
+    grid = Grid(heads, tiles.to(tl.uint64), tail.to(tl.uint64), programs.to(tl.uint64))
+    for step in range(count_steps(grid, True)):
+        head, tile = locate_tile(step, grid, True)
+        tl.atomic_add(visits + head * tiles.to(tl.int32) + tile, 1)
+
+
+@pytest.mark.parametrize(("programs", "heads", "tiles"), [(264, 45, 18), (6, 7, 5), (6, 9, 4)])
+def test_every_tile_is_taken_once_with_the_hosts_reciprocals(programs, heads, tiles):
+    visits = torch.zeros(heads, tiles, dtype=torch.int32, device=DEVICE)
+    sizes = tiles, plan_schedule(programs, heads, tiles, True).tail, programs
+    visit_by_reciprocals[(programs,)](visits, heads, *map(with_reciprocal, sizes))
+    assert (visits == 1).all()
+
+
 @pytest.mark.parametrize("tiles", [3, 8, 11])
 def test_causal_work_is_within_one_pair_of_even(tiles):
     even = 7 * tiles * (tiles + 1) / 2 / PROGRAMS
