@@ -18,7 +18,7 @@ from attnbench.history.words import size_of, status_words
 from attnbench.measure.outcome import Outcome
 from attnbench.runs.noise import is_clearly_slower, noise
 from attnbench.store.files import StoredFile, find_records, read_records
-from attnbench.wording import printable
+from attnbench.wording import counted, printable
 from attnbench.workload.case import Case
 from attnbench.workload.features.model import MOST_DECODE_QUERIES
 from attnbench.workload.titles import title
@@ -27,7 +27,7 @@ ROOT = Path(__file__).parents[1]
 RECORDS, PAGE = ROOT / "reports" / "recorded", ROOT / "docs" / "results.md"
 OURS, HOST_PEER = "flash", "sdpa-cudnn"
 MOST_ROWS = 8  # a sweep with more problems is summed up in groups
-MOST_GROUPS, WORST_SHOWN = 24, 4  # with more groups, by kind, beside its worst problems
+MOST_GROUPS, WORST_SHOWN = 24, 3  # with more groups, by kind, beside its worst problems
 MEMORY_BOUND = 100  # FLOPs a byte, below which bandwidth says more than TFLOP/s
 
 INTRODUCTION = f"""\
@@ -35,13 +35,13 @@ INTRODUCTION = f"""\
 
 <!-- Written by tools/results_page.py from reports/recorded. Do not edit. -->
 
-This page sets `{OURS}`, this project's kernel, beside the fastest [peer](peers.md) that ran the
-same problem. Each sweep is shown at the latest commit that measured it. For every single case, open
-[the dashboard](dashboard.md) with `attnbench report --results reports/recorded`.
+This page sets our kernel, `{OURS}`, beside each problem's fastest [peer](peers.md), at the latest
+commit measured. For every case, open [the dashboard](dashboard.md) with
+`attnbench report --results reports/recorded`.
 
 - A time is the median of a case's samples, [measured on the GPU](measuring.md).
 - A tie is a difference that `attnbench run` calls noise: about 3%.
-- A problem that a peer ran and `{OURS}` did not counts as lost, and is left out of the means.
+- A problem that only a peer ran counts as lost, and is left out of the means.
 - Means are geometric. Bandwidth comes from modelled bytes, or from inputs plus outputs.
 - FP8 cases also give their RMS error against float64.
 - `python tools/capture_pythia.py` writes the `pythia` sweep, from a real model's twelve layers.
@@ -109,7 +109,8 @@ def _contests(outcomes: Iterable[Outcome]) -> Iterator[Contest]:
 
 
 def page(sweeps: Sequence[Sweep]) -> str:
-    summary = [[f"[{_cell(one.name)}](#{one.name})", *_tally(one.contests)] for one in sweeps]
+    shown = [sweep for sweep in sweeps if not any(_winners(sweep) < _winners(s) for s in sweeps)]
+    summary = [[f"[{_cell(one.name)}](#{one.name})", *_tally(one.contests)] for one in shown]
     parts = [
         INTRODUCTION,
         "## Against the best peer\n",
@@ -120,10 +121,18 @@ def page(sweeps: Sequence[Sweep]) -> str:
         _table(["pass", f"`{OURS}`", f"`{HOST_PEER}`"], _host_times(sweeps)),
         "## Hardware and software\n",
         _table(["commit", "GPU", "software"], _setups(sweeps)),
+        *_refusals(sweeps),
     ]
-    for sweep in sweeps:
+    for sweep in shown:
         parts += _section(sweep)
     return "\n".join(parts)
+
+
+def _winners(sweep: Sweep) -> set[tuple[str, ...]]:
+    """Its problems and their best peers. If another sweep has them all, this one adds no row."""
+    return {
+        (one.ours.case.id, *(peer.case.impl for peer in one.peers[:1])) for one in sweep.contests
+    }
 
 
 def _against_each_peer(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
@@ -151,6 +160,18 @@ def _host_times(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
         sides = zip(*own, strict=True)
         times = (median(one.measurement.host_seconds for one in side) for side in sides)
         yield [pass_, *map(units.seconds, times)]
+
+
+def _refusals(sweeps: Sequence[Sweep]) -> Iterator[str]:
+    files = {id(file): file for sweep in sweeps for file in sweep.files}
+    wrong = {
+        one.case.id
+        for file in files.values()
+        for one in file.outcomes.values()
+        if one.measurement.status == "wrong"
+    }
+    if wrong:
+        yield f"These gave wrong results, so have no time: `{'`, `'.join(sorted(wrong))}`.\n"
 
 
 def _setups(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
@@ -264,7 +285,7 @@ def _speed(speedup: float | None) -> str:
 def _words(case: Case) -> list[str]:
     is_dense = not case.feature("requests")
     words = title(case, with_lengths=is_dense).split(" · ")
-    return [*words, *[f"batch {case.batch}"] * is_dense, f"{case.heads} heads"]
+    return [*words, *[f"batch {case.batch}"] * is_dense, counted(case.heads, "head")]
 
 
 def _group_words(case: Case) -> list[str]:

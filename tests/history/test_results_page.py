@@ -71,7 +71,7 @@ def test_scattered_shapes_are_summed_up_by_kind_beside_the_worst(tmp_path):
     for kind in ("dense prefill", "dense backward"):
         assert f"| {kind} | 500 MFLOP/s to 2 GFLOP/s | `sdpa` | 15–0–1 |" in summary
     rows = worst.strip().splitlines()[2:]
-    assert len(rows) == 4 and "d=96" in rows[0] and rows[0].endswith("2.00× slower |")
+    assert len(rows) == 3 and "d=96" in rows[0] and rows[0].endswith("2.00× slower |")
 
 
 def test_a_captured_models_layers_share_a_row_and_host_times_are_medians(tmp_path):
@@ -85,3 +85,15 @@ def test_a_captured_models_layers_share_a_row_and_host_times_are_medians(tmp_pat
     page = page_of(tmp_path)
     assert "| forward | 160 µs | 20 µs |" in page
     assert "| `sdpa-cudnn` | 8–1–0 |" in page.splitlines()[-1]
+
+
+def test_a_sweep_within_another_is_left_out_and_a_wrong_peer_is_named(tmp_path):
+    cases = [
+        outcome(seconds, impl=impl, n=n, sweep=sweep)
+        for sweep, n in [("whole", 1024), ("whole", 2048), ("part", 2048)]
+        for impl, seconds in [("flash", 1), ("sdpa", 2)]
+    ]
+    record(tmp_path, 0, *cases, outcome(status="wrong", impl="sdpa-flash", sweep="whole"))
+    page = page_of(tmp_path)
+    assert "## whole" in page and "## part" not in page
+    assert "no time: `sdpa-flash/forward/bf16/B1-H8-N1024-d64`." in page
