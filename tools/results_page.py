@@ -162,11 +162,14 @@ def _host_times(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
         yield [pass_, *map(units.seconds, times)]
 
 
+def _files(sweeps: Sequence[Sweep]) -> list[StoredFile]:
+    return list({id(file): file for sweep in sweeps for file in sweep.files}.values())
+
+
 def _refusals(sweeps: Sequence[Sweep]) -> Iterator[str]:
-    files = {id(file): file for sweep in sweeps for file in sweep.files}
     wrong = {
         one.case.id
-        for file in files.values()
+        for file in _files(sweeps)
         for one in file.outcomes.values()
         if one.measurement.status == "wrong"
     }
@@ -175,8 +178,7 @@ def _refusals(sweeps: Sequence[Sweep]) -> Iterator[str]:
 
 
 def _setups(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
-    files = {id(file): file for sweep in sweeps for file in sweep.files}
-    for file in sorted(files.values(), key=lambda file: -file.commit.date):
+    for file in sorted(_files(sweeps), key=lambda file: -file.commit.date):
         environment = vars(file.runs[-1].environment)
         names = ("driver", "cuda", "cudnn", "torch", "triton")
         software = [f"{name} {environment[name]}" for name in names if environment[name]]

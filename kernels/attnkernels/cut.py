@@ -27,6 +27,11 @@ class Cut(NamedTuple):
     splits: int | None  # of each tile's keys; None if no length of the keys would call for any
     workers: int  # the tiles that the card computes at once
 
+    @property
+    def gathers(self) -> bool:
+        """Whether the heads in a tile are no power of two, so that TMA cannot load its queries."""
+        return self.pack != power_of_two(self.pack)
+
 
 def _packs(problem: Problem, block_m: int) -> list[int]:
     """How many heads a tile might hold."""

@@ -80,7 +80,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         raise NotImplementedError(
             f"block_m={tiles.block_m} and block_n={tiles.block_n} do not fit in the registers"
         )
-    sharing, gathers = cut.workers // hardware.multiprocessors, rows % cut.pack > 0
+    sharing, gathers = cut.workers // hardware.multiprocessors, cut.gathers
     out_bytes = tiles.block_m * min(value_dims[0], 128) * 2
     spare_bytes = hardware.shared_bytes // sharing - BARRIER_BYTES - q_bytes - kv_bytes
     # TMA would write the heads that pad a tile, and a few rows are not worth a descriptor.

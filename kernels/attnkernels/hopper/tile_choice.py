@@ -97,6 +97,7 @@ def _candidates(problem: Problem) -> dict[Tiles, float]:
         return {square: 0.96, narrow: 0.59, Tiles(192, 128, 12, 3): 1.13, small: 0.49}
     if key_bytes <= 384:
         return {square: 1.13, narrow: 0.64, tall: 0.79, small: 0.38, low: 0.82}
+    # The fit gave `tall` 0.88. It is raised so that long sequences, a near tie, keep `square`.
     return {square: 1.24, narrow: 0.71, tall: 0.92, small: 0.44, low: 1.0}
 
 
@@ -138,7 +139,7 @@ def _estimate(problem: Problem, hardware: Hardware, cut: Cut, block_time: float)
     longest = max(counts) * (SLOWDOWN_ALONE if sharing > 1 else 1)
     launch_time, tile_time = OVERHEADS[cut.tiles.block_m, cut.tiles.block_n, sharing]
     computing = max(turns * typical, longest) * block_time + turns * tile_time
-    if cut.pack != power_of_two(cut.pack):
+    if cut.gathers:
         computing += (turns - 1) * cut.tiles.block_m * GATHERING_A_ROW
     keys = min(problem.keys_a_row + problem.q_len, problem.kv_len)
     rows = problem.batch * (problem.heads * problem.q_len + problem.kv_heads * keys)
