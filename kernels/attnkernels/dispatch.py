@@ -1,7 +1,7 @@
 """Runs a call by the plan made for the first call like it.
 
 Calls are alike if they differ only in what changes from one step of a server to the next: the
-addresses, the number of requests and tokens, and by a little the length of the keys.
+addresses, the number of requests, and within limits the numbers of tokens and of keys.
 """
 
 from collections.abc import Callable, Hashable
@@ -25,6 +25,7 @@ from attnkernels.problem import (
     Problem,
     Saved,
     power_of_two,
+    rounded_up,
 )
 from attnkernels.tiles import FEW_QUERIES
 
@@ -78,7 +79,7 @@ def backward(
     if not (d_out.is_contiguous() or suits_tma(d_out)):
         saved = saved._replace(d_out=d_out.contiguous())
     others = [None if t is None else _layout(t) for t in (out, saved.d_out, lse, d_lse)]
-    totals = _rounded_up(q.shape[0]), _rounded_up(k.shape[0]), *map(_layout, gradients[:3])
+    totals = rounded_up(q.shape[0]), rounded_up(k.shape[0]), *map(_layout, gradients[:3])
     key = (_key(q, k, v, options, extras), repeatable, totals, *others)
     plan = _plans.get(key) or _remember(key, _plan_backward(saved, options, extras, repeatable))
     _run_on(q.get_device(), plan, saved, extras, gradients)
@@ -93,13 +94,14 @@ def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> H
         batch, heads, keys, dim = k.shape
         v_batch, v_heads, values, value_dim = v.shape
         same = (batch, heads, keys) == (v_batch, v_heads, values)
-        sizes: tuple[Any, ...] = (options, q.shape, batch, heads, _rounded_up(keys), dim)
+        sizes: tuple[Any, ...] = (options, q.shape, batch, heads, rounded_up(keys), dim)
     else:
         same, value_dim = v.shape[:-1] == k.shape[:-1], v.shape[-1]
         longest = _longest(options.max_seqlen_q), _longest(options.max_seqlen_k)
         batch = extras.cu_seqlens_q.shape[0] - 1
         counts = [None if t is None else (t.shape[0] - batch, t.numel() == 0) for t in extras[4:]]
-        sizes = (options[:-2], longest, q.shape[1:], k.shape[1:], *counts, not len(q), not len(k))
+        tokens = len(q) and power_of_two(len(q))
+        sizes = (options[:-2], longest, q.shape[1:], k.shape[1:], *counts, tokens, not len(k))
         if extras.page_table is not None:
             sizes += (k.stride(), v.stride(), len(k) == 1)
     k_start, k_strides, v_start, v_strides = k.data_ptr(), k.stride(), v.data_ptr(), v.stride()
@@ -128,12 +130,6 @@ def _kinds_of(strides: tuple[int, ...]) -> tuple[int, ...]:
     return tuple([s if s < 16 or s >> 31 else 16 + s % 16 for s in strides])
 
 
-def _rounded_up(length: int) -> int:
-    """To eight steps between powers of two."""
-    step = 1 << max(length.bit_length() - 4, 0)
-    return (length + step - 1) & -step
-
-
 def _longest(length: Any) -> Any:
     if type(length) is not int or length < 0:
         raise TypeError("not a length")
@@ -145,13 +141,14 @@ def _as_planned(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extra
     problem = check(q, k, v, options, extras)
     latent = v.data_ptr() == k.data_ptr() and v.stride() == k.stride()
     if not problem.packed:
-        kv_len, window = _rounded_up(problem.kv_len), problem.window
+        kv_len, window = rounded_up(problem.kv_len), problem.window
         # A window that hides nothing is dropped, but not in decoding, whose cache will outgrow it.
         if window and window >= kv_len and problem.q_len > FEW_QUERIES:
             window = None
         return replace(problem, latent=latent, kv_len=kv_len, window=window)
     q_len, kv_len = _longest(problem.q_len), _longest(problem.kv_len)
-    return replace(problem, latent=latent, batch=1, q_len=q_len, kv_len=kv_len)
+    tokens = power_of_two(len(q))
+    return replace(problem, latent=latent, batch=1, q_len=q_len, kv_len=kv_len, tokens=tokens)
 
 
 def _plan_forward(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Plan:

@@ -31,6 +31,7 @@ class Problem:
     window: int | None
     softcap: float | None = None
     packed: bool = False
+    tokens: int = 0  # about how many queries a packed batch has in all
     page_size: int | None = None
     latent: bool = False  # V is the first columns of K
 
@@ -100,6 +101,12 @@ class Gradients(NamedTuple):
 
 def power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
+
+
+def rounded_up(length: int) -> int:
+    """To eight steps between powers of two."""
+    step = 1 << max(length.bit_length() - 4, 0)
+    return (length + step - 1) & -step
 
 
 def cdiv(count: int, size: int) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.fragments import parts_of
 from attnkernels.problem import Problem
-from attnkernels.tiles import Tiles
+from attnkernels.tiles import Tiles, rows_a_key_head
 
 BARRIER_BYTES = 1024
 REGISTERS_WHEN_SHARING = 176  # of a thread's 200
@@ -36,4 +36,5 @@ def blocks_at_once(problem: Problem, hardware: Hardware, tiles: Tiles) -> int:
     fit = q_bytes + kv_bytes + BARRIER_BYTES <= hardware.shared_bytes // 2
     fit &= tiles.num_warps == 4 and registers <= REGISTERS_WHEN_SHARING
     fit &= max(problem.value_dim, tiles.block_n) <= WIDEST_WHEN_SHARING
-    return 2 if fit and not problem.packed else 1
+    # A packed batch of decoding steps waits for DRAM, and ran up to 12% slower with two.
+    return 2 if fit and not (problem.packed and rows_a_key_head(problem) <= 64) else 1

@@ -16,7 +16,12 @@ from attnkernels.hopper.schedule import plan_forward_schedule
 from attnkernels.problem import LARGEST_HEAD_DIM, Problem, cdiv, power_of_two
 from attnkernels.tiles import FEW_QUERIES, LATENT, Tiles, rows_a_key_head
 
+# For packed batches, fitted to 287 random ones. A turn is 128 rows for every multiprocessor.
+SMALL_TILES_UP_TO = {64: 65536, 128: 4096, 256: 1024}  # turns times keys, by head size
 NARROW_WINDOW, LONG_ROWS = 256, 1000  # keys that a query sees
+MANY_TURNS = 4
+
+MOST_HEADS_ON_A_DIAGONAL = 8
 SHORT_AND_LONG_CACHE = (256, 32768)
 
 # What a launch costs, and what each tile does besides its blocks of keys: by block_m, block_n and
@@ -65,8 +70,12 @@ def fastest_cuts(problem: Problem, hardware: Hardware) -> list[Cut]:
 
 def _cuts(problem: Problem, hardware: Hardware, candidates: Iterable[Tiles]) -> Iterator[Cut]:
     is_odd = problem.group < min(power_of_two(problem.group), 64) and problem.dtype.itemsize == 2
+    # With more heads a tile has fewer queries, and so less of it is masked.
+    heads = math.gcd(problem.group, MOST_HEADS_ON_A_DIAGONAL) if problem.causal else 1
     for tiles in candidates:
         yield (usual := cut_forward("hopper", problem, hardware, tiles))
+        if heads > usual.pack:
+            yield cut_forward("hopper", problem, hardware, tiles, heads)
         if is_odd:
             whole_groups = cut_forward("hopper", problem, hardware, tiles, problem.group)
             if whole_groups.tile_count < usual.tile_count:
@@ -102,31 +111,32 @@ def _candidates(problem: Problem) -> dict[Tiles, float]:
 
 
 def _for_unknown_lengths(problem: Problem, hardware: Hardware, candidates: list[Tiles]) -> Tiles:
-    """Only the longest request is known."""
+    """Only the number of tokens and the longest request are known."""
+    turns = problem.tokens * problem.heads / (128 * hardware.multiprocessors)
+    if turns * problem.keys_a_row <= SMALL_TILES_UP_TO[max(problem.padded_dim, 64)]:
+        return next(tiles for tiles in candidates if tiles.block_m == 64)
     if problem.padded_dim > 128:
         return candidates[0]
     square, narrow, tall, *_ = candidates
     if (problem.window or math.inf) <= NARROW_WINDOW:
         return narrow
-    # With small heads the softmax takes longer than the products, and two groups cannot hide it.
-    is_small = (problem.head_dim + problem.value_dim) * problem.dtype.itemsize <= 384
-    keys = min(problem.kv_len - problem.causal * problem.q_len // 2, problem.keys_a_row)
-    is_long = keys >= (3 * LONG_ROWS // 2 if problem.causal else LONG_ROWS)
-    are_many = problem.heads * problem.q_len >= 4 * tall.block_m * hardware.multiprocessors
     is_one = square.block_m < rows_a_key_head(problem) <= tall.block_m
-    return tall if is_long and (is_one or (is_small and are_many)) else square
+    return tall if problem.keys_a_row >= LONG_ROWS and (is_one or turns >= MANY_TURNS) else square
 
 
-def _count_blocks(problem: Problem, cut: Cut) -> list[int]:
+def _count_blocks(problem: Problem, cut: Cut) -> list[float]:
     """Of the keys, in each split of each of a head's tiles."""
     (behind, ahead), block_n = reach_of(problem), cut.tiles.block_n
 
-    def blocks(first: int) -> int:
+    def blocks(first: int, queries: int) -> int:
         diagonal = first + problem.kv_len - problem.q_len
-        end = cdiv(min(diagonal + cut.queries + ahead, problem.kv_len), block_n)
+        end = cdiv(min(diagonal + queries + ahead, problem.kv_len), block_n)
         return cdiv(max(end - max(diagonal - behind, 0) // block_n, 1), cut.splits or 1)
 
-    return [blocks(first) for first in range(0, problem.q_len, cut.queries)]
+    # In a window each warp group skips some of its tile's blocks, which saves half of their time.
+    own = cut.queries // (cut.tiles.num_warps // 4) if problem.window else cut.queries
+    firsts = range(0, problem.q_len, cut.queries)
+    return [(blocks(first, cut.queries) + blocks(first, own)) / 2 for first in firsts]
 
 
 def _estimate(problem: Problem, hardware: Hardware, cut: Cut, block_time: float) -> float:
