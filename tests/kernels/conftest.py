@@ -10,6 +10,15 @@ def return_cached_memory():
     torch.cuda.empty_cache()
 
 
+@pytest.fixture
+def fused_launches(monkeypatch, caplog):
+    """Fuses dQ though a test's few tiles leave the card idle. Counts the launches that did."""
+    monkeypatch.setattr("attnkernels.hopper.backward_plan.FUSE_FROM_BUSY", 0)
+    monkeypatch.setattr("attnkernels.dispatch._plans", {})
+    caplog.set_level("DEBUG", "attnkernels.tiles")
+    return lambda: sum(message.startswith("qkv ") for message in caplog.messages)
+
+
 @pytest.fixture(autouse=True)
 def quicker_interpreter(monkeypatch):
     """It patches triton.language anew at every call of a helper, which takes half of its time."""

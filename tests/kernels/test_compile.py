@@ -31,6 +31,7 @@ COMMON = [
     call("sm_90", 64, causal=True),
     call("sm_90", 128, dtype="float8_e4m3fn"),
     packed(128, 16, dtype="float16"),
+    packed(128, 16, q_len=16384),  # three warp groups
     packed(576, 64, q_len=2, value_dim=512),
 ]
 RARER = [

@@ -160,11 +160,12 @@ def test_narrow_heads_whose_keys_end_within_a_block(q_len, kv_len, dim, dtype):
         pytest.param((4200, 5000, 96), {"causal": True, "window": 2100}, id="window"),
     ],
 )
-def test_sequences_long_enough_to_fuse_dq(sizes, options):
+def test_sequences_long_enough_to_fuse_dq(sizes, options, fused_launches):
     inputs = random_inputs(
         *sizes, batch=3, heads=4, kv_heads=2, layout="bshd", dtype=torch.bfloat16
     )
     assert_exact(inputs, path="hopper", **options)
+    assert fused_launches() == 1
 
 
 @needs_hopper

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from attnkernels.hopper.backward_plan import _shares
 from attnkernels.hopper.tile_choice import fastest_cuts
 from attnkernels.problem import FP8, Problem
 from kernels.cross_compile import GPUS
@@ -49,6 +50,26 @@ def test_the_tile_suits_the_problem(changes, tile):
     assert chosen(**changes) == tile
 
 
+@pytest.mark.parametrize(
+    ("tokens", "longest", "tile"),
+    [(512, 512, (64, 64)), (4096, 2048, (128, 128)), (16384, 2048, (192, 64))],
+)
+def test_a_packed_batch_takes_larger_tiles_as_it_fills_the_card(tokens, longest, tile):
+    assert chosen(packed=True, batch=1, tokens=tokens, q_len=longest, kv_len=longest) == tile
+
+
+def test_heads_share_a_tile_where_less_of_it_is_then_masked():
+    grouped = {"heads": 64, "kv_heads": 8, "head_dim": 64, "value_dim": 64}
+    assert cut_of(**grouped, window=128).pack == 8
+    assert cut_of(**grouped, causal=False, q_len=3072).pack == 1
+
+
+@pytest.mark.parametrize(("keys", "shares"), [(6000, 4), (200_000, 1)])
+def test_a_packed_backward_pass_cuts_a_group_only_if_its_longest_tile_would_be_last(keys, shares):
+    problem = replace(PREFILL, packed=True, batch=1, heads=4, kv_heads=1)
+    assert _shares(problem, GPUS["sm_90"], keys) == shares
+
+
 @pytest.mark.parametrize("q_len", [1, 7, 32])
 @pytest.mark.parametrize("batch", [1, 16, 100])
 def test_a_growing_cache_needs_only_the_kernels_of_its_first_call(batch, q_len):
@@ -76,6 +97,7 @@ def test_seven_heads_share_a_tile_where_that_saves_a_round():
     [
         ({}, 264),
         ({"packed": True, "head_dim": 96, "value_dim": 96}, 132),
+        ({"packed": True, "tokens": 128, "kv_heads": 4}, 264),
         ({"head_dim": 256, "value_dim": 256, "dtype": FP8, "kv_dtype": FP8}, 132),
     ],
 )

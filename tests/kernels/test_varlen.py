@@ -9,7 +9,7 @@ import triton.language as tl
 from attnkernels import flash_attention, flash_attention_varlen
 from attnkernels.common import work_list
 from kernels.batches import random_batch, starts
-from kernels.exactness import DEVICE, PATHS, assert_exact, differentiate
+from kernels.exactness import DEVICE, PATHS, assert_exact, differentiate, needs_hopper
 
 both_paths = pytest.mark.parametrize("path", PATHS)
 ON_GPU = DEVICE == "cuda"
@@ -64,6 +64,38 @@ def test_any_paged_batch_of_prefill_speculation_and_decoding(path, seed):
     assert_exact((*inputs[:3], None), **lengths, **features, path=path)
 
 
+@needs_hopper
+@pytest.mark.parametrize("page_size", [None, 16])
+@pytest.mark.parametrize("dim", [64, 128])
+@pytest.mark.parametrize(("block_m", "num_warps"), [(64, 4), (128, 8), (192, 12)])
+def test_each_size_of_tile_on_a_mixed_batch(block_m, num_warps, dim, page_size):
+    queries, keys = [700, 1, 0, 193, 40], [700, 3000, 9, 1200, 20000]
+    inputs, lengths = random_batch(queries, keys, dim, heads=8, kv_heads=2, page_size=page_size)
+    knobs = {"block_m": block_m, "block_n": 64, "num_warps": num_warps, "num_stages": 3}
+    assert_exact((*inputs[:3], None), **lengths, causal=True, path="hopper", **knobs)
+
+
+@needs_hopper
+@pytest.mark.parametrize("dim", [64, 80, 96, 128])
+def test_requests_long_enough_to_fuse_dq(dim, fused_launches):
+    queries, keys = [2100, 0, 1, 300, 129], [2100, 5, 700, 0, 129]
+    inputs, lengths = random_batch(queries, keys, dim, heads=4, kv_heads=2)
+    assert_exact(inputs, **lengths, causal=True)
+    assert fused_launches() == 1
+
+
+@needs_hopper
+@pytest.mark.parametrize("dim", [64, 96, 256])
+def test_a_repeatable_backward_pass_in_shares(dim):
+    inputs, lengths = random_batch([2100, 0, 300], [2100, 5, 300], dim, heads=4, kv_heads=1)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        first, again = (assert_exact(inputs, **lengths, causal=True) for _ in range(2))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(first, again, rtol=0, atol=0)
+
+
 @both_paths
 def test_lse_is_that_of_each_request_alone(path):
     (q, k, v, _), lengths = random_batch([3, 1], [20, 900], 16, kv_heads=1)
@@ -90,9 +122,10 @@ def test_tokens_outside_every_request_get_zeros_and_their_nan_stays_there(path):
 
 
 @both_paths
-def test_the_longest_lengths_are_only_hints(path):
+@pytest.mark.parametrize("longest", [1, 100])
+def test_the_longest_lengths_are_only_hints(path, longest):
     inputs, lengths = random_batch([40, 1], [900, 900], 16, heads=1, page_size=16)
-    lengths |= {"max_seqlen_q": 1, "max_seqlen_k": 1}
+    lengths |= {"max_seqlen_q": longest, "max_seqlen_k": longest}
     assert_exact((*inputs[:3], None), **lengths, causal=True, path=path)
 
 

@@ -7,7 +7,12 @@ import torch
 from torch import Tensor
 
 from attnkernels.common.splits import merge_splits, partial_size
-from attnkernels.common.work_list import PIECES_A_WORKER, most_split_pieces, plan_work_list
+from attnkernels.common.work_list import (
+    PIECES_A_WORKER,
+    may_split,
+    most_split_pieces,
+    plan_work_list,
+)
 from attnkernels.cut import MERGED_AT_ONCE, Cut
 from attnkernels.hardware import Hardware
 from attnkernels.launch import Launch
@@ -27,6 +32,7 @@ class Kernel(NamedTuple):
     launch: Launch
     inputs: Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor | None, ...]]  # its first
     programs: Callable[[int], int]  # for this many pieces of work
+    filled: int = 1  # the programs on a multiprocessor that a packed batch is split to fill
 
 
 def shared_operands(problem: Problem) -> tuple[Operand, ...]:
@@ -55,7 +61,7 @@ def also_compiling(
 
 
 def _plan_dense(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) -> Forward:
-    launch, inputs, _ = kernel
+    launch, inputs, *_ = kernel
     programs = kernel.programs(cut.tile_count * (cut.splits or 1))
     batch, rows = problem.batch, problem.heads * problem.q_len
 
@@ -92,15 +98,16 @@ def _plan_dense(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) 
 
 
 def _plan_packed(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) -> Forward:
-    launch, inputs, programs = kernel
+    launch, inputs, programs, filled = kernel
     rows_a_tile = cut.pack * min(cut.queries, problem.q_len)
     merged_rows, merging = MERGING_FEW_ROWS if rows_a_tile <= 32 else MERGING_MANY_ROWS
     tiling = {"tile": cut.queries, "block": cut.tiles.block_n, "pack": cut.pack}
     tiling["merged_rows"] = merged_rows
-    workers = max(hardware.multiprocessors, cut.workers // PIECES_A_WORKER.value)
+    workers = max(filled * hardware.multiprocessors, cut.workers // PIECES_A_WORKER.value)
     list_work = plan_work_list(problem, hardware, problem.heads, tiling, workers)
     merge = _plan_merge(problem, hardware, merged_rows, 1)
-    size = most_split_pieces(workers) * rows_a_tile * partial_size(problem.value_dim)
+    is_split = may_split(problem)
+    size = is_split * most_split_pieces(workers) * rows_a_tile * partial_size(problem.value_dim)
     merging *= hardware.multiprocessors
     new_scratch = scratch_on(problem.device)
 
@@ -111,7 +118,8 @@ def _plan_packed(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel)
         partials = new_scratch(size, torch.float32)
         tensors = (out, lse, partials, work_list, extras.page_table, *extras[:4])
         launch(programs(pieces), (*inputs(q, k, v, out), *tensors), k.shape[0], 0)
-        merge(merging, (partials, out, lse, work_list))
+        if is_split:
+            merge(merging, (partials, out, lse, work_list))
 
     return run
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from attnkernels.common.band import band_of, column_blocks, reach_of, visible
 from attnkernels.common.blocks import Matrices, by_row, load_block, padded
-from attnkernels.common.overlap import let_the_next_start
+from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
 from attnkernels.common.scores import score_factor, to_scores
 from attnkernels.common.softmax import (
     LN_2,
@@ -136,6 +136,7 @@ def statistics_from_output(
 ) -> None:
     """delta = rowsum(dO ∘ O), and the weight is 1. Also clears `d_q_sums`, if there are any."""
     let_the_next_start(OVERLAP)
+    wait_for_the_last(OVERLAP and work_list is not None)
     work = program_work(work_list, heads, (heads, rows, rows, 0), BLOCK)
     if work.rows == 0:
         return
@@ -236,16 +237,22 @@ def count_keys(problem: Problem, k: Tensor) -> int:
     return 0 if problem.packed else k.shape[2]
 
 
-def plan_tiling(
-    problem: Problem, hardware: Hardware, heads: int, *, of_keys: bool
-) -> Callable[[Saved, Extras], Tiling]:
+def plan_tilings(
+    problem: Problem, hardware: Hardware, key_heads: int
+) -> Callable[[Saved, Extras], tuple[Tiling, Tiling]]:
+    """Of the queries, and of the keys."""
     tile = BACKWARD_ROWS.value
-    if problem.packed:
-        config = {"tile": tile, "block": tile, "keys_are_rows": of_keys}
-        list_work = plan_work_list(problem, hardware, heads, config)
-        return lambda saved, extras: Tiling(*list_work(saved.q, saved.k, extras))
-    return lambda saved, _: Tiling(
-        None, problem.batch * heads * cdiv((saved.k if of_keys else saved.q).shape[2], tile)
+    if not problem.packed:
+        queries = Tiling(None, problem.batch * problem.heads * cdiv(problem.q_len, tile))
+        heads = problem.batch * key_heads
+        return lambda saved, _: (queries, Tiling(None, heads * cdiv(saved.k.shape[2], tile)))
+    config = {"tile": tile, "block": tile}
+    list_queries = plan_work_list(problem, hardware, problem.heads, config)
+    config |= {"keys_are_rows": True, "follows": True}
+    list_keys = plan_work_list(problem, hardware, key_heads, config)
+    return lambda saved, extras: (
+        Tiling(*list_queries(saved.q, saved.k, extras)),
+        Tiling(*list_keys(saved.q, saved.k, extras)),
     )
 
 
@@ -274,7 +281,10 @@ def plan_statistics(
     else:
         operands = [matrices] * 2 + [strided] * 4 + [pointer] * 4
         sizes = problem.heads, problem.q_len, *clearing, problem.value_dim, sums_dim
-        launch = Launch(statistics_from_output, operands, *sizes, hardware.overlaps_launches)
+        overlap = hardware.overlaps_launches
+        launch = Launch(
+            statistics_from_output, operands, *sizes, overlap, launch_pdl=overlap and problem.packed
+        )
 
     def run(
         saved: Saved,

@@ -15,15 +15,19 @@ import triton.language as tl
 from torch import Tensor
 
 from attnkernels.common.band import band_of, clip, column_blocks, reach_of
-from attnkernels.common.overlap import let_the_next_start
+from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
 from attnkernels.common.work import BACKWARD_ROWS, FIELDS, MERGES, PIECES, RECORD, TAKEN
 from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import pointer, strided
 from attnkernels.problem import Extras, Problem
+from attnkernels.scratch import scratch_on
+from attnkernels.tiles import rows_a_key_head
 
 PIECES_A_WORKER = tl.constexpr(3)  # at least, where splitting can make them
 GAIN_WORTH_SPLITTING = tl.constexpr(1.15)
+MANY_SHARES = tl.constexpr(4)  # from here on, a piece exceeds a share by at most a quarter
+NEVER_SPLIT_KEYS = 1024
 HEADS_IN_L2 = tl.constexpr(8)
 AT_ONCE = tl.constexpr(128)
 
@@ -36,6 +40,7 @@ class Config(Constants):
     merged_rows: int = 0  # by one program of the merge; 0 for the backward pass, which never splits
     keys_are_rows: bool = False
     overlap: bool = False
+    follows: bool = False  # another list of the same call, beside which it runs
 
 
 class Requests(NamedTuple):
@@ -104,6 +109,9 @@ def _cut(requests: Requests, limits: tl.tuple, heads: tl.tensor, C: tl.constexpr
         fewest = (256 + 16 * C.pack * tl.minimum(requests.rows, C.tile)) // C.block + 1
         most = tl.where(requests.is_sloped, share + fewest, tl.maximum(fair_blocks, fewest))
         splits = tl.cdiv(requests.blocks, most)
+        # A tile that is work for many workers gives each one piece, and so has fewer to merge.
+        whole_shares = requests.blocks // tl.maximum(share, most)
+        splits = tl.where(whole_shares >= MANY_SHARES, whole_shares, splits)
         # The scratch tensor has room only for requests as long as were announced.
         splits = tl.where(requests.rows <= longest, tl.maximum(splits, 1), 1)
         merged = tl.where(splits > 1, heads * requests.rows, 0)
@@ -194,11 +202,17 @@ def list_work(
             valid = (index < own_merges) & (place + index < capacity)
             merge = (0, index * C.merged_rows, 0, splits, scratch)
             _write(work_list, place + index, valid, spans + merge)
+    wait_for_the_last(C.overlap and C.follows)  # so that both lists are ready when this one is
 
 
 def most_split_pieces(workers: int) -> int:
     """A split is at least half as long as a fair piece."""
     return 2 * PIECES_A_WORKER.value * workers
+
+
+def may_split(problem: Problem) -> bool:
+    """Short prompts are not worth the merge's launch. A cache that is decoded from may yet grow."""
+    return problem.keys_a_row > NEVER_SPLIT_KEYS or rows_a_key_head(problem) <= 64
 
 
 def plan_work_list(
@@ -217,10 +231,12 @@ def plan_work_list(
         heads,
         group,
         workers,
-        problem.q_len,
+        problem.q_len if may_split(problem) else 0,
         *(reach_of(problem).transposed() if keys_are_rows else reach_of(problem)),
-        Config(**config, overlap=hardware.overlaps_launches and merged_rows > 0),
+        Config(**config, overlap=hardware.overlaps_launches),
+        launch_pdl=hardware.overlaps_launches and config.get("follows", False),
     )
+    new_scratch = scratch_on(problem.device)
 
     def run(q: Tensor, k: Tensor, extras: Extras) -> tuple[Tensor, int]:
         *_, row_starts, column_starts, page_table, kv_lens = extras
@@ -231,7 +247,7 @@ def plan_work_list(
             row_starts, column_starts, rows, columns = column_starts, row_starts, columns, rows
         pieces = min(rows // tile + batch + 2, rows) * head_tiles + split_pieces
         capacity = pieces + merges
-        work_list = q.new_empty((capacity + 1) * RECORD.value, dtype=torch.int32)
+        work_list = new_scratch((capacity + 1) * RECORD.value, torch.int32)
         tensors = (row_starts, column_starts, kv_lens, work_list)
         launch(batch + 2, tensors, batch, rows, columns, capacity)
         return work_list, pieces

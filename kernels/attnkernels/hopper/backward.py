@@ -45,6 +45,11 @@ def _next_work(source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> Work:
     else:
         _, grid, heads, sizes = source
         head, tile = locate_tile(step, grid, C.paired, C.keys_resident)
+        if not C.paired and not C.adds_dq:
+            # Blocks start one by one, as the launch before ends. So the longest tiles go first.
+            if grid.heads * grid.tiles == grid.programs:
+                rank, head = gl.program_id(0) // grid.heads, gl.program_id(0) % grid.heads
+                tile = rank if C.keys_resident else grid.tiles - 1 - rank
         work = backward_work(head // heads, head % heads, tile * BACKWARD_ROWS, sizes)
     return work
 
@@ -82,9 +87,14 @@ def _head_and_block(
 
 @gluon.jit
 def _fill_residents(
-    step: gl.tensor, inputs: Operands, rings: Operands, work: Work, C: gl.constexpr
+    step: gl.tensor,
+    inputs: Operands,
+    rings: Operands,
+    work: Work,
+    shares: gl.tensor,
+    C: gl.constexpr,
 ) -> None:
-    own = Sequence(work.row_batch, work.head // C.shares, work.rows)
+    own = Sequence(work.row_batch, work.head // shares, work.rows)
     for member in gl.static_range(GROUPS):
         count, first = step * GROUPS + member, work.first + member * ROWS
         fill(rings.resident_qk, count, inputs.resident_qk, own, first, C.packed)
@@ -103,7 +113,7 @@ def _produce(
     shape: gl.tuple,
     C: gl.constexpr,
 ) -> None:
-    group, behind, ahead = shape
+    group, behind, ahead, shares = shape
     count = 0
     step = 0
     work = _next_work(source, step, C)
@@ -113,7 +123,7 @@ def _produce(
         if len(clearing) > 0:
             await_cleared(clearing[0], work.row_batch * source[2] + work.head, clearing[1])
         if outer[0] == outer[1] or inner[0] == inner[1]:
-            _fill_residents(step, inputs, rings, work, C)
+            _fill_residents(step, inputs, rings, work, shares, C)
         for i in range(outer[0], outer[1]):
             for j in range(inner[0], inner[1]):
                 head, block = _head_and_block(i, j, outer, step, C)
@@ -128,12 +138,12 @@ def _produce(
                         tma_load(statistics, [offset], ring.full.index(index), slot)
                 fill(rings.streamed_vo, count, inputs.streamed_vo, other, column, C.packed)
                 if count == start:  # after the first block, whose slots free sooner
-                    _fill_residents(step, inputs, rings, work, C)
+                    _fill_residents(step, inputs, rings, work, shares, C)
                 count += 1
         step += 1
         work = _next_work(source, step, C)
     if gl.program_id(0) == 0:  # so that the pass has ended when its last launch has
-        wait_for_the_last(not C.is_first)
+        wait_for_the_last(not C.waits)
 
 
 @gluon.jit
@@ -150,7 +160,7 @@ def _consume(
     C: gl.constexpr,
 ) -> None:
     """`statistics` are slots if keys are resident, and a pointer if queries are."""
-    group, behind, ahead = shape
+    group, behind, ahead, _ = shape
     by_row: gl.constexpr = gl.SliceLayout(1, accumulator_layout(C.block_n))
     open_turns(MEMBER, C)
     count = 0
@@ -195,7 +205,7 @@ def _consume(
             release(rings.resident_vo, resident)
         if C.adds_dq:
             if d_q_rows[0] >= 0:
-                if C.defers:
+                if C.turns:
                     hand_over(exchange, count - 1, d_q_rows[1], MEMBER, C)
                 job = start_dq(exchange, rings.resident_qk, step, count - 1, MEMBER, C)
                 d_q = warpgroup_mma_wait(0, deps=[job])
@@ -251,6 +261,7 @@ def hopper_backward(
     batch: gl.tensor,
     heads: gl.tensor,
     group: gl.tensor,
+    shares: gl.tensor,  # into which each resident head's group is cut
     tail: gl.tensor,
     behind: gl.tensor,
     ahead: gl.tensor,
@@ -291,9 +302,9 @@ def hopper_backward(
         grid = Grid(batch * heads, gl.cdiv(rows, BACKWARD_ROWS), tail, gl.num_programs(0))
         source = (count_steps(grid, C.paired), grid, heads, (query_heads, queries, rows, columns))
     outputs = (d_qk, d_v) if C.sums_dv else (d_qk,)
-    shape = (group, behind, ahead)
+    shape = (group, behind, ahead, shares)
     # Later launches need only the statistics too, so they take each multiprocessor that comes free.
-    wait_for_the_last(C.is_first)
+    wait_for_the_last(C.waits)
     let_the_next_start(True)
     chunks = count_chunks(group, queries)
     clearing = () if cleared is None else (cleared, chunks)

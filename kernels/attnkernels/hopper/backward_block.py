@@ -95,7 +95,7 @@ def add_block(
     if C.sums_dqk:
         d_p_job = start_products(slot_of(rings.resident_vo, resident), vo)
     pass_turn(MEMBER, C)
-    if C.defers:  # until now, when there is nothing to do but wait
+    if C.turns:  # until now, when there is nothing to do but wait
         if d_q_rows[0] >= 0:
             hand_over(exchange, count - 1, d_q_rows[1], MEMBER, C)
     shift = _statistic(tile, rings, count, SHIFT, C)
@@ -121,7 +121,7 @@ def add_block(
         d_v_jobs = start_sums(p.to(dtype), vo, d_v)
     if C.adds_dq and not dq_first:
         d_q_job = start_dq(exchange, rings.resident_qk, tile.step, count - 1, MEMBER, C)
-    if C.defers:
+    if C.turns:
         share_d_s(exchange, d_s, count, MEMBER)
         stage(warpgroup_mma_wait(len(vo), deps=[d_q_job]), MEMBER)
     if C.sums_dqk:
@@ -130,7 +130,7 @@ def add_block(
     if C.sums_dv and not dq_first:
         d_v = await_sums(d_v_jobs, len(qk) if C.sums_dqk else 0)
         release(rings.streamed_vo, count)
-    if C.adds_dq and not C.defers:
+    if C.adds_dq and not C.turns:
         stage(warpgroup_mma_wait(len(qk) + dq_first * len(vo), deps=[d_q_job]), MEMBER)
         share_d_s(exchange, d_s, count, MEMBER)
         hand_over(exchange, count, d_q_rows[0], MEMBER, C)

@@ -1,5 +1,6 @@
 """Which launches of the backward kernel a problem takes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from attnkernels.common.row_statistics import (
     count_keys,
     needs_scores,
     plan_statistics,
-    plan_tiling,
+    plan_tilings,
     scratch_rows,
 )
 from attnkernels.common.work import BACKWARD_ROWS
@@ -30,14 +31,18 @@ from attnkernels.hopper.fused_dq import scale_dq
 from attnkernels.hopper.schedule import plan_schedule
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import STRIDED, Operand, Storage, described, pointer
-from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv, power_of_two
+from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv, power_of_two, rounded_up
 from attnkernels.scratch import scratch_on
 
 # Fusing saves two products of seven, and costs two passes over dQ in fp32. It pays from here on.
 FUSE_FROM_QUERIES_A_KEY = 768
+# And from this share of the card kept busy. Below it, dQ's own launch takes what is idle.
+FUSE_FROM_BUSY = 0.7
 # A share of a group takes memory for a dK and a dV of its own, so it must save this much.
 GAIN_WORTH_SHARING = 1.1
-KEY_TILE_MICROSECONDS, SUMMING_MICROSECONDS = 5, 6
+KEY_TILE_MICROSECONDS, SUMMING_MICROSECONDS = 5, 9
+# Of a packed batch's `q_len`, which is rounded up: its longest request, and a typical token's.
+LONGEST_REQUEST, TYPICAL_REQUEST = 0.7, 0.47
 TILE: int = BACKWARD_ROWS.value
 
 
@@ -47,7 +52,7 @@ class Config(Constants):
     sums_dqk: bool  # dK, or dQ if the queries are resident
     sums_dv: bool
     adds_dq: bool
-    is_first: bool  # of the pass's launches of this kernel
+    waits: bool  # for the launch before, or else starts beside it
     block_n: int
     dim: int
     rest: int
@@ -61,12 +66,10 @@ class Config(Constants):
     packed: bool
     paired: bool
     in_step: bool
-    shares: int  # into which each resident head's group is cut
     masks_low: bool  # whether the band's lower edge can hide anything
     masks_high: bool
     groups: int
-    turns: bool
-    defers: bool  # handing a block over, until the next one's products have started
+    turns: bool  # and a block is handed over only once the next one's products have started
 
 
 class Sweep(NamedTuple):
@@ -79,11 +82,12 @@ class Sweep(NamedTuple):
     resident_stages: int
 
 
-# By head size. At 256, dK and dV together would take every register.
+# By head size. The keys' tiles are the longest, so the queries' follow and fill their gaps.
+# At 256, dK and dV together would take every register.
 SEPARATE = {
-    64: (Sweep("q", 128, 3, 3, 2), Sweep("kv", 128, 3, 3, 2)),
-    128: (Sweep("q", 128, 2, 2, 1), Sweep("kv", 64, 3, 3, 2)),
-    256: (Sweep("q", 64, 2, 1, 1), Sweep("k", 64, 2, 1, 1), Sweep("v", 64, 2, 2, 1)),
+    64: (Sweep("kv", 128, 3, 3, 2), Sweep("q", 128, 3, 3, 2)),
+    128: (Sweep("kv", 64, 3, 3, 2), Sweep("q", 128, 2, 2, 1)),
+    256: (Sweep("k", 64, 2, 1, 1), Sweep("q", 64, 2, 1, 1), Sweep("v", 64, 2, 2, 1)),
 }
 FUSED = {64: Sweep("qkv", 128, 2, 2, 2), 128: Sweep("qkv", 64, 3, 3, 1)}
 
@@ -95,10 +99,10 @@ def covers(problem: Problem, saved: Saved) -> bool:
 
 def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable: bool) -> Backward:
     dim, sums_dim = max(problem.padded_dim, 64), sum(parts_of(problem.head_dim, problem.dtype))
-    is_long = _queries_a_key(problem) >= FUSE_FROM_QUERIES_A_KEY
-    fused = not repeatable and dim in FUSED and dim == power_of_two(sums_dim) and is_long
-    keys = power_of_two(saved.k.shape[0]) if problem.packed else problem.kv_len
+    keys = rounded_up(saved.k.shape[0]) if problem.packed else problem.kv_len
     shares = _shares(problem, hardware, keys)
+    fused = not repeatable and dim in FUSED and dim == power_of_two(sums_dim)
+    fused &= _fusing_pays(problem, hardware, keys, shares)
     sweeps = (FUSED[dim],) if fused else SEPARATE[dim]
     launches = [_plan_sweep(sweep, problem, hardware, shares) for sweep in sweeps]
     jobs, first_jobs = problem.batch * problem.kv_heads * shares, _first_jobs(problem, hardware)
@@ -106,8 +110,7 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
     clearing = problem.group // shares, first_jobs
     row_statistics = plan_statistics(problem, hardware, sums_dim, clearing)
     new_scratch = scratch_on(problem.device)
-    tile_queries = plan_tiling(problem, hardware, problem.heads, of_keys=False)
-    tile_keys = plan_tiling(problem, hardware, problem.kv_heads * shares, of_keys=True)
+    tile = plan_tilings(problem, hardware, problem.kv_heads * shares)
     finish_dq = Launch(
         scale_dq,
         (pointer, STRIDED[_storage(problem)], pointer),
@@ -120,7 +123,7 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
     )
 
     def run(saved: Saved, extras: Extras, gradients: Gradients) -> None:
-        tilings = queries, _ = tile_queries(saved, extras), tile_keys(saved, extras)
+        tilings = queries, _ = tile(saved, extras)
         rows = scratch_rows(problem, saved.q, extras)
         d_q_sums = new_scratch(rows * sums_dim, torch.float32) if fused else None
         cleared = new_scratch(1 + jobs, torch.int32) if clears else None
@@ -152,18 +155,35 @@ def _first_jobs(problem: Problem, hardware: Hardware) -> int:
     return cdiv(tiles, cdiv(problem.kv_len, TILE))
 
 
+def _fusing_pays(problem: Problem, hardware: Hardware, keys: int, shares: int) -> bool:
+    tiles = problem.batch * problem.kv_heads * shares * cdiv(keys, TILE)
+    busy = tiles / (2 if problem.causal else 1) / hardware.multiprocessors
+    return busy >= FUSE_FROM_BUSY and _queries_a_key(problem) >= FUSE_FROM_QUERIES_A_KEY
+
+
 def _shares(problem: Problem, hardware: Hardware, keys: int) -> int:
     """Few key/value heads may have too few tiles to fill the card. Their groups are then cut."""
     tiles = problem.batch * problem.kv_heads * cdiv(keys, TILE)
-    tiles_a_job = 2 if problem.causal else 1  # a long one and a short one
     columns = problem.head_dim + problem.value_dim
-    queries = problem.group * cdiv(_queries_a_key(problem), 64) * 64 * tiles_a_job
-    whole_group = 5 * TILE * columns * queries / FLOPS_A_MICROSECOND
     summing = 4 * tiles * TILE * columns / (BYTES_A_MICROSECOND * hardware.multiprocessors)
 
-    def microseconds(shares: int) -> float:
+    def one_tile(queries: float, shares: int) -> float:
+        flops = 5 * TILE * columns * problem.group / shares * 64 * math.ceil(queries / 64)
+        return flops / FLOPS_A_MICROSECOND + KEY_TILE_MICROSECONDS
+
+    def in_waves(shares: int) -> float:
+        tiles_a_job = 2 if problem.causal else 1  # a long one and a short one
         waves = cdiv(tiles * shares, tiles_a_job * hardware.multiprocessors)
-        time = waves * (whole_group / shares + KEY_TILE_MICROSECONDS)
+        return waves * one_tile(tiles_a_job * _queries_a_key(problem), shares)
+
+    def from_a_list(shares: int) -> float:
+        longest = LONGEST_REQUEST * min(problem.q_len, TILE + (problem.window or math.inf))
+        typical = min(TYPICAL_REQUEST * problem.q_len / (2 if problem.causal else 1), longest)
+        turns = tiles * shares / hardware.multiprocessors
+        return max(one_tile(longest, shares), turns * one_tile(typical, shares))
+
+    def microseconds(shares: int) -> float:
+        time = from_a_list(shares) if problem.packed else in_waves(shares)
         return time + (SUMMING_MICROSECONDS + shares * summing) * (shares > 1)
 
     times = {n: microseconds(n) for n in range(1, problem.group + 1) if problem.group % n == 0}
@@ -196,7 +216,7 @@ def _plan_sweep(
         sums_dqk=sweep.gradients != "v",
         sums_dv="v" in sweep.gradients,
         adds_dq=adds_dq,
-        is_first="q" in sweep.gradients,
+        waits="k" in sweep.gradients or (problem.packed and keys_resident),
         block_n=sweep.block_n,
         dim=dims[0],
         rest=dims[1],
@@ -213,13 +233,11 @@ def _plan_sweep(
         and (paired or problem.packed)
         and not windowed
         and problem.group > shares,
-        shares=shares,
         # Queries past the end need no mask, as their shift is infinite.
         masks_low=problem.causal or adds_dq if keys_resident else windowed,
         masks_high=windowed or not keys_resident,
         groups=2,
-        turns=adds_dq and dims[0] >= 128,
-        defers=adds_dq and dims[0] >= 128,
+        turns=adds_dq and sum(dims) > 64,
     )
     launch = Launch(
         hopper_backward,
@@ -227,6 +245,7 @@ def _plan_sweep(
         problem.batch,
         heads,
         problem.group // shares,
+        shares,
         tail,
         *(reach_of(problem).transposed() if keys_resident else reach_of(problem)),
         problem.scale_log2,

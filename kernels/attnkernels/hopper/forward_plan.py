@@ -24,6 +24,7 @@ from attnkernels.tiles import LATENT, Tiles
 
 REGISTERS_FOR_TILES = {1: 224, 2: 224, 3: 136}  # of a thread's 240 or 160, by warp groups
 REGISTERS_AT_LAUNCH = {1: 248, 2: 168, 3: 128}  # the warps then share them out
+KEYS_WORTH_MORE_SPLITS = 16384  # with fewer, merging costs more than a second block gains
 
 
 @dataclass(frozen=True)
@@ -174,4 +175,5 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         )
 
     most = cut.workers if problem.packed else schedule.programs
-    return Kernel(launch, inputs, lambda pieces: min(pieces, most))
+    filled = sharing if problem.keys_a_row > KEYS_WORTH_MORE_SPLITS else 1
+    return Kernel(launch, inputs, lambda pieces: min(pieces, most), filled)

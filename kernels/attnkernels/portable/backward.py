@@ -18,7 +18,7 @@ from attnkernels.common.row_statistics import (
     count_keys,
     needs_scores,
     plan_statistics,
-    plan_tiling,
+    plan_tilings,
     plane,
     score_tiles,
 )
@@ -186,13 +186,12 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
         )
 
     row_statistics = plan_statistics(problem, hardware)
-    tile_queries = plan_tiling(problem, hardware, problem.heads, of_keys=False)
-    tile_keys = plan_tiling(problem, hardware, problem.kv_heads, of_keys=True)
+    tile = plan_tilings(problem, hardware, problem.kv_heads)
     for_queries = launch(portable_backward_dq, reach_of(problem), "q")
     for_keys = launch(portable_backward_dkv, reach_of(problem).transposed(), "kv")
 
     def run(saved: Saved, extras: Extras, gradients: Gradients) -> None:
-        queries, keys = tile_queries(saved, extras), tile_keys(saved, extras)
+        queries, keys = tile(saved, extras)
         inputs = (*saved[:3], saved.d_out, row_statistics(saved, extras, gradients, queries))
         d_q, d_k, d_v, _ = gradients
         length = count_keys(problem, saved.k)
