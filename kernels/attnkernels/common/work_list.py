@@ -107,6 +107,9 @@ def _cut(requests: Requests, limits: tl.tuple, heads: tl.tensor, C: tl.constexpr
         fair_blocks, share, longest = limits
         # A split writes its rows in fp32, so the more it has, the longer it must be.
         fewest = (256 + 16 * C.pack * tl.minimum(requests.rows, C.tile)) // C.block + 1
+        # That costs little while workers idle, so long as merging is no slower than a split.
+        shortest = 256 // C.block + tl.sqrt(requests.blocks.to(tl.float32) / 2).to(tl.int32)
+        fewest = tl.minimum(fewest, tl.maximum(share, shortest))
         most = tl.where(requests.is_sloped, share + fewest, tl.maximum(fair_blocks, fewest))
         splits = tl.cdiv(requests.blocks, most)
         # A tile that is work for many workers gives each one piece, and so has fewer to merge.
