@@ -40,6 +40,7 @@ class Config(Constants):
     merged_rows: int = 0  # by one program of the merge; 0 for the backward pass, which never splits
     keys_are_rows: bool = False
     overlap: bool = False
+    merges_fast: bool = False  # as rows of up to 128 columns do
     follows: bool = False  # another list of the same call, beside which it runs
 
 
@@ -107,9 +108,9 @@ def _cut(requests: Requests, limits: tl.tuple, heads: tl.tensor, C: tl.constexpr
         fair_blocks, share, longest = limits
         # A split writes its rows in fp32, so the more it has, the longer it must be.
         fewest = (256 + 16 * C.pack * tl.minimum(requests.rows, C.tile)) // C.block + 1
-        # That costs little while workers idle, so long as merging is no slower than a split.
-        shortest = 256 // C.block + tl.sqrt(requests.blocks.to(tl.float32) / 2).to(tl.int32)
-        fewest = tl.minimum(fewest, tl.maximum(share, shortest))
+        if C.merges_fast:  # idle workers then take shorter splits, until merging is the slower part
+            shortest = 256 // C.block + tl.sqrt(requests.blocks.to(tl.float32) / 2).to(tl.int32)
+            fewest = tl.minimum(fewest, tl.maximum(share, shortest))
         most = tl.where(requests.is_sloped, share + fewest, tl.maximum(fair_blocks, fewest))
         splits = tl.cdiv(requests.blocks, most)
         # A tile that is work for many workers gives each one piece, and so has fewer to merge.
@@ -236,7 +237,7 @@ def plan_work_list(
         workers,
         problem.q_len if may_split(problem) else 0,
         *(reach_of(problem).transposed() if keys_are_rows else reach_of(problem)),
-        Config(**config, overlap=hardware.overlaps_launches),
+        Config(**config, merges_fast=problem.value_dim <= 128, overlap=hardware.overlaps_launches),
         launch_pdl=hardware.overlaps_launches and config.get("follows", False),
     )
     new_scratch = scratch_on(problem.device)
