@@ -100,7 +100,7 @@ def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> H
         longest = _longest(options.max_seqlen_q), _longest(options.max_seqlen_k)
         batch = extras.cu_seqlens_q.shape[0] - 1
         counts = [None if t is None else (t.shape[0] - batch, t.numel() == 0) for t in extras[4:]]
-        tokens = len(q) and power_of_two(len(q))
+        tokens = (count := len(q)) and power_of_two(count)
         sizes = (options[:-2], longest, q.shape[1:], k.shape[1:], *counts, tokens, not len(k))
         if extras.page_table is not None:
             sizes += (k.stride(), v.stride(), len(k) == 1)

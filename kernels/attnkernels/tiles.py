@@ -57,6 +57,11 @@ def rows_a_key_head(problem: Problem) -> int:
     return power_of_two(problem.group) * problem.q_len
 
 
+def has_few_rows(problem: Problem) -> bool:
+    """Whether one warp group holds all the rows of a key head, as in decoding."""
+    return rows_a_key_head(problem) <= 64
+
+
 def decodes_faster_portably(problem: Problem) -> bool:
     """A few rows need no warp group, and the portable kernel starts sooner."""
     most_rows = 64 if problem.padded_dim <= 128 else 16

@@ -248,8 +248,7 @@ def plan_tilings(
         return lambda saved, _: (queries, Tiling(None, heads * cdiv(saved.k.shape[2], tile)))
     config = {"tile": tile, "block": tile}
     list_queries = plan_work_list(problem, hardware, problem.heads, config)
-    config |= {"keys_are_rows": True, "follows": True}
-    list_keys = plan_work_list(problem, hardware, key_heads, config)
+    list_keys = plan_work_list(problem, hardware, key_heads, config | {"keys_are_rows": True})
     return lambda saved, extras: (
         Tiling(*list_queries(saved.q, saved.k, extras)),
         Tiling(*list_keys(saved.q, saved.k, extras)),

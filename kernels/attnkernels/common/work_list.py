@@ -22,7 +22,7 @@ from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import pointer, strided
 from attnkernels.problem import Extras, Problem
 from attnkernels.scratch import scratch_on
-from attnkernels.tiles import rows_a_key_head
+from attnkernels.tiles import has_few_rows
 
 PIECES_A_WORKER = tl.constexpr(3)  # at least, where splitting can make them
 GAIN_WORTH_SPLITTING = tl.constexpr(1.15)
@@ -38,10 +38,9 @@ class Config(Constants):
     block: int  # columns
     pack: int = 1
     merged_rows: int = 0  # by one program of the merge; 0 for the backward pass, which never splits
-    keys_are_rows: bool = False
+    keys_are_rows: bool = False  # such a list follows that of the queries, and runs beside it
     overlap: bool = False
     merges_fast: bool = False  # as rows of up to 128 columns do
-    follows: bool = False  # another list of the same call, beside which it runs
 
 
 class Requests(NamedTuple):
@@ -206,7 +205,7 @@ def list_work(
             valid = (index < own_merges) & (place + index < capacity)
             merge = (0, index * C.merged_rows, 0, splits, scratch)
             _write(work_list, place + index, valid, spans + merge)
-    wait_for_the_last(C.overlap and C.follows)  # so that both lists are ready when this one is
+    wait_for_the_last(C.overlap and C.keys_are_rows)  # so both lists are ready when this one is
 
 
 def most_split_pieces(workers: int) -> int:
@@ -216,7 +215,7 @@ def most_split_pieces(workers: int) -> int:
 
 def may_split(problem: Problem) -> bool:
     """Short prompts are not worth the merge's launch. A cache that is decoded from may yet grow."""
-    return problem.keys_a_row > NEVER_SPLIT_KEYS or rows_a_key_head(problem) <= 64
+    return problem.keys_a_row > NEVER_SPLIT_KEYS or has_few_rows(problem)
 
 
 def plan_work_list(
@@ -238,7 +237,7 @@ def plan_work_list(
         problem.q_len if may_split(problem) else 0,
         *(reach_of(problem).transposed() if keys_are_rows else reach_of(problem)),
         Config(**config, merges_fast=problem.value_dim <= 128, overlap=hardware.overlaps_launches),
-        launch_pdl=hardware.overlaps_launches and config.get("follows", False),
+        launch_pdl=hardware.overlaps_launches and keys_are_rows,
     )
     new_scratch = scratch_on(problem.device)
 

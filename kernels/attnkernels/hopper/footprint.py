@@ -5,7 +5,7 @@ from typing import NamedTuple
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.fragments import parts_of
 from attnkernels.problem import Problem
-from attnkernels.tiles import Tiles, rows_a_key_head
+from attnkernels.tiles import Tiles, has_few_rows
 
 BARRIER_BYTES = 1024
 REGISTERS_WHEN_SHARING = 176  # of a thread's 200
@@ -37,4 +37,4 @@ def blocks_at_once(problem: Problem, hardware: Hardware, tiles: Tiles) -> int:
     fit &= tiles.num_warps == 4 and registers <= REGISTERS_WHEN_SHARING
     fit &= max(problem.value_dim, tiles.block_n) <= WIDEST_WHEN_SHARING
     # A packed batch of decoding steps waits for DRAM, and ran up to 12% slower with two.
-    return 2 if fit and not (problem.packed and rows_a_key_head(problem) <= 64) else 1
+    return 2 if fit and not (problem.packed and has_few_rows(problem)) else 1

@@ -14,7 +14,7 @@ from attnkernels.cut import BYTES_A_MICROSECOND, Cut, cut_forward, merging_micro
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.schedule import plan_forward_schedule
 from attnkernels.problem import LARGEST_HEAD_DIM, Problem, cdiv, power_of_two
-from attnkernels.tiles import FEW_QUERIES, LATENT, Tiles, rows_a_key_head
+from attnkernels.tiles import FEW_QUERIES, LATENT, Tiles, has_few_rows, rows_a_key_head
 
 # For packed batches, fitted to 287 random ones. A turn is 128 rows for every multiprocessor.
 SMALL_TILES_UP_TO = {64: 65536, 128: 4096, 256: 1024}  # turns times keys, by head size
@@ -89,9 +89,9 @@ def _candidates(problem: Problem) -> dict[Tiles, float]:
     small = Tiles(64, 128 if problem.padded_dim <= 64 else 64, 4, 3)
     if problem.head_dim > LARGEST_HEAD_DIM:
         return {LATENT: 1}
-    if rows <= 64 and problem.packed and key_bytes <= 512:
+    if has_few_rows(problem) and problem.packed and key_bytes <= 512:
         return {Tiles(64, 128 if key_bytes <= 256 else 64, 4, 4): 1}
-    if rows <= 64:
+    if has_few_rows(problem):
         return {small: 1}
     if problem.padded_dim > 128:
         if (problem.head_dim <= 192 and problem.value_dim <= 128) or problem.dtype.itemsize == 1:
