@@ -64,10 +64,10 @@ def test_heads_share_a_tile_where_less_of_it_is_then_masked():
     assert cut_of(**grouped, causal=False, q_len=3072).pack == 1
 
 
-@pytest.mark.parametrize(("keys", "shares"), [(6000, 4), (200_000, 1)])
-def test_a_packed_backward_pass_cuts_a_group_only_if_its_longest_tile_would_be_last(keys, shares):
+@pytest.mark.parametrize(("tiles", "shares"), [(47, 4), (1563, 1)])
+def test_a_packed_backward_pass_cuts_a_group_only_if_its_longest_tile_would_be_last(tiles, shares):
     problem = replace(PREFILL, packed=True, batch=1, heads=4, kv_heads=1)
-    assert _shares(problem, GPUS["sm_90"], keys) == shares
+    assert _shares(problem, GPUS["sm_90"], tiles) == shares
 
 
 @pytest.mark.parametrize("q_len", [1, 7, 32])

@@ -100,9 +100,10 @@ def covers(problem: Problem, saved: Saved) -> bool:
 def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable: bool) -> Backward:
     dim, sums_dim = max(problem.padded_dim, 64), sum(parts_of(problem.head_dim, problem.dtype))
     keys = rounded_up(saved.k.shape[0]) if problem.packed else problem.kv_len
-    shares = _shares(problem, hardware, keys)
+    key_tiles = problem.batch * problem.kv_heads * cdiv(keys, TILE)
+    shares = _shares(problem, hardware, key_tiles)
     fused = not repeatable and dim in FUSED and dim == power_of_two(sums_dim)
-    fused &= _fusing_pays(problem, hardware, keys, shares)
+    fused &= _fusing_pays(problem, hardware, key_tiles * shares)
     sweeps = (FUSED[dim],) if fused else SEPARATE[dim]
     launches = [_plan_sweep(sweep, problem, hardware, shares) for sweep in sweeps]
     jobs, first_jobs = problem.batch * problem.kv_heads * shares, _first_jobs(problem, hardware)
@@ -155,15 +156,13 @@ def _first_jobs(problem: Problem, hardware: Hardware) -> int:
     return cdiv(tiles, cdiv(problem.kv_len, TILE))
 
 
-def _fusing_pays(problem: Problem, hardware: Hardware, keys: int, shares: int) -> bool:
-    tiles = problem.batch * problem.kv_heads * shares * cdiv(keys, TILE)
+def _fusing_pays(problem: Problem, hardware: Hardware, tiles: int) -> bool:
     busy = tiles / (2 if problem.causal else 1) / hardware.multiprocessors
     return busy >= FUSE_FROM_BUSY and _queries_a_key(problem) >= FUSE_FROM_QUERIES_A_KEY
 
 
-def _shares(problem: Problem, hardware: Hardware, keys: int) -> int:
+def _shares(problem: Problem, hardware: Hardware, tiles: int) -> int:
     """Few key/value heads may have too few tiles to fill the card. Their groups are then cut."""
-    tiles = problem.batch * problem.kv_heads * cdiv(keys, TILE)
     columns = problem.head_dim + problem.value_dim
     summing = 4 * tiles * TILE * columns / (BYTES_A_MICROSECOND * hardware.multiprocessors)
 
