@@ -70,6 +70,21 @@ def test_commits_that_a_force_push_dropped_are_set_aside(repo, tmp_path, where):
     assert regressions(results) == []
 
 
+@pytest.mark.parametrize("ahead", ["another branch", "dropped", "upstream"])
+@pytest.mark.parametrize(("times", "blamed"), [([1, 1, 2], []), ([1, 2, 1], [1])])
+def test_a_commit_ahead_of_head_counts_only_on_its_upstream(repo, ahead, times, blamed):
+    for number, milliseconds in enumerate(times):
+        at = replace(read_commit(repo.path, repo.commit(f"c{number}")), date=commit(number).date)
+        record(repo.path / ".git" / "out", at, outcome(milliseconds / 1000))
+    if ahead != "dropped":
+        repo.git("branch", "later")
+    repo.git("reset", "-q", "--hard", "HEAD~1")
+    if ahead == "upstream":
+        repo.git("branch", "--set-upstream-to", "later")
+        blamed = [2] * (times[2] > 1)
+    assert regressions(shutil.move(repo.path / ".git" / "out", repo.path / "out")) == blamed
+
+
 def test_results_that_are_newer_than_the_checkout_stay_in_the_series(repo):
     first = read_commit(repo.path, repo.commit("a"))
     record(repo.path / "out", first, outcome(1e-3))

@@ -18,6 +18,7 @@ class Graph:
 
     commits: dict[str, Commit]
     head: str | None = None  # None where git cannot tell which commits have diverged from it
+    unpulled: frozenset[str] = frozenset()  # on the upstream of its branch, and not yet on HEAD
 
     def ancestry(self, tip: str) -> set[str]:
         found, waiting = set(), [tip]
@@ -51,7 +52,14 @@ def read_graph(repo: Path, hashes: Collection[str]) -> Graph:
         commits[hash_] = Commit(
             hash=hash_, subject=subject, parents=tuple(parents.split()), date=int(date)
         )
-    return Graph(commits, None if shallow else head)
+    return Graph(commits) if shallow else Graph(commits, head, _unpulled(repo))
+
+
+def _unpulled(repo: Path) -> frozenset[str]:
+    try:
+        return frozenset(git(repo, "rev-list", "HEAD..@{upstream}", "--").split())
+    except UsageError:  # there is no upstream
+        return frozenset()
 
 
 def order_commits(runs: Sequence[Run], graph: Graph) -> list[Revision]:
@@ -103,7 +111,9 @@ def _diverged(oldest_first: Sequence[str], known: Graph, repo: Graph) -> set[str
     measured = set(oldest_first)
     if repo.head:
         trunk = known.ancestry(repo.head)
+        # A checkout may lag behind its results. But git knows what is ahead on another branch.
         following = known.descent([repo.head])
+        following -= known.descent((following & repo.commits.keys()) - trunk - repo.unpulled)
         # What git lacks is no ancestor of HEAD. It may yet be a descendant, if it is newer.
         now = repo.commits[repo.head].date
         placed = {
