@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 
@@ -6,8 +7,10 @@ import pytest
 
 from attnbench.history.changes import analyse
 from attnbench.history.load import load_history
+from attnbench.measure.environment import environment_name
 from attnbench.measure.results import Conditions
-from history.made_up import outcome, record, record_series
+from attnbench.store.files import RecordWriter
+from history.made_up import outcome, record, record_series, run_record
 
 POWER_CAP = Conditions(throttled=("power cap",))
 
@@ -47,6 +50,17 @@ def test_measuring_a_commit_again_after_an_upgrade_tells_the_two_apart(tmp_path)
     found = [(c.cause, c.base, c.commit, round(c.ratio, 2)) for c in changes(tmp_path)]
     assert found == [("environment", 2, 2, 1.1), ("code", 2, 3, 2.0)]
     assert not any(change.is_in_doubt for change in changes(tmp_path))
+
+
+def test_a_new_attnbench_is_an_upgrade(tmp_path):
+    for number, version in [(0, "0.1.0"), (1, "0.1.0"), (1, "0.2.0"), (2, "0.2.0")]:
+        run = run_record(number, started=None if version == "0.1.0" else 2e9)
+        run = replace(run, environment=replace(run.environment, attnbench=version))
+        writer = RecordWriter(tmp_path, "box", environment_name(run.environment), run)
+        writer.add(outcome(1e-3 if version == "0.1.0" else 2e-3))
+    (change,) = changes(tmp_path)
+    assert change.note == "attnbench 0.1.0 → 0.2.0, on the same commit"
+    assert not (change.is_regression or change.is_in_doubt)
 
 
 def test_another_timer_is_another_environment(tmp_path):

@@ -14,7 +14,7 @@ from typing import Any
 from attnbench.errors import UsageError
 from attnbench.measure import versions
 from attnbench.measure.card import find_card
-from attnbench.measure.results import Environment
+from attnbench.measure.results import FIRST_VERSION, Environment
 
 
 @cache
@@ -26,6 +26,7 @@ def probe_environment(python: str = sys.executable) -> Environment:
         cpu=_cpu_model(),
         gpu=card.name if card else None,
         driver=card.driver if card else None,
+        attnbench=versions.version_of("attnbench") or FIRST_VERSION,  # ours, whatever `python` has
         **found,
     )
 
@@ -59,6 +60,7 @@ def environment_name(environment: Environment) -> str:
         "torch": environment.torch,
         "triton": environment.triton,
         "driver": environment.driver,
+        "attnbench": None if environment.attnbench == FIRST_VERSION else environment.attnbench,
     }
     return _slug("-".join(name + version for name, version in parts.items() if version))
 

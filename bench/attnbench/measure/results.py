@@ -130,6 +130,9 @@ class Ceilings:
     flops_per_second: dict[str, float] = field(default_factory=dict)
 
 
+FIRST_VERSION = "0.1.0"  # of attnbench, whose results did not name it
+
+
 @dataclass(frozen=True, kw_only=True)
 class Environment:
     host: str
@@ -141,3 +144,4 @@ class Environment:
     triton: str | None
     cuda: str | None = None
     cudnn: str | None = None
+    attnbench: str = FIRST_VERSION

@@ -18,13 +18,13 @@ def installed_versions() -> dict[str, str | None]:
     return {
         "python": platform.python_version(),
         "torch": build.get("__version__"),
-        "triton": _version("triton") or _version("pytorch-triton"),
+        "triton": version_of("triton") or version_of("pytorch-triton"),
         "cuda": cuda,
-        "cudnn": _version(f"nvidia-cudnn-cu{cuda.partition('.')[0]}") if cuda else None,
+        "cudnn": version_of(f"nvidia-cudnn-cu{cuda.partition('.')[0]}") if cuda else None,
     }
 
 
-def _version(distribution: str) -> str | None:
+def version_of(distribution: str) -> str | None:
     try:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
