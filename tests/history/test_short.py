@@ -1,6 +1,7 @@
 """A new project's first commits: nothing that got worse or broke may pass for fine."""
 
 import random
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -133,6 +134,37 @@ def test_a_busy_machine_is_no_verdict():
     listing, status = judge(case([5, 5, 94, 94]), case([1, 1, 9, 9], impl="sdpa"))
     assert "busy" in of_first_case(listing.changes)[0].doubt
     assert status == Exit.NO_VERDICT
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("ours", "peer", "torch", "status"),
+    [
+        ([2, 2, 2, 6, 6, 6], [1, 1, 1, 3, 3, 3], "111111", Exit.OK),
+        ([2, 2, 2, 6, 2, 2], [1, 1, 1, 3, 1, 1], "111111", Exit.OK),
+        ([2, 2, 2, 6, 6, 6], [1, 1, 1, 3, 1, 1], "111111", Exit.SUBJECT_AT_FAULT),
+        ([2, 2, 6, 6, 6, 6], [1, 1, 3, 3, 1, 1], "111122", Exit.NO_VERDICT),
+        ([2, 2, 6, 6, 3, 3], [1, 1, 3, 3, 1, 1], "111111", Exit.NO_VERDICT),
+    ],
+)
+def test_a_peer_excuses_a_slowdown_only_while_it_shares_it(kind, ours, peer, torch, status):
+    assert judge(case(ours, kind), case(peer, kind, impl="sdpa"), torch=torch)[1] == status
+
+
+@pytest.mark.parametrize("results", range(1, 14))
+def test_a_slowdown_that_was_reverted_and_landed_again(results):
+    listing, status = judge(case([20, 100, 20] + [100] * results, seed=results))
+    (change,) = [c for _, c in listing.changes if c.may_be_regression]
+    assert (change.commit, change.ratio) == (3, pytest.approx(5, rel=0.15))
+    assert status == (Exit.SUBJECT_AT_FAULT if results >= 4 else Exit.NO_VERDICT)
+    assert all(ratio < 40 for _, _, ratio in listing.noisy)
+
+
+def test_no_order_of_fast_and_slow_commits_that_ends_slower_passes_for_fine():
+    for times in product((20, 100), repeat=7):
+        status = judge(case(times))[1]
+        is_slower = times[-1] > min(times)
+        assert status != (Exit.OK if is_slower else Exit.SUBJECT_AT_FAULT), times
 
 
 def test_a_card_whose_state_is_unknown_is_not_taken_for_undisturbed():

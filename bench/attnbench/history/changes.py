@@ -38,6 +38,7 @@ class Change:
     doubt: str  # why it may be noise, if it may
     may_be_the_commit: bool  # it came with a new environment and a new commit, and may be either's
     open: bool  # the level has not come back since, and the case is still measured
+    holds: bool  # it has not even come half of the way back
 
     @property
     def confirmed(self) -> bool:
@@ -87,8 +88,10 @@ def analyse(machine: Machine) -> Analysis:
     changes: list[Change] = []
     resolution: list[dict[str, Resolution]] = [{} for _ in machine.tracks]
     for ((track, column), series), noise in zip(every.items(), noises, strict=True):
+        # A few wild results suggest a noise far beyond any that was seen.
+        most = 2 * max(LARGE, float(np.ptp(series.scaled)) if len(series.rows) else 0)
         resolution[track][column] = Resolution(
-            ratio=math.exp(max(series.floor, noise.resolution)),
+            ratio=math.exp(max(series.floor, min(noise.resolution, most))),
             floor=math.exp(series.floor),
             is_noisy=noise.resolution > max(_NOISY * series.floor, 3 * series.usual_spread),
         )
@@ -152,6 +155,7 @@ def _describe(shift: Shift, doubt: str, track: int, series: Series, machine: Mac
         doubt=doubt,
         may_be_the_commit=bool(upgrade) and base != end and not series.track.is_peer,
         open=remaining >= series.floor and series.track.is_current,
+        holds=2 * remaining > abs(shift.after - shift.before),
     )
 
 
@@ -189,27 +193,33 @@ def _blame_machine(changes: list[Change], machine: Machine) -> Iterator[Change]:
         benchmark = machine.tracks[change.track].benchmark
         return benchmark.case and benchmark.case.problem, change.column, change.commit, change.cause
 
-    controls = {
-        occasion(each): each.ratio for each in changes if machine.tracks[each.track].is_peer
-    }
+    controls = {occasion(each): each for each in changes if machine.tracks[each.track].is_peer}
     for change in changes:
         track, control = machine.tracks[change.track], controls.get(occasion(change))
         if track.is_peer and change.cause == "code":
             if change.confirmed:
                 yield replace(change, cause="environment", note="a peer, which no commit changes")
-        elif control and change.ratio:
-            ours, theirs = math.log(change.ratio), math.log(control)
-            is_alike = abs(ours - theirs) < min(
-                floor_of(track.benchmark, change.column), abs(theirs)
-            )
-            if change.cause == "environment":
-                yield replace(change, may_be_the_commit=change.may_be_the_commit and not is_alike)
-            elif is_alike:
-                yield replace(change, cause="environment", note="a peer moved with it")
-            elif theirs / ours > 0.5 and track.facts[change.rows[1]].timer == "wall":
-                # Other programs slow each call on a CPU by a different amount.
-                yield replace(change, doubt="a peer moved too, so the machine may have been busy")
-            else:
-                yield change
         else:
-            yield change
+            yield _beside(control, change, machine) if control else change
+
+
+def _beside(control: Change, change: Change, machine: Machine) -> Change:
+    """What is left of a change, given a peer's at the same commit."""
+    track, peer = machine.tracks[change.track], machine.tracks[control.track]
+    if not (change.ratio and control.ratio):
+        return change
+    outlasts = change.open and peer.is_current and not control.open
+    if outlasts and change.holds and peer.facts[control.rows[1]].setup == peer.facts[-1].setup:
+        return change  # the peer came back with no upgrade, so its move explains nothing
+    ours, theirs = math.log(change.ratio), math.log(control.ratio)
+    is_alike = abs(ours - theirs) < min(floor_of(track.benchmark, change.column), abs(theirs))
+    if change.cause == "environment":
+        return replace(change, may_be_the_commit=change.may_be_the_commit and not is_alike)
+    if is_alike and outlasts:
+        return replace(change, doubt="a peer moved too, but only the peer came back")
+    if is_alike:
+        return replace(change, cause="environment", note="a peer moved with it")
+    if theirs / ours > 0.5 and track.facts[change.rows[1]].timer == "wall":
+        # Other programs slow each call on a CPU by a different amount.
+        return replace(change, doubt="a peer moved too, so the machine may have been busy")
+    return change

@@ -6,6 +6,7 @@ it. Series are logarithms, in which higher is worse.
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
+from statistics import median_low
 
 import numpy as np
 
@@ -34,7 +35,9 @@ def _lasting_rise(costs: Floats, bars: Floats, start: int, end: int) -> Iterator
     for offset in sorted(np.flatnonzero(rises >= bars[start : end - 1]), key=lambda at: -rises[at]):
         first = start + int(offset) + 1
         earlier = costs[max(start, first - LONG) : first]
-        before, after = float(np.median(earlier)), float(np.median(costs[first:end]))
+        before, after = float(median_low(earlier)), float(np.median(costs[first:end]))
+        if len(costs) < LONG and rises[offset] >= LARGE:  # no noise makes one result so good
+            before = min(before, float(costs[first - 1]))
         is_apart = best_after[offset + 1] >= min(earlier.max() + bars[first - 1], before + LARGE)
         was_a_spike = first + 1 == end < len(costs)
         if is_apart and not was_a_spike and costs[first:].min() - before >= bars[first - 1]:

@@ -52,14 +52,16 @@ def large_jumps(costs: Floats, bars: Floats) -> set[int]:
     """Doublings and halvings whose worse side has two results, as a busy machine only slows.
 
     Each is judged by what came before it, so no later result and no other case can undo it.
+    It takes two more results for each time that the series has lately swung half as far.
     """
     moves = np.diff(costs)
     found = set()
     for at in np.flatnonzero(abs(moves) >= np.maximum(bars, LARGE)).tolist():
-        better, second_worse = (at, at + 2) if moves[at] > 0 else (at + 1, at - 1)
-        bar = max(LARGE, 2 * reversals(costs[max(0, at - LONG) : at + 1]).max(initial=0))
-        held = costs[second_worse] - costs[better] if 0 <= second_worse < len(costs) else 0
-        if min(abs(moves[at]), held) >= bar:
+        better, worse = (at, costs[at + 1 :]) if moves[at] > 0 else (at + 1, costs[at::-1])
+        swings = reversals(costs[max(0, at - LONG) : at + 1])
+        is_wide = 2 * swings > abs(moves[at])
+        needed, bar = 2 + 2 * int(is_wide.sum()), max(LARGE, 2 * swings[~is_wide].max(initial=0))
+        if len(worse) >= needed and worse[:needed].min() - costs[better] >= bar:
             found.add(at + 1)
     return found
 

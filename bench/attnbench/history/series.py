@@ -129,8 +129,9 @@ def estimate_noise(every: Sequence[Series]) -> list[Noise]:
 def _noise(series: Series, typical: float, spread: float) -> Noise:
     """`spread` is that of a difference between two precise results."""
     is_long, is_precise = len(series.rows) >= LONG, bool(series.precise.all())
+    large = set() if is_precise else large_jumps(series.sign * series.scaled, series.bars)
     if METRIC_OF[series.column].followed:  # so one noisy case must not deafen its neighbours
-        level = noise_level(series.scaled, min(typical, series.floor))
+        level = noise_level(_without(large, series.scaled), min(typical, series.floor))
     else:  # a host's noise is the machine's, and a few results say little of it
         level = noise_level(series.scaled, typical) if is_long else typical
     if is_long:
@@ -143,7 +144,11 @@ def _noise(series: Series, typical: float, spread: float) -> Noise:
             float(np.median(series.widths)) / 2,
             series.floor / 4,
         )
-    jumps = sure_jumps(series.scaled, series.precise, spread, series.floor)
-    if not is_precise:
-        jumps |= large_jumps(series.sign * series.scaled, series.bars)
+    jumps = large | sure_jumps(series.scaled, series.precise, spread, series.floor)
     return Noise(level, is_long or is_precise, jumps)
+
+
+def _without(jumps: set[int], values: Floats) -> Floats:
+    """The series with only its other moves."""
+    moves = np.diff(values, prepend=0)
+    return np.delete(moves, sorted(jumps)).cumsum()
