@@ -97,6 +97,14 @@ def test_cases_with_different_suspects_keep_their_own_ranges(open_site, tmp_path
     assert ["somewhere in 2 commits" in row for row in rows] == [False, True]
 
 
+def test_an_interrupted_run_is_no_good_news(open_site, tmp_path):
+    record(tmp_path, 0, outcome(1), outcome(1, n=2048))
+    record(tmp_path, 1, outcome(1))
+    assert (
+        open_site(tmp_path).open().text(".headline h2") == "The latest commit's run did not finish"
+    )
+
+
 def test_good_news_names_its_noise_and_trouble_on_another_machine(site):
     assert "A slowdown under 1.11× could hide" in site.open("sweep=steady").text(".headline")
     assert "on idle" not in site.text(".headline")

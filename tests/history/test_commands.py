@@ -5,6 +5,8 @@ import pytest
 
 from attnbench.cli import main
 from attnbench.project.git import read_commit
+from attnbench.store.files import append
+from attnbench.store.records import EndRecord
 from history.made_up import commit, hash_of, outcome, record, write_asv, write_units
 
 ALARM = ("history", "--fail-on-regression")
@@ -81,6 +83,16 @@ def test_the_alarm_is_not_green_while_a_shard_is_missing(repo, attnbench):
     assert done.returncode == 3
     assert "shard" in done.stderr
     record(repo.path / "out", 0, outcome(1, n=2048), shard=(2, 2))
+    assert attnbench(*ALARM, "--results", "out").returncode == 0
+
+
+def test_the_alarm_is_not_green_after_an_interrupted_run(repo, attnbench):
+    record(repo.path / "out", 0, outcome(1), outcome(1, n=2048))
+    interrupted = record(repo.path / "out", 1, outcome(1))
+    done = attnbench(*ALARM, "--results", "out")
+    assert done.returncode == 3
+    assert "did not finish" in done.stdout
+    append(interrupted.path, EndRecord())  # so it was meant to leave the other case out
     assert attnbench(*ALARM, "--results", "out").returncode == 0
 
 

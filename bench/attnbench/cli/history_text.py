@@ -40,6 +40,7 @@ def _summary(listing: Listing) -> Iterator[str]:
         f"Change points: {len(listing.changes)}. Open regressions: {regressions}. "
         f"Failing: {failing}."
     )
+    yield from (f"{machine.gap} on {printable(machine.name)}." for machine in listing.gaps)
     if listing.is_unmeasured:
         yield "No commit after --since has results: `asv run NEW` measures them."
     if doubts := sum(each.may_be_regression for _, each in listing.changes) - regressions:

@@ -87,7 +87,7 @@ def _machine(machine: Machine, baselines: dict[str, str]) -> Json:
     return {
         "name": machine.name,
         "ceilings": {device: asdict(peak) for device, peak in machine.ceilings.items()},
-        "lacks_shards": machine.lacks_shards,
+        "gap": machine.gap,
         "commits": [
             {
                 "hash": revision.commit.hash,

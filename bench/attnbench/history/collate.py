@@ -105,13 +105,15 @@ def _machine(name: str, newest_first: Sequence[Run], graph: Graph, plan: Plan) -
         device: peak for run in reversed(newest_first) for device, peak in run.ceilings.items()
     }
     latest = next(run for run in runs if position[run.commit.hash] == tip)
-    return Machine(
-        name=name,
-        commits=revisions,
-        tracks=tracks,
-        ceilings=ceilings,
-        lacks_shards=latest.lacks_shards,
-    )
+    is_behind = any(track.is_current and tip not in track.commits for track in tracks)
+    gap = _gap(latest, is_behind)
+    return Machine(name=name, commits=revisions, tracks=tracks, ceilings=ceilings, gap=gap)
+
+
+def _gap(latest: Run, is_behind: bool) -> str:
+    if latest.lacks_shards:
+        return "A shard of the latest commit has no results"
+    return "The latest commit's run did not finish" if latest.is_unfinished and is_behind else ""
 
 
 def _suite(benchmark: Benchmark) -> str | None:

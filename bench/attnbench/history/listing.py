@@ -21,6 +21,7 @@ class Listing:
     failures: list[tuple[Machine, Failure]] = field(default_factory=list)
     # The project's own cases, each with the ratio that its noise could hide.
     noisy: list[tuple[Machine, Track, float]] = field(default_factory=list)
+    gaps: list[Machine] = field(default_factory=list)  # whose latest commit lacks results
     is_unmeasured: bool = False  # commits came after `since`, and none has a result
 
     @property
@@ -35,6 +36,7 @@ def find_listed(history: History, since: str | None) -> Listing:
         earlier, is_head_later = _up_to(history, since)
         tips = {on.commits[on.on_branch - 1].commit.hash for on in history.machines if on.on_branch}
         listing = Listing(is_unmeasured=is_head_later and tips <= earlier)
+    listing.gaps.extend(machine for machine in history.machines if machine.gap)
     for machine in history.machines:
         found = analyse(machine)
         is_new = [revision.commit.hash not in earlier for revision in machine.commits]
@@ -56,7 +58,7 @@ def alarm(history: History, listing: Listing) -> Exit:
     in_doubt = (
         not history.machines
         or listing.is_unmeasured
-        or any(machine.lacks_shards for machine in history.machines)
+        or listing.gaps
         or any(change.is_in_doubt for _, change in listing.changes)
         or any(math.log(ratio) >= LARGE for _, _, ratio in listing.noisy)
         or any(one.open and not on.tracks[one.track].is_peer for on, one in listing.failures)

@@ -87,6 +87,7 @@ class Run:
     commit_url: str | None
     ceilings: dict[str, Ceilings]
     lacks_shards: bool = False
+    is_unfinished: bool = False
     benchmarks: list[Benchmark]
     facts: list[Facts]
     numbers: Floats
@@ -125,7 +126,7 @@ class Machine:
     commits: list[Revision]
     tracks: list[Track]
     ceilings: dict[str, Ceilings]  # the latest, by device
-    lacks_shards: bool  # some shard of the latest commit never ran
+    gap: str  # why the latest commit lacks results that it should have, if it does
 
     @cached_property
     def on_branch(self) -> int:

@@ -45,6 +45,7 @@ class StoredFile:
     outcomes: dict[CaseKey, Outcome]
     counters: dict[CaseKey, CountersRecord]
     quick: frozenset[CaseKey] = frozenset()  # the outcomes that only `--quick` has measured
+    is_unfinished: bool = False  # a run was interrupted, or is still going
 
     @property
     def commit(self) -> Commit:
@@ -81,6 +82,7 @@ def read_records(paths: Sequence[Path], warn: Warn = print_warning) -> StoredFil
     runs: list[RunRecord] = []
     standing: dict[CaseKey, tuple[tuple[bool, float], Outcome]] = {}
     counters: dict[CaseKey, CountersRecord] = {}
+    unfinished: set[Path] = set()
     for path in paths:
         started = 0.0
         for record, outcome in _read_lines(path, warn):
@@ -88,6 +90,10 @@ def read_records(paths: Sequence[Path], warn: Warn = print_warning) -> StoredFil
                 key, rank = (record.sweep, record.id), (not record.quick, started)
                 if key not in standing or rank >= standing[key][0]:
                     standing[key] = rank, outcome
+                if not record.quick:
+                    unfinished.add(path)
+            elif isinstance(record, EndRecord):
+                unfinished.discard(path)
             elif isinstance(record, RunRecord):
                 runs.append(record)
                 # Within a file the later line stands, whatever the clock said.
@@ -106,6 +112,7 @@ def read_records(paths: Sequence[Path], warn: Warn = print_warning) -> StoredFil
         outcomes={key: outcome for key, (_, outcome) in standing.items()},
         counters=counters,
         quick=frozenset(key for key, ((is_full, _), _) in standing.items() if not is_full),
+        is_unfinished=bool(unfinished),
     )
     if missing := stored.missing_shards:
         warn(f"{stored.commit.hash[:8]} on {machine}: nothing yet from shards {missing}")

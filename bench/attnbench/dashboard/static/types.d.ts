@@ -33,7 +33,8 @@ interface Machine {
   index: number;
   name: string;
   ceilings: Record<string, Ceilings | undefined>;
-  lacks_shards: boolean;
+  /** Why the latest commit lacks results, if it does. */
+  gap: string;
   commits: Commit[];
   /** The commits that are on the branch, which come first. */
   branch: Commit[];

@@ -160,7 +160,7 @@ function headline(machine, { latest, failing, regressions, doubts, withUpgrades,
   const caveats = present([
     excused.length && `${cases(excused)} failing in a peer, or since the environment changed`,
     machine.branch.length === 1 && "Changes show from the second commit on",
-    machine.lacks_shards && "A shard of the latest commit has no results",
+    machine.gap,
     withUpgrades.length && `${cases(withUpgrades)} worse since the environment changed`,
     noisy.length && `${cases(noisy)} too noisy to tell`,
   ]);
