@@ -12,7 +12,12 @@ from attnbench.measure.results import CaseFailed, Kernel
 from attnbench.measure.worker.ceilings import COPY_BYTES, measure_ceilings
 from attnbench.measure.worker.launches import describe_kernels
 from attnbench.measure.worker.timers import BurstTimer, CuptiTimer
-from attnbench.measure.worker.trace import kernel_resources, span_seconds, split_into_calls
+from attnbench.measure.worker.trace import (
+    kernel_resources,
+    launches_of,
+    span_seconds,
+    split_into_calls,
+)
 
 # (name, stream, µs)
 PREPARATION = [("fill", 13, 2), ("reduce", 13, 4), ("at::cuda::spin_kernel(long)", 7, 200)]
@@ -96,6 +101,12 @@ def test_each_kernel_has_its_launches_and_its_time_in_a_usual_call():
         Kernel(name="attend", spills=3, launches=1, seconds=170e-6),
         Kernel(name="combine", launches=2, seconds=8e-6),
     )
+
+
+def test_time_that_kernels_share_counts_once():
+    spans = {"waits": (12, 180), "attend": (10, 170), "beside": (20, 30), "after": (190, 195)}
+    work = [record(name, DeviceType.CUDA, 0, 7, *span) for name, span in spans.items()]
+    assert dict(launches_of(work)) == {"waits": 10e-9, "attend": 160e-9, "beside": 0, "after": 5e-9}
 
 
 def test_a_warm_round_leaves_out_the_call_that_warms_it():

@@ -62,7 +62,7 @@ def _change(old: Kernel, new: Kernel, call_seconds: float) -> tuple[float, str] 
         if None not in (was, now) and was != now
     ]
     added, word = 0.0, "changed"
-    if old.seconds and new.seconds:
+    if old.seconds is not None and new.seconds is not None:
         added = new.seconds - old.seconds
         if abs(added) > max(OF_ITSELF * old.seconds, OF_THE_CALL * call_seconds):
             word = "slower" if added > 0 else "faster"

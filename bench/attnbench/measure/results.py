@@ -30,7 +30,7 @@ class Kernel:
     shared_bytes: int | None = None
     autotuned: str | None = None  # the configuration that @triton.autotune chose
     launches: int | None = None  # in one call
-    seconds: float | None = None  # of those launches together
+    seconds: float | None = None  # of those launches together, while no earlier kernel ran
 
     @property
     def untimed(self) -> "Kernel":

@@ -55,7 +55,12 @@ def split_into_calls(records: Sequence[Any], calls: int) -> list[list[Any]] | No
 
 
 def launches_of(work: Sequence[Any]) -> list[Launch]:
-    return [Launch(record.name(), (record.end_ns() - record.start_ns()) / 1e9) for record in work]
+    """Time that kernels share goes to the first to start: a later one may only be waiting."""
+    own, busy_until = {}, 0
+    for at, record in sorted(enumerate(work), key=lambda pair: pair[1].start_ns()):
+        own[at] = max(record.end_ns() - max(record.start_ns(), busy_until), 0)
+        busy_until = max(busy_until, record.end_ns())
+    return [Launch(record.name(), own[at] / 1e9) for at, record in enumerate(work)]
 
 
 def kernel_resources(trace: Any) -> dict[str, Kernel]:
