@@ -28,6 +28,16 @@ export function maxBy(items, size) {
 /** @template T @param {T[]} items @param {(item: T) => number} rank */
 export const sortedBy = (items, rank) => items.toSorted((a, b) => rank(a) - rank(b));
 
+/**
+ * The highest first score first, with each later score breaking the ties of those before it.
+ * @template T @param {T[]} items @param {(item: T) => (number | boolean)[]} scoresOf
+ */
+export function rankedBy(items, scoresOf) {
+  return items.map((item) => ({ item, scores: scoresOf(item).map(Number) }))
+    .sort((a, b) => b.scores.map((score, at) => score - a.scores[at]).find(Boolean) ?? 0)
+    .map(({ item }) => item);
+}
+
 /** @param {number} first @param {number} last */
 export const upTo = (first, last) => Array.from({ length: last - first + 1 }, (_, n) => first + n);
 

@@ -1,5 +1,5 @@
 // Our speed against each peer's, for the overview.
-import { geometricMean, groupBy, maxBy, sortedBy, unique } from "dashboard/collections.js";
+import { geometricMean, groupBy, maxBy, rankedBy, unique } from "dashboard/collections.js";
 import { contestsOf } from "dashboard/contests.js";
 import { exported, originColumns, sheetOf } from "dashboard/csv.js";
 import { card, el, tile } from "dashboard/dom.js";
@@ -50,17 +50,16 @@ export function peerMatches(scene) {
           ...concessions,
         ),
         rank: [
-          -pairs.filter(({ ours }) => ours.case.impl === c.impl).length,
-          PASSES.indexOf(c.pass_),
-          -Number(peer.track.is_baseline),
+          pairs.filter(({ ours }) => ours.case.impl === c.impl).length,
+          -PASSES.indexOf(c.pass_),
+          peer.track.is_baseline,
         ],
         mean: geometricMean(speedups),
         least: Math.min(...speedups),
         most: Math.max(...speedups),
       };
     });
-  return sortedBy(matches, (match) => match.mean)
-    .sort((a, b) => a.rank.map((value, at) => value - b.rank[at]).find(Boolean) ?? 0);
+  return rankedBy(matches, ({ rank, mean }) => [...rank, -mean]);
 }
 
 /** @param {Match} match */

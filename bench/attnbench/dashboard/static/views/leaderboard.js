@@ -1,6 +1,6 @@
 // Throughput against N, as attention papers print it, and the winner of each problem.
 import { groupedBars } from "dashboard/bars.js";
-import { groupBy, naturally, sortedBy, unique } from "dashboard/collections.js";
+import { groupBy, naturally, rankedBy, sortedBy, sum, unique } from "dashboard/collections.js";
 import { contestsOf, isTie, qualifiers } from "dashboard/contests.js";
 import { paged } from "dashboard/controls.js";
 import { exported, pointSheet } from "dashboard/csv.js";
@@ -34,33 +34,50 @@ function render(scene) {
   if (!contests.length) {
     return emptyView("Nothing to rank", "This view needs timed attention cases.");
   }
-  const dense = contests.filter((contest) => kindOf(contest) === "Dense batches");
-  const { shown, more } = paged(panelsOf(dense), 6, "chart");
-  const tables = ["Models", "Serving batches", "Dense batches"].map((kind) => {
-    const all = contests.filter((contest) => kindOf(contest) === kind);
+  /** @param {string} kind */
+  const ofKind = (kind) => contests.filter((contest) => kindOf(contest) === kind);
+  const sweeps = richestFirst(ofKind("Dense batches"));
+  const { shown, more } = paged(sweeps.flatMap(({ panels }) => panels), 6, "chart");
+  const tables = Object.entries({
+    "Models": ofKind("Models"),
+    "Serving batches": ofKind("Serving batches"),
+    "Dense batches": sweeps.flatMap((sweep) => sweep.contests),
+  }).map(([kind, all]) => {
     const own = sortedBy(all, ({ rivals }) => Number(!rivals.length));
     return own.length > 0 && card(kind, "The winner of each problem, by runtime", table(kind, own));
   });
   return [el("div.columns", shown.map(panel)), more, tables];
 }
 
-/** The sweep with the most panels comes first: it is the papers' grid. @param {Contest[]} contests */
-function panelsOf(contests) {
+/** Each sweep's contests and panels, the papers' grid first. @param {Contest[]} contests */
+function richestFirst(contests) {
   const bySweep = groupBy(contests, ({ ours, entries }) => (ours[0] ?? entries[0]).track.sweep);
-  const sweeps = bySweep.map((own) => {
-    const leaders = new Map(own.map((each) => [each.ours[0] ?? each.entries[0], each.entries]));
-    const families = findFamilies([...leaders.keys()]);
-    const alone = [...leaders.keys()].filter((one) => !families.some((each) => each.includes(one)));
-    const byQueries = groupBy(
-      alone,
-      ({ case: c }) => [c.device, c.family, c.features, c.heads, c.batch, c.kv_len],
-    );
-    return [...families, ...byQueries]
-      .map((family) => family.flatMap((leader) => leaders.get(leader) ?? []));
-  });
-  /** @param {CasePoint[][]} panels */
-  const bars = (panels) => panels.flat().filter((point) => point.case.pass_ === "forward").length;
-  return sortedBy(sweeps, (panels) => -bars(panels)).flat();
+  const sweeps = bySweep.map((own) => ({ contests: own, panels: panelsOf(own) }));
+  return rankedBy(sweeps, ({ panels }) => [sum(panels.map(richness)), -panels.length]);
+}
+
+/**
+ * Its bars beyond the first group, so that no number of lone shapes outweighs a grid. Papers lead
+ * with the forward pass, which counts double.
+ * @param {CasePoint[]} family
+ */
+function richness(family) {
+  const timed = family.filter(isTimed);
+  const bars = timed.length - unique(timed.map((point) => point.case.impl)).length;
+  return family[0].case.pass_ === "forward" ? 2 * bars : bars;
+}
+
+/** @param {Contest[]} contests of one sweep */
+function panelsOf(contests) {
+  const leaders = new Map(contests.map((each) => [each.ours[0] ?? each.entries[0], each.entries]));
+  const families = findFamilies([...leaders.keys()]);
+  const inFamily = new Set(families.flat());
+  const byQueries = groupBy(
+    [...leaders.keys()].filter((leader) => !inFamily.has(leader)),
+    ({ case: c }) => [c.device, c.family, c.features, c.heads, c.batch, c.kv_len],
+  );
+  return [...families, ...byQueries]
+    .map((family) => family.flatMap((leader) => leaders.get(leader) ?? []));
 }
 
 /**
