@@ -108,7 +108,7 @@ def test_time_by_kind_of_input(site):
 
 def test_each_kernels_share_on_both_sides(site):
     rows = site.open("view=compare&sweep=training").export("kernels")
-    shares = {(row["Side"], row["Kernel"]): float(row["Share"]) for row in rows}
+    shares = {(row["Side"], row["Kernel"]): float(row["Share"]) for row in rows if row["Share"]}
     assert shares == approx(
         {
             ("Base", "main"): 0.75,
@@ -118,6 +118,22 @@ def test_each_kernels_share_on_both_sides(site):
         }
     )
     assert site.text("[data-table=kernels] tbody").endswith("2 ms 40% 2.00× slower")
+
+
+def test_kernels_that_overlap_or_leave_gaps_never_contradict_the_calls_time(open_site, tmp_path):
+    for number, merge in enumerate([2e-6, 17e-6]):
+        kernels = (Kernel(name="main", seconds=15e-6), Kernel(name="merge", seconds=merge))
+        record(tmp_path, number, outcome(20e-6, kernels=kernels))
+    site = open_site(tmp_path).open("view=compare")
+    assert site.drawn(".label") == [
+        *("20 µs", "20 µs"),
+        *("75%", "15 µs · overlaps"),
+        *("10%", "17 µs · overlaps"),
+    ]
+    assert site.series()["2. merge"]["x"] == approx([15e-6, 0])
+    assert [row["Share"] for row in site.export("kernels") if row["Side"] == "Head"] == [""] * 3
+    assert "Kernels overlap" in site.text()
+    assert site.text("[data-table=kernels] tbody").endswith("may include waiting")
 
 
 @pytest.mark.parametrize(

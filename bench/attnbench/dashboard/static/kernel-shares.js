@@ -5,27 +5,49 @@ import { dropdown } from "dashboard/controls.js";
 import { exported, originColumns, sheetOf } from "dashboard/csv.js";
 import { card, el } from "dashboard/dom.js";
 import { dotted, factor, quantity, share, shorten } from "dashboard/format.js";
-import { TIME } from "dashboard/metrics.js";
+import { noiseOf, TIME } from "dashboard/metrics.js";
 import { spareLook } from "dashboard/palette.js";
 import { setting } from "dashboard/state.js";
 import { dataTable } from "dashboard/table.js";
 
-/** @typedef {ReturnType<typeof partsOf>[number]} Part */
+const CALL = "Whole call";
+const OVERLAP =
+  "Kernels overlap, so their times add up to more than the call's and have no shares. " +
+  "A kernel's time may include waiting for another. Start times are not recorded.";
 
-/** @param {Point | undefined} point @param {string} side */
+/**
+ * A call or one of its kernels. Those of one `lane` are drawn end to end.
+ * @typedef {Partial<Kernel> & {name: string, seconds: number, point: Point, side: string,
+ *   lane: string, start: number, share: number, overlaps: boolean}} Part
+ */
+
+/** @param {Point | undefined} point @param {string} side @returns {Part[]} */
 function partsOf(point, side) {
-  if (!point) return [];
+  if (!point?.kernel_seconds.some(Boolean)) return [];
   const seconds = point.kernel_seconds.map(Number);
   const timed = point.kernels.map((kernel, at) => ({ ...kernel, seconds: seconds[at] || 0 }));
   // Two builds of one kernel may share its name.
-  const parts = groupBy(timed, ({ name }) => name)
+  const kernels = groupBy(timed, ({ name }) => name)
     .map((alike) => ({ ...alike[0], seconds: sum(alike.map((each) => each.seconds)) }))
-    .filter((part) => part.seconds > 0);
-  return parts.map((part, at) => {
-    const start = sum(parts.slice(0, at).map((each) => each.seconds));
-    return { ...part, point, side, start, share: part.seconds / sum(seconds) };
-  });
+    .filter((kernel) => kernel.seconds > 0);
+  const { time } = point.figures;
+  // Medians do not add up exactly, even where nothing overlaps.
+  const overlaps = sum(seconds) > time * noiseOf(TIME, point.track).floor;
+  const parts = kernels.map((kernel, at) => ({
+    ...kernel,
+    point,
+    side,
+    overlaps,
+    lane: `${side} ${overlaps ? at : "kernels"}`,
+    start: overlaps ? 0 : sum(kernels.slice(0, at).map((each) => each.seconds)),
+    share: overlaps ? NaN : kernel.seconds / Math.max(time, sum(seconds)),
+  }));
+  const call = { name: CALL, seconds: time, lane: side, start: 0, share: NaN, overlaps: false };
+  return [{ ...call, point, side }, ...parts];
 }
+
+/** @param {Part} part */
+const shareText = (part) => (part.overlaps ? "overlaps" : part.share > 0 && share(part.share));
 
 /** @param {{track: Track, base?: Point, head?: Point}[]} pairs the gravest first */
 export function kernelShares(pairs) {
@@ -39,9 +61,9 @@ export function kernelShares(pairs) {
   const options = names.map((name) => [name, name]);
   return card(
     "Where the time goes",
-    "Each kernel's share of the time that a call's kernels take together",
+    parts.some((part) => part.overlaps) ? OVERLAP : "Each kernel's share of the call's time",
     el("div.toolbar.sides.caption", dropdown("kernels-of", "Case", options, names[chosen])),
-    stackedBars(parts, names[chosen]),
+    bars(parts, names[chosen]),
     table(parts),
   );
 }
@@ -56,32 +78,44 @@ function sheet(parts) {
     exported("Kernel", (part) => part.name),
     exported("Runtime (seconds)", (part) => part.seconds),
     exported("Share", (part) => part.share),
+    exported("Overlaps", (part) => part.overlaps),
   ];
   return sheetOf(columns, parts);
 }
 
 /** @param {Part[]} parts @param {string} name */
-function stackedBars(parts, name) {
+function bars(parts, name) {
+  const lanes = unique(parts.map(({ lane }) => lane)).reverse();
+  const calls = parts.filter((part) => part.name === CALL);
   return chart({
     title: "Each kernel's time",
-    subtitle: name,
-    points: unique(parts.map(({ point }) => point)),
+    subtitle: dotted(name, parts.some((part) => part.overlaps) && "kernels overlap"),
+    points: calls.map(({ point }) => point),
     sheet: () => sheet(parts),
-    height: 90,
+    height: 28 * lanes.length,
     x: { unit: TIME.unit, log: false },
-    y: { range: [-0.5, 1.5], ticks: [[1, "Base"], [0, "Head"]] },
+    y: {
+      range: [-0.5, lanes.length - 0.5],
+      ticks: calls.map(({ lane, side }) => [lanes.indexOf(lane), side]),
+    },
     series: groupBy(parts, (part) => part.name).map((alike, index) => ({
-      ...spareLook(index),
-      name: `${index + 1}. ${shorten(alike[0].name, 48)}`,
+      ...(index ? spareLook(index - 1) : { color: "#555d68", symbol: "square" }),
+      name: index ? `${index}. ${shorten(alike[0].name, 48)}` : CALL,
       style: "boxes",
       marks: alike.map((part) => {
-        const y = Number(part.side === "Base");
+        const y = lanes.indexOf(part.lane);
+        const words = dotted(quantity(part.seconds, TIME.unit), shareText(part));
+        const end = Math.min(part.start + part.seconds, part.point.figures.time);
         return {
           x: part.start,
           y,
-          box: [part.start, part.start + part.seconds, y - 0.38, y + 0.38],
-          label: { lines: [share(part.share)], place: "inside", color: "#fff" },
-          tip: () => [dotted(quantity(part.seconds, TIME.unit), share(part.share)), part.name],
+          box: [Math.min(part.start, end), end, y - 0.42, y + 0.42],
+          label: {
+            lines: [part.share ? share(part.share) : words],
+            place: "inside",
+            color: "#fff",
+          },
+          tip: () => [words, part.name],
         };
       }),
     })),
@@ -105,7 +139,7 @@ function table(parts) {
       const part = on(alike, side);
       const built = part?.registers && `${part.registers} registers`;
       const detail = part &&
-        dotted(share(part.share), built, part.spills && `${part.spills} spills`);
+        dotted(shareText(part), built, part.spills && `${part.spills} spills`);
       return part && [quantity(part.seconds, TIME.unit), el("small", detail)];
     },
   });
@@ -124,7 +158,8 @@ function table(parts) {
       kind: "number",
       value: ratio,
       show(alike) {
-        if (alike.length > 1) return factor(ratio(alike), TIME.words);
+        const doubt = alike.some((part) => part.overlaps) && el("small", "may include waiting");
+        if (alike.length > 1) return [factor(ratio(alike), TIME.words), doubt];
         return hasBothSides && (on(alike, "Head") ? "added" : "removed");
       },
     },
