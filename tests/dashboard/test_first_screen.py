@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from history.made_up import outcome, record
+from history.made_up import hash_of, outcome, record
 
 
 def lone_shapes(count):
@@ -26,3 +26,16 @@ def test_the_leaderboard_opens_on_grids_however_many_lone_shapes_there_are(open_
     site = open_site(tmp_path).open("view=leaderboard")
     assert sweeps_of_charts(site)[:3] == ["forward", "backward", "assorted"]
     assert "assorted" not in site.text("tbody tr:first-child")
+
+
+def test_compare_opens_on_the_latest_base_that_shares_cases_with_the_head(open_site, tmp_path):
+    record(tmp_path, 0, outcome(2e-3))
+    record(tmp_path, 1, outcome(2e-3), outcome(1e-3, n=64), *lone_shapes(1))
+    for number in range(2, 103):  # more than one file of the page's data holds
+        record(tmp_path, number, *lone_shapes(1))
+    record(tmp_path, 103, outcome(1e-3), outcome(1e-3, n=64))
+    site = open_site(tmp_path).open("view=compare")
+    assert f"base={hash_of(1)[:8]}&head={hash_of(103)[:8]}" in site.page.url
+    verdicts = [row["Verdict"] for row in site.export("compare")]
+    assert verdicts == ["better", "same", *["only in base"] * 3]
+    assert "Cannot tell 3" in site.text(".tiles")

@@ -93,6 +93,20 @@ export async function snapshot(tracks, commit) {
   });
 }
 
+/**
+ * The latest commit of the branch before this one at which any of the tracks has a result.
+ * @param {Track[]} tracks @param {Commit} commit
+ */
+export async function measuredBefore(tracks, commit) {
+  const branch = tracks[0]?.machine.branch ?? [];
+  const end = Math.min(commit.index, branch.length);
+  for (let part = partOf(end - 1); part >= 0; part--) {
+    const parts = await Promise.all(tracks.map((track) => loadPart(track, part)));
+    const found = parts.flatMap((stored) => stored?.commits.findLast((at) => at < end) ?? []);
+    if (found.length) return branch[Math.max(...found)];
+  }
+}
+
 /** @param {Point} point @returns {point is CasePoint} */
 export const hasCase = (point) => point.case !== null;
 

@@ -3,12 +3,11 @@ import { metricFor, noiseOf, TIME } from "dashboard/metrics.js";
 
 export const TOO_NOISY = "too noisy to tell";
 
-/** The gravest first, each with its tone. @type {Record<string, string>} */
+/** Each with its tone: the gravest first, and those with nothing to compare last. @type {Record<string, string>} */
 export const VERDICTS = {
   "broken": "bad",
   "worse": "bad",
   "still failing": "bad",
-  "only in base": "unsure",
   [TOO_NOISY]: "unsure",
   "a peer moved": "unsure",
   "direction unknown": "unsure",
@@ -17,6 +16,7 @@ export const VERDICTS = {
   "better": "good",
   "same": "",
   "new": "",
+  "only in base": "unsure",
   "only in head": "",
   "no figure": "",
 };

@@ -2,7 +2,7 @@
 import { geometricMean, groupBy, unique } from "dashboard/collections.js";
 import { commitDropdown, commitLink, machineDropdown, metricSwitch } from "dashboard/controls.js";
 import { exported } from "dashboard/csv.js";
-import { findCommit, findMachine, snapshot } from "dashboard/data.js";
+import { findCommit, findMachine, measuredBefore, snapshot } from "dashboard/data.js";
 import { badge, card, el, emptyView, tile } from "dashboard/dom.js";
 import { filtered } from "dashboard/filters.js";
 import { count, factor, setupChanges, times } from "dashboard/format.js";
@@ -19,7 +19,8 @@ import { judge, noiseBetween, VERDICTS } from "dashboard/verdicts.js";
 /** @param {Scene} scene */
 async function render({ machine, tracks }) {
   const metric = chosenMetric(tracks);
-  const { base, head } = sides(machine);
+  const asked = location.hash;
+  const { base, head, after } = await sides(machine, tracks);
   const choosers = el(
     "div.toolbar.sides",
     machineDropdown("base-machine", "Base machine", base.machine, ["base"]),
@@ -38,12 +39,12 @@ async function render({ machine, tracks }) {
     }
   }
   // So that a link to this page shows the same two commits after more have been measured.
-  pin({ machine: machine.name, base: base.commit.short, head: head.commit.short });
+  // A choice that was made while the results loaded must not be overwritten.
+  if (location.hash === asked) {
+    pin({ machine: machine.name, base: base.commit.short, head: head.commit.short });
+  }
 
-  const [before, after] = await Promise.all([
-    snapshot(filtered(base.machine.tracks), base.commit),
-    snapshot(tracks, head.commit),
-  ]);
+  const before = await snapshot(filtered(base.machine.tracks), base.commit);
   const rows = pairUp(before, after, metric);
   const title = [
     commitLink(base.commit),
@@ -63,16 +64,21 @@ async function render({ machine, tracks }) {
   ];
 }
 
-/** @param {Machine} machine */
-function sides(machine) {
+/** The two sides, and the head's results. @param {Machine} machine @param {Track[]} tracks */
+async function sides(machine, tracks) {
   /** @param {Machine} machine */
   const tip = ({ branch }) => branch[branch.length - 1];
   const other = findMachine(setting("base-machine")) ?? machine;
   const head = findCommit(machine, setting("head")) ?? tip(machine);
+  const after = await snapshot(tracks, head);
   const previous = machine.branch[Math.min(head.index, machine.branch.length) - 1] ?? head;
   const counterpart = findCommit(other, head.hash) ?? tip(other);
-  const base = findCommit(other, setting("base")) ?? (other === machine ? previous : counterpart);
-  return { base: { machine: other, commit: base }, head: { machine, commit: head } };
+  // The commit just before may have measured other sweeps.
+  const base = findCommit(other, setting("base")) ??
+    (other === machine
+      ? await measuredBefore(after.map(({ track }) => track), head) ?? previous
+      : counterpart);
+  return { base: { machine: other, commit: base }, head: { machine, commit: head }, after };
 }
 
 /** The gravest first. @param {Point[]} before @param {Point[]} after @param {Metric} metric @returns {Row[]} */
