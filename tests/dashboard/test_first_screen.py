@@ -39,3 +39,21 @@ def test_compare_opens_on_the_latest_base_that_shares_cases_with_the_head(open_s
     verdicts = [row["Verdict"] for row in site.export("compare")]
     assert verdicts == ["better", "same", *["only in base"] * 3]
     assert "Cannot tell 3" in site.text(".tiles")
+
+
+def test_history_opens_on_our_own_bad_news_and_then_on_charts_with_a_history(open_site, tmp_path):
+    crash = {"status": "error", "reason": "crashed"}
+    for number in range(4):
+        record(
+            tmp_path,
+            number,
+            outcome(1e-3, sweep="steady"),
+            outcome(1e-3 if number < 2 else 2e-3, sweep="slower"),
+            outcome(1e-3, sweep="broken") if number < 3 else outcome(sweep="broken", **crash),
+        )
+    peer = outcome(
+        impl="sdpa-flash", n=101, sweep="assorted", case={"heads": 1, "kv_heads": 1}, **crash
+    )
+    record(tmp_path, 3, *lone_shapes(4), peer)
+    site = open_site(tmp_path).open("view=history")
+    assert sweeps_of_charts(site) == ["broken", "slower", "steady", "assorted"]

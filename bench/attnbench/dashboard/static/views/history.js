@@ -1,7 +1,7 @@
 // One chart a problem, across commits, with a line for each implementation.
-import { groupBy, sortedBy, unique } from "dashboard/collections.js";
+import { groupBy, rankedBy, unique } from "dashboard/collections.js";
 import { metricSwitch, paged } from "dashboard/controls.js";
-import { series } from "dashboard/data.js";
+import { measuredBefore, series } from "dashboard/data.js";
 import { card, el } from "dashboard/dom.js";
 import { describeBatch, dotted, times } from "dashboard/format.js";
 import { changeColumns, changeSize, readingOf } from "dashboard/incidents.js";
@@ -32,23 +32,24 @@ async function render({ tracks }) {
   /** @param {Track} track */
   const changesOf = (track) =>
     track.changes.filter((each) => readingOf(each, metric) && isAt(each));
-  /** @param {Change} change */
-  const weight = (change) =>
-    Math.min(changeSize(change), 9) +
-    100 * Number(change.open && change.worse && change.cause === "code");
-  /** Trouble comes first, then charts with peers, then the largest changes. @param {Track[]} group */
-  const interest = (group) =>
-    1000 * Number(group.some(({ latest }) => (latest?.figures[metric.name] ?? NaN) >= 0)) +
-    200 * Number(group.some(({ failures }) => failures.some(({ open }) => open))) +
-    10 * Math.min(group.filter((track) => track.is_current).length, 5) +
-    Math.max(0, ...group.flatMap(changesOf).map(weight));
 
   const groups = problemsOf(tracks).filter((group) => !at || group.flatMap(changesOf).length > 0);
-  const { shown, more } = paged(
-    sortedBy(groups, (group) => -interest(group)),
-    CHARTS_A_PAGE,
-    "chart",
-  );
+  const withHistory = await Promise.all(groups.map(hasHistory));
+  const ranked = rankedBy([...groups.entries()], ([index, group]) => {
+    const changes = group.flatMap(changesOf);
+    const failing = group.filter(({ failures }) => failures.some(({ open }) => open));
+    return [
+      failing.some((track) => !track.is_peer),
+      largest(changes.filter((change) => change.is_regression)),
+      largest(changes.filter(({ open, worse, track }) => open && worse && !track.is_peer)),
+      group.some(({ latest }) => (latest?.figures[metric.name] ?? NaN) >= 0),
+      withHistory[index],
+      failing.length > 0,
+      Math.min(group.filter((track) => track.is_current).length, 5),
+      largest(changes),
+    ];
+  });
+  const { shown, more } = paged(ranked.map(([, group]) => group), CHARTS_A_PAGE, "chart");
   return [
     el(
       "div.toolbar",
@@ -60,6 +61,16 @@ async function render({ tracks }) {
     more,
     metric.followed && changeTable(tracks.flatMap(changesOf), metric),
   ];
+}
+
+/** @param {Change[]} changes */
+const largest = (changes) => Math.max(0, ...changes.map(changeSize));
+
+/** Whether its chart has more than one commit. One line speaks for all, to load little. @param {Track[]} group */
+async function hasHistory(group) {
+  if (group.some(({ changes }) => changes.length)) return true;
+  const track = group.find(({ is_peer }) => !is_peer) ?? group[0];
+  return Boolean(track.latest && await measuredBefore([track], track.latest.commit));
 }
 
 /** @param {Track[]} tracks */
