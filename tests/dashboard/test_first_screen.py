@@ -57,3 +57,17 @@ def test_history_opens_on_our_own_bad_news_and_then_on_charts_with_a_history(ope
     record(tmp_path, 3, *lone_shapes(4), peer)
     site = open_site(tmp_path).open("view=history")
     assert sweeps_of_charts(site) == ["broken", "slower", "steady", "assorted"]
+
+
+def test_no_subject_is_blamed_where_several_commits_are_suspect(open_site, tmp_path):
+    record(tmp_path, 0, outcome(1e-3), outcome(1e-3, n=64))
+    record(tmp_path, 1, *lone_shapes(1))
+    record(tmp_path, 2, outcome(2e-3), outcome(n=64, status="error", reason="crashed"))
+    site = open_site(tmp_path).open()
+    suspects = f"somewhere in 2 commits, {hash_of(0)[:8]}..{hash_of(2)[:8]}"
+    assert site.page.locator(".headline h2").all_inner_texts() == [
+        f"1 case failing, {suspects}",
+        f"1 case: 2.00× slower, {suspects}",
+    ]
+    assert site.text("[data-table=open-regressions] [data-label=Commit]") == suspects
+    assert "commit 2" not in site.text("tbody")

@@ -39,7 +39,8 @@ def test_query_counts_on_one_cache_share_a_chart(open_site):
 def test_the_overview_names_the_commits_behind_the_changes(first_ten):
     text = first_ten.open().text()
     assert "10 commits measured" in text
-    assert "1.97× faster 0572288a Add a Gluon backward pass" in text
+    assert "1.51× faster f3d205d0 Add a warp-specialised Gluon forward pass" in text
+    assert "1.97× faster somewhere in 7 commits, f3d205d0..0572288a" in text
     assert "1.66× more memory since 799d44c3 Sum dQ in the same kernel" in text
 
 

@@ -27,10 +27,13 @@ export const isCreep = (incident) => "kind" in incident && incident.kind === "cr
 /** @param {Incident} incident */
 export const notesOn = ({ whereabouts, notes }) => dotted(whereabouts, ...notes);
 
-/** No single commit is to blame for a creep. @param {Change | Failure} incident */
-export function culprit(incident) {
-  const { commit, end } = incident;
-  return [commitLink(commit), isCreep(incident) ? [" to ", commitLink(end)] : ` ${commit.subject}`];
+/** @param {Incident} incident */
+export const culprit = ({ commit }) => [commitLink(commit), ` ${commit.subject}`];
+
+/** Where several commits are suspect, the subject of one would read as blame. @param {Incident} incident */
+function blame(incident) {
+  const { whereabouts, notes } = incident;
+  return [whereabouts || culprit(incident), el("small", dotted(...notes))];
 }
 
 /** @param {string} title @returns {Column<Change | Failure>[]} */
@@ -41,7 +44,7 @@ function blameColumns(title) {
       kind: "wide",
       only: "page",
       value: ({ commit }) => commit.index,
-      show: (incident) => [culprit(incident), el("small", notesOn(incident))],
+      show: blame,
     },
     ...originColumns((/** @type {Incident} */ incident) => incident),
     exported("Subject", ({ commit }) => commit.subject),

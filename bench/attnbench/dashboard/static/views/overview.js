@@ -116,8 +116,8 @@ const byCommit = (incidents) => groupBy(incidents, (each) => isCreep(each) || ea
 
 /** @param {string} what @param {string} tone @param {Change | Failure} incident */
 function newsLine(what, tone, incident) {
-  const range = incident.whereabouts && el("small.muted", ` ${incident.whereabouts}`);
-  return el("h2", el(`span.${tone}`, what), " since ", culprit(incident), range);
+  const where = incident.whereabouts ? `, ${incident.whereabouts}` : [" since ", culprit(incident)];
+  return el("h2", el(`span.${tone}`, what), where);
 }
 
 /**
@@ -133,7 +133,9 @@ function newsOf(incidents, what, tone, lineOf) {
   const rest = el(
     "h2",
     el(`span.${tone}`, `${cases(others.flat())} ${what}`),
-    ` since ${count(others.length, "other commit")}, the latest being `,
+    others.flat().some(({ whereabouts }) => whereabouts)
+      ? ` in ${others.length} other ranges of commits, the latest ending at `
+      : ` since ${others.length} other commits, the latest being `,
     commitLink(latest),
   );
   return [...groups.slice(0, LINES_OF_A_KIND - 1).map(lineOf), rest];
@@ -152,7 +154,13 @@ function headline(machine, { latest, failing, regressions, doubts, withUpgrades,
     });
   const broken = failing.filter(({ cause }) => cause === "code");
   const news = [
-    newsOf(broken, "failing", "bad", (own) => newsLine(`${cases(own)} failing`, "bad", own[0])),
+    newsOf(
+      broken,
+      "failing",
+      "bad",
+      (own) =>
+        newsLine(`${cases(own)} failing`, "bad", own.find((each) => each.whereabouts) ?? own[0]),
+    ),
     worseSince(regressions, "bad", ""),
     worseSince(doubts, "unsure", ", unconfirmed"),
   ].flat();
