@@ -71,3 +71,16 @@ def test_no_subject_is_blamed_where_several_commits_are_suspect(open_site, tmp_p
     ]
     assert site.text("[data-table=open-regressions] [data-label=Commit]") == suspects
     assert "commit 2" not in site.text("tbody")
+
+
+def test_larger_rises_in_memory_do_not_crowd_out_a_slowdown(open_site, tmp_path):
+    for number in range(10):
+        hungry = [
+            outcome(1e-3, n=64 * at, peak_bytes=10**7 * (1 if number < at else at))
+            for at in range(2, 8)
+        ]
+        record(tmp_path, number, *hungry, outcome(1e-3 if number < 8 else 1.2e-3))
+    site = open_site(tmp_path).open()
+    for place in (".headline h2", "[data-table=open-regressions] tbody tr"):
+        first, second, *_ = site.page.locator(place).all_inner_texts()
+        assert "1.20× slower" in first and "7.00× more memory" in second

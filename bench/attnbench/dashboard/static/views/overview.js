@@ -1,5 +1,5 @@
 // The state of things, worst news first.
-import { groupBy, maxBy, present, sortedBy, unique } from "dashboard/collections.js";
+import { groupBy, maxBy, present, rankedBy, sortedBy, unique } from "dashboard/collections.js";
 import { caseLink, commitLink } from "dashboard/controls.js";
 import { sheetOf } from "dashboard/csv.js";
 import { site, snapshot } from "dashboard/data.js";
@@ -111,6 +111,21 @@ async function render(scene) {
   ];
 }
 
+/** @param {Change[]} changes */
+const largestFirst = (changes) => sortedBy(changes, (change) => -changeSize(change));
+
+/**
+ * The largest of each metric, runtime leading, then the second of each. Memory moves by larger
+ * factors than time, and would crowd out every slowdown.
+ * @param {Change[]} changes
+ */
+function inTurns(changes) {
+  const turns = groupBy(largestFirst(changes), (change) => change.column)
+    .flatMap((alike) => [...alike.entries()]);
+  return rankedBy(turns, ([turn, { column }]) => [-turn, column === TIME.column])
+    .map(([, change]) => change);
+}
+
 /** Creeps have no one commit, and go together. @template {Change | Failure} T @param {T[]} incidents */
 const byCommit = (incidents) => groupBy(incidents, (each) => isCreep(each) || each.commit.index);
 
@@ -145,9 +160,9 @@ function newsOf(incidents, what, tone, lineOf) {
 function headline(machine, { latest, failing, regressions, doubts, withUpgrades, noisy }) {
   /** @param {Change[]} changes @param {string} tone @param {string} maybe */
   const worseSince = (changes, tone, maybe) =>
-    newsOf(sortedBy(changes, (change) => -changeSize(change)), `worse${maybe}`, tone, (own) => {
+    newsOf(inTurns(changes), `worse${maybe}`, tone, (own) => {
       // Each metric speaks for itself, or more memory would hide a smaller slowdown.
-      const parts = groupBy(own, (change) => change.column).map((alike) =>
+      const parts = groupBy(largestFirst(own), (change) => change.column).map((alike) =>
         `${cases(alike)}${maybe}: ${alike.length > 1 ? "up to " : ""}${readingOf(alike[0]).text}`
       );
       return newsLine(parts.join("; "), tone, maxBy(own, ({ base }) => -base.index));
@@ -239,7 +254,7 @@ function failureCard(title, subtitle, when, failures) {
 function changeCard(title, subtitle, changes) {
   if (!changes.length) return null;
   const groups = groupBy(
-    sortedBy(changes, (change) => -changeSize(change)),
+    largestFirst(changes),
     (c) => [c.kind === "step" && [c.base.index, c.commit.index], c.column, c.cause, c.worse],
   );
   const others = new Map(groups.map((group) => [group[0], group.length - 1]));
@@ -255,7 +270,11 @@ function changeCard(title, subtitle, changes) {
   };
   const columns = changeColumns().map((each) => (each.title === "Case" ? { ...each, show } : each));
   const options = { limit: 5, sheet: () => sheetOf(columns, changes) };
-  return card(title, subtitle, dataTable(tableName(title), columns, [...others.keys()], options));
+  return card(
+    title,
+    subtitle,
+    dataTable(tableName(title), columns, inTurns([...others.keys()]), options),
+  );
 }
 
 /** @param {Point[]} points */
