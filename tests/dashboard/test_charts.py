@@ -153,6 +153,26 @@ def test_a_kernel_swept_only_with_knobs_meets_its_peers_at_its_best(site):
     assert "mine, at its best" in site.open("view=leaderboard&sweep=tuned").series()
 
 
+def test_a_shape_that_two_sweeps_tune_has_one_best(open_site, tmp_path):
+    def setting(sweep, block, seconds, n=1024):
+        return outcome(seconds, impl="mine", n=n, sweep=sweep, case={"knobs": (("BLOCK", block),)})
+
+    # 128 was the fastest, but its later result is the one that counts.
+    coarse = [
+        setting("coarse", block, 1e-3 * 128 / block, n)
+        for block, n in product((16, 128), (1024, 2048))
+    ]
+    record(tmp_path, 0, *coarse)
+    record(tmp_path, 1, setting("fine", 64, 2e-3), setting("fine", 128, 3e-3))
+    site = open_site(tmp_path).open("view=blocks&case=N1024")
+    assert site.drawn(".label").count("★ best") == 1
+    assert site.series()[""]["labels"] == ["8 ms 4.00× slower", "3 ms 1.50× slower", "2 ms ★ best"]
+    assert "from different commits" in site.text(".columns header")
+    rows = site.open("view=leaderboard").export("dense-batches")
+    assert [row["Case"].split("/")[-1] for row in rows] == ["BLOCK=64", "BLOCK=128"]
+    assert site.drawn(".x") == ["2k", "1k"]  # in one chart
+
+
 @pytest.mark.parametrize("view", ["history", "scaling", "roofline"])
 def test_variants_have_names_and_colours_of_their_own(site, view):
     lines = site.open(f"view={view}&sweep=tuned").series()

@@ -1,10 +1,11 @@
 // Who ran each problem, who won it, and how the project's own kernels stand against the others.
-import { groupBy, maxBy, sortedBy } from "dashboard/collections.js";
+import { groupBy, maxBy, sortedBy, unique } from "dashboard/collections.js";
 import { describeKnobs, dotted } from "dashboard/format.js";
 import { isTimed, noiseOf, TIME } from "dashboard/metrics.js";
 
 /**
  * @typedef {object} Contest
+ * @property {CasePoint} anchor stands for the problem in its first sweep, wherever the best was found
  * @property {CasePoint[]} entries one for each implementation, the fastest first
  * @property {CasePoint[]} ours
  * @property {CasePoint[]} rivals those of the others that have a time
@@ -20,6 +21,20 @@ export function entriesOf(points) {
     const plain = own.find((point) => !point.case.knobs.length);
     return plain ?? (timed.length ? maxBy(timed, (point) => -point.figures.time) : own[0]);
   });
+}
+
+/** A case that several sweeps hold counts once, at its latest result. @param {CasePoint[]} points */
+export function latestOfEach(points) {
+  return groupBy(points, ({ track, case: c }) => [c.device, track.id])
+    .map((same) => maxBy(same, ({ commit }) => commit.index));
+}
+
+/** Sweeps that tune the same kernels are one search, with one best. @param {CasePoint[][]} sweeps of one problem */
+function joinSearches(sweeps) {
+  return groupBy(sweeps, (sweep) => {
+    const tuned = unique(sweep.filter((p) => p.case.knobs.length).map((p) => p.case.impl));
+    return tuned.length ? tuned.sort() : sweep[0].track.sweep;
+  }).map((alike) => latestOfEach(alike.flat()));
 }
 
 /** The contests that some of the shown points are in. @param {Scene} scene @returns {Contest[]} */
@@ -38,13 +53,14 @@ export function contestsOf({ points, everyPoint }) {
     const met = new Set(
       sweeps.filter((each) => !each.every(isOurs)).flat().map((p) => p.case.impl),
     );
-    return sweeps.filter((sweep) => sweep.some((point) => shown.has(point))).map((sweep) => {
+    const visible = sweeps.filter((sweep) => sweep.some((point) => shown.has(point)));
+    return joinSearches(visible).map((sweep) => {
       // A kernel that has a sweep to itself meets the peers that ran its problem in others.
       const isAlone = sweep.some((point) => !met.has(point.case.impl));
       const guests = isAlone ? problem.filter((point) => !isOurs(point)) : [];
       const entries = sortedBy(entriesOf([...sweep, ...guests]), (p) => p.figures.time || 1e9);
       const rivals = entries.filter((point) => !isOurs(point) && isTimed(point));
-      return { entries, ours: entries.filter(isOurs), rivals };
+      return { anchor: sweep[0], entries, ours: entries.filter(isOurs), rivals };
     });
   });
 }

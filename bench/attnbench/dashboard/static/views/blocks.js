@@ -1,6 +1,7 @@
 // Runtime over any two knobs, one heat map a problem. Every configuration has a cell.
 import { chart } from "dashboard/chart/chart.js";
 import { groupBy, maxBy, naturally, present, sortedBy, unique } from "dashboard/collections.js";
+import { latestOfEach } from "dashboard/contests.js";
 import { dropdown, paged } from "dashboard/controls.js";
 import { pointSheet } from "dashboard/csv.js";
 import { card, el, emptyView } from "dashboard/dom.js";
@@ -37,10 +38,7 @@ function whyNot(point) {
 function render({ points, everyPoint }) {
   /** @param {CasePoint} point */
   const problemOf = ({ case: c }) => `${c.device}/${c.impl}/${c.problem}`;
-  const searches = groupBy(
-    points.filter((p) => p.case.knobs.length),
-    (p) => [p.track.sweep, problemOf(p)],
-  )
+  const searches = groupBy(latestOfEach(points.filter((p) => p.case.knobs.length)), problemOf)
     .filter((cells) => cells.length > 1); // a lone setting is the best of nothing
   if (!searches.length) {
     return emptyView(
@@ -116,7 +114,8 @@ function axesOf(cells) {
 /** @param {Grid} grid */
 function panel(grid) {
   const { cells, standard } = grid;
-  const [{ track, case: c }] = cells;
+  const [{ case: c }] = cells;
+  const commits = unique(cells.map(({ commit }) => commit.short));
   const { across, down } = axesOf(cells);
   /** @param {CasePoint} cell */
   const rowOf = (cell) => down.map((name) => knob(cell, name)).join(", ");
@@ -127,7 +126,8 @@ function panel(grid) {
   );
   const title = dotted(c.impl, c.title);
   const subtitle = dotted(
-    track.sweep,
+    unique(cells.map(({ track }) => track.sweep)).join(", "),
+    commits.length > 1 && `from different commits: ${commits.join(", ")}`,
     describeBatch(c),
     describeKnobs(c.knobs.filter(([name]) => name !== across && !down.includes(name))),
     down.length > 1 && `rows: ${down.join(", ")}`,

@@ -51,7 +51,7 @@ function render(scene) {
 
 /** Each sweep's contests and panels, the papers' grid first. @param {Contest[]} contests */
 function richestFirst(contests) {
-  const bySweep = groupBy(contests, ({ ours, entries }) => (ours[0] ?? entries[0]).track.sweep);
+  const bySweep = groupBy(contests, ({ anchor }) => anchor.track.sweep);
   const sweeps = bySweep.map((own) => ({ contests: own, panels: panelsOf(own) }));
   return rankedBy(sweeps, ({ panels }) => [sum(panels.map(richness)), -panels.length]);
 }
@@ -69,15 +69,15 @@ function richness(family) {
 
 /** @param {Contest[]} contests of one sweep */
 function panelsOf(contests) {
-  const leaders = new Map(contests.map((each) => [each.ours[0] ?? each.entries[0], each.entries]));
-  const families = findFamilies([...leaders.keys()]);
+  const anchors = new Map(contests.map(({ anchor, entries }) => [anchor, entries]));
+  const families = findFamilies([...anchors.keys()]);
   const inFamily = new Set(families.flat());
   const byQueries = groupBy(
-    [...leaders.keys()].filter((leader) => !inFamily.has(leader)),
+    [...anchors.keys()].filter((anchor) => !inFamily.has(anchor)),
     ({ case: c }) => [c.device, c.family, c.features, c.heads, c.batch, c.kv_len],
   );
   return [...families, ...byQueries]
-    .map((family) => family.flatMap((leader) => leaders.get(leader) ?? []));
+    .map((family) => family.flatMap((anchor) => anchors.get(anchor) ?? []));
 }
 
 /**
