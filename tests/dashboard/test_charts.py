@@ -1,14 +1,16 @@
 """The charts that the field looks at, a user's own kernel among them, and saving each one."""
 
 import struct
+from dataclasses import replace
 from itertools import product
 from xml.etree import ElementTree
 
 import pytest
 from pytest import approx
 
-from attnbench.measure.results import Kernel
-from history.made_up import hash_of, outcome, record
+from attnbench.measure.results import Ceilings, Kernel
+from attnbench.store.files import RecordWriter
+from history.made_up import hash_of, outcome, record, run_record
 from support import Repo
 
 FA3 = {"impl": "fa3", "library": "flash_attn_interface 3.0"}
@@ -178,6 +180,17 @@ def test_variants_have_names_and_colours_of_their_own(site, view):
     lines = site.open(f"view={view}&sweep=tuned").series()
     colours = {each["color"] for name, each in lines.items() if name.startswith("mine BLOCK_M=")}
     assert len(colours) == len(TUNED)
+
+
+def test_each_roof_has_a_mark_of_its_own(open_site, tmp_path):
+    peaks = {"bf16": 4e12, "fp16": 4.1e12, "fp8": 8e12}
+    ceilings = {"cuda": Ceilings(bytes_per_second=1e11, flops_per_second=peaks)}
+    writer = RecordWriter(tmp_path, "box", "env", replace(run_record(0), ceilings=ceilings))
+    writer.add(*(outcome(1e-3, case={"dtype": dtype}) for dtype in peaks))
+    site = open_site(tmp_path).open("view=roofline")
+    marks = site.page.locator(".legend[data-name$=roof] .marker").all()
+    assert len({mark.get_attribute("d").count("L") for mark in marks}) == 3  # by their corners
+    assert site.series(role="ridge")["fp8 roof"]["y"] == [8e12]
 
 
 def test_scaling_fits_no_exponent_to_a_narrow_range_and_marks_a_crash(site):

@@ -10,6 +10,7 @@ import { dataTable, metricColumn, numberColumn, pointColumns } from "dashboard/t
 
 const KEY = "Filled markers have bytes from hardware counters; hollow ones from a model or the " +
   "minimum. The roof is what torch's copy and matmul reached, so a kernel can pass it.";
+const RIDGES = ["circle", "up", "square", "star"];
 
 /** @param {Point} point */
 const intensity = (point) => point.flops / point.bytes;
@@ -59,14 +60,28 @@ function panel(points) {
   const spanned = [...points.map(intensity), ...peaks.map(({ peak }) => peak / copy)];
   const [left, right] = [Math.min(...spanned) / 2, Math.max(...spanned) * 2];
   /** @type {Series[]} */
-  const series = peaks.map(({ dtype, peak }, at) => ({
-    name: `${dtype} roof`,
-    color: "var(--text)",
-    symbol: "circle",
-    dashed: at > 0,
-    style: "line",
-    marks: [{ x: left, y: left * copy }, { x: peak / copy, y: peak }, { x: right, y: peak }],
-  }));
+  const series = peaks.flatMap(({ dtype, peak }, at) => {
+    const look = {
+      symbol: RIDGES[at % RIDGES.length],
+      name: `${dtype} roof`,
+      color: "var(--text)",
+      dashed: at > 0,
+    };
+    const ridge = { x: peak / copy, y: peak };
+    return [
+      {
+        ...look,
+        style: "line",
+        marks: [{ x: left, y: left * copy }, ridge, { x: right, y: peak }],
+      },
+      {
+        ...look,
+        role: "ridge",
+        style: "markers",
+        marks: [{ ...ridge, size: 6, tip: () => [look.name, quantity(peak, FLOPS.unit)] }],
+      },
+    ];
+  });
   for (const { points: own, ...look } of fewVariants(points)) {
     series.push({ ...look, style: "markers", marks: own.map(markOf) });
   }
