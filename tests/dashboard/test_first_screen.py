@@ -38,7 +38,7 @@ def test_compare_opens_on_the_latest_base_that_shares_cases_with_the_head(open_s
     assert f"base={hash_of(1)[:8]}&head={hash_of(103)[:8]}" in site.page.url
     verdicts = [row["Verdict"] for row in site.export("compare")]
     assert verdicts == ["better", "same", *["only in base"] * 3]
-    assert "Cannot tell 3" in site.text(".tiles")
+    assert "Cannot tell 3 3 of them only in base" in site.text(".tiles")
 
 
 def test_history_opens_on_our_own_bad_news_and_then_on_charts_with_a_history(open_site, tmp_path):

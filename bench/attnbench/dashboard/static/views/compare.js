@@ -128,10 +128,15 @@ function tiles(rows, metric) {
     )
     .map(({ ratio }) => ratio);
   const cases = `geometric mean of ${count(ratios.length, own.length ? "own case" : "case")}`;
+  const missing = rows.filter(({ head }) => !head).length;
   return el(
     "div.tiles",
     tally("Worse", "bad", "or failing"),
-    tally("Cannot tell", "unsure", "too noisy, or not comparable"),
+    tally(
+      "Cannot tell",
+      "unsure",
+      missing ? `${missing} of them only in base` : "too noisy, or not comparable",
+    ),
     tally("Better", "good", "or running again"),
     tally("Same", "", "no change that matters"),
     tile(metric.label, factor(geometricMean(ratios), metric.words), cases),
