@@ -95,12 +95,13 @@ export async function snapshot(tracks, commit) {
 
 /**
  * The latest commit of the branch before this one at which any of the tracks has a result.
+ * It looks two parts back at most, as cases that are all new would load the whole history.
  * @param {Track[]} tracks @param {Commit} commit
  */
 export async function measuredBefore(tracks, commit) {
   const branch = tracks[0]?.machine.branch ?? [];
   const end = Math.min(commit.index, branch.length);
-  for (let part = partOf(end - 1); part >= 0; part--) {
+  for (const part of [partOf(end - 1), partOf(end - 1) - 1].filter((each) => each >= 0)) {
     const parts = await Promise.all(tracks.map((track) => loadPart(track, part)));
     const found = parts.flatMap((stored) => stored?.commits.findLast((at) => at < end) ?? []);
     if (found.length) return branch[Math.max(...found)];
