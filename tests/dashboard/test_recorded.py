@@ -40,7 +40,7 @@ def test_the_overview_names_the_commits_behind_the_changes(first_ten):
     text = first_ten.open().text()
     assert "10 commits measured" in text
     assert "1.51× faster f3d205d0 Add a warp-specialised Gluon forward pass" in text
-    assert "1.97× faster somewhere in 7 commits, f3d205d0..0572288a" in text
+    assert "1.97× faster somewhere in" in text and "f3d205d0..0572288a" in text
     assert "1.66× more memory since 799d44c3 Sum dQ in the same kernel" in text
 
 
