@@ -35,15 +35,15 @@ INTRODUCTION = f"""\
 
 <!-- Written by tools/results_page.py from reports/recorded. Do not edit. -->
 
-This page sets our kernel, `{OURS}`, beside each problem's fastest [peer](peers.md), at the latest
-commit measured. For every case, open [the dashboard](dashboard.md) with
-`attnbench report --results reports/recorded`.
+This page sets our kernel, `{OURS}`, beside each problem's fastest [peer](peers.md).
+For every case, open [the dashboard](dashboard.md) with `attnbench report --results reports/recorded`.
 
 - A time is the median of a case's samples, [measured on the GPU](measuring.md).
 - A tie is a difference that `attnbench run` calls noise: about 3%.
 - A problem that only a peer ran counts as lost, and is left out of the means.
 - Means are geometric. Bandwidth comes from modelled bytes, or from inputs plus outputs.
-- FP8 cases also give their RMS error against float64.
+- Errors are RMS, against float64.
+- [Sweeps](sweeps.md) explains names such as `64q1s2k`. Each file in `configs/` says what it is for.
 - `python tools/capture_pythia.py` writes the `pythia` sweep, from a real model's twelve layers.
 """
 
@@ -110,11 +110,13 @@ def _contests(outcomes: Iterable[Outcome]) -> Iterator[Contest]:
 
 def page(sweeps: Sequence[Sweep]) -> str:
     shown = [sweep for sweep in sweeps if not any(_winners(sweep) < _winners(s) for s in sweeps)]
-    summary = [[f"[{_cell(one.name)}](#{one.name})", *_tally(one.contests)] for one in shown]
+    summary = [
+        [f"[{_cell(one.name)}](#{one.name})", _peers(one), *_tally(one.contests)] for one in shown
+    ]
     parts = [
         INTRODUCTION,
         "## Against the best peer\n",
-        _table(["sweep", *_TALLY], summary),
+        _table(["sweep", "peers that ran", *_TALLY], summary),
         "## Against each peer\n\nEach problem counts once, whichever sweeps hold it.\n",
         _table(["peer", "pass", *_TALLY], _against_each_peer(sweeps)),
         "## Host time\n\nThe median time that a call takes to return, on problems that both ran.\n",
@@ -126,6 +128,11 @@ def page(sweeps: Sequence[Sweep]) -> str:
     for sweep in shown:
         parts += _section(sweep)
     return "\n".join(parts)
+
+
+def _peers(sweep: Sweep) -> str:
+    ran = {peer.case.impl for contest in sweep.contests for peer in contest.peers}
+    return ", ".join(f"`{impl}`" for impl in sorted(ran))
 
 
 def _winners(sweep: Sweep) -> set[tuple[str, ...]]:
