@@ -1,4 +1,4 @@
-"""Makes the README's pictures, leaderboard.png and history.png, from reports/recorded.
+"""Makes the manual's pictures from reports/recorded.
 
     python tools/dashboard_pictures.py [--sweep prefill] [--results DIR] [--out DIR]
 
@@ -20,6 +20,8 @@ from attnbench.dashboard.site import build_dashboard
 ROOT = Path(__file__).parents[1]
 # Each picture's view, its rows, and its filters. Charts fill one column after another.
 PICTURES = {"leaderboard": (2, {}), "history": (1, {"d": 128, "case": "N4096"})}
+# A card of the Traffic view for each of these sweeps, by its title.
+TRAFFIC_CARDS = {"paper": "Arithmetic, traffic and time", "sram": "Against the SRAM budget"}
 STYLE = """
   main { padding: 0 }
   .card footer { display: none }
@@ -51,6 +53,12 @@ def make_pictures(results: Path, sweep: str, out: Path) -> None:
             page.locator(".columns").evaluate(CAPTION, rows)
             page.locator(".columns").screenshot(path=out / f"{view}.png")
             print(out / f"{view}.png")
+        for name, title in TRAFFIC_CARDS.items():
+            page = browser.new_page(viewport={"width": 1200, "height": 1000}, offline=True)
+            open_view(page, index, urlencode({"view": "traffic", "sweep": name}))
+            page.add_style_tag(content=".card footer { display: none }")
+            page.locator(".card", has_text=title).screenshot(path=out / f"traffic-{name}.png")
+            print(out / f"traffic-{name}.png")
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ For every case, open [the dashboard](dashboard.md) with `attnbench report --resu
 - A problem that only a peer ran counts as lost, and is left out of the means.
 - Means are geometric. Bandwidth comes from modelled bytes, or from inputs plus outputs.
 - Errors are RMS, against float64.
-- [Sweeps](sweeps.md) explains names such as `64q1s2k`. Each file in `configs/` says what it is for.
+- [Sweeps](sweeps.md) explains the sweeps, and names such as `64q1s2k`.
 - `python tools/capture_pythia.py` writes the `pythia` sweep, from a real model's twelve layers.
 """
 
