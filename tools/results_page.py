@@ -36,7 +36,8 @@ INTRODUCTION = f"""\
 <!-- Written by tools/results_page.py from reports/recorded. Do not edit. -->
 
 This page sets our kernel, `{OURS}`, beside each problem's fastest [peer](peers.md).
-For every case, open [the dashboard](dashboard.md) with `attnbench report --results reports/recorded`.
+For every case, open [the dashboard](dashboard.md) with
+`attnbench report --results reports/recorded`.
 
 - A time is the median of a case's samples, [measured on the GPU](measuring.md).
 - A tie is a difference that `attnbench run` calls noise: about 3%.

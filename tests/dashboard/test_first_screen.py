@@ -2,6 +2,8 @@
 
 from itertools import product
 
+from attnbench.store.files import append
+from attnbench.store.records import EndRecord
 from history.made_up import hash_of, outcome, record
 
 
@@ -62,7 +64,8 @@ def test_history_opens_on_our_own_bad_news_and_then_on_charts_with_a_history(ope
 def test_no_subject_is_blamed_where_several_commits_are_suspect(open_site, tmp_path):
     record(tmp_path, 0, outcome(1e-3), outcome(1e-3, n=64))
     record(tmp_path, 1, *lone_shapes(1))
-    record(tmp_path, 2, outcome(2e-3), outcome(n=64, status="error", reason="crashed"))
+    last = record(tmp_path, 2, outcome(2e-3), outcome(n=64, status="error", reason="crashed"))
+    append(last.path, EndRecord())
     site = open_site(tmp_path).open()
     suspects = f"somewhere in 2 commits, {hash_of(0)[:8]}..{hash_of(2)[:8]}"
     assert site.page.locator(".headline h2").all_inner_texts() == [

@@ -80,7 +80,7 @@ def _machine(machine: Machine, baselines: dict[str, str]) -> Json:
                 "is_peer": track.is_peer,
                 "is_baseline": case is not None and case.impl == baselines.get(benchmark.name),
                 "is_current": track.is_current,
-                "latest": _points(track, slice(end - 1, end)) if end else None,
+                "recent": _points(track, slice(max(end - 2, 0), end)) if end else None,
                 "resolution": {column: vars(each) for column, each in resolution.items()},
             }
         )

@@ -20,7 +20,7 @@ function linkUp(summary) {
       // A plain asv project has no sweeps, so its top modules stand in for them.
       const sweep = track.case ? track.name : track.name.split(".")[0];
       Object.assign(track, { index, machine, sweep, changes: [], failures: [] });
-      track.latest &&= pointOf(track, track.latest, 0);
+      track.latest = track.recent && pointOf(track, track.recent, track.recent.commits.length - 1);
     }
     for (const list of ["changes", "failures"]) {
       for (const incident of machine[list]) {
@@ -51,7 +51,7 @@ function pointOf(track, stored, row) {
   };
 }
 
-/** @type {Map<string, Promise<Record<number, string | undefined>>>} */
+/** @type {Map<string, Promise<Record<number, string | Stored | undefined>>>} */
 const chunks = new Map();
 
 /** @param {Track} track @param {number} part @returns {Promise<Stored | null>} */
@@ -66,11 +66,23 @@ async function loadPart(track, part) {
     document.head.append(script);
   });
   chunks.set(path, chunk);
-  return JSON.parse((await chunk)[track.index] ?? "null");
+  const parts = await chunk;
+  const own = parts[track.index];
+  return typeof own === "string" ? (parts[track.index] = JSON.parse(own)) : own ?? null;
 }
 
 /** @param {number} commit */
 const partOf = (commit) => Math.floor(commit / site.chunk.commits);
+
+/**
+ * Some of a track's points, among them any at this commit. The summary's own need no loading.
+ * @param {Track} track @param {number} commit
+ */
+function pointsAround(track, commit) {
+  const { recent, machine } = track;
+  const isRecent = recent && recent.commits[0] <= commit && commit < machine.branch.length;
+  return isRecent ? Promise.resolve(recent) : loadPart(track, partOf(commit));
+}
 
 /** A track's points on the branch, oldest first. @param {Track} track */
 export async function series(track) {
@@ -86,7 +98,7 @@ export async function series(track) {
  */
 export async function snapshot(tracks, commit) {
   if (!commit) return tracks.flatMap((track) => (track.is_current && track.latest) || []);
-  const parts = await Promise.all(tracks.map((track) => loadPart(track, partOf(commit.index))));
+  const parts = await Promise.all(tracks.map((track) => pointsAround(track, commit.index)));
   return parts.flatMap((stored, at) => {
     const row = stored?.commits.lastIndexOf(commit.index) ?? -1;
     return stored && row >= 0 ? [pointOf(tracks[at], stored, row)] : [];
@@ -101,8 +113,8 @@ export async function snapshot(tracks, commit) {
 export async function measuredBefore(tracks, commit) {
   const branch = tracks[0]?.machine.branch ?? [];
   const end = Math.min(commit.index, branch.length);
-  for (const part of [partOf(end - 1), partOf(end - 1) - 1].filter((each) => each >= 0)) {
-    const parts = await Promise.all(tracks.map((track) => loadPart(track, part)));
+  for (const last of [end - 1, partOf(end - 1) * site.chunk.commits - 1].filter((at) => at >= 0)) {
+    const parts = await Promise.all(tracks.map((track) => pointsAround(track, last)));
     const found = parts.flatMap((stored) => stored?.commits.findLast((at) => at < end) ?? []);
     if (found.length) return branch[Math.max(...found)];
   }

@@ -88,6 +88,8 @@ interface Track extends Pick<Metric, "unit" | "words" | "better"> {
   is_peer: boolean;
   is_baseline: boolean;
   is_current: boolean;
+  /** Its last two results on the branch. */
+  recent: Stored | null;
   latest: Point | null;
   resolution: Record<string, { ratio: number; floor: number; is_noisy: boolean }>;
   changes: Change[];

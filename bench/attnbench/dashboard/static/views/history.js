@@ -1,7 +1,7 @@
 // One chart a problem, across commits, with a line for each implementation.
 import { groupBy, rankedBy, unique } from "dashboard/collections.js";
 import { metricSwitch, paged } from "dashboard/controls.js";
-import { measuredBefore, series } from "dashboard/data.js";
+import { series } from "dashboard/data.js";
 import { card, el } from "dashboard/dom.js";
 import { describeBatch, dotted, times } from "dashboard/format.js";
 import { changeColumns, changeSize, readingOf } from "dashboard/incidents.js";
@@ -34,8 +34,7 @@ async function render({ tracks }) {
     track.changes.filter((each) => readingOf(each, metric) && isAt(each));
 
   const groups = problemsOf(tracks).filter((group) => !at || group.flatMap(changesOf).length > 0);
-  const withHistory = await Promise.all(groups.map(hasHistory));
-  const ranked = rankedBy([...groups.entries()], ([index, group]) => {
+  const ranked = rankedBy(groups, (group) => {
     const changes = group.flatMap(changesOf);
     const failing = group.filter(({ failures }) => failures.some(({ open }) => open));
     return [
@@ -43,13 +42,13 @@ async function render({ tracks }) {
       largest(changes.filter((change) => change.is_regression)),
       largest(changes.filter(({ open, worse, track }) => open && worse && !track.is_peer)),
       group.some(({ latest }) => (latest?.figures[metric.name] ?? NaN) >= 0),
-      withHistory[index],
+      group.some(({ recent }) => recent?.commits.length === 2),
       failing.length > 0,
       Math.min(group.filter((track) => track.is_current).length, 5),
       largest(changes),
     ];
   });
-  const { shown, more } = paged(ranked.map(([, group]) => group), CHARTS_A_PAGE, "chart");
+  const { shown, more } = paged(ranked, CHARTS_A_PAGE, "chart");
   return [
     el(
       "div.toolbar",
@@ -65,13 +64,6 @@ async function render({ tracks }) {
 
 /** @param {Change[]} changes */
 const largest = (changes) => Math.max(0, ...changes.map(changeSize));
-
-/** Whether its chart has more than one commit. One line speaks for all, to load little. @param {Track[]} group */
-async function hasHistory(group) {
-  if (group.some(({ changes }) => changes.length)) return true;
-  const track = group.find(({ is_peer }) => !is_peer) ?? group[0];
-  return Boolean(track.latest && await measuredBefore([track], track.latest.commit));
-}
 
 /** @param {Track[]} tracks */
 function problemsOf(tracks) {
