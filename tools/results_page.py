@@ -39,11 +39,12 @@ This page sets our kernel, `{OURS}`, beside each problem's fastest [peer](peers.
 For every case, open [the dashboard](dashboard.md) with
 `attnbench report --results reports/recorded`.
 
-- A time is the median of a case's samples, [measured on the GPU](measuring.md).
+- Times are medians, [measured on the GPU](measuring.md).
 - A tie is a difference that `attnbench run` calls noise: about 3%.
 - A problem that only a peer ran counts as lost, and is left out of the means.
 - Means are geometric. Bandwidth comes from modelled bytes, or from inputs plus outputs.
 - Errors are RMS, against float64.
+- Older commits ran on other H100 machines, where peers too differ by up to 4%.
 - [Sweeps](sweeps.md) explains the sweeps, and names such as `64q1s2k`.
 - `python tools/capture_pythia.py` writes the `pythia` sweep, from a real model's twelve layers.
 """
