@@ -33,7 +33,8 @@ def test_wins_and_losses_stand_beside_the_best_peer_of_the_latest_commit(tmp_pat
     )
     page = page_of(tmp_path)
     for line in [
-        "| [main](#main) | `fa3`, `sdpa` | 1–1–2 (1 not run, tolerance ×2) | 1.59× slower |",
+        "| [main](#main) | `fa3`, `sdpa` | 1–1–2 (1 not run, tolerance ×2) | 1.59× slower "
+        "| 8.00× slower |",
         "| `sdpa` | forward | 1–0–1 | 1.41× slower | 8.00× slower |",
         "| N=1k | 1 ms | 1 TFLOP/s | `fa3` 2 ms | 2.00× faster |",
         "| N=4k | 1.01 ms, tolerance ×2 | 15.8 TFLOP/s | `fa3` 1 ms | 1.01× slower (tie) |",
