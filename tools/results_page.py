@@ -187,24 +187,12 @@ def _refusals(sweeps: Sequence[Sweep]) -> Iterator[str]:
 
 
 def _setups(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
-    """Commits share a row if they differ only in which peers they ran."""
-    rows: list[tuple[list[str], str, list[str]]] = []
-    files = sorted(_files(sweeps), key=lambda file: (-len(_software(file)), -file.commit.date))
-    for file in files:
-        gpu, software = file.runs[-1].environment.gpu or "", _software(file)
-        row = next((row for row in rows if row[1] == gpu and set(software) <= set(row[2])), None)
-        if not row:
-            rows.append(row := ([], gpu, software))
-        row[0].append(f"`{file.commit.hash[:8]}`")
-    return ([", ".join(commits), _cell(gpu), _cell(", ".join(used))] for commits, gpu, used in rows)
-
-
-def _software(file: StoredFile) -> list[str]:
-    environment = vars(file.runs[-1].environment)
-    names = ("driver", "cuda", "cudnn", "torch", "triton")
-    libraries = {one.measurement.library or "" for one in file.outcomes.values()} - {""}
-    stack = [f"{name} {environment[name]}" for name in names if environment[name]]
-    return stack + sorted(libraries)
+    for file in sorted(_files(sweeps), key=lambda file: -file.commit.date):
+        environment = vars(file.runs[-1].environment)
+        names = ("driver", "cuda", "cudnn", "torch", "triton")
+        software = [f"{name} {environment[name]}" for name in names if environment[name]]
+        software += sorted({one.measurement.library or "" for one in file.outcomes.values()} - {""})
+        yield [f"`{file.commit.hash[:8]}`", _cell(environment["gpu"]), _cell(", ".join(software))]
 
 
 def _section(sweep: Sweep) -> list[str]:
