@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from attnbench.history.model import (
+    CAPTURED_INPUTS,
     COLUMNS,
     METRIC_OF,
     Benchmark,
@@ -89,6 +90,8 @@ def _facts(outcome: Outcome, counters: CountersRecord | None, setup: Setup, quic
         setup = (*setup, (name, version))
     if measurement.seen:  # an edit of a mask's function changes the workload, and not the id
         setup = (*setup, ("the mask's pairs", f"{measurement.seen.pairs:,}"))
+    if outcome.case.inputs_digest:  # nor does a new capture under the old name
+        setup = (*setup, (CAPTURED_INPUTS, outcome.case.inputs_digest))
     return Facts(
         status=measurement.status,
         setup=(*setup, ("timer", measurement.timer)) if measurement.timer else setup,

@@ -18,6 +18,7 @@ Better = Literal["lower", "higher"] | None  # None when the unit does not tell
 Cause = Literal["code", "environment"]
 # All but the commit that a result depends on, such as (("torch", "2.11"), ("timer", "cupti")).
 Setup = tuple[tuple[str, str], ...]
+CAPTURED_INPUTS = "captured inputs"  # in a `Setup`, their digest
 KernelSeconds = tuple[float | None, ...]  # in the order of `Facts.kernels`; empty if none was timed
 
 # The columns of `Run.numbers` and `Track.numbers`, which hold NaN where there is no figure.

@@ -50,7 +50,14 @@ class SavedRun:
 
 
 def planned_case(sweep: str, case: Case, flops: int | None) -> dict[str, Any]:
-    return {"sweep": sweep, "id": case.id, **case.axes, "knobs": dict(case.knobs), "flops": flops}
+    return {
+        "sweep": sweep,
+        "id": case.id,
+        **case.axes,
+        "knobs": dict(case.knobs),
+        "inputs_digest": case.inputs_digest or None,
+        "flops": flops,
+    }
 
 
 def write_document(run: SavedRun) -> dict[str, Any]:
@@ -99,6 +106,7 @@ class _Row(BaseModel):
     id: str
     device: Device
     knobs: dict[str, KnobValue]
+    inputs_digest: str | None = None
     flops: int | None
     bytes: int
     bytes_source: BytesSource
@@ -158,7 +166,11 @@ def _read_case(fields: dict[str, Any]) -> Measured:
     outcome = Outcome(
         sweep=row.sweep,
         case=case_from_id(
-            row.id, row.device, tuple(sorted(row.knobs.items())), tuple(sorted(features.items()))
+            row.id,
+            row.device,
+            tuple(sorted(row.knobs.items())),
+            tuple(sorted(features.items())),
+            row.inputs_digest or "",
         ),
         measurement=replace(
             _MEASUREMENT.validate_python(fields), figures=_FIGURES.validate_python(figures)

@@ -89,6 +89,8 @@ def read_records(paths: Sequence[Path], warn: Warn = print_warning) -> StoredFil
             if isinstance(record, CaseRecord) and outcome:
                 key, rank = (record.sweep, record.id), (not record.quick, started)
                 if key not in standing or rank >= standing[key][0]:
+                    if key in standing and outcome.case.has_other_inputs(standing[key][1].case):
+                        counters.pop(key, None)  # they were counted on the old values
                     standing[key] = rank, outcome
                 if not record.quick:
                     unfinished.add(path)

@@ -33,6 +33,7 @@ def pack(outcome: Outcome, *, quick: bool = False, recipe: str = "") -> CaseReco
         id=outcome.case.id,
         knobs=outcome.case.knobs,
         features=outcome.case.features,
+        inputs_digest=outcome.case.inputs_digest,
         device=outcome.case.device,
         status=measurement.status,
         reason=measurement.reason,
@@ -69,7 +70,9 @@ def unpack(record: CaseRecord, kernels: Mapping[str, Kernel]) -> Outcome:
     part = median / PARTS
     return Outcome(
         sweep=record.sweep,
-        case=case_from_id(record.id, record.device, record.knobs, record.features),
+        case=case_from_id(
+            record.id, record.device, record.knobs, record.features, record.inputs_digest
+        ),
         measurement=Measurement(
             status=record.status,
             reason=record.reason,

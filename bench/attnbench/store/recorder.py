@@ -49,6 +49,16 @@ class Recorder:
                 return read_records(paths, self.warn)
         return None
 
+    def already_measured(self, commit: Commit, jobs: Sequence[Job]) -> dict[CaseKey, Outcome]:
+        """The jobs' full results, except those of inputs that have since been captured again."""
+        stored = self.standing(commit)
+        return {
+            job.key: outcome
+            for job in jobs
+            if stored and job.key not in stored.quick and (outcome := stored.outcomes.get(job.key))
+            if not outcome.case.has_other_inputs(job.case)
+        }
+
     def is_unfinished(self, commit_hash: str) -> bool:
         return bool(read_unfinished(self._path(commit_hash)))
 
@@ -62,7 +72,11 @@ class Recorder:
         for job in jobs:
             if found := left.get(job.key):
                 record, outcome = found
-                if record.recipe == _recipe(job) and record.status not in FAULTS:
+                is_same = (record.recipe, record.inputs_digest) == (
+                    _recipe(job),
+                    job.case.inputs_digest,
+                )
+                if is_same and record.status not in FAULTS:
                     resumed[job.key] = outcome
         if left:
             self._begun.add(path)

@@ -62,6 +62,7 @@ class CaseRecord:
     id: str
     knobs: tuple[tuple[str, KnobValue], ...] = ()  # as [name, value], since the id lacks types
     features: tuple[tuple[str, KnobValue], ...] = ()  # those that are on, resolved
+    inputs_digest: str = ""  # of the captured tensors that it replayed; older records lack it
     device: Device = "cuda"
     status: Status
     reason: str | None = None

@@ -17,6 +17,7 @@ from attnbench.sweep.nodes import Mistake, Node, Scalar, fold, is_null, named_pa
 from attnbench.sweep.sections import AcceptSection, ImplementationSection, SweepFile
 from attnbench.workload.case import Device
 from attnbench.workload.features import FEATURES
+from attnbench.workload.features.base import noting_files
 
 
 def load_sweep(path: Path, *, has_gpu: bool | Callable[[], bool]) -> Sweep:
@@ -47,9 +48,11 @@ def make_sweep(path: Path, file: SweepFile, device: Device) -> Sweep:
     name, timeout = path.stem, file.measure.timeout
     listed = listed_implementations(file.matrix, implementations)
     readers = axis_readers(implementations, listed, path.parent)
+    with noting_files() as files:
+        cases = expand_matrix(file.matrix, device, implementations, readers)
     jobs = tuple(
         Job(sweep=name, case=case, implementation=implementations[case.impl], timeout=timeout)
-        for case in expand_matrix(file.matrix, device, implementations, readers)
+        for case in cases
     )
     gate = GateSettings(
         enabled=file.gate.enabled,
@@ -63,6 +66,7 @@ def make_sweep(path: Path, file: SweepFile, device: Device) -> Sweep:
         implementations=implementations,
         jobs=jobs,
         gate=gate,
+        files=tuple(dict.fromkeys(files)),
         baseline=_baseline(file.baseline, jobs),
     )
 

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -79,14 +80,28 @@ def expand_matrix(
     candidates = _without(expand(own), entries.get("exclude", [])) + expand(added)
     if not candidates:
         raise Mistake(entries["exclude"][0].line, "exclude leaves no case: narrow it")
-    by_problem: dict[str, dict[str, Case]] = defaultdict(dict)
     for case, _, grid, objection in candidates:
         if found := objection or find_objection(case) or _keyword_clash(case, implementations):
             where = "" if objection else f", in {case.id}"
             line = grid.lines.get(found.axis, grid.line)
             raise Mistake(line, f"{found}{where}: change that, or exclude it")
+    by_problem: dict[str, dict[str, Case]] = defaultdict(dict)
+    for case in _told_apart([candidate.case for candidate in candidates]):
         by_problem[case.problem].setdefault(case.id, case)
     return [case for peers in by_problem.values() for case in peers.values()]
+
+
+def _told_apart(cases: Sequence[Case]) -> Iterator[Case]:
+    """Where captures of one name hold different values, their digests join their ids."""
+    digests = defaultdict(set)
+    for case in cases:
+        if case.inputs_digest:
+            digests[case.problem].add(case.inputs_digest)
+    for case in cases:
+        if case.inputs_digest and len(digests[case.problem]) > 1:
+            marked = {"inputs": f"{case.feature('inputs')}@{case.inputs_digest}"}
+            case = replace(case, features=tuple((dict(case.features) | marked).items()))
+        yield case
 
 
 def _missing_axes(grid: Grid) -> list[str]:

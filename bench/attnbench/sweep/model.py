@@ -82,6 +82,12 @@ class Sweep:
     implementations: Mapping[str, Implementation]  # the built-in ones and the file's own
     jobs: tuple[Job, ...]
     gate: GateSettings
+    files: tuple[Path, ...] = ()  # that its axes name: captures, lengths and models' configs
     baseline: str | None = None  # the implementation that speed-ups are over
     arguments: tuple[str, ...] = ()  # a one-off's axes, as the command line takes them
     takes_all_comers: bool = False  # it names no `impl`, so each installed one is tried
+
+    @property
+    def inputs(self) -> tuple[Path, ...]:
+        """Every file that was read to make it."""
+        return self.files if self.arguments else (self.path, *self.files)

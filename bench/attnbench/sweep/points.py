@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from attnbench.sweep.axes import DEFAULT_HEADS, STANDS_FOR, Value
+from attnbench.workload import captured
 from attnbench.workload.case import Case, Device
 from attnbench.workload.features import FEATURES
 from attnbench.workload.features.base import Objection, Point
@@ -60,6 +61,7 @@ def make_case(point: Point, device: Device, impl: str, knobs: Mapping[str, Value
         window=point.get("window"),
         knobs=tuple(sorted((name, value) for name, value in knobs.items() if value is not None)),
         features=tuple(sorted((name, point[name]) for name in point.keys() & FEATURES)),
+        inputs_digest=captured.digest(point["inputs"]) if "inputs" in point else "",
     )
     on = tuple(pair for pair in case.features if not FEATURES[pair[0]].is_idle(case))
     return case if on == case.features else replace(case, features=on)

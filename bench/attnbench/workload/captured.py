@@ -3,13 +3,16 @@
 A call is three tensors of shape (batch, heads, seq, head_dim), named `q`, `k` and `v`. In a file of
 several calls they are `NAME.q` and so on, and `file.safetensors#NAME` picks one call. Its options
 are in the file's metadata, and its mask and bias, if it has them, are `NAME.mask` and `NAME.bias`.
+A reference ends in `@DIGEST` where files of one name must be told apart.
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,6 +27,9 @@ OPTIONS = ("dtype", "causal", "window", "scale", "mask", "score")
 CAPTURED = "captured"  # as a `mask` or a `score`: the call's own
 FORMAT_VERSION = 1
 _METADATA_KEY = "attnbench"
+_ROLES = ("q", "k", "v", "mask", "bias")
+_REFERENCE = re.compile(rf"(.*{re.escape(SUFFIX)})(?:#([^/]*?))?(?:@[0-9a-f]+)?", re.DOTALL)
+_CHUNK_BYTES = 2**20
 
 
 class Call(NamedTuple):
@@ -52,8 +58,14 @@ def save_calls(calls: Sequence[Call], path: Path) -> None:
 
 
 def split(reference: str) -> tuple[str, str]:
-    path, found, call = reference.rpartition(f"{SUFFIX}#")
-    return (path + SUFFIX, call) if found else (reference, "")
+    """The file, and the call if one is named."""
+    found = _REFERENCE.fullmatch(reference)
+    return (found[1], found[2] or "") if found else (reference, "")
+
+
+def is_reference(value: object) -> bool:
+    """`value` is any value of `inputs`."""
+    return split(str(value))[0].endswith(SUFFIX)
 
 
 def join(path: str, call: str) -> str:
@@ -62,34 +74,79 @@ def join(path: str, call: str) -> str:
 
 def describe_calls(reference: str) -> dict[str, Description]:
     """By each call's own reference. Raises ValueError."""
-    from safetensors import SafetensorError, safe_open
-
     path, wanted = split(reference)
-    try:
-        with safe_open(path, "numpy") as file:
-            shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
-            options = _options((file.metadata() or {}).get(_METADATA_KEY))
-    except (SafetensorError, OSError) as error:
-        raise ValueError(f"not a safetensors file ({error})") from None
-    calls = [name[:-2] for name in shapes if name == "q" or name.endswith(".q")]
-    if not calls:
-        raise ValueError("it holds no tensor named q, or NAME.q")
+    calls = _open(path).calls
     if wanted and wanted not in calls:
         raise ValueError(f"it has no call {wanted!r}, only {', '.join(map(repr, calls))}")
-    return {
-        join(path, call): Description(
-            _axes(call, shapes),
-            options.get(call, {}),
-            {role for role in ("mask", "bias") if _name(call, role) in shapes},
-        )
-        for call in ([wanted] if wanted else calls)
-    }
+    return {join(path, call): calls[call] for call in ([wanted] if wanted else calls)}
 
 
 def has_tensor(reference: object, role: str) -> bool:
     """`reference` is any value of `inputs`."""
-    is_a_file = split(str(reference))[0].endswith(SUFFIX)
-    return is_a_file and role in describe_calls(str(reference))[str(reference)].tensors
+    path, call = split(str(reference))
+    return is_reference(reference) and role in _open(path).calls[call].tensors
+
+
+def digest(reference: object) -> str:
+    """Of one call's tensors, wherever it is stored. Empty for any other value of `inputs`."""
+    path, call = split(str(reference))
+    return _open(path).digest(call) if is_reference(reference) else ""
+
+
+class _File:
+    """What one version of a file holds. Its header is read once, however many calls it lists."""
+
+    def __init__(self, path: str) -> None:
+        from safetensors import safe_open
+
+        self._path = Path(path)
+        self._digests: dict[str, str] = {}
+        with safe_open(path, "numpy") as file:  # which checks the header
+            options = _options((file.metadata() or {}).get(_METADATA_KEY))
+        with self._path.open("rb") as stream:
+            self._header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+            self._start = stream.tell()
+        self._header.pop("__metadata__", None)
+        shapes = {name: self._header[name]["shape"] for name in sorted(self._header)}
+        self.calls = {
+            call: Description(
+                _axes(call, shapes),
+                options.get(call, {}),
+                {role for role in _ROLES if _name(call, role) in shapes},
+            )
+            for call in (name[:-2] for name in shapes if name == "q" or name.endswith(".q"))
+        }
+        if not self.calls:
+            raise ValueError("it holds no tensor named q, or NAME.q")
+
+    def digest(self, call: str) -> str:
+        if call not in self._digests:
+            total = hashlib.sha256()
+            with self._path.open("rb") as stream:
+                for role in _ROLES:
+                    if entry := self._header.get(_name(call, role)):
+                        total.update(f"{role} {entry['dtype']} {entry['shape']}".encode())
+                        first, stop = entry["data_offsets"]
+                        stream.seek(self._start + first)
+                        for offset in range(first, stop, _CHUNK_BYTES):
+                            total.update(stream.read(min(_CHUNK_BYTES, stop - offset)))
+            self._digests[call] = total.hexdigest()[:12]
+        return self._digests[call]
+
+
+def _open(path: str) -> _File:
+    from safetensors import SafetensorError
+
+    try:
+        status = Path(path).stat()
+        return _version_of(path, status.st_ino, status.st_size, status.st_ctime_ns)
+    except (SafetensorError, OSError) as error:
+        raise ValueError(f"not a safetensors file ({error})") from None
+
+
+@lru_cache(maxsize=256)
+def _version_of(path: str, *stamp: int) -> _File:
+    return _File(path)
 
 
 def look_up(role: str, inputs: Inputs) -> Callable[..., Tensor]:
@@ -111,6 +168,8 @@ def look_up(role: str, inputs: Inputs) -> Callable[..., Tensor]:
 def load_call(reference: str, inputs: Inputs) -> None:
     from safetensors import safe_open
 
+    if inputs.case.inputs_digest not in ("", digest(reference)):
+        raise NotImplementedError(f"{reference} was captured again after this run began")
     path, call = split(reference)
     with safe_open(path, "pt") as file:
         for name, tensor in (("q", inputs.q), ("k", inputs.k), ("v", inputs.v)):

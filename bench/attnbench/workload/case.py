@@ -53,6 +53,9 @@ class Case:
     window: int | None = None
     knobs: Settings = ()
     features: Settings = ()  # those that are on, sorted by name
+    # Of the captured call's tensors, which the id only names. Empty if there are none, or if an
+    # old result does not say. What a lengths file or a model's config holds is in the id itself.
+    inputs_digest: str = ""
 
     if not TYPE_CHECKING:  # or a misspelt field would pass the type check
 
@@ -73,7 +76,7 @@ class Case:
     def axes(self) -> dict[str, Any]:
         """By the names that a sweep gives them."""
         fields = {name.rstrip("_"): value for name, value in vars(self).items()}
-        del fields["knobs"], fields["features"]
+        del fields["knobs"], fields["features"], fields["inputs_digest"]
         return fields | {name: each.off for name, each in FEATURES.items()} | dict(self.features)
 
     @property
@@ -93,6 +96,11 @@ class Case:
     @property
     def output_dtype(self) -> DType:
         return "bf16" if self.dtype == "fp8" else self.dtype
+
+    def has_other_inputs(self, other: "Case") -> bool:
+        """Whether the two are known to replay different values, whatever their ids say."""
+        digests = {self.inputs_digest, other.inputs_digest}
+        return len(digests - {""}) == 2
 
     @property
     def id(self) -> str:
@@ -125,7 +133,9 @@ def find_feature(name: str) -> Feature:
 
 
 @lru_cache(maxsize=100_000)
-def case_from_id(case_id: str, device: Device, knobs: Settings, features: Settings = ()) -> Case:
+def case_from_id(
+    case_id: str, device: Device, knobs: Settings, features: Settings = (), inputs_digest: str = ""
+) -> Case:
     """Raises ValueError if it is none. Only the first release's axes are read out of the id."""
     if found := _ID.match(case_id):
         fields: dict[str, Any] = {name: found[name] for name in ("impl", "pass_", "dtype")}
@@ -139,6 +149,7 @@ def case_from_id(case_id: str, device: Device, knobs: Settings, features: Settin
             window=int(found["window"]) if found["window"] else None,
             knobs=knobs,
             features=features,
+            inputs_digest=inputs_digest,
         )
         if case.id == case_id:
             return case

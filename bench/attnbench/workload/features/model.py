@@ -78,7 +78,7 @@ def _find_model(node: Node, folder: Path) -> Model:
             return model
     try:
         with suppress(Mistake):
-            return read_model(find_file(node, text, folder))
+            return read_model(find_file(node, text, folder, in_a_folder="config.json"))
     except ValueError as error:
         raise Mistake(node.line, str(error)) from None
     advice = f"it is no preset and no file; {suggest(text, PRESETS)}"
