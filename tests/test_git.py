@@ -9,21 +9,27 @@ from itertools import count
 import pytest
 
 from attnbench.errors import UsageError
-from attnbench.measure.subject import FilesUsed
 from attnbench.project.build import built
 from attnbench.project.build_command import BuildFailed
-from attnbench.project.checkout import BYTES_COPIED, check_out, work_tree
+from attnbench.project.checkout import check_out, work_tree
 from attnbench.project.config import find_project
 from attnbench.project.git import read_commit
-from attnbench.project.leaks import leak_from_work_tree
+from attnbench.project.outside import can_trace
 from gate_support import state_of
 from support import Repo
+
+caches = pytest.mark.skipif(not can_trace(), reason="builds are cached only with strace")
 
 
 def settings(ours=None, **keys):
     return {
         "asv.conf.json": json.dumps({"attnbench": {"sources": ["src"], **(ours or {})}, **keys})
     }
+
+
+def made(checkout, name):
+    build = built(checkout)  # which lasts while it is held
+    return (build.top / name).read_text()
 
 
 @pytest.fixture
@@ -88,26 +94,45 @@ def test_a_build_can_ask_git_for_a_version_and_for_submodules(repo, library, at)
     ]
     repo.commit("Build", settings(build_command=commands))
     repo.git("tag", "v1")
-    assert (built(at()).top / "src/made").read_text() == "v1\noldold"
+    assert made(at(), "src/made") == "v1\noldold"
     repo.write({"src/kernel.py": " kernel", "src/library/header.h": "edited"})
     before = state_of(repo)
-    assert (built(at(None)).top / "src/made").read_text().endswith("\nedited kernel")
+    assert made(at(None), "src/made").endswith("\nedited kernel")
     assert state_of(repo) == before
 
 
-@pytest.mark.parametrize("keys", [{}, {"build_command": "true"}, {"attnbench": {"sources": "."}}])
-def test_bulk_is_linked_only_while_the_work_tree_has_the_same(repo, at, keys):
-    bulk = "0" * (BYTES_COPIED + 1)
+@pytest.mark.parametrize("ref", ["HEAD", None])
+def test_nothing_that_a_build_writes_reaches_the_work_tree(repo, library, at, monkeypatch, ref):
+    links = {
+        "absolute": repo.path / "small",
+        "climbing": "../repo/small",
+        "folder": repo.path / "src",
+        "above": "..",
+        "by_way_of_above": "above/repo/small",
+    }
+    for name, target in links.items():
+        (repo.path / name).symlink_to(target)
+    written = "big absolute climbing folder/library/header.h above/repo/small by_way_of_above"
+    script = f"git reset -q --hard; for file in {written}; do echo built >> $file; done; true"
     odd = os.fsdecode(b"src/caf\xe9\n.py")
-    repo.commit("Add data", {"data/big": bulk, "data/small": "1", odd: "", **settings(**keys)})
-    checkout = built(at())
-    assert [path.name for path in checkout.top.rglob("*") if path.is_symlink()] == ["big"]
-    assert (checkout.top / odd).exists()
-    used = FilesUsed(data=frozenset({str((checkout.top / "data/big").resolve())}))
-    assert leak_from_work_tree(checkout, used) is None
-    repo.write({"data/big": "edited"})
-    assert "data/big changed in the work tree" in leak_from_work_tree(checkout, used)
-    assert (built(at()).top / "data/big").read_text() == bulk
+    files = {"big": "0" * 17_000_000, "small": "", odd: "", "build.sh": script}
+    repo.commit("Add data", files | settings({"sources": ["."]}, build_command="sh build.sh"))
+    repo.write({"src/kernel.py": "a day of work"})
+    before = state_of(repo)
+    if ref:  # as in a git hook
+        monkeypatch.setenv("GIT_INDEX_FILE", str(repo.path / ".git/index"))
+    build = built(at(ref))
+    top = build.top
+    assert state_of(repo) == before
+    assert (top / "small").read_text() == "built\nbuilt\n" and (top / odd).exists()
+    assert (top / "src/library/header.h").read_text() == "oldbuilt\n"
+
+
+def test_a_link_out_of_the_repository_keeps_its_meaning(repo, at, tmp_path):
+    (tmp_path / "data").write_text("shared")
+    (repo.path / "data").symlink_to("../data")
+    repo.commit("Link", settings(build_command="cp data made"))
+    assert made(at(), "made") == "shared"
 
 
 @pytest.fixture
@@ -121,6 +146,7 @@ def builds(repo, tmp_path):
     return lambda: len(log.read_text())
 
 
+@caches
 def test_the_same_content_is_built_once(repo, at, builds, monkeypatch):
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(built, [at(), at()])
@@ -129,17 +155,46 @@ def test_the_same_content_is_built_once(repo, at, builds, monkeypatch):
     monkeypatch.setenv("SOME_JOB_ID", "7")
     assert built(at()).top == built(at(None)).top == first.top
     repo.write({"csrc/kernel.c": "2", "csrc/new.h": ""})
-    assert (built(at(None)).top / "src/made").read_text() == "2\n"
+    assert made(at(None), "src/made") == "2\n"
     repo.commit("Edit")
-    assert (built(at()).top / "src/made").read_text() == "2\n" and builds() == 2
+    assert made(at(), "src/made") == "2\n" and builds() == 2
 
 
-@pytest.mark.parametrize("variable", ["CFLAGS", "TORCH_CUDA_ARCH_LIST", "MY_OPTION"])
+@pytest.mark.parametrize("variable", ["CFLAGS", "MY_OPTION", "NAMED_IN_NO_SCRIPT"])
 def test_a_variable_that_the_build_may_read_makes_another(at, builds, monkeypatch, variable):
     built(at())
     monkeypatch.setenv(variable, "other")
     built(at())
     assert builds() == 2
+
+
+@pytest.mark.parametrize("change", ["edited", "shadowed", "added", "relinked", "README.md"])
+def test_a_build_is_redone_when_anything_that_it_read_has_changed(repo, at, tmp_path, change):
+    outside = tmp_path / "outside"
+    repo.write({outside / name: "old" for name in ("v1/lib.h", "plugins/a")})
+    repo.write({outside / "v2/lib.h": "new"})
+    (outside / "current").symlink_to("v1")
+    script = f"cat README.md > made; (cd {outside}; cat first.h current/lib.h plugins/*) >> made; :"
+    repo.commit("Start", {"b.sh": script, "README.md": "", **settings(build_command="sh b.sh")})
+    first = built(at())
+    assert (built(at()).top == first.top) == can_trace()
+    if change == "relinked":
+        (outside / "current").unlink()
+        (outside / "current").symlink_to("v2")
+    elif change == "README.md":
+        repo.commit("Edit", {change: "new"})
+    else:
+        name = {"edited": "v1/lib.h", "shadowed": "first.h", "added": "plugins/b"}[change]
+        (outside / name).write_text("new")
+        os.utime(outside / name, (0, 0))  # as installers do
+    assert "new" in made(at(), "made")
+    assert (first.top / "made").read_text() == "oldold"
+
+
+def test_a_build_that_cannot_be_watched_is_not_kept(at, builds, monkeypatch, capsys):
+    monkeypatch.setattr("attnbench.project.build_cache.can_trace", lambda: False)
+    built(at()), built(at())
+    assert builds() == 2 and "needs strace" in capsys.readouterr().err
 
 
 def test_a_variable_that_points_into_the_work_tree_follows_the_build(repo, at, monkeypatch):
@@ -149,13 +204,14 @@ def test_a_variable_that_points_into_the_work_tree_follows_the_build(repo, at, m
         (repo.path / name).parent.mkdir(exist_ok=True)
         (repo.path / name).write_text(text)
     monkeypatch.setenv("CFLAGS", f"-I{repo.path}/inc -I{repo.path}/untracked")
-    assert (built(at()).top / "made").read_text() == "old vendored"
+    assert made(at(), "made") == "old vendored"
 
 
+@caches
 def test_a_build_sees_and_depends_on_only_the_inputs_that_it_names(repo, at, builds):
     ours = {"build_inputs": ["csrc", "build.sh"]}
     repo.commit("Name them", {"app/main.py": "1", **settings(ours, build_command="sh build.sh")})
-    assert not (built(at()).top / "app").exists()
+    assert not (built(at()).top / "app").exists() and built(at()).top.exists()
     repo.commit("Work elsewhere", {"app/main.py": "2"})
     built(at())
     assert builds() == 1
@@ -166,9 +222,10 @@ def test_a_failed_build_is_tried_again(repo, at, tmp_path):
     with pytest.raises(BuildFailed):
         built(at())
     (tmp_path / "later").touch()
-    assert (built(at()).top / "made").exists()
+    assert made(at(), "made") == ""
 
 
+@caches
 def test_old_builds_are_deleted_unless_in_use(repo, at, builds):
     repo.commit("Keep one", settings(build_command="sh build.sh", build_cache_size=1))
     in_use, tops = built(at()), []
@@ -178,6 +235,7 @@ def test_old_builds_are_deleted_unless_in_use(repo, at, builds):
     assert [top.exists() for top in (in_use.top, *tops)] == [True, False, True]
 
 
+@caches
 def test_a_cache_that_cannot_be_written_costs_only_time(repo, at, builds, monkeypatch, capsys):
     monkeypatch.setenv("ATTNBENCH_BUILD_CACHE", str(repo.path / "build.sh"))
     checkout = built(at())

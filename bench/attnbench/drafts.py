@@ -3,21 +3,22 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from attnbench.errors import AttnbenchError, UsageError
+from attnbench.scratch import Scratch
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a draft to write, which takes the file's place unless the block raises."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")  # not .json, which readers glob for
-    try:
+    with Scratch(path.parent) as scratch:
+        draft = scratch / "draft"  # not .json, which readers glob for
         yield draft
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def check_writable(path: Path) -> None:
@@ -51,16 +52,14 @@ def naming_failures(path: Path, kind: type[AttnbenchError] = AttnbenchError) -> 
 def replacing_folder(path: Path) -> Iterator[Path]:
     """Gives an empty folder to fill, which takes the old one's place unless the block raises."""
     path = path.resolve()
-    draft, old = (path.with_name(f".{path.name}.{os.getpid()}.{end}") for end in ("tmp", "old"))
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
-    try:
+    with Scratch(path.parent) as scratch:
+        draft, old = scratch / "draft", scratch / "old"
+        draft.mkdir()
         yield draft
-        if path.is_dir():
-            path.rename(old)
-        draft.rename(path)
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        for folder in (draft, old):
-            shutil.rmtree(folder, ignore_errors=True)
+        try:
+            if path.is_dir():
+                path.rename(old)
+            draft.rename(path)
+        finally:
+            if old.exists() and not path.exists():
+                old.rename(path)

@@ -10,6 +10,7 @@ from asv_plugin.projects import Project, kernel, sweep
 from attnbench.errors import UsageError
 from attnbench.project.build_command import BuildFailed, run_build
 from attnbench.project.config import read_project
+from attnbench.project.outside import can_trace
 from support import ROOT, read_results
 
 EXAMPLE = ROOT / "examples" / "compiled"
@@ -55,7 +56,7 @@ def test_each_commit_is_built_by_its_own_command_and_only_once(tmp_path):
 
     peaks = {size: project.stored(commit)[16].peak_bytes for size, commit in commits.items()}
     assert peaks[1] < 4 * 10**6 <= peaks[10**6]
-    assert len(log.read_text().splitlines()) == 2
+    assert len(log.read_text().splitlines()) == (2 if can_trace() else 3)
 
 
 def build(folder, command, **keys):

@@ -108,7 +108,7 @@ def test_nor_do_these_rarer_ones(gate, base, edits):
         ("built", RED, "slower"),
         ("PYTHONPATH", NO_VERDICT, 'add "lib" to "sources"'),
         ("path from the folder", NO_VERDICT, "lib/helper.py would come from the work tree"),
-        ("absolute link", NO_VERDICT, "lib/helper.py would come from the work tree"),
+        ("absolute link", RED, "slower"),
         ("data from the folder", NO_VERDICT, "lib/table.txt is read from the work tree"),
         ("installed copy", NO_VERDICT, "was installed from this repository"),
         ("ignored", NO_VERDICT, "src/mypkg/generated.py, which git ignores"),

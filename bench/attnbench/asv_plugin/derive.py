@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from asv import util
@@ -21,6 +20,7 @@ from attnbench.asv_plugin.machine import describe_machine
 from attnbench.errors import AttnbenchError
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Measurement
+from attnbench.scratch import Scratch
 from attnbench.store.asv_form import METRICS, asv_value, benchmark_name, describe
 from attnbench.store.files import CaseKey, StoredFile, find_records, locate, read_records
 
@@ -70,7 +70,7 @@ def up_to_date(results_dir: Path) -> Iterator[Path]:
         try:
             derive_all(results_dir)
         except (AttnbenchError, OSError):
-            copy = Path(stack.enter_context(TemporaryDirectory(prefix="attnbench-results-")))
+            copy = stack.enter_context(Scratch())
             for path in results_dir.rglob("*"):  # not `copytree`, which keeps them read-only
                 if path.is_file():
                     target = copy / path.relative_to(results_dir)

@@ -1,11 +1,7 @@
 """asv's `"environment_type": "attnbench"`: the installed Python, and a checkout of each commit."""
 
-import fcntl
 import os
-import shutil
 import sys
-from functools import cache
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +18,7 @@ from attnbench.project.build_command import BuildFailed
 from attnbench.project.checkout import Checkout, check_out
 from attnbench.project.config import CONFIG_NAME
 from attnbench.project.git import Commit, read_commit
+from attnbench.scratch import Scratch
 from attnbench.suite import asv_project
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -75,11 +72,10 @@ class CheckoutEnvironment(Environment):
         if self.commit and self.commit.hash == commit_hash:
             return
         self.commit, self.build_failure = read_commit(self.repo_path, commit_hash), None
-        folder = _claim_folder(Path(self._env_dir).resolve(), self.name)
-        self._global_env_vars["ASV_ENV_DIR"] = str(folder)
+        self._folder = _new_folder(Path(self._env_dir))  # the last commit's goes
+        self._global_env_vars["ASV_ENV_DIR"] = str(self._folder.path)
         self._set_commit_hash(commit_hash)
-        if (top := folder / "project").exists():
-            shutil.rmtree(top)
+        top = self._folder.path / "project"
         self.checkout = check_out(self.project, commit_hash, top, repo=self.repo_path)
         if mistake := self.checkout.config_mistake:
             log.warning(f"The commit's settings are invalid, so the work tree's count: {mistake}")
@@ -98,19 +94,8 @@ class CheckoutEnvironment(Environment):
         return util.check_output([sys.executable, *args], env=environ, **options)
 
 
-@cache
-def _claim_folder(env_dir: Path, name: str) -> Path:
-    """A folder that is this process's until it ends: two runs must not share a checkout."""
+def _new_folder(env_dir: Path) -> Scratch:
     if not env_dir.exists():
         env_dir.mkdir(parents=True, exist_ok=True)
         (env_dir / ".gitignore").write_text("*\n")
-    for number in count():
-        folder = f"{name}-{number}"
-        lock = os.open(env_dir / f"{folder}.lock", os.O_CREAT | os.O_WRONLY, 0o666)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(lock)
-        else:
-            break
-    return env_dir / folder
+    return Scratch(env_dir)

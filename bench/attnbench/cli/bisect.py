@@ -1,7 +1,5 @@
 """`attnbench bisect`: names the first commit that regressed."""
 
-import tempfile
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,6 +10,7 @@ from attnbench.cli.output import err, out, print_json
 from attnbench.errors import Exit
 from attnbench.project.config import Project, require_project
 from attnbench.project.git import read_commit
+from attnbench.scratch import Scratch
 from attnbench.wording import printable
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ def command(
     def on_step(step: "Step") -> None:
         err.print(f"{step.mark}: {_title(project, step.commit)}", soft_wrap=True)
 
-    with tempfile.TemporaryDirectory(prefix="attnbench-bisect-") as scratch:
+    with Scratch() as scratch:
         found = bisect(
             project,
             good,
@@ -45,7 +44,7 @@ def command(
             Selection(sweeps=names or (), case_globs=case_globs or ()),
             threshold=threshold,
             effort=Effort(budget=budget or DEFAULT_BUDGET),
-            scratch=Path(scratch).resolve(),
+            scratch=scratch,
             on_step=on_step,
         )
     if as_json:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +13,7 @@ from attnbench.cli.output import err, out, print_json
 from attnbench.errors import UsageError
 from attnbench.project.config import require_project
 from attnbench.project.git import top_of
+from attnbench.scratch import Scratch
 from attnbench.wording import counted
 from attnbench.workload.case import Device
 
@@ -94,9 +94,9 @@ def command(
         selection = Selection(
             sweeps=names or (), case_globs=case_globs or (), device=device, shard=shard
         )
-        with tempfile.TemporaryDirectory(prefix="attnbench-gate-") as scratch:
+        with Scratch() as scratch:
             project = require_project()
-            old, new = lay_out(project, base, head, Path(scratch).resolve())
+            old, new = lay_out(project, base, head, scratch)
             outputs.check(inputs=[])
             comparison = prepare_comparison(
                 Side(checkout=old, python=_interpreter("--base-python", base_python)),

@@ -5,9 +5,10 @@ import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from attnbench.children import run_to_end
 from attnbench.doctor.findings import Finding, Level
+from attnbench.scratch import Scratch
 
 TIMEOUT = 60
 
@@ -23,21 +24,18 @@ def compiler_finding(*, has_gpu: bool) -> Finding:
 
 def _obstacle(compiler: str) -> str | None:
     headers = Path(sysconfig.get_path("include"))
-    with TemporaryDirectory(prefix="attnbench-") as folder:
-        Path(folder, "probe.c").write_text("#include <Python.h>\n")
+    with Scratch() as folder:
+        (folder / "probe.c").write_text("#include <Python.h>\n")
         try:
-            done = subprocess.run(
+            status, printed = run_to_end(
                 [compiler, "probe.c", "-shared", "-fPIC", f"-I{headers}", "-o", "probe.so"],
                 cwd=folder,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                errors="replace",
                 timeout=TIMEOUT,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             return f"the C compiler {compiler} does not run: {error}"
-    if done.returncode == 0:
+    if status == 0:
         return None
     if not (headers / "Python.h").exists():
         return f"{headers} lacks Python.h: install Python's headers (python3-dev on Debian)"
-    return f"the C compiler {compiler} fails: {' '.join(done.stderr.split())[-300:]}"
+    return f"the C compiler {compiler} fails: {' '.join(printed.split())[-300:]}"

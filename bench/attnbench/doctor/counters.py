@@ -3,10 +3,10 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from attnbench.children import run_to_end
 from attnbench.doctor.findings import Finding
+from attnbench.scratch import Scratch
 from attnbench.traffic.ncu import (
     HOW_TO_INSTALL,
     HOW_TO_PERMIT,
@@ -42,18 +42,13 @@ def counters_finding(card_uuid: str) -> Finding:
 
 def _profile_one_kernel(ncu: str, card_uuid: str) -> str:
     """With the very options that `attnbench traffic` gives."""
-    with TemporaryDirectory(prefix="attnbench-") as folder:
-        log = Path(folder, "ncu.csv")
-        printed = subprocess.run(
+    with Scratch() as folder:
+        log = folder / "ncu.csv"
+        _, printed = run_to_end(
             [*launcher(ncu, log), sys.executable, "-P", "-c", _ONE_KERNEL],
             env={**os.environ, "CUDA_VISIBLE_DEVICES": card_uuid},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
             timeout=TIMEOUT,
-        ).stdout
+        )
         return f"{printed}\n{log.read_text(errors='replace') if log.exists() else ''}"
 
 

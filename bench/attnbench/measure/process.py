@@ -12,6 +12,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
+from attnbench.children import started
 from attnbench.errors import AttnbenchError
 from attnbench.measure.card import Watch, find_card, gpu_turn, own_workers
 from attnbench.measure.environment import require_torch
@@ -41,24 +42,25 @@ class WorkerProcess:
         require_torch(subject.python)
         self._device, self._card = device, subject.card
         self._attached = False
-        self._cleanup = ExitStack()
+        self._running, self._cleanup = ExitStack(), ExitStack()
         self._log = self._cleanup.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
         self._channel, theirs = Pipe()
-        # Nothing is written to the lifeline. When it closes, the kernel kills the worker.
+        # Nothing is written to the lifeline. When it closes, the kernel kills the worker, even
+        # if a launcher has moved it to another session.
         watched, lifeline = os.pipe()
         self._cleanup.callback(os.close, lifeline)
         self._cleanup.enter_context(self._channel)
         handles = (theirs.fileno(), watched)
         try:
-            self._process = subprocess.Popen(
+            child = started(
                 [*launcher, subject.python, "-P", str(BOOT_SCRIPT), *map(str, handles)],
                 env=_worker_variables(device, subject.card),
                 pass_fds=handles,
                 stdin=None if on_terminal else subprocess.DEVNULL,
                 stdout=None if on_terminal else self._log,
                 stderr=None if on_terminal else self._log,
-                start_new_session=True,
             )
+            self._process = self._running.enter_context(child)
         finally:
             theirs.close()
             os.close(watched)
@@ -126,9 +128,7 @@ class WorkerProcess:
     def kill(self) -> None:
         if not self.alive:
             return
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        self._running.close()  # before its turn on the card passes to another
         self._cleanup.close()
 
     def _cause_of_death(self) -> str:

@@ -1,22 +1,23 @@
-"""Builds a checkout by its own `build_command`, unless the same content has been built before."""
+"""Builds a checkout by its own `build_command`, unless that would come out as it did before."""
 
 import hashlib
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from attnbench.errors import UsageError
+from attnbench.measure.environment import probe_environment
+from attnbench.project import outside
 from attnbench.project.build_cache import cached_build, temporary_build
 from attnbench.project.build_command import BuildFailed, build_commands, run_build
-from attnbench.project.checkout import BYTES_COPIED, Checkout, ExportFailed
-from attnbench.project.export import export, make_repositories, twins_in_work_tree
-from attnbench.project.toolchain import describe_toolchain
+from attnbench.project.checkout import Checkout, ExportFailed
+from attnbench.project.export import export, make_repositories
+from attnbench.project.git import git
 from attnbench.project.tree import Tree, tree_at_hand
 
-# A build may read these, as setup.py does the README, but they make no kernel differ.
 PROSE = (".md", ".rst")
 _ABSOLUTE_PATH = re.compile(r"""/[^\s:;,"']*""")
 
@@ -35,16 +36,10 @@ def built(checkout: Checkout, *, python: str = sys.executable) -> Checkout:
 
     tree = checkout.tree or tree_at_hand(checkout.repo)
     files = _inputs(checkout, tree, wanted)
-    linked = {
-        name: twin
-        for name, twin in twins_in_work_tree(tree).items()
-        if name in files and twin.is_file() and twin.stat().st_size > BYTES_COPIED
-        if not name.startswith(_build_outputs(checkout))
-    }
 
-    def build(top: Path) -> None:
+    def build(top: Path, launcher: Sequence[str]) -> None:
         try:
-            export(tree, top, written=files.keys() - linked.keys(), linked=linked)
+            export(tree, top, written=files.keys(), repo=checkout.repo)
             make_repositories(tree, top)
         except (OSError, UsageError) as error:
             raise ExportFailed(f"cannot export {checkout.commit[:8]}: {error}") from None
@@ -52,16 +47,23 @@ def built(checkout: Checkout, *, python: str = sys.executable) -> Checkout:
             checkout, tree_at_hand(checkout.repo), wanted
         ):
             raise ExportFailed("the work tree changed while it was being copied: try again")
-        environ = _redirected(os.environ, checkout.repo, top, tree)
         root = checkout.settings_folder or checkout.moved_to(top).project.root
-        run_build(replace(project, root=root), top, checkout.commit, python=python, environ=environ)
+        run_build(
+            replace(project, root=root),
+            top,
+            checkout.commit,
+            python=python,
+            environ=_redirected(os.environ, checkout.repo, top, tree),
+            launcher=launcher,
+        )
 
     if checkout.settings_folder and _mention(commands, "conf_dir"):
         lease = temporary_build(build)  # it reads the work tree, whose content is not in the key
     else:
-        key = _key(checkout, files, linked, python)
-        lease = cached_build(project, key, build)
-    return replace(checkout.moved_to(lease.top), linked=linked, lease=lease)
+        extras = _seldom_read(checkout, files)
+        always = {name: content for name, content in files.items() if name not in extras}
+        lease = cached_build(project, _key(checkout, always, python), extras, build)
+    return replace(checkout.moved_to(lease.top), lease=lease)
 
 
 def _redirected(environ: Mapping[str, str], repo: Path, top: Path, tree: Tree) -> dict[str, str]:
@@ -75,7 +77,13 @@ def _redirected(environ: Mapping[str, str], repo: Path, top: Path, tree: Tree) -
         is_tracked = any(f"{name}/".startswith(inside) for name in tree.files)
         return str(top / inside) if is_tracked else found[0]
 
-    return {name: _ABSOLUTE_PATH.sub(redirect, value) for name, value in environ.items()}
+    # In a git hook, these would aim the build's `git clean` at the user's repository.
+    of_the_repository = git(repo, "rev-parse", "--local-env-vars").split()
+    return {
+        name: _ABSOLUTE_PATH.sub(redirect, value)
+        for name, value in environ.items()
+        if name not in of_the_repository or name.startswith("GIT_CONFIG")
+    }
 
 
 def _inputs(checkout: Checkout, tree: Tree, wanted: tuple[str, ...]) -> dict[str, tuple[str, str]]:
@@ -94,31 +102,25 @@ def _inputs(checkout: Checkout, tree: Tree, wanted: tuple[str, ...]) -> dict[str
     }
 
 
-def _build_outputs(checkout: Checkout) -> tuple[str, ...]:
-    """Where a build writes, which through a link would be into the work tree."""
-    return tuple(source for source in checkout.prefixes(checkout.sources) if source)
+def _seldom_read(checkout: Checkout, files: dict[str, tuple[str, str]]) -> dict[str, str]:
+    """The content of files that often change, and that count only for a build that opens them."""
+    idle = (name for name in files if name.endswith(PROSE) or checkout.is_sweep(name))
+    tags = git(checkout.repo, "for-each-ref", "refs/tags")
+    return {".git/HEAD": f"{checkout.commit} {tags}", **{name: files[name][1] for name in idle}}
 
 
-def _key(
-    checkout: Checkout, files: dict[str, tuple[str, str]], linked: dict[str, Path], python: str
-) -> str:
+def _key(checkout: Checkout, files: dict[str, tuple[str, str]], python: str) -> str:
     project, commands = checkout.project, build_commands(checkout.project)
-    named = checkout.prefixes(project.build_inputs or ())
-
-    def counts(name: str) -> bool:
-        is_idle = name.endswith(PROSE) or checkout.is_sweep(name)
-        return not is_idle or f"{name}/".startswith(named) or _mention(commands, Path(name).name)
-
+    machine = probe_environment(python)
+    names_commit = _mention(commands, "{commit}") or _mention(commands, "ASV_COMMIT")
     facts = (
-        sorted(item for item in files.items() if counts(item[0])),
-        sorted(map(str, linked.values())),
+        sorted(files.items()),
         commands,
         checkout.prefixes([Path()]),
         project.asv_config.get("repo_subdir", ""),
-        checkout.commit
-        if _mention(commands, "{commit}") or _mention(commands, "ASV_COMMIT")
-        else "",
-        describe_toolchain(commands, checkout.top, files, python),
+        checkout.commit if names_commit else "",
+        (str(Path(python).absolute().parent), machine.gpu, machine.cpu),
+        outside.variables(os.environ, commands),
     )
     return hashlib.blake2b(ascii(facts).encode(), digest_size=12).hexdigest()
 

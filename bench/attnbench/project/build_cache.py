@@ -1,30 +1,34 @@
 """Finished builds, kept between runs. Each stays in place, as it may hold its own path."""
 
 import fcntl
+import json
 import os
 import re
+import secrets
 import shutil
 import sys
-import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from attnbench.errors import UsageError
 from attnbench.project.config import CONFIG_NAME, Project
+from attnbench.project.outside import can_trace, is_unchanged, read_trace, tracer
+from attnbench.scratch import Scratch
+from attnbench.store.packing import digest
 
 CACHE_VARIABLE = "ATTNBENCH_BUILD_CACHE"
 BUILDS_KEPT = 8
-_DONE, _IN_USE, _BUILDING = "done", "in-use.lock", "building.lock"
+_DONE, _IN_USE = "done", "in-use.lock"
 
-Build = Callable[[Path], None]
+Build = Callable[[Path, Sequence[str]], None]  # takes a folder, and what to start commands with
 
 
 class Lease:
     """The tree at `top` stays for as long as this object does."""
 
-    def __init__(self, top: Path, release: Callable[[], None]) -> None:
+    def __init__(self, top: Path, release: Callable[[], object]) -> None:
         self.top = top
         weakref.finalize(self, release)
 
@@ -35,39 +39,74 @@ def cache_folder() -> Path:
 
 
 def temporary_build(build: Build) -> Lease:
-    top = Path(tempfile.mkdtemp(prefix="attnbench-build-")).resolve()
-    lease = Lease(top, lambda: shutil.rmtree(top, ignore_errors=True))
-    build(top)
+    scratch = Scratch()
+    lease = Lease(scratch.path, lambda: scratch.close())
+    build(lease.top, ())
     return lease
 
 
-def cached_build(project: Project, key: str, build: Build) -> Lease:
-    """Runs that want the same build wait for the first. One that fails is not kept."""
+def cached_build(project: Project, key: str, extras: Mapping[str, str], build: Build) -> Lease:
+    """A build with this key serves if nothing that it read has changed since.
+
+    `extras` are the files that the key leaves out, with their content. Runs that want the same
+    build wait for the first. One that fails is not kept.
+    """
     kept = project.asv_config.get("build_cache_size", BUILDS_KEPT)
     if type(kept) is not int or kept < 0:
         raise UsageError(f'{CONFIG_NAME}: "build_cache_size" must be a number of builds')
     if not kept:
         return temporary_build(build)
-    name = re.sub(r"\W", "_", str(project.asv_config.get("project") or "project"))
-    entry = cache_folder() / name / key
-    try:
-        lease = _lease(entry)
-    except OSError as error:
-        print(f"attnbench: this build is not cached: {error}", file=sys.stderr)
+    if not can_trace():
+        _say_not_cached("that needs strace, to see which files it reads")
         return temporary_build(build)
-    with _locked(entry / _BUILDING):
-        if not ((entry / _DONE).exists() and lease.top.is_dir()):
-            (entry / _DONE).unlink(missing_ok=True)
-            if lease.top.exists():
-                shutil.rmtree(lease.top)  # what a killed build left
-            try:
-                build(lease.top)
-            except BaseException:
-                shutil.rmtree(lease.top, ignore_errors=True)
-                raise
-        (entry / _DONE).touch()
-    _evict(entry.parent, kept)
+    folder = cache_folder() / re.sub(
+        r"\W", "_", str(project.asv_config.get("project") or "project")
+    )
+    try:
+        turn = _lease(folder / key)
+    except OSError as error:
+        _say_not_cached(str(error))
+        return temporary_build(build)
+    with _locked(turn.top.with_name("building.lock")):
+        earlier = (_lease(done.parent) for done in list(folder.glob(f"{key}-*/{_DONE}")))
+        lease = next((one for one in earlier if _serves(one, extras)), None)
+        if lease:
+            lease.top.with_name(_DONE).touch()
+        else:
+            # In a new place, as another run may be using one that no longer serves.
+            lease = _lease(folder / f"{key}-{secrets.token_hex(4)}")
+            _build_and_record(lease.top, extras, build)
+    _evict(folder, kept)
     return lease
+
+
+def _serves(lease: Lease, extras: Mapping[str, str]) -> bool:
+    try:
+        record = json.loads(lease.top.with_name(_DONE).read_bytes())
+    except (OSError, ValueError):
+        return False
+    is_same_inside = record["extras"] in (None, digest(sorted(extras.items())))
+    return lease.top.is_dir() and is_same_inside and is_unchanged(record["outside"])
+
+
+def _build_and_record(top: Path, extras: Mapping[str, str], build: Build) -> None:
+    log = top.with_name("trace")
+    log.touch()
+    began = log.stat().st_ctime_ns
+    try:
+        build(top, tracer(log))
+        reads = read_trace(log, top, began=began)
+    finally:
+        log.unlink()
+    if isinstance(reads, str):
+        _say_not_cached(reads)
+        return
+    read_extras = digest(sorted(extras.items())) if reads.inside & extras.keys() else None
+    top.with_name(_DONE).write_text(json.dumps({"extras": read_extras, "outside": reads.outside}))
+
+
+def _say_not_cached(why: str) -> None:
+    print(f"attnbench: this build is not cached: {why}", file=sys.stderr)
 
 
 def _lease(entry: Path) -> Lease:
@@ -76,11 +115,17 @@ def _lease(entry: Path) -> Lease:
         entry.mkdir(exist_ok=True)
         lock = os.open(entry / _IN_USE, os.O_CREAT | os.O_RDWR, 0o666)
         fcntl.flock(lock, fcntl.LOCK_SH)
-    return Lease(entry / "tree", lambda: os.close(lock))
+
+    def release() -> None:
+        if not (entry / _DONE).exists():
+            shutil.rmtree(entry / "tree", ignore_errors=True)
+        os.close(lock)
+
+    return Lease(entry / "tree", release)
 
 
 def _evict(folder: Path, kept: int) -> None:
-    """Deletes the builds that were used longest ago, and what failed ones left."""
+    """Deletes the builds that were used longest ago, and what failed or killed ones left."""
     with _locked(folder / "entries.lock"):
         entries = [lock.parent for lock in folder.glob(f"*/{_IN_USE}")]
         done = [entry for entry in entries if (entry / _DONE).exists()]

@@ -2,16 +2,16 @@
 
 import os
 import shlex
-import signal
+import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from attnbench.children import run_to_end
 from attnbench.errors import AttnbenchError, Exit, UsageError
 from attnbench.project.config import CONFIG_NAME, Project
+from attnbench.scratch import Scratch
 
 DEFAULT_TIMEOUT = 600.0  # asv's own
 LINES_SHOWN = 12
@@ -36,20 +36,21 @@ def run_build(
     *,
     python: str = sys.executable,
     environ: Mapping[str, str] = os.environ,
+    launcher: Sequence[str] = (),
 ) -> None:
     """`checkout` is the top of a tree of the project's repository. Nothing is installed."""
     config, commands = project.asv_config, build_commands(project)
-    with tempfile.TemporaryDirectory(prefix="attnbench-build-") as scratch:
+    with Scratch() as scratch:
         variables = {
             "project": str(config.get("project", "")),
             "conf_dir": str(project.root),
             "build_dir": str(checkout.resolve() / config.get("repo_subdir", "")),
-            "build_cache_dir": scratch,
+            "build_cache_dir": str(scratch),
             "commit": commit,
         }
         for command in commands:
             timeout = config.get("install_timeout", DEFAULT_TIMEOUT)
-            _run(command, variables, python, environ, timeout)
+            _run(command, variables, python, environ, timeout, launcher)
 
 
 def _run(
@@ -58,6 +59,7 @@ def _run(
     python: str,
     inherited: Mapping[str, str],
     timeout: float,
+    launcher: Sequence[str],
 ) -> None:
     from asv.util import UserError, interpolate_command  # slow, and most projects build nothing
 
@@ -76,10 +78,12 @@ def _run(
         ),
         **settings,
     }
+    cwd = Path(variables["build_dir"], folder or "")
+    program = str(cwd / arguments[0]) if "/" in arguments[0] else arguments[0]
+    if not shutil.which(program, path=environ["PATH"]):
+        launcher = ()  # which would hide why it cannot start
     try:
-        status, output = _call(
-            arguments, Path(variables["build_dir"], folder or ""), environ, timeout
-        )
+        status, output = run_to_end([*launcher, *arguments], cwd=cwd, env=environ, timeout=timeout)
     except OSError as error:
         problem = f"could not start: {error.strerror}: {error.filename}"
     except subprocess.TimeoutExpired:
@@ -89,26 +93,3 @@ def _run(
             return
         problem = "\n".join([f"exited with {status}", *output.splitlines()[-LINES_SHOWN:]])
     raise BuildFailed(f"the build failed: `{shlex.join(arguments)}` {problem}")
-
-
-def _call(
-    arguments: list[str], folder: Path, environ: Mapping[str, str], timeout: float
-) -> tuple[int, str]:
-    with subprocess.Popen(
-        arguments,
-        cwd=folder,
-        env=environ,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,
-    ) as process:
-        try:
-            output, _ = process.communicate(timeout=timeout)
-        except BaseException:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # the compilers that it started too
-            raise
-    return process.returncode, output

@@ -2,15 +2,14 @@
 
 import os
 import sys
-import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from attnbench.errors import AttnbenchError, Exit, UsageError
 from attnbench.measure.subject import Subject
 from attnbench.project.config import Project, read_project
-from attnbench.project.export import export, twins_in_work_tree
+from attnbench.project.export import export, left_out_of_work_tree
 from attnbench.project.git import git, git_list, is_shallow, read_commit, top_of
 from attnbench.project.tree import Tree, tree_of_commit
 from attnbench.sweep.select import SUFFIXES
@@ -19,8 +18,6 @@ DEEPEN = (
     "this clone is shallow. Run `git fetch --unshallow`, or check out with `fetch-depth: 0` "
     "(GitHub Actions) or `GIT_DEPTH: 0` (GitLab)"
 )
-# A kernel may read any file of its repository. Beyond this much, they are links and not copies.
-BYTES_COPIED = 16 * 2**20
 
 
 class ExportFailed(AttnbenchError):
@@ -34,8 +31,6 @@ class Checkout:
     project: Project  # as this version configures it
     repo: Path  # the top of the user's work tree
     tree: Tree | None = None  # None for the work tree
-    linked: Mapping[str, Path] = field(default_factory=dict)  # to the same in the work tree
-    made: float = field(default_factory=time.time)
     # Those of a later version. They come last, and supply what this one forgot to list.
     later_sources: tuple[Path, ...] = ()
     settings_folder: Path | None = None  # only if this version has no settings of its own
@@ -172,27 +167,16 @@ def _exported(checkout: Checkout) -> Checkout:
     tree = tree_of_commit(checkout.repo, checkout.commit)
     sources = checkout.prefixes(checkout.sources)
 
-    def must_be_copied(name: str) -> bool:
-        return name.startswith(sources) if name.endswith(".py") else checkout.is_sweep(name)
-
-    twins = {
-        name: twin for name, twin in twins_in_work_tree(tree).items() if not must_be_copied(name)
+    left_out = {
+        name
+        for name in left_out_of_work_tree(tree)
+        if not name.startswith(sources) and not checkout.is_sweep(name)
     }
-    sizes = {name: twin.stat().st_size for name, twin in twins.items() if twin.is_file()}
-    # What a sparse checkout does without may not even be in the clone.
-    left_out = {name for name in twins.keys() - sizes.keys() if not name.startswith(sources)}
-    linked, room = {}, BYTES_COPIED
-    for name in sorted(sizes, key=lambda name: (not name.startswith(sources), sizes[name])):
-        if sizes[name] <= room:
-            room -= sizes[name]
-        else:
-            linked[name] = twins[name]
     try:
-        written = tree.files.keys() - linked.keys() - left_out
-        export(tree, checkout.top, written=written, linked=linked)
+        export(tree, checkout.top, written=tree.files.keys() - left_out, repo=checkout.repo)
     except (OSError, UsageError) as error:
         raise ExportFailed(f"cannot export {checkout.commit[:8]}: {error}") from None
-    return replace(checkout, tree=tree, linked=linked)
+    return replace(checkout, tree=tree)
 
 
 def changed_files(base: Checkout, head: Checkout) -> list[str]:

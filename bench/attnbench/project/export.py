@@ -1,32 +1,29 @@
-"""Writes a tree's files into a folder. Those that the work tree has too can be linked instead."""
+"""Writes a tree's files into a folder. Nothing that is written there can reach the work tree."""
 
+import os
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from attnbench.project.git import as_list, git, git_list
-from attnbench.project.tree import LINK, Part, Tree, in_store
+from attnbench.project.tree import LINK, Part, Tree, as_git_would_store, in_store
+from attnbench.scratch import Scratch
 
 
-def twins_in_work_tree(tree: Tree) -> dict[str, Path]:
-    """The files that the work tree holds unchanged. A sparse checkout may have left some out."""
-    twins: dict[str, Path] = {}
-    for part in tree.parts:
-        if part.work_dir:
-            changed = set() if part.is_work_tree else _changed_since(part, part.work_dir)
-            twins |= {
-                part.prefix + name: part.work_dir / name
-                for name, (mode, _) in part.files.items()
-                if name not in changed and mode != LINK
-            }
-    return twins
+def left_out_of_work_tree(tree: Tree) -> set[str]:
+    """The files that a sparse checkout does without. They may not even be in the clone."""
+    return {
+        part.prefix + name
+        for part in tree.parts
+        if part.work_dir and not part.is_work_tree
+        for name in part.files.keys() - _changed_since(part, part.work_dir)
+        if not os.path.lexists(part.work_dir / name)
+    }
 
 
-def export(
-    tree: Tree, destination: Path, *, written: Collection[str], linked: Mapping[str, Path]
-) -> None:
+def export(tree: Tree, destination: Path, *, written: Collection[str], repo: Path) -> None:
+    """`repo` is the top of the user's work tree."""
     for part in tree.parts:
         folder = destination / part.prefix
         folder.mkdir(parents=True, exist_ok=True)
@@ -36,13 +33,35 @@ def export(
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(part.work_dir / name, folder / name, follow_symlinks=False)
         elif names:
-            with TemporaryDirectory() as scratch:
-                env = in_store(part, folder) | {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
+            with Scratch() as scratch:
+                env = in_store(part, folder) | {"GIT_INDEX_FILE": str(scratch / "index")}
                 git(folder, "read-tree", part.commit, env=env)
                 git(folder, "checkout-index", "-fz", "--stdin", env=env, stdin=as_list(names))
-    for name, twin in linked.items():
-        (destination / name).parent.mkdir(parents=True, exist_ok=True)
-        (destination / name).symlink_to(twin)
+    links = [name for name in written if tree.files[name][0] == LINK]
+    _turn_links_away(
+        [name for name in links if (destination / name).is_symlink()], destination, repo
+    )
+
+
+def _turn_links_away(names: list[str], top: Path, repo: Path) -> None:
+    """A link into the work tree leads to the same place in the copy instead."""
+    for name in names:
+        link = top / name
+        target = link.readlink()
+        if not os.path.normpath(Path(name).parent / target).startswith(("/", "..")):
+            continue
+        meant = Path(os.path.normpath((repo / name).parent / target))
+        if not meant.is_relative_to(repo):
+            meant = Path(os.path.realpath(meant))
+        if meant.is_relative_to(repo):
+            meant = Path(os.path.relpath(top / meant.relative_to(repo), link.parent))
+        link.unlink()
+        link.symlink_to(meant)
+    # Such as one to a folder above the work tree, which has no place in the copy.
+    for name in names:
+        end = Path(os.path.realpath(top / name))
+        if not end.is_relative_to(top) and (end.is_relative_to(repo) or repo.is_relative_to(end)):
+            (top / name).unlink()
 
 
 def make_repositories(tree: Tree, destination: Path) -> None:
@@ -68,8 +87,17 @@ def _make_repository(part: Part, folder: Path) -> None:
     tags = ask("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
     (own / "packed-refs").write_text(f"{tags}\n" if tags else "")
     git(folder, "read-tree", part.commit, env=env)
-    head = _commit_edits(folder, part.commit, env) if part.is_work_tree else part.commit
+    is_edited = part.is_work_tree or any(
+        _is_turned(folder / name, content)
+        for name, (mode, content) in part.files.items()
+        if mode == LINK
+    )
+    head = _commit_edits(folder, part.commit, env) if is_edited else part.commit
     (own / "HEAD").write_text(f"{head}\n")
+
+
+def _is_turned(link: Path, content: str) -> bool:
+    return not link.is_symlink() or as_git_would_store(link)[1] != content
 
 
 def _commit_edits(folder: Path, parent: str, env: dict[str, str]) -> str:
@@ -88,8 +116,8 @@ def _commit_edits(folder: Path, parent: str, env: dict[str, str]) -> str:
 
 
 def _changed_since(part: Part, work_dir: Path) -> set[str]:
-    with TemporaryDirectory() as scratch:
-        index = Path(scratch, "index")  # a copy, since `git diff` may rewrite it
+    with Scratch() as scratch:
+        index = scratch / "index"  # a copy, since `git diff` may rewrite it
         with suppress(FileNotFoundError):
             shutil.copy2(part.git_dir / "index", index)
         env = in_store(part, work_dir) | {"GIT_INDEX_FILE": str(index)}

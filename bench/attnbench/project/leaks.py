@@ -28,7 +28,7 @@ VERSION_FILES = frozenset({"_version.py", "version.py", "__version__.py"})
 
 
 def leak_from_work_tree(checkout: Checkout, used: FilesUsed) -> str | None:
-    """An editable install, PYTHONPATH, a link or a plain path can each lead there."""
+    """An editable install, PYTHONPATH or a plain path can each lead there."""
     if checkout.top == checkout.repo:
         return None
     tracked = checkout.tree.files if checkout.tree else {}
@@ -36,13 +36,9 @@ def leak_from_work_tree(checkout: Checkout, used: FilesUsed) -> str | None:
     def strays(files: frozenset[str]) -> Iterator[str]:
         for path in _in_repository(checkout, files):
             name = path.relative_to(checkout.repo).as_posix()
-            if name not in checkout.linked and (name in tracked or not _is_tool(checkout, path)):
+            if name in tracked or not _is_tool(checkout, path):
                 yield name
 
-    for path in _in_repository(checkout, used.code | used.data):
-        name = path.relative_to(checkout.repo).as_posix()
-        if name in checkout.linked and not (path.exists() and path.stat().st_ctime < checkout.made):
-            return f"{name} changed in the work tree while {checkout.commit[:8]} was linked to it"
     for name in strays(used.code):
         return (
             f"{name} would come from the work tree at every commit: "
@@ -167,5 +163,5 @@ def _advice(checkout: Checkout, path: Path) -> str:
     root = checkout.repo / checkout.project.root.relative_to(checkout.top)
     source = Path(os.path.relpath(folder, root))
     if source in checkout.sources or path.suffix != ".py":
-        return "find it from the `__file__` of a module in `sources`, with no absolute path or link"
+        return "find it from the `__file__` of a module in `sources`, with no absolute path"
     return f'add "{source}" to "sources" in {checkout.project.config_name}'

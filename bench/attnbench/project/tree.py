@@ -110,7 +110,7 @@ def _parts_at_hand(top: Path, prefix: str) -> Iterator[Part]:
     for name in sorted(files.keys() | edited):
         path, staged = top / name, files.pop(name, None)
         if path.is_symlink() or path.is_file():
-            files[name] = staged if staged and name not in edited else _as_git_would_store(path)
+            files[name] = staged if staged and name not in edited else as_git_would_store(path)
         elif (path / ".git").exists():
             yield from _parts_at_hand(path, f"{prefix}{name.rstrip('/')}/")
     yield Part(
@@ -123,7 +123,7 @@ def _parts_at_hand(top: Path, prefix: str) -> Iterator[Part]:
     )
 
 
-def _as_git_would_store(path: Path) -> tuple[str, str]:
+def as_git_would_store(path: Path) -> tuple[str, str]:
     """So that a build of uncommitted edits still serves once they are committed."""
     header = b"blob %d\0" % path.lstat().st_size
     if path.is_symlink():

@@ -70,7 +70,8 @@ def work_tree_subject(project: Project | None, sweeps: Sequence[Sweep]) -> Itera
     roots = project.source_roots
     if project.asv_config.get("build_command"):
         # In a copy, since a command written for asv's checkouts may well clean the tree first.
-        roots = built(checkout.work_tree(project)).source_roots
+        build = built(checkout.work_tree(project))  # which lasts while it is held
+        roots = build.source_roots
     one_offs = [sweep for sweep in sweeps if sweep.arguments]
     yield Subject.at([*roots, *_nearby(one_offs, beyond=top_level_modules(roots))])
 
