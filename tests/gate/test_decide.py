@@ -33,7 +33,7 @@ def test_the_rule(ratios, verdict):
 
 
 def test_three_per_cent_is_caught_at_15_microseconds():
-    assert judged(1.033, 1.027, 1.03, 1.034, 1.026, seconds=15e-6).verdict == "slower"
+    assert judged(*(1.033, 1.027, 1.03, 1.034, 1.026) * 2, seconds=15e-6).verdict == "slower"
 
 
 def test_a_short_kernel_needs_more_evidence_than_a_long_one():

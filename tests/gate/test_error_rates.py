@@ -1,4 +1,4 @@
-"""A quick, seeded version of tools/gate_replay.py."""
+"""A quick, seeded version of tools/gate_replay.py and tools/gate_noisy_machine.py."""
 
 import math
 import random
@@ -12,6 +12,7 @@ from gate_support import make_case
 from support import ROOT
 
 replay = runpy.run_path(str(ROOT / "tools" / "gate_replay.py"))
+noisy_machine = runpy.run_path(str(ROOT / "tools" / "gate_noisy_machine.py"))
 GATES = 100
 
 
@@ -48,3 +49,10 @@ def test_a_machine_far_noisier_than_usual_is_neither_alarmed_nor_blind(cases):
 
     assert red(0.0) == 0
     assert red(0.2) > 0.95
+
+
+@pytest.mark.parametrize(("row", "times_usual", "gates"), [(0, 5, 3000), (4, 100, 600)])
+def test_the_promised_rates_hold_where_noise_misleads_most(row, times_usual, gates):
+    row = noisy_machine["ROWS"][row]
+    rate = noisy_machine["mistake_rate"](row, times_usual, gates=gates, seed=1)
+    assert rate <= row.mistake[1]

@@ -9,6 +9,9 @@ the largest of four: the usual one, what the rounds' scatter implies, that of th
 like duration, and the case's own. The further the run exceeds the usual spread, the fewer degrees
 of freedom it gets. The gate looks again after each pair, so the error rates are divided over all
 looks, and that of a false red also over all cases and both times (device and host).
+
+Red must also pass a plain t-test on the case's own pairs. On a noisy machine a few pairs can agree
+by luck, and the usual spread would then vouch for them. The plain test holds at any noise.
 """
 
 import math
@@ -31,6 +34,7 @@ LOOKS = MAX_PAIRS - PAIRS_FOR_GREEN + 1
 CPU_SPREAD = 0.07
 HOST_TIME_SPREAD = 0.10
 PRIOR_FREEDOM = 30
+ERRATIC = 3  # times the usual spread and the other cases', from which a case is judged alone
 
 MAD_TO_SPREAD = 1.4826  # for a normal distribution
 MEDIAN_EFFICIENCY = 0.5  # a median makes use of about half of its data
@@ -54,6 +58,7 @@ class Estimate:
     error: float  # the standard error of `mean`
     freedom: float
     pairs: int
+    own_spread: float  # between this case's pairs
 
     @property
     def low(self) -> float:
@@ -65,17 +70,21 @@ class Estimate:
 
     def margin(self, rate: float) -> float:
         """The distance that `mean` strays beyond, on one side and at any look, at this rate."""
-        return -float(stdtrit(self.freedom, rate / LOOKS)) * self.error
+        return _critical_t(self.freedom, rate) * self.error
 
-    def red_margin(self, tests: int) -> float:
-        return self.margin(FALSE_RED_RATE / tests)
+    def red_margin(self, tests: int, pairs: int = MAX_PAIRS) -> float:
+        """How far beyond its limit a case must be, once its own spread rests on `pairs`."""
+        rate = FALSE_RED_RATE / tests
+        plain = _critical_t(pairs - 1, rate) * self.own_spread / math.sqrt(pairs)
+        return max(self.margin(rate), plain)
 
 
 def compare(estimate: Estimate, *, limit: float, ruled_out: float, tests: int) -> Finding:
     """The gate's rule. `limit` and `ruled_out` are slowdowns: 0.02 and 0.04 for a 2% threshold."""
     excess = estimate.mean - math.log1p(limit)
     if excess > 0:
-        proven = estimate.pairs >= PAIRS_FOR_RED and excess > estimate.red_margin(tests)
+        pairs = estimate.pairs
+        proven = pairs >= PAIRS_FOR_RED and excess > estimate.red_margin(tests, pairs)
         return "beyond" if proven else "doubtful"
     cleared = estimate.pairs >= PAIRS_FOR_GREEN and estimate.high < math.log1p(ruled_out)
     return "within" if cleared else "doubtful"
@@ -110,18 +119,22 @@ def estimate_peers(peers: Sequence[Sequence[Summary]], usual_spread: float) -> l
         scatter = _Opinion(
             fmean(pair.scatter for pair in pairs), sum(pair.scatter_freedom for pair in pairs)
         )
-        widest = _widest(
-            _Opinion(usual_spread**2, PRIOR_FREEDOM), scatter, _pooled(own, others), own
-        )
+        usual = _Opinion(usual_spread**2, PRIOR_FREEDOM)
+        widest = _widest(usual, scatter, _pooled(own, others, usual), own)
         estimates.append(
             Estimate(
                 mean=fmean(pair.log_ratio for pair in pairs),
                 error=math.sqrt(widest.variance / len(pairs)),
                 freedom=widest.freedom,
                 pairs=len(pairs),
+                own_spread=math.sqrt(own.variance),
             )
         )
     return estimates
+
+
+def _critical_t(freedom: float, rate: float) -> float:
+    return -float(stdtrit(freedom, rate / LOOKS))
 
 
 class _Opinion(NamedTuple):
@@ -131,10 +144,12 @@ class _Opinion(NamedTuple):
     freedom: float
 
 
-def _pooled(own: _Opinion, others: Sequence[_Opinion]) -> _Opinion:
+def _pooled(own: _Opinion, others: Sequence[_Opinion], usual: _Opinion) -> _Opinion:
     if not others:
         return own
     theirs = median(other.variance for other in others)
+    if own.variance > ERRATIC**2 * max(theirs, usual.variance):
+        return own  # quiet cases say nothing of its spread
     weight = sum(other.freedom for other in others) * MEDIAN_EFFICIENCY
     freedom = weight + own.freedom
     return _Opinion((weight * theirs + own.freedom * own.variance) / freedom, freedom)
