@@ -38,6 +38,7 @@ jobs:
           "$RUNNER_TEMP/venv/bin/pip" install -r .github/attnbench.txt
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
       - name: Measure
+        working-directory: .
         env:
           ATTNBENCH_SWEEPS: ${{ inputs.sweeps }}
           ATTNBENCH_SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
@@ -113,16 +114,17 @@ jobs:
           python -c 'import importlib.metadata as m; print(*m.requires("attnbench"), sep="\n")' |
             grep -vE '^(torch|triton)\b|extra ==' > "$RUNNER_TEMP/needs.txt"
           pip install -r "$RUNNER_TEMP/needs.txt"
-      - run: attnbench report --results reports/results --out reports/html
+      - run: attnbench report --out "$RUNNER_TEMP/html"
+        working-directory: .
       - uses: actions/upload-artifact@v7
         with:
           name: dashboard
-          path: reports/html
+          path: ${{ runner.temp }}/html
           overwrite: true
       - uses: actions/upload-pages-artifact@v5
         if: vars.ATTNBENCH_PAGES == 'true'
         with:
-          path: reports/html
+          path: ${{ runner.temp }}/html
 
   deploy:
     needs: dashboard

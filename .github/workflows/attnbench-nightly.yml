@@ -1,4 +1,4 @@
-# Measures the long sweeps, and goes red on a new change point.
+# Measures the long sweeps, if there are any, and goes red on a new change point.
 name: attnbench nightly
 
 on:
@@ -9,7 +9,24 @@ on:
 permissions: {}
 
 jobs:
+  look:
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    permissions:
+      contents: read
+    outputs:
+      found: ${{ steps.look.outputs.found }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - id: look
+        if: hashFiles('configs/extra/*.y*ml') != ''
+        run: echo found=true >> "$GITHUB_OUTPUT"
+
   history:
+    needs: look
+    if: needs.look.outputs.found
     uses: ./.github/workflows/attnbench-history.yml
     with:
       sweeps: configs/extra
@@ -48,6 +65,7 @@ jobs:
           pip install -r "$RUNNER_TEMP/needs.txt"
       - name: Look for a change for the worse
         # A step takes a few nights to stand out from noise, so "new" is the last week.
+        working-directory: .
         run: |
           since="$(git rev-list -1 --first-parent --before='7 days ago' HEAD)"
-          attnbench history --results reports/results ${since:+--since "$since"} --fail-on-regression
+          attnbench history ${since:+--since "$since"} --fail-on-regression

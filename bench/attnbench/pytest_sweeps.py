@@ -14,8 +14,10 @@ from attnbench.measure.environment import probe_environment
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import FAULTS
 from attnbench.measure.supervisor import Supervisor
+from attnbench.overwriting import check_outputs
 from attnbench.project.config import find_project
 from attnbench.project.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
+from attnbench.pytest_options import parameters, refuse_misfits, refuse_unknown_groups
 from attnbench.sweep.model import Job, Sweep
 
 JOB = pytest.StashKey[Job]()
@@ -34,7 +36,7 @@ class ReplayClock:
         remaining = iter(samples)
 
         def step() -> None:
-            self._now += next(remaining, 0.0)  # --benchmark-cprofile asks for one more
+            self._now += next(remaining)
 
         benchmark.pedantic(step, rounds=len(samples), iterations=1)
 
@@ -47,19 +49,34 @@ class SweepRun:
             raise pytest.UsageError("--attnbench needs the pytest-benchmark plugin")
         if config.args_source is pytest.Config.ArgsSource.ARGS:
             raise pytest.UsageError(f"give each sweep an --attnbench of its own: {config.args[0]}")
-        self._environment = probe_environment()
+        refuse_misfits(config)
+        self._config, self._environment = config, probe_environment()
+        self._saved: dict[str, dict[str, Any]] = {}  # the runs to compare with, by test
         resources = ExitStack()
         config.add_cleanup(resources.close)
         try:
             project = find_project()
             self._sweeps = load_sweeps(names, project)
+            inputs = [path for sweep in self._sweeps for path in sweep.inputs]
+            inputs += [project.root / project.config_name] if project else []
+            check_outputs([config.getoption("benchmark_json")], inputs=inputs)
+            refuse_unknown_groups(config, [job for sweep in self._sweeps for job in sweep.jobs])
             subject = resources.enter_context(work_tree_subject(project, self._sweeps))
         except AttnbenchError as error:
             raise pytest.UsageError(str(error)) from None
         self._supervisor = resources.enter_context(Supervisor(subject))
 
     def measure(self, job: Job, clock: ReplayClock, benchmark: Any) -> None:
-        measurement = self._supervisor.measure(job, quick=benchmark.disabled)
+        saved = self._saved.get(benchmark.fullname)
+        is_judged = saved and self._config.getoption("benchmark_compare_fail")
+        if saved and saved.get("inputs_digest", "") not in ("", job.case.inputs_digest):
+            pytest.fail("the saved run replayed another capture: save a new one", pytrace=False)
+        measurement = NO_GPU
+        if can_run(job.case.device):
+            measurement = self._supervisor.measure(job, quick=benchmark.disabled)
+        if is_judged and (measurement.status != "ok" or measurement.timer == "interpreter"):
+            why = measurement.reason or "it is interpreted"
+            pytest.fail(f"the saved run timed it, and this one did not: {why}", pytrace=False)
         if measurement.status in FAULTS:
             pytest.fail(f"{measurement.status}: {measurement.reason}", pytrace=False)
         if measurement.status != "ok":
@@ -67,7 +84,9 @@ class SweepRun:
         if measurement.timer == "interpreter":
             pytest.skip("correct in Triton's interpreter, whose time says nothing of speed")
         outcome = Outcome.of(job, measurement)
+        benchmark.param, benchmark.params = job.case.id, parameters(job)
         benchmark.extra_info.update(
+            inputs_digest=job.case.inputs_digest,
             timer=measurement.timer,
             backend=measurement.backend,
             host_seconds=measurement.host_seconds,
@@ -97,6 +116,11 @@ class SweepRun:
         return pytest.CollectReport(collector.nodeid, "passed", None, files)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
+        names = {item.nodeid for item in session.items}
+        if self._config.getoption("benchmark_compare_fail") and not names & self._saved.keys():
+            raise pytest.UsageError(
+                "--benchmark-compare-fail needs --benchmark-compare, and a saved run of these cases"
+            )
         jobs = (item.stash[JOB] for item in session.items if JOB in item.stash)
         self._supervisor.expect(job for job in jobs if can_run(job.case.device))
 
@@ -104,6 +128,9 @@ class SweepRun:
         machine_info["attnbench"] = asdict(self._environment)
 
     def pytest_benchmark_compare_machine_info(self, compared_benchmark: dict[str, Any]) -> None:
+        self._saved |= {
+            test["fullname"]: test["extra_info"] for test in compared_benchmark["benchmarks"]
+        }
         saved = compared_benchmark["machine_info"].get("attnbench")
         if saved and saved["gpu"] != self._environment.gpu:
             there, here = (gpu or "no GPU" for gpu in (saved["gpu"], self._environment.gpu))
@@ -124,8 +151,6 @@ class SweepCollector(pytest.Collector):
             item.stash[JOB] = job
             group = f"{job.sweep}: {job.case.problem}"  # peers share a table
             item.add_marker(pytest.mark.benchmark(timer=clock.device_time, group=group))
-            if not can_run(job.case.device):
-                item.add_marker(pytest.mark.skip(reason=str(NO_GPU.reason)))
             yield item
 
 

@@ -246,3 +246,34 @@ def test_settled_cases_drop_out(min_pairs, expected):
         for index in due:
             recording.cases[index].pairs += make_case(ratios[index]).pairs
     assert [len(case.pairs) for case in recording.cases] == expected
+
+
+def untimed(status="skipped", timer=None, id="mine/large", **fields):
+    outcome = ended(status, timer=timer)
+    return make_case(id=id, base=outcome, head=outcome, **{"required": True, **fields})
+
+
+@pytest.mark.parametrize(
+    ("case", "other_processes", "reason"),
+    [
+        (untimed(), 0, None),
+        (untimed("oom"), 0, None),
+        (untimed("oom"), 1, "while another process used the card"),
+        (untimed(id="other/large"), 0, "no case of other in sweep was compared"),
+        (untimed(id="peer/large", required=False), 0, None),
+        (untimed("ok", "interpreter", id="other/small"), 0, None),
+        (untimed("ok", "interpreter", wants_gpu=True), 0, "Triton needs a GPU"),
+    ],
+)
+def test_one_timed_kernel_does_not_vouch_for_one_that_was_not(case, other_processes, reason):
+    conditions = Conditions(other_processes=other_processes)
+    timed = make_case(*STEADY, id="mine/small", required=True, conditions=conditions)
+    report = report_on(timed, case)
+    assert report.verdict == ("inconclusive" if reason else "pass")
+    assert (reason or "") in report.reason
+
+
+@pytest.mark.parametrize(("ratio", "verdict"), [(1, "inconclusive"), (2, "fail")])
+def test_a_gap_is_never_green_and_hides_no_red(ratio, verdict):
+    report = report_on(make_case(*[ratio] * 3), gaps=["no GPU"])
+    assert report.verdict == verdict and "no GPU" in (report.reason, *report.notes)

@@ -180,10 +180,29 @@ def test_each_side_runs_under_its_own_interpreter(calm, tmp_path):
         ("--base main --head-python nowhere", 2, "nowhere is not a program"),
         ("--base main --save src", 2, "cannot write src"),
         ("--base main --replay x", 2, "takes no --base"),
-        ("--replay asv.conf.json --junit asv.conf.json", 2, "named twice"),
+        ("--replay asv.conf.json --junit asv.conf.json", 2, "read by this command"),
+        ("--base main --save out --junit out", 2, "named twice"),
+        ("--base main --head HEAD --markdown configs/all.yaml", 2, "read by this command"),
+        ("--base main --junit asv.conf.json", 2, "read by this command"),
     ],
 )
 def test_nothing_to_measure_and_bad_usage(calm, options, status, message):
     done = calm.run("attnbench", "gate", *options.split())
     assert done.returncode == status
     assert message in done.stdout + done.stderr
+
+
+def test_a_gate_that_measured_nothing_leaves_earlier_results(calm):
+    files = {"gate.json": "old", "gate.md": "old", "gate.xml": "old"}
+    calm.write(files)
+    options = "--base main --case typo --save gate.json --markdown gate.md --junit gate.xml"
+    done = calm.run("attnbench", "gate", *options.split())
+    assert done.returncode == 3 and done.stderr.count("still holds an earlier gate") == 3
+    assert {name: (calm.path / name).read_text() for name in files} == files
+
+
+def test_reports_are_written_though_the_terminal_is_full(red):
+    report = red.folder / "full.xml"
+    command = f"attnbench gate --replay {red.folder}/out/save --junit {report} > /dev/full"
+    assert red.repo.run("sh", "-c", command).returncode != 0
+    assert report.read_text() == (red.folder / "out/junit").read_text()

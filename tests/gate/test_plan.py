@@ -2,7 +2,9 @@
 
 import json
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from attnbench.errors import UsageError
 from attnbench.gate.comparison import prepare_comparison
@@ -13,6 +15,7 @@ from attnbench.measure.results import CaseFailed
 from attnbench.project.checkout import lay_out
 from attnbench.project.config import find_project
 from attnbench.sweep.select import Shard
+from support import HAS_GPU
 
 CONFIG = {"attnbench": {"sources": ["src"]}}
 ACCEPT = "gate: {accept: [{match: {impl: mine}, metric: time, up_to: 50%, reason: why}]}"
@@ -185,7 +188,7 @@ def test_a_bad_sweep_stops_the_head_and_not_the_change_that_mends_it(prepare):
         prepare(head={"configs/a.yaml": sweep("gate: {threshold: 2}")})
     gate = prepare({"configs/a.yaml": sweep("gate: {threshold: 2}")}, {"configs/a.yaml": sweep()})
     assert len(gate.jobs) == 2
-    assert "configs/a.yaml:4" in gate.recording.notes[0]
+    assert "configs/a.yaml:4" in gate.recording.gaps[0]
     with pytest.raises(UsageError, match="no sweep or file 'b'"):
         prepare(sweeps=["b"])
 
@@ -194,7 +197,7 @@ def test_bad_settings_stop_the_head_and_not_the_change_that_mends_them(prepare, 
     gate = prepare({"asv.conf.json": "{oops"}, {"asv.conf.json": json.dumps(CONFIG)})
     broken = repo.git("rev-parse", "HEAD")
     assert len(gate.jobs) == 2
-    assert f"{broken[:8]}:asv.conf.json: Expecting" in gate.recording.notes[0]
+    assert f"{broken[:8]}:asv.conf.json:1 Unexpected" in gate.recording.gaps[0]
     with pytest.raises(UsageError, match=f"^{broken[:8]}:asv.conf.json"):
         lay_out(find_project(), "main", broken, tmp_path / "scratch")
 
@@ -254,3 +257,85 @@ def test_the_base_is_the_merge_base(repo, tmp_path):
     for ref in ("origin/main", "HEAD~1"):
         with pytest.raises(UsageError, match=r"git fetch --unshallow.*fetch-depth: 0"):
             lay_out(find_project(clone), ref, None, tmp_path / "unused")
+
+
+@pytest.mark.parametrize("flaw", [{"configs/a.yaml": "oops: 1"}, {"asv.conf.json": "{oops"}])
+def test_a_base_that_cannot_be_read_lends_no_looser_limit(prepare, flaw):
+    mends = "gate: {threshold: 900%, accept: [{match: {impl: mine}, metric: new, reason: mended}]}"
+    head = {"asv.conf.json": json.dumps(CONFIG), "configs/a.yaml": sweep(mends)}
+    recording = prepare(flaw, head).recording
+    assert not recording.gaps and {case.threshold for case in recording.cases} == {0.1}
+
+
+def test_a_sweep_that_is_gated_by_its_new_name_keeps_its_old_limit(prepare):
+    renamed = {"configs/a.yaml": None, "configs/b.yaml": sweep("gate: {threshold: 900%}")}
+    assert {case.threshold for case in prepare(head=renamed, sweeps=["b"]).recording.cases} == {0.1}
+
+
+def capture(path, value):
+    save_file({name: np.full((1, 1, 8, 8), value, "float32") for name in "qkv"}, path)
+
+
+def naming(axes, extra=""):
+    entries = "implementations: {mine: 'kernel:forward'}"
+    return {"configs/a.yaml": f"device: cpu\n{entries}\nmatrix: {{impl: mine, {axes}}}\n{extra}"}
+
+
+@pytest.mark.parametrize("name", ["ignored.safetensors", "../../outside.safetensors"])
+def test_a_capture_that_no_commit_holds_leaves_the_base_its_say(prepare, repo, name):
+    repo.write({".gitignore": "*.safetensors", "configs/a.yaml": ""})
+    capture(repo.path / "configs" / name, 1)
+    axes = f"inputs: {name}"
+    recording = prepare(naming(axes), naming(axes, "gate: {threshold: 900%}")).recording
+    assert not recording.gaps and [case.threshold for case in recording.cases] == [0.1]
+
+
+@pytest.mark.parametrize("folder", ["../data", "data", "{top}/data"])
+def test_a_change_that_edits_lengths_or_a_model_is_held_to_the_old_ones(prepare, repo, folder):
+    def files(length, heads):
+        model = {"model_type": "llama", "hidden_size": 8 * heads, "num_attention_heads": heads}
+        config = json.dumps({**model, "num_hidden_layers": 1})
+        return {"data/lengths.txt": str(length), "data/config.json": config}
+
+    folder = folder.format(top=repo.path)
+    gate = prepare(
+        naming(f"model: {folder}, requests: {folder}/lengths.txt") | files(64, 4), files(4, 2)
+    )
+    assert [(job.case.seq_len, job.case.heads) for job in gate.jobs] == [(64, 4), (4, 2)]
+
+
+def test_both_sides_replay_the_capture_of_the_base(prepare, repo, tmp_path):
+    capture(repo.path / "calls.safetensors", 1)
+    (job,) = prepare(naming("inputs: calls.safetensors")).jobs
+    capture(repo.path / "calls.safetensors", 2)
+    sides = (Side(checkout=one) for one in lay_out(find_project(), "main", None, tmp_path / "s"))
+    gate = prepare_comparison(*sides, Selection(), top=repo.path, threshold=None)
+    digests = {side.own_job(gate.jobs[0]).case.inputs_digest for side in (gate.base, gate.head)}
+    assert digests == {job.case.inputs_digest}
+    assert "edits the captured inputs of 1 case" in gate.recording.notes[0]
+
+
+@pytest.mark.skipif(HAS_GPU, reason="needs a machine with no GPU")
+@pytest.mark.parametrize(
+    ("selection", "gap"),
+    [
+        ({}, "these sweeps were not compared: card"),
+        ({"device": "cpu"}, None),
+        ({"case_globs": ["a/*"]}, None),
+        ({"case_globs": ["a/*", "typo"]}, "no case matches --case typo"),
+        ({"shard": Shard(1, 2)}, "there is no GPU here"),
+    ],
+)
+def test_what_was_asked_for_and_left_out_is_a_gap(prepare, selection, gap):
+    gate = prepare({"configs/card.yaml": sweep().replace("cpu", "cuda")}, **selection)
+    assert [gap in found for found in gate.recording.gaps] == ([True] if gap else [])
+    assert gate.jobs and all(case.required for case in gate.recording.cases)
+
+
+@pytest.mark.skipif(HAS_GPU, reason="needs a machine with no GPU")
+def test_the_plan_says_which_kernels_must_be_timed(prepare):
+    anywhere = {"configs/a.yaml": sweep(lengths=8, impl="[mine, sdpa]").replace("cpu", "any")}
+    cases = prepare(anywhere).recording.cases
+    assert [(case.required, case.wants_gpu) for case in cases] == [(True, True), (False, True)]
+    optional = {"configs/a.yaml": sweep().replace("tolerance: 1", "optional: true")}
+    assert not any(case.required for case in prepare(head=optional).recording.cases)

@@ -57,7 +57,11 @@ def put_outcomes(
             )
             had_samples = bool(results._samples.get(benchmark["name"]))
             results.add_result(
-                benchmark, found, started_at=started, record_samples=keep_samples or had_samples
+                benchmark,
+                found,
+                started_at=started,
+                duration=results.duration.get(benchmark["name"]),
+                record_samples=keep_samples or had_samples,
             )
             benchmarks.append(benchmark)
     return benchmarks

@@ -36,13 +36,17 @@ class CheckoutEnvironment(Environment):
         if python not in (PYTHON, "same") or requirements or variables:
             raise UsageError(
                 f"attnbench measures with what is installed (Python {PYTHON}), so asv's "
-                '"pythons" and "matrix" do not apply: run asv from each environment instead'
+                '"pythons", "matrix" and "include" do not apply: run asv from each environment'
             )
         if conf.install_command:
             raise UsageError(
                 f'{CONFIG_NAME}: "install_command" would change your own environment, so it is '
                 'not run: have "build_command" build in place, under one of the "sources"'
             )
+        if conf.uninstall_command:
+            raise UsageError(f'{CONFIG_NAME}: nothing is installed, so remove "uninstall_command"')
+        if conf.dvcs not in (None, "git", "none"):
+            raise UsageError(f'{CONFIG_NAME}: "dvcs" must be git, as attnbench reads no other')
         super().__init__(conf, PYTHON, {}, {})
         self.project = asv_project()
         self.repo_path = Path(get_repo(conf)._path).resolve()

@@ -1,9 +1,12 @@
 """Stands in for asv's `run_benchmarks`, which would start a process for each case and metric."""
 
 import os
+import time
 from argparse import Namespace
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 from typing import Any
@@ -15,12 +18,14 @@ from asv.results import Results
 
 from attnbench.asv_plugin.derive import put_outcomes
 from attnbench.asv_plugin.environment import CheckoutEnvironment
+from attnbench.asv_plugin.options import refuse_misfits
 from attnbench.asv_plugin.printing import print_sweep
 from attnbench.asv_plugin.repository import check_files, check_pinned, warn_of_edits
 from attnbench.errors import UsageError
 from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import name_this_machine
 from attnbench.measure.outcome import Outcome
+from attnbench.measure.process import listeners
 from attnbench.measure.results import FAULTS, Measurement
 from attnbench.measure.supervisor import Supervisor
 from attnbench.project.config import Project
@@ -40,17 +45,26 @@ SHARD_VARIABLE = "ATTNBENCH_SHARD"
 class SweepRunner:
     """Serves one asv command. `args` are that command's, so most of its flags may be absent."""
 
-    def __init__(self, project: Project, args: Namespace) -> None:
+    def __init__(self, project: Project, conf: Any, args: Namespace) -> None:
         flags = {name for name, value in vars(args).items() if value}
         self.stores = not flags & {"dry_run", "skip_save"}
         self._skips_passed = bool(flags & {"skip_existing", "skip_existing_successful"})
         self._skips_failed = bool(flags & {"skip_existing", "skip_existing_failed"})
         self._keeps_samples = bool(flags & {"record_samples", "append_samples"})
-        self._cpus = (getattr(args, "attribute", None) or {}).get("cpu_affinity")
+        attributes = getattr(args, "attribute", None) or {}
+        self._cpus, self._timeout = attributes.get("cpu_affinity"), attributes.get("timeout")
+        self._default_timeout = conf.default_benchmark_timeout
+        self._is_search = "invert" in args  # `asv find`
+        self._seconds: dict[str, float] = defaultdict(
+            float
+        )  # that each sweep took at the last commit
+        if "show_stderr" in flags:
+            listeners.append(log.error)
         self._project = project
         self._shard = _read_shard()
         self._warn_of_edits = cache(partial(warn_of_edits, project))  # once is enough
         sweeps = named_sweeps(project)
+        refuse_misfits(conf, args, sweeps)
         self._sweeps = [sweep for sweep in sweeps if can_run(sweep.device)]
         if left_out := [sweep.name for sweep in sweeps if not can_run(sweep.device)]:
             log.info(f"Left out, for want of a GPU: {', '.join(left_out)}")
@@ -75,17 +89,16 @@ class SweepRunner:
         # A measurement has rounds of its own, so it waits for the last of asv's.
         if sweeps and 1 in (options.get("run_rounds") or [1]):
             commit = env.commit if isinstance(env, CheckoutEnvironment) else None
-            if results.commit_hash != (commit and commit.hash):
-                raise UsageError(
-                    "that would store one tree's times under another's hash: leave out "
-                    "--set-commit-hash, -E and --python, or try `attnbench run`"
-                )
             outcomes = self._measure(self._select(benchmarks, commit), env, commit, benchmarks)
             stored = self.recorder.standing(commit) if commit and self.stores else None
             planned = [job.key for sweep in sweeps for job in sweep.jobs]
             standing = stored.outcomes if stored else outcomes
             put_outcomes(results, standing, planned, keep_samples=self._keeps_samples)
             _report_faults(results, outcomes.values())
+            for name, seconds in self._seconds.items():  # one measurement gives all its metrics
+                results.duration[benchmark_name(name, METRICS[0])] = seconds
+            if self._is_search:
+                _step_over_skips(results)
         if others := benchmarks.filter_out({name for one in sweeps for name in _names(one.name)}):
             stock(others, env, results=results, **options)
         return results
@@ -96,16 +109,20 @@ class SweepRunner:
             names = _names(sweep.name) & benchmarks.keys()
             chosen = {case for name in names for case in _narrow(benchmarks, name)}
             jobs += [job for job in sweep.jobs if repr(job.case.id) in chosen]
-        jobs = self._shard.take(jobs) if self._shard else jobs
+        jobs = list(map(self._timed, self._shard.take(jobs) if self._shard else jobs))
         may_skip = self._skips_passed or self._skips_failed
-        if may_skip and commit and (stored := self.recorder.standing(commit)):
+        if may_skip and commit:
             skipped = {
                 key
-                for key, one in stored.outcomes.items()
+                for key, one in self.recorder.already_measured(commit, jobs).items()
                 if (self._skips_failed if one.measurement.status in FAULTS else self._skips_passed)
-            } - stored.quick
+            }
             jobs = [job for job in jobs if job.key not in skipped]
         return jobs
+
+    def _timed(self, job: Job) -> Job:
+        own = self._default_timeout if job.timeout == Job.timeout else job.timeout
+        return replace(job, timeout=self._timeout or own or job.timeout)
 
     def _measure(
         self, jobs: list[Job], env: Any, commit: Commit | None, benchmarks: Benchmarks
@@ -120,7 +137,7 @@ class SweepRunner:
         to_do = [job for job in jobs if job.key not in outcomes]
         resumed = f"; an interrupted run measured the other {len(outcomes)}" if outcomes else ""
         log.info(f"Measuring {len(to_do)} of {len(jobs)} cases in {env.name}{resumed}")
-        load = CpuLoad()
+        load, self._seconds = CpuLoad(), defaultdict(float)
         with code as subject, _on_cpus(self._cpus), Supervisor(subject) as supervisor, log.indent():
             supervisor.expect(to_do)
             if store_as and (to_do or self._shard):  # an empty shard is not a missing one
@@ -143,7 +160,10 @@ class SweepRunner:
     def _outcome(self, job: Job, supervisor: Supervisor, build_failure: str | None) -> Outcome:
         if build_failure:
             return Outcome.of(job, Measurement(status="error", reason=build_failure))
-        return Outcome.of(job, supervisor.measure(job, quick=self.recorder.quick))
+        began = time.monotonic()
+        measurement = supervisor.measure(job, quick=self.recorder.quick)
+        self._seconds[job.sweep] += time.monotonic() - began
+        return Outcome.of(job, measurement)
 
 
 @contextmanager
@@ -180,6 +200,14 @@ def _read_shard() -> Shard | None:
         return Shard.parse(text) if text else None
     except UsageError as error:
         raise UsageError(f"{SHARD_VARIABLE}: {error}") from None
+
+
+def _step_over_skips(results: Results) -> None:
+    """`asv find` steps over a failure, but takes a skip's NaN for a time that did not change."""
+    stock = results.get_result_value
+    results.get_result_value = lambda *key: [
+        None if util.is_na(one) else one for one in stock(*key)
+    ]
 
 
 def _report_faults(results: Results, outcomes: Iterable[Outcome]) -> None:

@@ -61,6 +61,7 @@ def _document(found: "Bisection") -> dict[str, Any]:
     return {
         "commit": found.first_bad and found.first_bad.commit,
         "untested": found.untested,
+        "reason": (found.first_bad or found.steps[0]).report.reason,
         "steps": [{"commit": step.commit, "mark": step.mark} for step in found.steps],
         "cases": render_document((found.first_bad or found.steps[0]).report)["cases"],
     }
@@ -72,7 +73,9 @@ def _print(project: Project, found: "Bisection") -> None:
     report = (found.first_bad or found.steps[0]).report
     out.print(render_terminal(report, out.width), soft_wrap=True)
     if found.first_bad is None:
-        out.print("No regression was shown between the two ends, so there is nothing to bisect.")
+        is_green = report.verdict == "pass"
+        why = "show no regression" if is_green else "could not be compared in full"
+        out.print(f"The two ends {why}, so there is nothing to bisect.")
         return
     out.print(f"\nFirst bad commit: {_title(project, found.first_bad.commit)}", soft_wrap=True)
     if found.untested:

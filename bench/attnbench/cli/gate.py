@@ -9,15 +9,17 @@ import typer
 
 from attnbench.cli.gate_options import DEFAULT_BUDGET, Budget, Threshold
 from attnbench.cli.options import CaseGlobs, GpusOption, JsonFlag, ShardOption, SweepNames
-from attnbench.cli.output import err, out, print_json
+from attnbench.cli.output import note, out, print_json
 from attnbench.errors import UsageError
-from attnbench.project.config import require_project
+from attnbench.project.config import Project, require_project
 from attnbench.project.git import top_of
 from attnbench.scratch import Scratch
+from attnbench.sweep.select import all_sweeps
 from attnbench.wording import counted
 from attnbench.workload.case import Device
 
 if TYPE_CHECKING:
+    from attnbench.compare.recording import Recording
     from attnbench.gate.comment import PullRequest
     from attnbench.gate.comparison import Comparison, Effort
     from attnbench.gate.outputs import Outputs
@@ -56,10 +58,11 @@ def command(
 ) -> None:
     """Measure a change against its merge base. Exits 0 if green, 1 if red, 3 if undecided."""
     from attnbench.gate.comment import PullRequest
+    from attnbench.gate.decide import decide
     from attnbench.gate.outputs import Outputs
     from attnbench.gate.verdicts import EXIT_STATUS
 
-    outputs = Outputs(save=save, markdown=markdown, junit=junit)
+    outputs = Outputs(save=save, markdown=markdown, junit=junit, warn=note)
     pull_request = PullRequest.from_environment(comment) if comment else None
     if replay:
         measuring = {
@@ -79,8 +82,7 @@ def command(
             raise UsageError(f"--replay measures nothing, so it takes no {' or '.join(given)}")
         # A shell expands `--replay shards/*.json` into one value and some arguments.
         files = [*replay, *map(Path, names or ())]
-        outputs.check(inputs=files)
-        report = _replay(files, threshold)
+        recordings = _replay(files, threshold, outputs)
     elif base:
         from attnbench.gate.comparison import Effort, prepare_comparison
         from attnbench.gate.selection import Selection
@@ -97,7 +99,7 @@ def command(
         with Scratch() as scratch:
             project = require_project()
             old, new = lay_out(project, base, head, scratch)
-            outputs.check(inputs=[])
+            outputs.check(inputs=[project.root / project.config_name])  # before any build
             comparison = prepare_comparison(
                 Side(checkout=old, python=_interpreter("--base-python", base_python)),
                 Side(checkout=new, python=_interpreter("--head-python", head_python)),
@@ -105,57 +107,70 @@ def command(
                 top=top_of(project.root),
                 threshold=threshold,
             )
-            report = _measure(comparison, effort, outputs)
+            outputs.check(inputs=_inputs(comparison, project))
+            _measure(comparison, effort, outputs)
+            recordings = [comparison.recording]
     else:
         raise UsageError("say what to compare with: --base REF (or --replay FILE)")
-    _publish(report, outputs, pull_request, as_json=as_json)
+    report = decide(*recordings, merging=bool(replay))
+    # The terminal comes last, as it may be closed or full.
+    try:
+        outputs.write_reports(report, recordings)
+    finally:
+        _publish(report, pull_request, as_json=as_json)
     raise typer.Exit(EXIT_STATUS[report.verdict])
 
 
-def _replay(files: list[Path], threshold: float | None) -> "Report":
-    from attnbench.gate.decide import decide
-    from attnbench.gate.shards import read_recordings
+def _replay(files: list[Path], threshold: float | None, outputs: "Outputs") -> list["Recording"]:
+    from attnbench.gate.shards import read_recordings, saved_files
 
+    outputs.check(inputs=saved_files(files))
     recordings = read_recordings(files)
     for recording in recordings:
         for case in recording.cases:
             case.threshold = threshold or case.threshold
-    return decide(*recordings, merging=True)
+    return recordings
 
 
-def _measure(comparison: "Comparison", effort: "Effort", outputs: "Outputs") -> "Report":
-    from attnbench.gate.decide import decide
+def _inputs(comparison: "Comparison", project: Project) -> list[Path]:
+    """As the work tree has them, even where a commit's own versions were read."""
+    paths = all_sweeps(project.root / project.configs)
+    for side in (comparison.base, comparison.head):
+        top, repo = side.checkout.top, side.checkout.repo
+        paths += [
+            repo / path.relative_to(top) if path.is_relative_to(top) else path
+            for path in side.inputs
+        ]
+    return paths
 
+
+def _measure(comparison: "Comparison", effort: "Effort", outputs: "Outputs") -> None:
     def on_pair(number: int, cases: int, card: int | None) -> None:
         outputs.write_recording(comparison.recording)
         where = "" if card is None else f"GPU {card}, "
-        err.print(f"{where}pair {number}: {counted(cases, 'case')} to measure")
+        note(f"{where}pair {number}: {counted(cases, 'case')} to measure")
 
     try:
         comparison.measure(effort, on_pair=on_pair)
     finally:
-        outputs.write_recording(comparison.recording)
-    return decide(comparison.recording)
+        outputs.write_recording(comparison.recording, is_last=True)
 
 
-def _publish(
-    report: "Report", outputs: "Outputs", pull_request: "PullRequest | None", *, as_json: bool
-) -> None:
+def _publish(report: "Report", pull_request: "PullRequest | None", *, as_json: bool) -> None:
     from attnbench.gate.comment import CommentFailed
     from attnbench.gate.reports.document import render_document
     from attnbench.gate.reports.markdown import render_markdown
     from attnbench.gate.reports.terminal import render_terminal
 
-    if as_json:
-        print_json(render_document(report))
-    else:
-        out.print(render_terminal(report, out.width), soft_wrap=True)
-    outputs.write_reports(report)
     if pull_request:
         try:
             pull_request.comment(render_markdown(report))
         except CommentFailed as failure:  # the verdict stands without it
-            err.print(f"attnbench: {failure}", soft_wrap=True)
+            note(f"attnbench: {failure}")
+    if as_json:
+        print_json(render_document(report))
+    else:
+        out.print(render_terminal(report, out.width), soft_wrap=True)
 
 
 def _interpreter(option: str, python: str | None) -> str | None:

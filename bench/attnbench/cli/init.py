@@ -1,5 +1,6 @@
 """`attnbench init`: sets up a repository, and overwrites nothing."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -29,7 +30,11 @@ def command(
     from attnbench.project.scaffold import create, plan_scaffold
 
     scaffold = plan_scaffold(Path.cwd(), sources or [])
-    files = scaffold.files | (workflow_files(runner=runner) if workflows else {})
-    for name, text in files.items():
-        out.print("wrote" if create(scaffold.root / name, text) else "kept ", name, soft_wrap=True)
+    files = {scaffold.root / name: text for name, text in scaffold.files.items()}
+    if workflows:
+        ci = workflow_files(runner=runner, layout=scaffold.layout)
+        files |= {scaffold.top / name: text for name, text in ci.items()}
+    for path, text in files.items():
+        name = os.path.relpath(path, scaffold.root)
+        out.print("wrote" if create(path, text) else "kept ", name, soft_wrap=True)
     out.print(f"\n{scaffold.advice}", soft_wrap=True)

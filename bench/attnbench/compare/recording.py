@@ -83,6 +83,8 @@ class CaseLog(BaseModel):
     renamed: bool = False  # the head lists it too, under another name
     replaced: bool = False  # the head drops it, and gives the same kernel other cases
     control: bool = False
+    required: bool = False  # the repository's own kernel, in a sweep that goes on listing it
+    wants_gpu: bool = False  # its sweep is on the CPU only because there was no GPU
     card: int | None = None  # only if the gate was spread over several
     accept: tuple[Acceptance, ...] = ()
     # Each side's latest status, timer and kernels. The times are in `pairs`.
@@ -135,7 +137,12 @@ class Recording(BaseModel):
     shard: ShardOf | None = None
     notes: list[str] = []
     refusal: str | None = None  # why the two sides' times say nothing about the change
+    gaps: list[str] = []  # what should have been among the cases, and is not
     cases: list[CaseLog]
+
+    @property
+    def has_results(self) -> bool:
+        return any(case.pairs or case.base or case.head for case in self.cases)
 
 
 def dump_recording(recording: Recording) -> str:

@@ -23,7 +23,11 @@ def build_dashboard(results_dir: Path, out_dir: Path, *, asv_link: str | None = 
     try:
         if page.exists() and _SIGNATURE not in page.read_text("utf-8", errors="replace"):
             raise UsageError(f"{page} is not attnbench's dashboard: choose another --out folder")
+        if results_dir.resolve().is_relative_to((out_dir / ASSETS).resolve()):
+            raise UsageError(f"the dashboard replaces {out_dir / ASSETS}, which holds the results")
         history = load_history(results_dir)
+        if page.exists() and not history.machines and _shows_results(out_dir):
+            raise UsageError(f"{results_dir} holds no results, so {page} is left as it was")
         template = jinja2.Template((_HERE / "index.html").read_text("utf-8"), autoescape=True)
         # Both are written in full before either takes its place.
         with replacing(page) as draft, replacing_folder(out_dir / ASSETS) as assets:
@@ -35,6 +39,10 @@ def build_dashboard(results_dir: Path, out_dir: Path, *, asv_link: str | None = 
     except OSError as error:
         raise UsageError(f"cannot build the dashboard in {out_dir}: {error}") from None
     return page
+
+
+def _shows_results(out_dir: Path) -> bool:
+    return any(path.stem != "summary" for path in (out_dir / ASSETS).glob("data/*.js"))
 
 
 def _modules() -> dict[str, str]:

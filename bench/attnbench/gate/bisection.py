@@ -17,6 +17,7 @@ from attnbench.gate.verdicts import RED, CaseReport, Report
 from attnbench.project.checkout import DEEPEN, check_out, resolve_commit
 from attnbench.project.config import Project
 from attnbench.project.git import git, is_shallow, top_of
+from attnbench.project.work_tree import can_run
 
 Mark = Literal["good", "bad", "stepped over"]
 
@@ -51,16 +52,22 @@ def bisect(
         hint = f": {DEEPEN}" if is_shallow(project.root) and good != bad else ""
         raise UsageError(f"{good_ref} (good) must be an ancestor of {bad_ref} (bad){hint}")
     top = top_of(project.root)
-    base, head = (Side(checkout=check_out(project, end, scratch / end)) for end in (good, bad))
+    base, head = (
+        Side(checkout=check_out(project, end, scratch / end / top.name)) for end in (good, bad)
+    )
     ends = prepare_comparison(base, head, selection, top=top, threshold=threshold)
     jobs_by_case = {job.key: job for job in ends.jobs}
 
-    def judge(side: Side, logs: Sequence[CaseLog]) -> Report:
+    def judge(side: Side, logs: Sequence[CaseLog], gaps: Sequence[str] = ()) -> Report:
         # An `accept` entry excuses a regression, which is no reason not to find it.
         blank = {"accept": (), "base": None, "head": None}
         cases = [log.model_copy(update={**blank, "pairs": []}) for log in logs]
         recording = Recording(
-            device=ends.recording.device, base=ends.base.version, head=side.version, cases=cases
+            device=ends.recording.device,
+            base=ends.base.version,
+            head=side.version,
+            gaps=list(gaps),
+            cases=cases,
         )
         jobs = [jobs_by_case[log.sweep, log.id] for log in logs]
         Comparison(base=ends.base, head=side, jobs=jobs, recording=recording).measure(effort)
@@ -68,7 +75,7 @@ def bisect(
             raise UsageError(recording.refusal)
         return decide(recording)
 
-    report = judge(ends.head, ends.recording.cases)
+    report = judge(ends.head, ends.recording.cases, ends.recording.gaps)
     symptoms = _symptoms(report)
     if not symptoms:
         mark: Mark = "good" if report.verdict == "pass" else "stepped over"
@@ -81,9 +88,9 @@ def bisect(
     watched = [case.log for case in symptoms] + controls[:1]
 
     def test(commit: str) -> Mark:
-        checkout = check_out(project, commit, scratch / commit)
-        found = read_sweeps(selection.sweeps, checkout, top=top, has_gpu=True)
-        side = Side(checkout=checkout, sweeps=found.sweeps).built()
+        checkout = check_out(project, commit, scratch / commit / top.name)
+        found = read_sweeps(selection.sweeps, checkout, top=top, has_gpu=can_run("cuda"))
+        side = Side(checkout=checkout).with_sweeps(found).built()
         # The commit may lie on either side of a rename.
         names = find_renames(side, ends.head, {}).earlier | find_renames(ends.base, side, {}).later
         report = judge(replace(side, stand_ins=names), watched)
@@ -130,5 +137,5 @@ def _mark(symptoms: Sequence[CaseReport], report: Report) -> Mark:
     cases = report.cases[: len(symptoms)]
     if any(symptom(now) == symptom(sought) for now, sought in zip(cases, symptoms, strict=True)):
         return "bad"
-    unclear = any(case.verdict in ("broken", "inconclusive") for case in cases)
+    unclear = any(case.verdict not in ("same", "faster", "new") for case in cases)
     return "stepped over" if unclear else "good"

@@ -16,7 +16,7 @@ from attnbench.gate.pins import moved_pins
 from attnbench.gate.plan import plan_gate
 from attnbench.gate.renames import find_renames
 from attnbench.gate.schedule import deal_cards, unsettled
-from attnbench.gate.selection import Selection, read_sweeps
+from attnbench.gate.selection import Selection, former_names, read_sweeps
 from attnbench.gate.side import Side
 from attnbench.measure.card import gpu_turn
 from attnbench.measure.environment import probe_environment
@@ -121,13 +121,14 @@ def prepare_comparison(
         for side in (base, head)
     )
     for error in (
-        *new.invalid,
+        *new.invalid.values(),
         *(new.unknown[name] for name in new.unknown if name in old.unknown),
     ):
         raise error
-    base = replace(base, sweeps=old.sweeps, has_invalid_sweep=bool(old.invalid))
-    head = replace(head, sweeps=new.sweeps)
-    base, head = base.built(), head.built()
+    if old.unknown:
+        names = [*selection.sweeps, *former_names(base.checkout, head.checkout)]
+        old = read_sweeps(names, base.checkout, top=top, has_gpu=bool(gpu))
+    base, head = base.with_sweeps(old).built(), head.with_sweeps(new).built()
     accepts, spent = added_accepts(base, head)
     renames = find_renames(base, head, accepts)
     base = replace(base, stand_ins=renames.earlier, doubts=renames.doubts)
@@ -135,11 +136,6 @@ def prepare_comparison(
     plan = plan_gate(base, head, selection, accepts, has_gpu=bool(gpu), threshold=threshold)
     notes = [
         *_note_on_pins(base, head),
-        # Refusing would block the very change that mends the file.
-        *(
-            f"A sweep of the base is invalid, so the head's counts: {error}"
-            for error in old.invalid
-        ),
         *renames.notes,
         *spent,
         *plan.notes,
@@ -151,6 +147,7 @@ def prepare_comparison(
         head=head.version,
         shard=plan.shard,
         notes=notes,
+        gaps=plan.gaps,
         cases=plan.logs,
     )
     return Comparison(base=base, head=head, jobs=plan.jobs, recording=recording)

@@ -16,6 +16,7 @@ from attnbench.compare.evidence import (
 from attnbench.compare.recording import CaseLog, Recording
 from attnbench.gate.disturbances import cause_of_doubt, low_clocks, moved_control
 from attnbench.gate.failures import base_answered, rule_on_failure, way_out
+from attnbench.gate.gaps import gaps_among
 from attnbench.gate.limits import rule_on_host, rule_on_readings, rule_on_time
 from attnbench.gate.shards import missing_shards
 from attnbench.gate.verdicts import (
@@ -41,11 +42,13 @@ def decide(*recordings: Recording, merging: bool = False) -> Report:
     doubtful = (case.log for case in cases if case.verdict == "inconclusive")
     notes += filter(None, map(way_out, doubtful))
     missing = missing_shards(recordings) if merging else None
-    for obstacle in filter(None, [missing, *(recording.refusal for recording in recordings)]):
-        if verdict == "fail":
-            notes.append(obstacle)
-        else:
-            verdict, reason = "inconclusive", obstacle
+    refusals = (recording.refusal for recording in recordings)
+    gaps = [gap for recording in recordings for gap in recording.gaps]
+    gaps += gaps_among(cases) if verdict == "pass" else ()
+    obstacles = list(dict.fromkeys(filter(None, [*refusals, missing, *gaps])))
+    if obstacles and verdict != "fail":
+        verdict, reason = "inconclusive", obstacles.pop(0)
+    notes += obstacles
     first = recordings[0] if recordings else Recording(cases=[])
     if first.shard and not merging:
         notes.append(f"This is shard {first.shard.index}/{first.shard.count} alone.")

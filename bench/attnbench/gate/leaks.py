@@ -1,6 +1,7 @@
 """Refuses a comparison in which a side did not run its own version of the repository."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from attnbench.compare.recording import SideName
 from attnbench.gate.side import Side
@@ -17,6 +18,9 @@ FILES_NAMED = 3
 
 
 def find_leak(base: Side, head: Side, used: Mapping[SideName, FilesUsed]) -> str | None:
+    # Both sides replay one capture, whichever version it belongs to.
+    shared = {str(path.resolve()) for side in (base, head) for path in side.inputs}
+    used = {name: replace(files, data=files.data - shared) for name, files in used.items()}
     return (
         leak_from_work_tree(base.code, used["base"])
         or leak_from_work_tree(head.code, used["head"])

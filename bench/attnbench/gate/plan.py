@@ -9,7 +9,7 @@ from attnbench.gate.side import Side
 from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
 from attnbench.store.packing import digest
-from attnbench.sweep.model import Accept, Job, Sweep
+from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, Job, Sweep
 from attnbench.sweep.select import select_jobs
 from attnbench.wording import counted, percent
 
@@ -20,6 +20,7 @@ class Plan:
     logs: list[CaseLog]  # one for each job, still empty
     shard: ShardOf | None
     notes: list[str]
+    gaps: list[str]
 
 
 def plan_gate(
@@ -36,13 +37,13 @@ def plan_gate(
         for sweep in _ruling_sweeps(base, head, named=bool(selection.sweeps))
         if selection.device in (None, sweep.device)
     ]
-    unfit = [sweep.name for sweep in sweeps if sweep.device == "cuda" and not has_gpu]
-    sweeps = [sweep for sweep in sweeps if sweep.name not in unfit]
-    every_job = [
-        _under_old_check(job, base) for job in select_jobs(sweeps, case_globs=selection.case_globs)
-    ]
+    selected = select_jobs(sweeps, case_globs=selection.case_globs)
+    unfit = dict.fromkeys(
+        job.sweep for job in selected if job.case.device == "cuda" and not has_gpu
+    )
+    every_job = [_under_old_check(job, base) for job in selected if job.sweep not in unfit]
+    limits = {sweep.name: _threshold(sweep, base) for sweep in (*base.sweeps.values(), *sweeps)}
     # A renamed sweep keeps its old threshold until the change is merged.
-    limits = {sweep.name: sweep.gate.threshold for sweep in (*base.sweeps.values(), *sweeps)}
     thresholds = {
         job.key: threshold or limits[base.stand_ins.get(job.key, job).sweep] for job in every_job
     }
@@ -60,6 +61,10 @@ def plan_gate(
             renamed=job.key in head.stand_ins,
             replaced=job.key in head.replaced,
             control=_is_control(job, base, head, subject),
+            required=(listers[job.name] != "base" or job.key in head.stand_ins)
+            and subject.owns(job.implementation.subject_module)
+            and not _is_optional(job, head),
+            wants_gpu=job.sweep in (*base.wanting_gpu, *head.wanting_gpu),
             accept=tuple(
                 Acceptance(metric=accept.metric, up_to=accept.up_to, reason=accept.reason)
                 for accept in accepts[job.sweep]
@@ -75,15 +80,64 @@ def plan_gate(
             index=selection.shard.index,
             count=selection.shard.count,
             all_cases=len(every_job),
-            plan=digest(sorted((job.name, thresholds[job.key]) for job in every_job)),
+            plan=digest(sorted(_terms(job, thresholds[job.key]) for job in every_job)),
         )
     dropped = sum(
         listers[job.name] == "base" and job.key not in head.stand_ins for job in every_job
     )
     notes = list(_notes_on_edits(base, head, dropped))
+    gaps = []
+    for mistake, is_excused in _unread_rules(base, accepts):
+        if is_excused:
+            notes.append(f"The head's cases stand in for what is invalid in the base: {mistake}")
+        else:
+            gaps.append(
+                f"the base's cases and limits are not known ({mistake}). If this change mends "
+                "that, say so in an `accept` entry with `metric: new`"
+            )
     if unfit:
-        notes.append(f"There is no GPU here, so these sweeps were left out: {', '.join(unfit)}.")
-    return Plan(jobs=jobs, logs=logs, shard=shard, notes=notes)
+        gaps.append(
+            f"there is no GPU here, so these sweeps were not compared: {', '.join(unfit)}. To "
+            "gate only the others, add --device cpu"
+        )
+    gaps += [
+        f"no case matches --case {glob}"
+        for glob in selection.case_globs
+        if selected and not select_jobs(sweeps, case_globs=[glob])
+    ]
+    return Plan(jobs=jobs, logs=logs, shard=shard, notes=notes, gaps=gaps)
+
+
+def _terms(job: Job, threshold: float) -> tuple[str, float, str]:
+    """What all shards must agree on."""
+    return job.name, threshold, job.case.inputs_digest
+
+
+def _threshold(sweep: Sweep, base: Side) -> float:
+    """Where the base's own limit may be among what cannot be read, the head can only tighten."""
+    if sweep.name not in base.sweeps and (base.invalid_sweeps or base.checkout.config_mistake):
+        return min(sweep.gate.threshold, DEFAULT_THRESHOLDS[sweep.device])
+    return sweep.gate.threshold
+
+
+def _unread_rules(
+    base: Side, accepts: Mapping[str, Sequence[Accept]]
+) -> Iterator[tuple[str, bool]]:
+    """What of the base's cannot be read, and whether the change says that it mends it."""
+    everywhere = [accept for entries in accepts.values() for accept in entries]
+    mistakes = [
+        (mistake, accepts.get(name, everywhere)) for name, mistake in base.invalid_sweeps.items()
+    ]
+    if base.checkout.config_mistake:
+        mistakes.append((base.checkout.config_mistake, everywhere))
+    for mistake, entries in mistakes:
+        yield mistake, any(accept.metric == "new" for accept in entries)
+
+
+def _is_optional(job: Job, head: Side) -> bool:
+    """The head has the say, or no change could excuse a kernel that cannot run here."""
+    entries = head.sweeps[job.sweep].implementations if job.sweep in head.sweeps else {}
+    return entries.get(job.case.impl, job.implementation).optional
 
 
 def _ruling_sweeps(base: Side, head: Side, *, named: bool) -> Iterator[Sweep]:
@@ -149,14 +203,22 @@ def _notes_on_edits(base: Side, head: Side, dropped: int) -> Iterator[str]:
         for impl, entry in new.implementations.items() if new else ():
             if entry.checked_as(old.implementations.get(impl, entry)) != entry:
                 yield f"The change edits how {impl} is checked, which counts once it is merged."
+        if recaptured := _count_recaptured(old, new) if new else 0:
+            yield (
+                f"The change edits the captured inputs of {counted(recaptured, 'case')} of {name}. "
+                "Both sides ran the base's, and the new ones count once it is merged."
+            )
         if new and old.gate.enabled and not new.gate.enabled:
             yield f"The change switches off the gate of {name}, which counts once it is merged."
     if dropped:
         yield f"The change drops {counted(dropped, 'case')}, gated here for the last time."
-    if mistake := base.checkout.config_mistake:
-        yield f"The base's settings are invalid, so the work tree's count: {mistake}"
     if base.checkout.project.sources != head.checkout.project.sources:
         yield "The change edits `sources`: the base ran its own folders, then the new ones."
+
+
+def _count_recaptured(old: Sweep, new: Sweep) -> int:
+    cases = {job.case.id: job.case for job in old.jobs}
+    return sum(job.case.has_other_inputs(cases.get(job.case.id, job.case)) for job in new.jobs)
 
 
 def _listers(base: Side, head: Side) -> dict[str, Lister]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench.errors import UsageError
+from attnbench.gate.sweep_files import load_in_checkout
 from attnbench.project.checkout import Checkout
-from attnbench.sweep.load import load_sweep
 from attnbench.sweep.model import Sweep
-from attnbench.sweep.select import Shard, find_sweeps
+from attnbench.sweep.select import Shard, all_sweeps, find_sweeps
 from attnbench.workload.case import Device
 
 
@@ -24,13 +24,14 @@ class Selection:
 class Found:
     sweeps: dict[str, Sweep]
     unknown: dict[str, UsageError]  # names that mean nothing in this checkout
-    invalid: list[UsageError]
+    invalid: dict[str, UsageError]
+    wanting_gpu: set[str]  # of `device: any`, where there is none
 
 
 def read_sweeps(names: Sequence[str], checkout: Checkout, *, top: Path, has_gpu: bool) -> Found:
     """`top` is the user's work tree: a path into it means the same path in this checkout."""
     configs = checkout.project.root / checkout.project.configs
-    found = Found(sweeps={}, unknown={}, invalid=[])
+    found = Found(sweeps={}, unknown={}, invalid={}, wanting_gpu=set())
     paths = [] if names else find_sweeps([], configs)
     for name in names:
         try:
@@ -40,10 +41,22 @@ def read_sweeps(names: Sequence[str], checkout: Checkout, *, top: Path, has_gpu:
     # Once more, all together: this refuses two files of one name.
     for path in find_sweeps([str(path) for path in paths], configs) if paths else ():
         try:
-            found.sweeps[path.stem] = load_sweep(path, has_gpu=has_gpu)
+            found.sweeps[path.stem], wants_gpu = load_in_checkout(path, checkout, has_gpu=has_gpu)
         except UsageError as error:
-            found.invalid.append(UsageError(checkout.as_user_knows_it(str(error))))
+            found.invalid[path.stem] = UsageError(checkout.as_user_knows_it(str(error)))
+            continue
+        if wants_gpu:
+            found.wanting_gpu.add(path.stem)
     return found
+
+
+def former_names(base: Checkout, head: Checkout) -> list[str]:
+    """The base's sweeps that the head lacks, and so may have renamed."""
+    old, new = (
+        [path.stem for path in all_sweeps(side.project.root / side.project.configs)]
+        for side in (base, head)
+    )
+    return [name for name in old if name not in new]
 
 
 def _find(name: str, configs: Path, top: Path, checkout_top: Path) -> list[Path]:

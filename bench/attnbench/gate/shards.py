@@ -7,13 +7,18 @@ from attnbench.compare.recording import Recording, read_recording
 from attnbench.errors import UsageError
 
 
-def read_recordings(paths: Sequence[Path]) -> list[Recording]:
-    """One saved gate, or shards of one. A folder stands for the `.json` files under it."""
-    files = [
+def saved_files(paths: Sequence[Path]) -> list[Path]:
+    """A folder stands for the `.json` files under it."""
+    return [
         file
         for path in paths
         for file in (sorted(path.rglob("*.json")) if path.is_dir() else [path])
     ]
+
+
+def read_recordings(paths: Sequence[Path]) -> list[Recording]:
+    """One saved gate, or shards of one."""
+    files = saved_files(paths)
     recordings = [read_recording(file) for file in files]
     if len(recordings) < 2:
         return recordings
@@ -35,7 +40,7 @@ def _identity(recording: Recording) -> dict[str, object]:
     return {
         "commits": [side and side.commit for side in (recording.base, recording.head)],
         "numbers of shards": recording.shard and recording.shard.count,
-        "cases or limits": recording.shard and recording.shard.plan,
+        "inputs, cases or limits": recording.shard and recording.shard.plan,
     }
 
 

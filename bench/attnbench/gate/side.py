@@ -1,11 +1,12 @@
 """One side of a comparison: a checkout, built and pinned, with its own `implementations`."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from attnbench.compare.recording import Version
+from attnbench.gate.selection import Found
 from attnbench.measure.environment import probe_environment
 from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import ABSENT, Subject, top_level_modules
@@ -22,7 +23,8 @@ JobKey = tuple[str, str]
 class Side:
     checkout: Checkout
     sweeps: Mapping[str, Sweep] = field(default_factory=dict)
-    has_invalid_sweep: bool = False
+    invalid_sweeps: Mapping[str, str] = field(default_factory=dict)  # with what is wrong
+    wanting_gpu: Collection[str] = ()  # sweeps that are on the CPU for want of one
     python: str | None = None
     build: Checkout | None = None
     build_failure: str | None = None
@@ -48,6 +50,17 @@ class Side:
         return [path for path in paths if path.stem not in self.sweeps and path.is_file()]
 
     @property
+    def inputs(self) -> list[Path]:
+        """The files that say what it measures, wherever they lie."""
+        return [path for sweep in self.sweeps.values() for path in sweep.inputs]
+
+    def with_sweeps(self, found: Found) -> "Side":
+        invalid = {name: str(error) for name, error in found.invalid.items()}
+        return replace(
+            self, sweeps=found.sweeps, invalid_sweeps=invalid, wanting_gpu=found.wanting_gpu
+        )
+
+    @property
     def version(self) -> Version:
         environment = probe_environment(self.interpreter)
         return Version(
@@ -69,7 +82,7 @@ class Side:
         theirs = top_level_modules(other.code.source_roots)
         subject = self.code.subject(also_pin=theirs, python=self.interpreter)
         # A version that does not say what it has may have any kernel, under another name.
-        is_garbled = self.has_invalid_sweep or self.checkout.config_mistake
+        is_garbled = self.invalid_sweeps or self.checkout.config_mistake
         lists_kernels = bool(self.sweeps or self.unread_sweeps) and not is_garbled
         return replace(subject, skip_missing=lists_kernels)
 

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -27,6 +27,8 @@ LOG_TAIL_BYTES = 400
 
 # Only the main thread gets signals. This passes Ctrl-C on to the threads that drive other cards.
 interrupted = threading.Event()
+# Each is given what workers print, which is otherwise dropped.
+listeners: list[Callable[[str], None]] = []
 
 
 class WorkerProcess:
@@ -50,11 +52,12 @@ class WorkerProcess:
         watched, lifeline = os.pipe()
         self._cleanup.callback(os.close, lifeline)
         self._cleanup.enter_context(self._channel)
+        unbuffered = {"PYTHONUNBUFFERED": "1"} if listeners else {}  # it ends by being killed
         handles = (theirs.fileno(), watched)
         try:
             child = started(
                 [*launcher, subject.python, "-P", str(BOOT_SCRIPT), *map(str, handles)],
-                env=_worker_variables(device, subject.card),
+                env=_worker_variables(device, subject.card) | unbuffered,
                 pass_fds=handles,
                 stdin=None if on_terminal else subprocess.DEVNULL,
                 stdout=None if on_terminal else self._log,
@@ -95,7 +98,7 @@ class WorkerProcess:
         deadline = time.monotonic() + timeout
         _stop_if_interrupted()
         if self._attached:
-            self._log.truncate(self._log.seek(0))  # the worker shares this offset
+            self._empty_log()
         try:
             self._channel.send((name, arguments))
             while not self._channel.poll(POLL_SECONDS):
@@ -129,7 +132,16 @@ class WorkerProcess:
         if not self.alive:
             return
         self._running.close()  # before its turn on the card passes to another
+        self._empty_log()
         self._cleanup.close()
+
+    def _empty_log(self) -> None:
+        if listeners and self._log.tell():
+            self._log.seek(0)
+            printed = self._log.read().decode(errors="replace")
+            for listener in listeners:
+                listener(printed)
+        self._log.truncate(self._log.seek(0))  # the worker shares this offset
 
     def _cause_of_death(self) -> str:
         with suppress(subprocess.TimeoutExpired):

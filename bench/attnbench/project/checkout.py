@@ -8,7 +8,7 @@ from pathlib import Path
 
 from attnbench.errors import AttnbenchError, Exit, UsageError
 from attnbench.measure.subject import Subject
-from attnbench.project.config import Project, read_project
+from attnbench.project.config import CONFIG_NAMES, Project, read_project
 from attnbench.project.export import export, left_out_of_work_tree
 from attnbench.project.git import git, git_list, is_shallow, read_commit, top_of
 from attnbench.project.tree import Tree, tree_of_commit
@@ -95,10 +95,12 @@ def lay_out(
     project: Project, base_ref: str, head_ref: str | None, scratch: Path
 ) -> tuple[Checkout, Checkout]:
     """The merge base and the head. With no `head_ref`, the head is the work tree."""
-    base = check_out(project, _merge_base(project, base_ref, head_ref or "HEAD"), scratch / "base")
+    name = top_of(project.root).name  # a model is named after the folder of its config.json
+    fork = _merge_base(project, base_ref, head_ref or "HEAD")
+    base = check_out(project, fork, scratch / "base" / name)
     if head_ref is None:
         return base, work_tree(project)
-    head = check_out(project, resolve_commit(project, head_ref), scratch / "head")
+    head = check_out(project, resolve_commit(project, head_ref), scratch / "head" / name)
     if mistake := head.config_mistake or head.gap_under(head.prefixes(head.project.sources)):
         raise UsageError(mistake)
     return replace(base, later_sources=head.project.sources), replace(head, later_sources=())
@@ -151,14 +153,15 @@ def check_out(
 
 def _own_settings(checkout: Checkout) -> Path | None:
     """Where the work tree has them or, if the project has moved since, where they were."""
-    name = checkout.project.config_name
-    if (checkout.project.root / name).is_file():
-        return checkout.project.root / name
+    names = (checkout.project.config_name, *CONFIG_NAMES)
+    for name in names:
+        if (checkout.project.root / name).is_file():
+            return checkout.project.root / name
     files = checkout.tree.files if checkout.tree else {}
     moved = [
         checkout.top / file
         for file in files
-        if file.rpartition("/")[2] == name and not (checkout.repo / file).exists()
+        if file.rpartition("/")[2] in names and not (checkout.repo / file).exists()
     ]
     return moved[0] if len(moved) == 1 and moved[0].is_file() else None
 

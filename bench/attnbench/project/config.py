@@ -1,7 +1,6 @@
 """A repository that uses attnbench, as its `asv.conf.json` describes it."""
 
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,7 @@ from typing import Any
 from attnbench.errors import UsageError
 
 CONFIG_NAME = "asv.conf.json"
-
-# asv allows comments and trailing commas. Strings match first, so that their text is kept.
-_STRING = r'("(?:\\.|[^"\\])*")'
-_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
+CONFIG_NAMES = (CONFIG_NAME, "asv.conf.jsonc")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,9 +32,16 @@ class Project:
 def find_project(start: Path | None = None) -> Project | None:
     start = (start or Path.cwd()).resolve()
     for folder in (start, *start.parents):
-        if (folder / CONFIG_NAME).is_file():
-            return read_project(folder / CONFIG_NAME)
+        if path := config_in(folder):
+            return read_project(path)
     return None
+
+
+def config_in(folder: Path) -> Path | None:
+    found = [folder / name for name in CONFIG_NAMES if (folder / name).is_file()]
+    if found[1:]:
+        raise UsageError(f"{folder} has both {' and '.join(CONFIG_NAMES)}: keep one, as asv asks")
+    return found[0] if found else None
 
 
 def require_project() -> Project:
@@ -84,13 +86,12 @@ def read_project(path: Path) -> Project:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
+    from asv.util import load_json  # slow, and `--help` can do without
+
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        for noise in (_COMMENT, _TRAILING_COMMA):
-            text = noise.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
-        config = json.loads(text)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{path}: {error}") from None
+        config = load_json(path, js_comments=True)
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"{path}:{str(error).removeprefix('<string>:')}") from None
     if not isinstance(config, dict):
         raise UsageError(f"{path}: expected a JSON object")
     return config

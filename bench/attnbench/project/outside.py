@@ -93,9 +93,9 @@ def read_trace(log: Path, top: Path, *, began: int) -> Reads | str:
         elif "O_RDONLY" in flags:
             inside.add(place.relative_to(top).as_posix())
     states = {path: _state(path) for path in outside if not _NO_INPUT.match(path)}
-    for path, state in states.items():
+    for name, state in states.items():
         if state[0].isdigit() and int(state.split()[0]) >= began:
-            return f"{path} changed while it ran"
+            return f"{name} changed while it ran"
     if not states:
         return "strace saw nothing"
     return Reads(inside=frozenset(inside), outside=states)

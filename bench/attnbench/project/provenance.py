@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from attnbench.errors import UsageError
-from attnbench.project.config import CONFIG_NAME, Project
+from attnbench.project.config import Project
 from attnbench.project.git import git
 
 # A URL, or scp's host:path. Credentials and ports stay out of the groups.
@@ -18,8 +18,8 @@ def uncommitted_edits(project: Project) -> list[str]:
     """The files of `sources` that differ from HEAD's."""
     config = project.asv_config
     # These are read from the work tree, or written to it, so no edit to them is left out.
-    theirs: list[str | Path] = [CONFIG_NAME, project.configs, project.results, project.html, ".asv"]
-    theirs += [config.get("benchmark_dir", "benchmarks"), config.get("env_dir", "env")]
+    theirs: list[str | Path] = [project.config_name, project.configs, project.results, project.html]
+    theirs += [".asv", config.get("benchmark_dir", "benchmarks"), config.get("env_dir", "env")]
     pathspec = [f":(literal){source}" for source in project.sources]
     pathspec += [
         f":(exclude,literal){path}"

@@ -1,6 +1,7 @@
 """The files that a repository needs in order to use attnbench."""
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -8,40 +9,48 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import UsageError
-from attnbench.project.config import CONFIG_NAME, read_project
+from attnbench.project.config import CONFIG_NAME, config_in, read_project
 from attnbench.project.git import top_of
+from attnbench.project.workflows import Layout
 from attnbench.sweep.select import find_sweeps
 
 PLUGIN = ".attnbench.asv_plugin"
 FIRST_SWEEP = "attention.yaml"
 NEEDED_KEYS = ("branches", "plugins", "environment_type", "benchmark_dir", "attnbench")
+UNFIT_KEYS = ("pythons", "matrix", "include", "install_command", "uninstall_command")
+_ASV_DEFAULTS = {"benchmark_dir": "benchmarks", "results_dir": "results"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scaffold:
-    root: Path
+    root: Path  # the folder of the configuration
+    top: Path  # of the repository
     files: dict[str, str]  # by path under `root`
     advice: str
+    layout: Layout
 
 
 def plan_scaffold(start: Path, sources: Sequence[Path]) -> Scaffold:
-    root = _root(start)
-    wanted = [_relative(source, root) for source in sources]
-    config = _new_config(root, wanted or _guess(root))
-    planned = {CONFIG_NAME: _as_json(config)}
-    advice = None
-    if not (root / CONFIG_NAME).exists():
+    top, root = _top_and_root(start)
+    wanted = [_relative(source, root, top) for source in sources]
+    config = _new_config(root, wanted or _guess(root, top))
+    path = config_in(root)
+    planned, advice = {path.name if path else CONFIG_NAME: _as_json(config)}, None
+    theirs = _read_if_valid(path) if path else {}
+    if path is None:
         planned[f"{Path(config['html_dir']).parent}/.gitignore"] = "/results/\n/html/\n"
-    elif theirs := _set_up_config(root):
-        config = {"benchmark_dir": "benchmarks", "attnbench": {}, **theirs}  # the defaults
+    elif PLUGIN in theirs.get("plugins", []):
+        config = {**_ASV_DEFAULTS, "attnbench": {}, **theirs}
         if wanted and wanted != config["attnbench"].get("sources"):
-            advice = f'{CONFIG_NAME} is as it was: set its "sources" to {json.dumps(wanted)}.'
+            advice = f'{path.name} is as it was: set its "sources" to {json.dumps(wanted)}.'
     else:
-        needed = _as_json({key: config[key] for key in NEEDED_KEYS})
+        needed = {key: config[key] for key in NEEDED_KEYS}
+        config = {**_ASV_DEFAULTS, **theirs, **needed}
+        unfit = ", ".join(f'"{key}"' for key in UNFIT_KEYS if theirs.get(key))
         advice = (
-            f"{CONFIG_NAME} is as it was, and needs these keys. To keep your own "
-            f'"benchmark_dir", move sweeps.py into it.\n{needed}'
-        )
+            f"{path.name} is as it was, and needs these keys. To keep your own "
+            f'"benchmark_dir", move sweeps.py into it.\n{_as_json(needed)}'
+        ) + (f"Nothing is installed to measure a commit, so remove {unfit}." if unfit else "")
     planned[f"{config['benchmark_dir']}/__init__.py"] = ""
     planned[f"{config['benchmark_dir']}/sweeps.py"] = _template("sweeps.py")
     configs = config["attnbench"].get("configs", "configs")
@@ -55,7 +64,12 @@ def plan_scaffold(start: Path, sources: Sequence[Path]) -> Scaffold:
         "  asv publish                 builds the dashboard\n"
         "  attnbench gate --base HEAD  judges uncommitted edits"
     )
-    return Scaffold(root=root, files=planned, advice=advice or first_steps)
+    layout = Layout(
+        folder=os.path.relpath(root, top),
+        results=os.path.relpath(root / config["results_dir"], top),
+        configs=configs,
+    )
+    return Scaffold(root=root, top=top, files=planned, advice=advice or first_steps, layout=layout)
 
 
 def create(path: Path, text: str) -> bool:
@@ -72,22 +86,21 @@ def create(path: Path, text: str) -> bool:
     return True
 
 
-def _root(start: Path) -> Path:
-    """The repository's top, unless a folder on the way there has a configuration."""
+def _top_and_root(start: Path) -> tuple[Path, Path]:
+    """The root is the repository's top, unless a folder on the way there has a configuration."""
     try:
         top = top_of(start)
     except UsageError as error:
         raise UsageError(f"`attnbench init` needs a git repository: {error}") from None
     inside = (folder for folder in (start, *start.parents) if folder.is_relative_to(top))
-    return next((folder for folder in inside if (folder / CONFIG_NAME).exists()), top)
+    return top, next(filter(config_in, inside), top)
 
 
-def _set_up_config(root: Path) -> dict[str, Any] | None:
+def _read_if_valid(path: Path) -> dict[str, Any]:
     try:
-        config = read_project(root / CONFIG_NAME).asv_config
+        return read_project(path).asv_config
     except UsageError:
-        return None
-    return config if PLUGIN in config.get("plugins", []) else None
+        return {}
 
 
 def _holds_other_yaml(folder: Path) -> bool:
@@ -114,20 +127,20 @@ def _new_config(root: Path, sources: list[str]) -> dict[str, Any]:
     }
 
 
-def _guess(root: Path) -> list[str]:
+def _guess(root: Path, top: Path) -> list[str]:
     """A folder with an __init__.py is a package, and is imported from the folder above it."""
-    for name in ("src", "kernels"):
-        if any((root / name).rglob("*.py")) and not (root / name / "__init__.py").exists():
-            return [name]
-    return ["."]
+    for folder in (parent / name for parent in (root, top) for name in ("src", "kernels")):
+        if any(folder.rglob("*.py")) and not (folder / "__init__.py").exists():
+            return [os.path.relpath(folder, root)]
+    return [os.path.relpath(top, root)]
 
 
-def _relative(source: Path, root: Path) -> str:
+def _relative(source: Path, root: Path, top: Path) -> str:
     if not source.is_dir():
         raise UsageError(f"--sources: {source} is not a folder")
-    if not source.resolve().is_relative_to(root):
+    if not source.resolve().is_relative_to(top):
         raise UsageError(f"--sources: {source} is outside the repository, so no commit holds it")
-    return source.resolve().relative_to(root).as_posix()
+    return os.path.relpath(source.resolve(), root)
 
 
 def _as_json(config: dict[str, Any]) -> str:

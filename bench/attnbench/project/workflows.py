@@ -2,14 +2,17 @@
 
 import json
 import re
+import shlex
+from dataclasses import astuple, dataclass
 from importlib import metadata, resources
+from posixpath import normpath
 from textwrap import indent
 
 from attnbench.errors import UsageError
 
 REQUIREMENTS = ".github/attnbench.txt"
 # `run` exits with 3 if every sweep needs a GPU, which is no fault of the change.
-USERS_TESTS = f"pip install -r {REQUIREMENTS} && {{ attnbench run || test $? = 3; }}"
+USERS_TESTS = "pip install -r {requirements} && cd {folder} && {{ attnbench run || test $? = 3; }}"
 DEFAULT_RUNNER = "gpu"
 # A step for the jobs that only read results. torch and triton are gigabytes, and only workers
 # import them. The list comes from the attnbench that was installed, whichever version that is.
@@ -24,14 +27,37 @@ INSTALL_WITHOUT_TORCH = f"""\
 """
 
 
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    folder: str = "."  # of asv's configuration, from the repository's top
+    results: str = "reports/results"  # from the top too
+    configs: str = "configs"  # from `folder`
+
+
 def workflow_files(
-    *, harness: str | None = None, tests: str = USERS_TESTS, runner: str = DEFAULT_RUNNER
+    *,
+    harness: str | None = None,
+    tests: str | None = None,
+    runner: str = DEFAULT_RUNNER,
+    layout: Layout | None = None,
 ) -> dict[str, str]:
     """Paths in a repository, and their text. `harness` is a requirement, by default this one."""
     if not re.fullmatch(r"[\w.-]+", runner):
         raise UsageError(f"--runner: {runner!r} is no label: use letters, digits, '.', '_' and '-'")
+    layout = layout or Layout()
+    for path in astuple(layout):
+        if not re.fullmatch(r"[\w./][\w./+@ -]*", path):  # it stands in YAML, and in patterns
+            raise UsageError(f"--workflows: a workflow cannot name the folder {path!r}: rename it")
+    if layout.results.startswith(".."):
+        raise UsageError('--workflows: "results_dir" must lie inside the repository')
+    users_tests = USERS_TESTS.format(requirements=REQUIREMENTS, folder=shlex.quote(layout.folder))
     fillings = {
-        "__TESTS__": tests,
+        "__TESTS__": tests or users_tests,
+        "__FOLDER__": layout.folder,
+        "__CHANGE__": normpath(f"change/{layout.folder}"),
+        "__RESULTS__": layout.results,
+        "__EXTRA__": normpath(f"{layout.configs}/extra"),
+        "__EXTRA_FROM_TOP__": normpath(f"{layout.folder}/{layout.configs}/extra"),
         "__RUNNER__": runner,
         "__INSTALL_WITHOUT_TORCH__": indent(INSTALL_WITHOUT_TORCH, " " * 6).strip(),
     }

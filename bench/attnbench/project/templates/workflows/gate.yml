@@ -87,7 +87,7 @@ jobs:
       # `verdict` decides, from all the shards. This job fails too if one of its own cases is red
       # or in doubt, so that "Re-run failed jobs" measures again. A shard of controls is neither.
       - name: Measure
-        working-directory: change
+        working-directory: __CHANGE__
         env:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
         run: |

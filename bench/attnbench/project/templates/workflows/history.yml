@@ -38,6 +38,7 @@ jobs:
           "$RUNNER_TEMP/venv/bin/pip" install -r .github/attnbench.txt
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
       - name: Measure
+        working-directory: __FOLDER__
         env:
           ATTNBENCH_SWEEPS: ${{ inputs.sweeps }}
           ATTNBENCH_SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
@@ -46,7 +47,7 @@ jobs:
         if: ${{ !cancelled() }} # a case that fails is a result too
         with:
           name: records-${{ matrix.shard }}
-          path: reports/results/*/records/*.jsonl
+          path: __RESULTS__/*/records/*.jsonl
           overwrite: true
 
   store:
@@ -101,22 +102,23 @@ jobs:
       - uses: actions/checkout@v6
         with:
           ref: attnbench-results
-          path: reports/results
+          path: __RESULTS__
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       __INSTALL_WITHOUT_TORCH__
-      - run: attnbench report --results reports/results --out reports/html
+      - run: attnbench report --out "$RUNNER_TEMP/html"
+        working-directory: __FOLDER__
       - uses: actions/upload-artifact@v7
         with:
           name: dashboard
-          path: reports/html
+          path: ${{ runner.temp }}/html
           overwrite: true
       - uses: actions/upload-pages-artifact@v5
         if: vars.ATTNBENCH_PAGES == 'true'
         with:
-          path: reports/html
+          path: ${{ runner.temp }}/html
 
   deploy:
     needs: dashboard

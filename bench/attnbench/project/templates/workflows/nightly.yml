@@ -1,4 +1,4 @@
-# Measures the long sweeps, and goes red on a new change point.
+# Measures the long sweeps, if there are any, and goes red on a new change point.
 name: attnbench nightly
 
 on:
@@ -9,10 +9,27 @@ on:
 permissions: {}
 
 jobs:
+  look:
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    permissions:
+      contents: read
+    outputs:
+      found: ${{ steps.look.outputs.found }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - id: look
+        if: hashFiles('__EXTRA_FROM_TOP__/*.y*ml') != ''
+        run: echo found=true >> "$GITHUB_OUTPUT"
+
   history:
+    needs: look
+    if: needs.look.outputs.found
     uses: ./.github/workflows/attnbench-history.yml
     with:
-      sweeps: configs/extra
+      sweeps: __EXTRA__
     # The most that its jobs may have. Each takes only its own part.
     permissions:
       contents: write
@@ -34,7 +51,7 @@ jobs:
       - uses: actions/checkout@v6
         with:
           ref: attnbench-results
-          path: reports/results
+          path: __RESULTS__
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
@@ -42,6 +59,7 @@ jobs:
       __INSTALL_WITHOUT_TORCH__
       - name: Look for a change for the worse
         # A step takes a few nights to stand out from noise, so "new" is the last week.
+        working-directory: __FOLDER__
         run: |
           since="$(git rev-list -1 --first-parent --before='7 days ago' HEAD)"
-          attnbench history --results reports/results ${since:+--since "$since"} --fail-on-regression
+          attnbench history ${since:+--since "$since"} --fail-on-regression

@@ -1,0 +1,27 @@
+"""What a gate was meant to compare and did not. With any such gap, it is never green."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from attnbench.gate.verdicts import CaseReport
+
+
+def gaps_among(cases: Sequence[CaseReport]) -> Iterator[str]:
+    """A kernel may decline some of its cases on both sides, but not all that a sweep gives it."""
+    kernels = defaultdict(list)
+    for case in cases:
+        if case.log.required:
+            kernels[case.log.sweep, case.log.id.partition("/")[0]].append(case)
+    is_shared = any(pair.conditions.other_processes for case in cases for pair in case.log.pairs)
+    for (sweep, impl), own in kernels.items():
+        skipped = [case for case in own if case.verdict == "skipped"]
+        interpreted = [case for case in skipped if case.log.timer == "interpreter"]
+        if any(case.log.wants_gpu for case in interpreted):
+            yield f"{impl} of {sweep} was not timed, as Triton needs a GPU for that"
+        elif len(skipped) == len(own) and not interpreted:
+            yield (
+                f"no case of {impl} in {sweep} was compared ({skipped[0].reason}). If it cannot "
+                "run here, take it out of the sweep or mark it `optional: true`"
+            )
+        elif is_shared and any(case.log.head and case.log.head.status == "oom" for case in skipped):
+            yield f"{impl} of {sweep} ran out of memory while another process used the card"
