@@ -6,6 +6,8 @@ from pathlib import Path
 
 from attnbench.drafts import check_writable
 from attnbench.errors import UsageError
+from attnbench.project.config import Project
+from attnbench.sweep.model import Sweep
 
 # What a kernel imports or compiles is not known until it has run, so no code is ever an output.
 _CODE = frozenset({".py", ".pyc", ".so", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"})
@@ -25,6 +27,11 @@ def check_outputs(outputs: Iterable[Path | None], *, inputs: Iterable[Path]) -> 
         written.add(identity)
     for path in paths:
         check_writable(path)
+
+
+def files_read(sweeps: Iterable[Sweep], project: Project | None) -> list[Path]:
+    config = [project.root / project.config_name] if project else []
+    return [*config, *(path for sweep in sweeps for path in sweep.inputs)]
 
 
 def _identity(path: Path) -> object:

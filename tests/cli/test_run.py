@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 import zipfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
 
@@ -122,25 +122,89 @@ def test_on_a_terminal_a_one_offs_skips_leave_the_status_at_zero(shared_project)
     )
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_stopped_run_keeps_what_was_measured_and_leaves_no_worker(project, stop):
+@contextmanager
+def stuck_after_one_case(project, *options):
     pid_file = project.path / "src" / "stuck.pid"
     with subprocess.Popen(
-        ["attnbench", "run", "hang", "--json"],
+        ["attnbench", "run", "hang", *options],
         cwd=project.path,
-        env=program_environment(),
+        env=program_environment({"TMPDIR": str(project.path.parent)}),
         stdout=subprocess.PIPE,
-        # A shell's background jobs inherit an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        # A shell's background jobs inherit an ignored SIGINT, and nohup's an ignored SIGHUP.
+        preexec_fn=lambda: [
+            signal.signal(n, signal.SIG_DFL) for n in (signal.SIGINT, signal.SIGHUP)
+        ],
     ) as process:
         while not (pid_file.exists() and pid_file.read_text()):
             assert process.poll() is None
             time.sleep(0.05)
+        yield process, Path("/proc", pid_file.read_text().strip())
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_stopped_run_keeps_what_was_measured_and_leaves_no_worker(project, stop):
+    with stuck_after_one_case(project, "--json") as (process, worker):
+        # So kill -9 would leave it.
+        (spare,) = project.path.parent.glob("attnbench-unfinished-*")
+        kept = attnbench.load(spare).rows
         process.send_signal(stop)
         document = json.loads(process.stdout.read())
     assert (process.returncode, document["complete"]) == (128 + stop, False)
     assert [(case["impl"], case["status"]) for case in document["cases"]] == [("sdpa", "ok")]
-    assert not Path("/proc", pid_file.read_text().strip()).exists()
+    assert kept == document["cases"]
+    assert not worker.exists() and not spare.exists()
+
+
+def test_a_killed_run_leaves_its_files_with_the_finished_cases(project):
+    with stuck_after_one_case(project, "--save", "a.json", "--csv", "a.csv") as (process, _):
+        process.kill()
+    saved = json.loads((project.path / "a.json").read_text())
+    assert ([case["impl"] for case in saved["cases"]], saved["complete"]) == (["sdpa"], False)
+    assert saved["cases"][0]["id"] in (project.path / "a.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("streams", "status"), [("2>&1 | true", 0), (">/dev/full 2>&-", 4)], ids=["gone", "full"]
+)
+def test_a_run_is_saved_whatever_becomes_of_its_streams(repo, streams, status):
+    run = "attnbench run impl=sdpa N=16 d=16 device=cpu --save a.json"
+    assert repo.run("bash", "-o", "pipefail", "-c", f"{run} {streams}").returncode == status
+    assert attnbench.load(repo.path / "a.json").has_times
+
+
+def test_a_run_with_no_times_replaces_only_files_that_have_none(mixed, shared_project, tmp_path):
+    out = shared_project.path.parent / "out"
+    before = (out / "run.json").read_text(), (out / "run.csv").read_text()
+    files = ("--save", out / "run.json", "--csv", out / "run.csv")
+    done = shared_project.run("attnbench", "run", "card", *files, env=NO_CARD)
+    assert (done.returncode, done.stderr.count("is left as it was")) == (3, 2)
+    assert ((out / "run.json").read_text(), (out / "run.csv").read_text()) == before
+    (tmp_path / "a.json").write_text(before[0].replace('"ok"', '"oom"'))
+    shared_project.run("attnbench", "run", "card", "--save", tmp_path / "a.json", env=NO_CARD)
+    assert [row["status"] for row in attnbench.load(tmp_path / "a.json").rows] == ["skipped"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "run mixed --save configs/../configs/mixed.yaml",
+        "run mixed --csv asv.conf.json",
+        "run mixed --csv link-to-code",
+        "run impl=naive d=16 requests=lengths.csv --csv hard-link",
+        "run impl=naive N=16 model=tiny --save tiny/config.json",
+        "run mixed --csv new/a --save new/../new/a",
+        "exec mixed/good/* --trace configs/mixed.yaml",
+    ],
+)
+def test_an_output_never_replaces_an_input(project, words):
+    config = {"model_type": "llama", "num_attention_heads": 2, "head_dim": 16}
+    project.write({"lengths.csv": "5\n", "tiny/config.json": json.dumps(config)})
+    (project.path / "link-to-code").symlink_to("src/mine.py")
+    (project.path / "hard-link").hardlink_to(project.path / "lengths.csv")
+    project.commit("Add inputs")
+    done = project.run("attnbench", *words.split())
+    assert (done.returncode, "overwrit" in done.stderr) == (2, True), done.stderr
+    assert project.git("status", "--porcelain") == ""
 
 
 def test_outside_any_project_a_wheel_runs_its_own_sweeps_and_those_at_hand(tmp_path):

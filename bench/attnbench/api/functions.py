@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
+from attnbench.api.fingerprints import Survey
 from attnbench.errors import UsageError
 from attnbench.implementations import BUILT_IN
+from attnbench.sweep.matrix import MAX_CASES
 from attnbench.sweep.model import Axes
 
 MODULE = "__main__"  # that each is said to come from
@@ -17,7 +19,9 @@ class Functions:
     def __init__(self, axes: Axes) -> None:
         """`axes` becomes the same with names in place of functions, and `sent` holds those."""
         self.sent: dict[str, bytes] = {}
-        self._names: dict[int, str] = {}
+        self.survey = Survey()  # of the modules that they use
+        # With the function, or one that a generator makes later could get its id.
+        self._names: dict[int, tuple[str, Callable[..., Any]]] = {}
         given = dict(axes)
         declared = given.get("implementations", {})
         self._taken = {*BUILT_IN, *(declared if isinstance(declared, Mapping) else ())}
@@ -43,11 +47,13 @@ class Functions:
         if isinstance(value, Mapping):
             return {key: self._named(each, is_impl=key == "impl") for key, each in value.items()}
         if isinstance(value, Iterable) and not isinstance(value, str):
-            return [self._named(each, is_impl=is_impl) for each in value]
+            if len(listed := list(islice(value, MAX_CASES + 1))) > MAX_CASES:
+                raise UsageError(f"more than {MAX_CASES:,} values: shorten that axis")
+            return [self._named(each, is_impl=is_impl) for each in listed]
         return value
 
     def _name(self, function: Callable[..., Any]) -> str:
-        from attnbench.measure.sending import pickled  # which the command line can do without
+        from attnbench.measure.sending import pickled  # which reading results can do without
 
         if id(function) not in self._names:
             plain = function.func if isinstance(function, partial) else function
@@ -55,12 +61,12 @@ class Functions:
             numbered = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
             name = next(name for name in numbered if name not in self._taken)
             self._taken.add(name)
-            self._names[id(function)] = name
+            self._names[id(function)] = name, function
             try:
-                self.sent[f"{MODULE}:{name}"] = pickled(function)
+                self.sent[f"{MODULE}:{name}"] = pickled(function, self.survey.meet)
             except Exception as error:  # each type that cannot be pickled has an error of its own
                 raise UsageError(
                     f"{name} cannot be sent to a worker ({error}). Move it to a module, or "
                     "have a function under @functools.cache make that object: torch.compile(f), say"
                 ) from error
-        return self._names[id(function)]
+        return self._names[id(function)][0]

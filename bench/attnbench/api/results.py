@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from attnbench.drafts import check_writable, writing
+from attnbench.api.saving import holds_times
+from attnbench.drafts import writing
 from attnbench.errors import UsageError
+from attnbench.overwriting import check_outputs
 from attnbench.runs import flat
 from attnbench.runs.blocks import as_html, as_text
 from attnbench.runs.document import read_document
@@ -24,14 +27,21 @@ if TYPE_CHECKING:
 class Results:
     """What a run measured. It shows as a table, in a terminal and in Jupyter."""
 
-    def __init__(self, document: dict[str, Any]) -> None:
+    def __init__(self, document: dict[str, Any], inputs: Sequence[Path] = ()) -> None:
         """`document` is what `attnbench run --json` prints. Raises ValueError if it is not."""
         self._document, self._run = document, read_document(document)
+        self._inputs = [path.absolute() for path in inputs]  # which no output may replace
+        self._source: Path | None = None  # the file that it was loaded from
 
     @property
     def rows(self) -> list[dict[str, Any]]:
         """A dict for each case, with the keys of `attnbench run --json`."""
         return list(self._document["cases"])
+
+    @property
+    def has_times(self) -> bool:
+        """Whether any case was timed."""
+        return any(row["status"] == "ok" for row in self.rows)
 
     @property
     def environment(self) -> dict[str, Any]:
@@ -47,11 +57,11 @@ class Results:
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """A row for each case. Nested keys become columns such as `error.rms`."""
-        _write(path, flat.as_csv(self.rows))
+        self._write(path, flat.as_csv(self.rows), self._source)
 
     def to_json(self, path: str | os.PathLike[str]) -> None:
         """Saves all of it, for `load` and for `attnbench compare`."""
-        _write(path, json.dumps(self._document, indent=2, allow_nan=False) + "\n")
+        self._write(path, json.dumps(self._document, indent=2, allow_nan=False) + "\n")
 
     def plot(self, y: str = "seconds") -> Figure:
         """A bar for each timed case, grouped by problem. `y` is any numeric column of `to_csv`."""
@@ -67,6 +77,14 @@ class Results:
             raise UsageError(f"{after!r} is no Results: `attnbench.load` reads a saved run")
         return Differences(self._run, after._run)
 
+    def _write(self, path: str | os.PathLike[str], text: str, source: Path | None = None) -> None:
+        path = Path(path).expanduser()
+        check_outputs([path], inputs=filter(None, [*self._inputs, source]))
+        if not self.has_times and holds_times(path):
+            raise UsageError(f"{path} is left as it was: it holds times, and this run has none")
+        with writing(path) as draft:
+            draft.write_text(text, encoding="utf-8", errors="replace", newline="")
+
     def __repr__(self) -> str:
         return as_text(blocks_of(self._run)).plain
 
@@ -80,17 +98,13 @@ class Results:
 def load(path: str | os.PathLike[str]) -> Results:
     """Reads a run that `Results.to_json`, `run --save` or `run --json` wrote. It needs no torch."""
     try:
-        return Results(json.loads(Path(path).expanduser().read_bytes()))
+        source = Path(path).expanduser().absolute()
+        results = Results(json.loads(source.read_bytes()))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(
             f"{path} is not a run that `attnbench run --json` saved: {error}"
         ) from None
-
-
-def _write(path: str | os.PathLike[str], text: str) -> None:
-    path = Path(path).expanduser()
-    check_writable(path)
-    with writing(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="replace", newline="")
+    results._source = source
+    return results

@@ -14,7 +14,10 @@ from typing import Literal
 
 from attnbench.api.functions import Functions
 from attnbench.api.results import Results
+from attnbench.api.saving import Saving
 from attnbench.errors import AttnbenchError, UsageError
+from attnbench.implementations import BUILT_IN
+from attnbench.measure.caller import Caller, read_torch
 from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import probe_environment, require_torch
 from attnbench.measure.outcome import Outcome
@@ -22,6 +25,7 @@ from attnbench.measure.results import Ceilings
 from attnbench.measure.spread import count_cards, on_each_card
 from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
+from attnbench.overwriting import files_read
 from attnbench.project.config import find_project
 from attnbench.project.work_tree import (
     NO_GPU,
@@ -51,6 +55,7 @@ def run(
     `mask` and `score` also take functions. `cases` are globs over ids, and `shard` is "K/N".
 
     A case that fails is a row with its status and its reason. Bad arguments raise `UsageError`.
+    Whatever exception ends a run, Ctrl-C included, has the finished cases as its `results`.
     """
     for sweep in sweeps:
         if not isinstance(sweep, str | os.PathLike):
@@ -61,13 +66,28 @@ def run(
         case_globs=[cases] if isinstance(cases, str) else list(cases),
         shard=Shard.parse(shard) if shard else None,
         gpus=gpus,
-        note=lambda text: print(f"attnbench: {text}", file=sys.stderr),
-        search_path=tuple(str(Path(folder).absolute()) for folder in sys.path),
+        note=_note,
     )
     if not measuring.jobs:
         raise UsageError("no case is selected (`attnbench plan` lists them)")
-    measuring.measure()
-    return measuring.results
+    measuring.take_callers_state()
+    saving = Saving()
+    try:
+        measuring.measure(saving)
+        results = measuring.results
+    except BaseException as stop:
+        vars(stop)["results"] = results = measuring.results
+        saving.finish(results)
+        if saving.spare:
+            stop.add_note(f"The finished cases are in attnbench.load({str(saving.spare)!r})")
+        raise
+    saving.drop_spare()
+    return results
+
+
+def _note(text: str) -> None:
+    with suppress(OSError, ValueError):  # a closed or full stderr must not cost the run
+        print(f"attnbench: {text}", file=sys.stderr)
 
 
 class Run:
@@ -82,10 +102,11 @@ class Run:
         shard: Shard | None,
         gpus: str | None,
         note: Callable[[str], None],
-        search_path: tuple[str, ...] = (),
     ) -> None:
         require_torch()
-        self._shard, self._note, self._search_path = shard, note, search_path
+        self._shard, self._note = shard, note
+        self._search_path: tuple[str, ...] = ()
+        self._caller = Caller()
         self._functions = Functions(axes)
         self._project = find_project()
         self._sweeps = load_sweeps(names, self._project, self._functions.axes)
@@ -100,16 +121,44 @@ class Run:
         self._done: dict[tuple[str, str], tuple[Outcome, int | None]] = {}
         self._ceilings: dict[str, Ceilings] = {}
 
-    def measure(self, on_job: Callable[[Job], None] = lambda job: None) -> None:
+    @property
+    def inputs(self) -> list[Path]:
+        return files_read(self._sweeps, self._project)
+
+    def take_callers_state(self) -> None:
+        """Has the workers run this process's functions as it would run them itself."""
+        from attnbench.api.module_state import changes_since_import
+        from attnbench.measure.sending import pickled
+
+        survey = self._functions.survey
+        for job in self.jobs:
+            is_built_in = job.implementation in BUILT_IN.values()
+            survey.follow(
+                job.modules - ({job.implementation.subject_module} if is_built_in else set())
+            )
+        if changes := changes_since_import(survey):
+            names = dict.fromkeys(f"{path[0]}.{path[1]}" for path, _ in changes)
+            self._note(f"Taken from this process, as a fresh import differs: {', '.join(names)}")
+        settings, modes = read_torch()
+        self._caller = Caller(settings=settings, modes=modes, changes=pickled(changes))
+        self._search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
+
+    def measure(self, saving: Saving, on_job: Callable[[Job], None] = lambda job: None) -> None:
         load, one_at_a_time = CpuLoad(), threading.Lock()
 
-        def tell(job: Job) -> None:
+        def tell(job: Job | None) -> None:
+            """Of a job that starts, or with None that one has ended."""
             with one_at_a_time:
-                on_job(job)
+                if job:
+                    on_job(job)
+                else:
+                    saving.update(lambda: self.results)
 
         with work_tree_subject(self._project, self._sweeps) as subject:
             sent = tuple(self._functions.sent.items())
-            subject = replace(subject, functions=sent, search_path=self._search_path)
+            subject = replace(
+                subject, functions=sent, search_path=self._search_path, caller=self._caller
+            )
             spread = [job for job in self.jobs if self._cards > 1 and job.case.device == "cuda"]
             # The CPU's cases are never spread, and go first: the cards' workers would disturb them.
             rest = [job for job in self.jobs if not (spread and job.case.device == "cuda")]
@@ -141,10 +190,10 @@ class Run:
             left_out=sorted({each.outcome.case.id for each in cases} - listed),
             cases=kept,
         )
-        return Results(write_document(saved))
+        return Results(write_document(saved), self.inputs)
 
     def _drain(
-        self, subject: Subject, queue: deque[list[Job]], tell: Callable[[Job], None]
+        self, subject: Subject, queue: deque[list[Job]], tell: Callable[[Job | None], None]
     ) -> None:
         devices = set()
         with Supervisor(subject) as supervisor:
@@ -156,6 +205,7 @@ class Run:
                 device = job.case.device
                 outcome = Outcome.of(job, supervisor.measure(job) if can_run(device) else NO_GPU)
                 self._done[job.key] = outcome, subject.card if device == "cuda" else None
+                tell(None)
                 devices |= {device} if outcome.flops_per_second else set()
             # Taken last, as they heat the card.
             for device in sorted(devices - self._ceilings.keys()):

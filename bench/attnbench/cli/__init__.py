@@ -1,6 +1,5 @@
 """The command line. Each command is a module here, which imports heavy things only when run."""
 
-import io
 import signal
 import sys
 import traceback
@@ -10,6 +9,7 @@ from typing import Annotated
 import typer
 
 import attnbench
+from attnbench.cli.streams import forgive_failed_writes, stdout_failure
 from attnbench.errors import AttnbenchError, Exit
 
 COMMANDS = (
@@ -43,10 +43,12 @@ def _options(
 
 
 def main() -> None:
-    # CI and schedulers stop a job this way. Exiting properly removes the scratch checkouts.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a terminal that lacks µ still gets its verdict
+    # CI, schedulers and a lost terminal stop a job this way. Exiting properly removes the scratch
+    # checkouts. Under nohup the second stays ignored.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    forgive_failed_writes()
     app = typer.Typer(
         help="Benchmarks and regression tracking for GPU attention kernels.",
         no_args_is_help=True,
@@ -59,6 +61,12 @@ def main() -> None:
         app.command(name)(import_module(f"{__name__}.{name}").command)
     try:
         app(prog_name="attnbench")
+    except SystemExit as end:
+        # A reader that has gone, such as `head`, wanted no more. A full disk is a failure.
+        if (failure := stdout_failure()) and not isinstance(failure, BrokenPipeError):
+            print(f"attnbench: cannot write to stdout: {failure.strerror}", file=sys.stderr)
+            sys.exit(end.code or Exit.HARNESS_FAILED)
+        raise
     except AttnbenchError as error:
         print(f"attnbench: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

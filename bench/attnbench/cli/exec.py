@@ -9,12 +9,12 @@ from typing import Annotated
 import typer
 
 from attnbench.cli.axes import split_axes
-from attnbench.cli.output import note
-from attnbench.drafts import check_writable
+from attnbench.cli.output import check_outputs, note
 from attnbench.errors import Exit, UsageError
 from attnbench.measure.bare import run_bare
 from attnbench.measure.results import FAULTS, CaseFailed
 from attnbench.measure.subject import Subject, top_level_modules
+from attnbench.overwriting import files_read
 from attnbench.project.build import built
 from attnbench.project.checkout import check_out, resolve_commit
 from attnbench.project.config import Project, find_project, require_project
@@ -67,7 +67,8 @@ def command(
     if axes and names:
         raise UsageError("axes take the place of a sweep: leave out --sweep")
     if trace:
-        check_writable(trace)
+        project = find_project()
+        check_outputs([trace], inputs=files_read(_read(names or (), axes, project)[0], project))
     case = cases[0] if cases else "*"
     chosen = (
         _in_work_tree(case, names or (), axes) if ref is None else _at(ref, case, names or (), axes)

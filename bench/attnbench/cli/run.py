@@ -7,10 +7,10 @@ import typer
 
 from attnbench.cli.axes import SweepsOrAxes, split_axes
 from attnbench.cli.options import CaseGlobs, GpusOption, JsonFlag, ShardOption
-from attnbench.cli.output import note, out, print_json
+from attnbench.cli.output import check_outputs, note, out, print_json
 from attnbench.cli.progress import progress
-from attnbench.drafts import check_writable
-from attnbench.errors import Exit, UsageError
+from attnbench.cli.streams import stdout_failure
+from attnbench.errors import Exit
 from attnbench.measure.results import FAULTS
 from attnbench.project.work_tree import NO_GPU
 
@@ -32,39 +32,41 @@ def command(
 ) -> None:
     """Measure sweeps, or axes such as `model=llama3-8b N=4k`. Writes no history."""
     from attnbench.api.running import Run
+    from attnbench.api.saving import Saving
 
     names, axes = split_axes(words or ())
     run = Run(names, axes, case_globs=case_globs or (), shard=shard, gpus=gpus, note=note)
-    if csv and save and csv.resolve() == save.resolve():
-        raise UsageError(f"{csv} is named twice, and one use would overwrite the other")
-    for path in filter(None, (csv, save)):
-        check_writable(path)
+    check_outputs((csv, save), inputs=run.inputs)
+    saving = Saving(save, csv)
     try:
         with progress(len(run.jobs)) as on_job:
-            run.measure(on_job)
+            run.measure(saving, on_job)
     finally:
-        # Whatever stopped the run, Ctrl-C included, what was measured is shown.
+        # Whatever stopped the run, Ctrl-C included, what was measured is saved and then shown.
         results = run.results
+        failures = saving.finish(results)
         if as_json:
             print_json(results._document)
         elif results.rows:
             out.print(results, soft_wrap=True)
-        if save and results.rows:
-            results.to_json(save)
-        if csv and results.rows:
-            results.to_csv(csv)
-    raise typer.Exit(_exit_status(results, is_one_off=bool(axes)))
+        for failure in failures:
+            note(f"attnbench: {failure}")
+        if not failures and not stdout_failure():
+            saving.drop_spare()
+        if saving.spare:
+            note(f"What was measured is kept in {saving.spare}")
+    status = _exit_status(results)
+    raise typer.Exit(status or (Exit.HARNESS_FAILED if failures else Exit.OK))
 
 
-def _exit_status(results: "Results", *, is_one_off: bool) -> Exit:
+def _exit_status(results: "Results") -> Exit:
     rows = results.rows
     if any(row["status"] in FAULTS for row in rows):
         return Exit.SUBJECT_AT_FAULT
-    if all(row["reason"] == NO_GPU.reason for row in rows):
-        why = NO_GPU.reason if rows else "no case is selected (`attnbench plan` lists them)"
-    elif is_one_off and all(row["status"] != "ok" for row in rows):
-        why = "no implementation could run these cases"
-    else:
+    if results.has_times:
         return Exit.OK
+    why = "no implementation could run these cases"
+    if all(row["reason"] == NO_GPU.reason for row in rows):
+        why = str(NO_GPU.reason) if rows else "no case is selected (`attnbench plan` lists them)"
     note(f"Nothing was measured: {why}.")
     return Exit.NO_VERDICT

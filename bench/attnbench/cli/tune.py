@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 from attnbench.cli.options import CaseGlobs, JsonFlag
-from attnbench.cli.output import note
-from attnbench.cli.progress import with_progress
+from attnbench.cli.output import check_outputs, note
+from attnbench.cli.progress import progress
 from attnbench.errors import Exit, UsageError
 from attnbench.measure.environment import model_name, probe_environment
 from attnbench.measure.results import FAULTS
+from attnbench.overwriting import files_read
 from attnbench.project.config import Project, find_project
 from attnbench.project.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 from attnbench.sweep.model import Job
@@ -39,7 +40,7 @@ def command(
 ) -> None:
     """Search a kernel's block sizes, warps and stages, and write a table for this GPU."""
     from attnbench.cli.tune_output import print_results
-    from attnbench.tune.confirm import confirm
+    from attnbench.tune.confirm import Result, confirm
     from attnbench.tune.screen import screen
     from attnbench.tune.table import read_table, write_table
 
@@ -63,18 +64,29 @@ def command(
     paths = [(folder or _folder_for(search.default, project)) / file_name for search in searches]
     # Read now, so that a bad file does not cost a search.
     tables = {path: read_table(path, environment.gpu or environment.cpu) for path in paths}
+    check_outputs(
+        [path for path in tables if path.parent.exists()], inputs=files_read(sweeps, project)
+    )
 
-    with work_tree_subject(project, sweeps) as subject:
-        note(f"Trying {counted(sum(len(one.candidates) for one in searches), 'setting')}")
-        screenings = screen(subject, searches, with_progress)
-        note("Running the fastest against the defaults")
-        results = confirm(subject, screenings)
-    print_results(results, paths, as_json=as_json)
-    for path, table in tables.items():
-        own = [result for result, home in zip(results, paths, strict=True) if home == path]
-        if (updated := table.updated(own, environment)) != table:
-            write_table(path, updated)
-            note(f"Wrote {path}")
+    results: list[Result] = []
+    settings = sum(len(one.candidates) for one in searches)
+    try:
+        with (
+            work_tree_subject(project, sweeps) as subject,
+            progress(settings + len(searches)) as on_job,
+        ):
+            note(f"Trying {counted(settings, 'setting')}")
+            for screenings in screen(subject, searches, on_job):
+                note("Running the fastest against the defaults")
+                results += confirm(subject, screenings)
+                for path, table in tables.items():
+                    own = [one for one, home in zip(results, paths, strict=False) if home == path]
+                    tables[path] = table.updated(own, environment)
+                    if tables[path] != table:
+                        write_table(path, tables[path])
+                        note(f"Wrote {path}")
+    finally:
+        print_results(results, paths, as_json=as_json)
 
     unsolved = [result.screening for result in results if result.verdict == "none"]
     if any(screening.default.status in FAULTS for screening in unsolved):

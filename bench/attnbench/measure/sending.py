@@ -14,15 +14,20 @@ _CACHED: Any = type(lru_cache(print))
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 
 
-def pickled(function: Callable[..., Any]) -> bytes:
-    """With the globals that it uses."""
+def pickled(value: Any, meet: Callable[[Any], None] = lambda part: None) -> bytes:
+    """A function goes with the globals that it uses. `meet` is shown each object on the way."""
     stream = io.BytesIO()
-    _Pickler(stream).dump(function)
+    pickler = _Pickler(stream)
+    pickler.meet = meet
+    pickler.dump(value)
     return stream.getvalue()
 
 
 class _Pickler(cloudpickle.Pickler):
+    meet: Callable[[Any], None]
+
     def reducer_override(self, value: Any) -> Any:
+        self.meet(value)
         bases = {base.__name__ for base in type(value).__mro__ if _is_tritons(base)}
         if bases & {"JITCallable", "InterpretedFunction"}:
             return _reduce_kernel(value, bases)

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from attnbench.measure.caller import Caller
+
 # In the reason of a skip whose function was not found. The gate tells that from a refusal.
 ABSENT = "is not at this commit"
 
@@ -36,6 +38,7 @@ class Subject:
     # From Python: the caller's `sys.path`, and its functions, pickled, by "module:function".
     search_path: tuple[str, ...] = ()
     functions: tuple[tuple[str, bytes], ...] = ()
+    caller: Caller = Caller()  # noqa: RUF009 (it is frozen)
 
     @classmethod
     def at(

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from attnbench.workload.case import Case, Device
 from attnbench.workload.features.base import Objection
 
 MAX_CASES = 100_000
+_TOO_MANY = f"more than {MAX_CASES:,} cases, before `exclude`: shorten an axis"
 
 Implementations = Mapping[str, Implementation]
 
@@ -75,7 +76,11 @@ def expand_matrix(
         _check_knobs(entry, [grid], implementations)
 
     def expand(grids: list[Grid]) -> list[_Candidate]:
-        return [found for grid in grids for found in _expand(grid, device, implementations)]
+        every = (found for grid in grids for found in _expand(grid, device, implementations))
+        # A capture or a model makes several cases of one point, which arithmetic did not count.
+        if len(found := list(islice(every, MAX_CASES + 1))) > MAX_CASES:
+            raise Mistake(found[-1].grid.line, _TOO_MANY)
+        return found
 
     candidates = _without(expand(own), entries.get("exclude", [])) + expand(added)
     if not candidates:
@@ -134,8 +139,7 @@ def _check_grids(grids: Sequence[Grid], implementations: Implementations) -> Non
             knobs = _knob_axes(grid, implementations[str(impl)])
             total += problems * prod(map(len, knobs.values()))
         if total > MAX_CASES:
-            message = f"more than {MAX_CASES:,} cases, before `exclude`: shorten an axis"
-            raise Mistake(grid.line, message)
+            raise Mistake(grid.line, _TOO_MANY)
 
 
 def _check_knobs(source: Grid, users: Sequence[Grid], implementations: Implementations) -> None:

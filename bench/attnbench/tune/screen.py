@@ -1,6 +1,8 @@
 """Checks and briefly times every candidate, to find each search's contender."""
 
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from attnbench.measure.precompile import precompile
@@ -9,6 +11,9 @@ from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.sweep.model import Job
 from attnbench.tune.space import Search
+
+# Confirming starts six workers, so searches share that until they have taken this long.
+BATCH_SECONDS = 60.0
 
 Tried = tuple[Job, Measurement]
 
@@ -26,21 +31,28 @@ class Screening:
 
 
 def screen(
-    subject: Subject,
-    searches: Sequence[Search],
-    progress: Callable[[Sequence[Job]], Iterable[Job]],
-) -> list[Screening]:
-    jobs = [job for search in searches for job in (search.default, *search.candidates)]
-    with Supervisor(subject) as supervisor:
-        supervisor.prefetch(jobs[0].case.device)
-        precompile(subject, jobs)
-        measured = {job.name: _measure(supervisor, job) for job in progress(jobs)}
-    screenings = []
-    for search in searches:
-        default = measured[search.default.name]
-        tried = tuple((job, _on_path(measured[job.name], default)) for job in search.candidates)
-        screenings.append(Screening(search.default, default, tried))
-    return screenings
+    subject: Subject, searches: Sequence[Search], on_job: Callable[[Job], None]
+) -> Iterator[list[Screening]]:
+    """In batches, so that each can be confirmed and written before the next is begun."""
+    precompile(subject, [job for one in searches for job in (one.default, *one.candidates)])
+    waiting = deque(searches)
+    while waiting:
+        batch: list[Screening] = []
+        deadline = time.monotonic() + BATCH_SECONDS
+        with Supervisor(subject) as supervisor:
+            while waiting and (not batch or time.monotonic() < deadline):
+                batch.append(_screen(supervisor, waiting.popleft(), on_job))
+        yield batch
+
+
+def _screen(supervisor: Supervisor, search: Search, on_job: Callable[[Job], None]) -> Screening:
+    def measure(job: Job) -> Measurement:
+        on_job(job)
+        return _measure(supervisor, job)
+
+    default = measure(search.default)
+    tried = tuple((job, _on_path(measure(job), default)) for job in search.candidates)
+    return Screening(search.default, default, tried)
 
 
 def _measure(supervisor: Supervisor, job: Job) -> Measurement:

@@ -4,11 +4,14 @@ import os
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from importlib import import_module, metadata
 from typing import Any
 
+from attnbench.implementations import BUILT_IN
 from attnbench.implementations.entry import Library
+from attnbench.measure.caller import in_modes, take_on_changes
 from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
 from attnbench.measure.worker.pinning import resolve, unknown_keywords
@@ -33,6 +36,8 @@ def load_implementation(
     # A model or a capture brings its window unasked. In a plain case, lacking it is an error.
     optional = {"window"}.intersection(keywords if job.case.active_features else ())
     required = [keyword for keyword in keywords if keyword not in optional]
+    if is_users := entry not in BUILT_IN.values():
+        take_on_changes(subject.caller.changes)
     function = resolve(subject, entry.target, required)
     features = [feature for feature in job.case.active_features if feature.needs_support]
     if entry.packed_call and any(feature.name != "scale" for feature in features):
@@ -43,10 +48,18 @@ def load_implementation(
     lacking += unknown_keywords(function, optional) or ()
     if lacking:
         raise CaseFailed("skipped", f"{job.case.impl} does not support {' or '.join(lacking)}")
+    if is_users:
+        modes = subject.caller.modes
+        if job.case.pass_ != "forward":
+            modes = replace(modes, has_gradients=True)
+        function = in_modes(
+            function, modes if job.case.device == "cuda" else replace(modes, device="cpu")
+        )
     return function, _describe(library) if library and not subject.owns(library.module) else None
 
 
 def find_function(subject: Subject, target: str) -> Callable[..., Any]:
+    take_on_changes(subject.caller.changes)
     return resolve(subject, target, ())
 
 

@@ -10,6 +10,7 @@ import torch
 from torch.autograd.profiler import profile, record_function
 
 from attnbench.implementations.entry import Call, until_unloaded
+from attnbench.measure.caller import take_on_settings
 from attnbench.measure.results import Ceilings, Measurement
 from attnbench.measure.subject import FilesUsed, Subject
 from attnbench.measure.worker import settings
@@ -51,6 +52,7 @@ class Session:
             # torch reorders SDPA's back ends at its first choice, which is no kernel's doing.
             q = torch.zeros(1, 1, 8, 64, device="cuda", dtype=torch.float16)
             torch._fused_sdp_choice(q, q, q)
+        take_on_settings(self._subject.caller)
         self._first_settings = settings.snapshot()
 
     def settings_changed(self) -> bool:
