@@ -3,6 +3,7 @@
 A call is three tensors of shape (batch, heads, seq, head_dim), named `q`, `k` and `v`. In a file of
 several calls they are `NAME.q` and so on, and `file.safetensors#NAME` picks one call. Its options
 are in the file's metadata, and its mask and bias, if it has them, are `NAME.mask` and `NAME.bias`.
+Those are (batch, heads, queries, keys), where a size of 1 broadcasts.
 A reference ends in `@DIGEST` where files of one name must be told apart.
 """
 
@@ -11,7 +12,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,16 +26,11 @@ SUFFIX = ".safetensors"
 AXES = ("batch", "heads", "seq_len", "head_dim", "kv_heads", "kv_len", "head_dim_v")
 OPTIONS = ("dtype", "causal", "window", "scale", "mask", "score")
 CAPTURED = "captured"  # as a `mask` or a `score`: the call's own
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in version 1, a mask and a bias have every row and key
 _METADATA_KEY = "attnbench"
 _ROLES = ("q", "k", "v", "mask", "bias")
 _REFERENCE = re.compile(rf"(.*{re.escape(SUFFIX)})(?:#([^/]*?))?(?:@[0-9a-f]+)?", re.DOTALL)
 _CHUNK_BYTES = 2**20
-
-
-class Call(NamedTuple):
-    tensors: dict[str, Tensor]
-    options: dict[str, Any]  # by axis
 
 
 class Description(NamedTuple):
@@ -43,18 +39,9 @@ class Description(NamedTuple):
     tensors: set[str]
 
 
-def save_calls(calls: Sequence[Call], path: Path) -> None:
-    from safetensors.torch import save
-
-    named = {f"{number:0{len(str(len(calls) - 1))}}": call for number, call in enumerate(calls)}
-    tensors = {
-        _name(name, role): tensor
-        for name, call in named.items()
-        for role, tensor in call.tensors.items()
-    }
-    options = {name: call.options for name, call in named.items()}
-    metadata = json.dumps({"version": FORMAT_VERSION, "calls": options})
-    path.write_bytes(save(tensors, {_METADATA_KEY: metadata}))
+def metadata(options: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """A file's, given the options of each call by its name."""
+    return {_METADATA_KEY: json.dumps({"version": FORMAT_VERSION, "calls": options})}
 
 
 def split(reference: str) -> tuple[str, str]:
@@ -156,11 +143,16 @@ def look_up(role: str, inputs: Inputs) -> Callable[..., Tensor]:
     path, call = split(inputs.case.feature("inputs"))
     with safe_open(path, "pt") as file:
         table: Tensor = file.get_tensor(_name(call, role)).to(inputs.q.device)
-    requests, heads = table.shape[:2]
+    requests, heads, rows, keys = table.shape
 
     def entry(request: Tensor, head: Tensor, row: Tensor, key: Tensor) -> Tensor:
         # An axis that it does not vary along stays out of the result, which is then smaller.
-        return table[request % requests if requests > 1 else 0, head if heads > 1 else 0, row, key]
+        return table[
+            request % requests if requests > 1 else 0,
+            head if heads > 1 else 0,
+            row if rows > 1 else 0,
+            key if keys > 1 else 0 * key,
+        ]
 
     return entry
 
@@ -188,7 +180,7 @@ def _options(metadata: str | None) -> dict[str, dict[str, Any]]:
         return {}
     try:
         document = json.loads(metadata)
-        if (version := document["version"]) == FORMAT_VERSION:
+        if (version := document["version"]) in range(1, FORMAT_VERSION + 1):
             return {
                 call: {axis: options[axis] for axis in OPTIONS if axis in options}
                 for call, options in document["calls"].items()
