@@ -39,6 +39,17 @@ def test_a_batch_has_one_id_however_it_is_written(ids, tmp_path):
         ("1 9000\n1   9000\n5 5\n", "2q1s9000_q5"),
         ("1\t900\n3\t3\n", "q1s900_q3"),
         ('"KV len";"id";"Q len";\n"4,096";a;1;\n;;;\n8;b;2;\n', "q1s4k_q2s8"),
+        ("query_len,seq_len\n1,4096\n", "q1s4k"),  # as vLLM names them
+        ("seq_len,kv_lens\n1,4096\n", "q1s4k"),
+        ("q_len k_len\n1 900\n", "q1s900"),
+        ("prompt length\n7\n", "q7"),
+        ("count,queries\n32,7\n", "32q7"),
+        ("Monday's trace,\n,\nqueries,keys\n1,900\n", "q1s900"),
+        ("1.000000000000000000e+00 4.096000000000000000e+03\n", "q1s4k"),  # np.savetxt
+        ("# keys,queries\n900,1\n", "q1s900"),  # with its `header`
+        ("# the keys of each\n900\n", "q900"),
+        (",queries,keys\n0,1.0,900.0\n1,5.0,5.0\n", "q1s900_q5"),  # pandas
+        (",0\n0,7\n1,9\n", "q7_q9"),
     ],
 )
 def test_a_file_of_lengths_is_read_as_people_save_it(load, tmp_path, content, notation):
@@ -54,6 +65,15 @@ def test_a_file_of_lengths_is_read_as_people_save_it(load, tmp_path, content, no
         ("1,9000\n5\n", "l.txt:2: 1 columns, where line 1 has 2"),
         ("prompt,output\n5,9\n", "l.txt:1: expected a column of queries"),
         ("5\n0\n", "l.txt:2: '0' is out of range"),
+        ("queries,context_len\n1,9\n", "l.txt:1: is the column 'context_len' the keys"),
+        ("keys\n9\n", "l.txt:1: expected a column of queries"),
+        ("nan\n5\n", "l.txt:1: 'nan' is not a whole number"),
+        ("5\n#N/A\n", "l.txt:2: '#N/A' is not a whole number"),
+        ('queries\n5\n""\n', "l.txt:3: "),
+        ("5\n7.5\n", "l.txt:2: '7.5' is not a whole number"),
+        ("id,queries\na,5\nTotal,5\n", "l.txt:3: this row sums up"),
+        ('queries,id\n5,"a\n6,b\n', "l.txt:3: check the quotes"),
+        pytest.param("x\n" * 99_999, "l.txt:65637: a batch has at most 65,536", id="too long"),
         ("", "a batch needs a request"),
     ],
 )
@@ -61,6 +81,22 @@ def test_a_doubtful_file_of_lengths_is_refused(load, tmp_path, content, message)
     (tmp_path / "l.txt").write_text(content)
     with pytest.raises(UsageError, match=message):
         load("matrix: {impl: naive, d: 16, requests: l.txt}")
+
+
+def test_a_column_that_is_not_read_is_named(load, tmp_path, capsys):
+    (tmp_path / "l.txt").write_text("queries\tkeys\tarrival\n1\t900\t0.5\n", encoding="utf-16")
+    (job,) = load("matrix: {impl: naive, d: 16, requests: l.txt}").jobs
+    assert job.case.requests == "q1s900"
+    assert "l.txt: these columns are not read: 'arrival'" in capsys.readouterr().err
+
+
+def test_files_of_one_name_give_a_case_each(ids, tmp_path):
+    for folder, size in (("a", 16), ("b", 32)):
+        (tmp_path / folder / "m").mkdir(parents=True)
+        (tmp_path / folder / "l.csv").write_text("\n".join(map(str, range(size, 99))))
+        config = f'{{"model_type": "llama", "num_attention_heads": 2, "head_dim": {size}}}'
+        (tmp_path / folder / "m" / "config.json").write_text(config)
+    assert len(set(ids("impl: naive, requests: [a/l.csv, b/l.csv], model: [a/m, b/m]"))) == 4
 
 
 def test_a_draw_depends_on_its_seed_alone(load):

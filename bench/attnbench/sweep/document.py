@@ -37,7 +37,7 @@ _NO_BREAK_SPACES = str.maketrans("\u00a0\u202f", "  ")
 def read_document(data: bytes) -> Node:
     if len(data) > MAX_BYTES:
         raise Mistake(1, "the file is larger than 1 MB: split it into several sweeps")
-    text = _decode(data)
+    text = decode(data)
     if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise Mistake(line, f"control character {control[0]!r}: remove it")
@@ -47,7 +47,7 @@ def read_document(data: bytes) -> Node:
         raise _syntax_mistake(error, text.split("\n")) from None
 
 
-def _decode(data: bytes) -> str:
+def decode(data: bytes) -> str:
     marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark))
     unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
     try:

@@ -1,36 +1,32 @@
 """The three ways to write `requests`: vLLM's notation, a file of lengths, and a seeded draw."""
 
-import csv
 import math
 import random
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
 
 from attnbench.sweep import values
+from attnbench.sweep.lengths_file import MOST_BYTES, MOST_REQUESTS, read_lengths
 from attnbench.sweep.nodes import (
     Mistake,
     Node,
     Scalar,
     Table,
-    fold,
     named_pairs,
     show,
     text_of,
     unknown_key,
 )
+from attnbench.wording import printable
 from attnbench.workload.features.base import find_file
 from attnbench.workload.lengths import Run, parse_runs
 
-MOST_REQUESTS = 2**16
 MOST_TOKENS = 2**31 - 1  # `cu_seqlens` are int32
 
-_COLUMNS = {
-    **dict.fromkeys(("queries", "q_len", "query_len", "length"), "queries"),
-    **dict.fromkeys(("keys", "kv_len"), "keys"),
-}
 _NEEDED = {"lognormal": ("count", "median"), "uniform": ("count", "max")}
 _DRAW_KEYS: dict[str, Callable[[Node], Any]] = {
     "draw": values.choice("distribution", {name: name for name in _NEEDED}),
@@ -66,52 +62,17 @@ def _written(node: Node, folder: Path) -> list[Run]:
             part = show(Scalar(node.line, str(error)))
             raise Mistake(node.line, f"{part} is not a count, q and s: {advice}") from None
     path = find_file(node, text, folder)
+
+    def warn(message: str) -> None:
+        print(printable(f"attnbench: {text}: {message}"), file=sys.stderr)
+
     try:
-        return _from_file(path.read_text(encoding="utf-8-sig"))
+        with path.open("rb") as stream:
+            return read_lengths(stream.read(MOST_BYTES + 1), warn)
     except Mistake as mistake:
         raise Mistake(node.line, f"{text}:{mistake.line}: {mistake}") from None
-    except (OSError, ValueError, csv.Error) as error:
-        raise Mistake(node.line, f"cannot read {text} as UTF-8 text: {error}") from None
-
-
-def _from_file(text: str) -> list[Run]:
-    """A request a line: its queries, then its keys if they differ. A header may name columns."""
-    lines = {
-        number: line.strip()
-        for number, line in enumerate(text.splitlines(), start=1)
-        if line.strip(' \t,;"') and not line.lstrip().startswith("#")
-    }
-    if not lines:
-        return []
-    top = min(lines)
-    unquoted = re.sub(r'"[^"]*"', "", lines[top])
-    has_header = not lines[top].lstrip('"+-')[:1].isdigit()
-    delimiter = next((mark for mark in ";\t," if mark in unquoted), ";" if has_header else " ")
-    reader = csv.reader(lines.values(), delimiter=delimiter, skipinitialspace=True)
-    rows = dict(zip(lines, reader, strict=False))
-    while all(len(row) > 1 and not row[-1] for row in rows.values()):
-        rows = {number: row[:-1] for number, row in rows.items()}
-    width = len(rows[top])
-    if has_header:
-        names = [_COLUMNS.get(fold(name)) for name in rows.pop(top)] if width > 1 else ["queries"]
-        rows.pop(top, None)
-    else:
-        names = ["queries", "keys"][:width]
-        if all(re.fullmatch(r"\d{1,3}[, ]\d{3}", line) for line in lines.values()):
-            raise Mistake(top, f"is {lines[top]} one number or two? Add a header: queries,keys")
-    if names.count("queries") != 1 or names.count("keys") > 1 or len(names) != width:
-        raise Mistake(top, "expected a column of queries, and perhaps one of keys: name them so")
-    runs = []
-    for number, row in rows.items():
-        if len(row) != width:
-            raise Mistake(number, f"{len(row)} columns, where line {top} has {width}")
-        sizes = {
-            name: values.count(Scalar(number, cell))
-            for name, cell in zip(names, row, strict=True)
-            if name
-        }
-        runs.append(Run(1, sizes["queries"], sizes.get("keys", sizes["queries"])))
-    return runs
+    except OSError as error:
+        raise Mistake(node.line, f"cannot read {text}: {error.strerror}") from None
 
 
 def _drawn(node: Table) -> list[Run]:
