@@ -50,14 +50,16 @@ def outcome(seconds=None, *, impl="flash", n=1024, sweep="main", case=None, **me
     )
 
 
-def run_record(at, *, machine="box", torch="2.11", started=None, url=COMMIT_URL, shard=None):
+def run_record(
+    at, *, machine="box", gpu="none", torch="2.11", started=None, url=COMMIT_URL, shard=None
+):
     """`at` is a commit or its number."""
     at = commit(at) if isinstance(at, int) else at
     return RunRecord(
         started=started or at.date,
         commit=at,
         environment=Environment(
-            host=machine, cpu="none", gpu="none", driver="1", python="3", torch=torch, triton="3"
+            host=machine, cpu="none", gpu=gpu, driver="1", python="3", torch=torch, triton="3"
         ),
         ceilings={"cuda": Ceilings(bytes_per_second=1e11, flops_per_second={"bf16": 4e12})},
         commit_url=url,

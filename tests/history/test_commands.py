@@ -59,13 +59,85 @@ def test_the_alarm_is_not_green_if_nothing_since_was_measured(repo, attnbench):
     repo.write({"asv.conf.json": '{"results_dir": "out"}', ".gitignore": "out"})
     record(repo.path / "out", read_commit(repo.path, repo.commit("measured")), outcome(1e-3))
     assert attnbench(*ALARM, "--since", "HEAD").returncode == 0
-    repo.commit("not measured")
+    repo.commit("not measured", {"kernel.py": "slow"})
     done = attnbench(*ALARM, "--since", "HEAD~")
     assert done.returncode == 3
-    assert "No commit after --since has results" in done.stdout
+    assert "1 case with no result for the latest code" in done.stdout
 
 
-def test_a_break_is_named_until_since_passes_it(repo, attnbench):
+def test_only_commits_that_change_the_sources_need_results(repo, attnbench):
+    config = {"results_dir": "out", "attnbench": {"sources": ["src"]}}
+    repo.write({"asv.conf.json": json.dumps(config), ".gitignore": "out"})
+    for text in ("a", "b"):
+        at = read_commit(repo.path, repo.commit(text, {"src/kernel.py": text}))
+        record(repo.path / "out", at, outcome(1e-3))
+    repo.commit("Edit the notes", {"NOTES": "words"})
+    assert attnbench(*ALARM, "--since", "HEAD~2").returncode == 0
+    repo.commit("Edit the kernel", {"src/kernel.py": "c"})
+    assert attnbench(*ALARM, "--since", "HEAD~3").returncode == 3
+
+
+OURS, RENAMED, PEER = (outcome(1e-3, impl=name) for name in ("mine", "renamed", "sdpa"))
+OTHER = outcome(1e-3, impl="mine", n=2048)
+
+
+def replaying(digest, seconds=1e-3):
+    return outcome(seconds, impl="mine", case={"inputs_digest": digest})
+
+
+@pytest.mark.parametrize("since", [(), ("--since", hash_of(0))])
+@pytest.mark.parametrize(
+    ("runs", "status"),
+    [
+        pytest.param([(0, "a", OURS), (1, "b", OURS)], 3, id="a new host"),
+        pytest.param(
+            [(0, "a", OURS), (1, "a", OURS), (2, "b", OURS), (3, "b", OURS)], 3, id="a gap"
+        ),
+        pytest.param(
+            [(0, "a", OURS), (1, "a", OURS), (1, "b", OURS), (2, "b", OURS)], 0, id="overlap"
+        ),
+        pytest.param([(0, "a", OURS, PEER), (1, "a", RENAMED, PEER)], 3, id="renamed"),
+        pytest.param([(0, "a", OURS, OTHER), (1, "a", OURS)], 3, id="a partial run"),
+        pytest.param([(0, "a", OURS), (1, "a", OURS, OTHER)], 0, id="a new case"),
+        pytest.param([(0, "a", PEER), (1, "a", PEER)], 3, id="peers alone"),
+        pytest.param([(1, "a", OURS), (0, "b", PEER)], 3, id="one result"),
+        pytest.param(
+            [(0, "a", replaying("x")), (1, "a", replaying("y", 1))], 3, id="recaptured, slower"
+        ),
+        pytest.param(
+            [(0, "a", replaying("x", 1)), (1, "a", replaying("y"))], 3, id="recaptured, faster"
+        ),
+        pytest.param([(0, "a", replaying("x")), (1, "a", replaying("x", 1))], 1, id="one capture"),
+        pytest.param([(0, "a", replaying("")), (1, "a", replaying("x"))], 0, id="an old record"),
+    ],
+)
+def test_the_alarm_is_green_only_for_what_was_compared(repo, attnbench, runs, status, since):
+    for number, machine, *outcomes in runs:
+        append(record(repo.path / "out", number, *outcomes, machine=machine).path, EndRecord())
+    done = attnbench(*ALARM, "--results", "out", *since)
+    assert (done.returncode, "Not compared" in done.stdout) == (status, status == 3), done.stdout
+
+
+def test_one_model_of_gpu_does_not_vouch_for_another(repo, attnbench):
+    for number, name in ((0, "H100"), (0, "A100"), (1, "A100"), (2, "A100")):
+        record(repo.path / "out", number, OURS, machine=name, gpu=name)
+    done = attnbench(*ALARM, "--results", "out", "--since", hash_of(0), "--json")
+    machines = [each["machine"] for each in json.loads(done.stdout)["uncompared"]]
+    assert (done.returncode, machines) == (3, ["H100"])
+    assert attnbench(*ALARM, "--results", "out", "--since", hash_of(1)).returncode == 0
+
+
+def test_a_hand_written_benchmark_beside_the_sweeps_raises_the_alarm_too(repo, attnbench):
+    for number in range(6):
+        record(repo.path / "out", number, OURS)
+        write_asv(repo.path / "out", number, {"time_x": 1 + number // 3}, env="torch2.11")
+    write_units(repo.path / "out", {"time_x": "seconds"})
+    done = attnbench(*ALARM, "--results", "out", "--json")
+    changes = [(each["id"], each["subject"]) for each in json.loads(done.stdout)["changes"]]
+    assert (done.returncode, changes) == (1, [("time_x", "commit 3")])
+
+
+def test_a_break_is_named_until_since_passes_it_and_is_never_green(repo, attnbench):
     for number in range(3):
         crash = outcome(status="error", reason="crashed")
         record(repo.path / "out", number, crash if number else outcome(1))
@@ -74,15 +146,16 @@ def test_a_break_is_named_until_since_passes_it(repo, attnbench):
     assert f"failing since {hash_of(1)[:8]}" in done.stdout
     (failure,) = json.loads(attnbench(*ALARM, "--results", "out", "--json").stdout)["failures"]
     assert (failure["commit"], failure["reason"], failure["open"]) == (hash_of(1), "crashed", True)
-    assert attnbench(*ALARM, "--results", "out", "--since", hash_of(1)).returncode == 0
+    assert attnbench(*ALARM, "--results", "out", "--since", hash_of(1)).returncode == 3
 
 
 def test_the_alarm_is_not_green_while_a_shard_is_missing(repo, attnbench):
-    record(repo.path / "out", 0, outcome(1), shard=(1, 2))
+    record(repo.path / "out", 0, outcome(1))
+    record(repo.path / "out", 1, outcome(1), shard=(1, 2))
     done = attnbench(*ALARM, "--results", "out")
     assert done.returncode == 3
     assert "shard" in done.stderr
-    record(repo.path / "out", 0, outcome(1, n=2048), shard=(2, 2))
+    record(repo.path / "out", 1, outcome(1, n=2048), shard=(2, 2))
     assert attnbench(*ALARM, "--results", "out").returncode == 0
 
 
@@ -92,7 +165,7 @@ def test_the_alarm_is_not_green_after_an_interrupted_run(repo, attnbench):
     done = attnbench(*ALARM, "--results", "out")
     assert done.returncode == 3
     assert "did not finish" in done.stdout
-    append(interrupted.path, EndRecord())  # so it was meant to leave the other case out
+    interrupted.add(outcome(1, n=2048))
     assert attnbench(*ALARM, "--results", "out").returncode == 0
 
 

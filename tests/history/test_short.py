@@ -36,10 +36,17 @@ def judge(*cases, torch=None):
     ]
     machines = collate(map(run_of, stored), Graph({}), Plan())
     history = History(
-        project=None, repo=Path(), graph=Graph({}), machines=machines, baselines={}, warnings=[]
+        project=None,
+        repo=Path(),
+        graph=Graph({}),
+        machines=machines,
+        order=[each.commit.hash for each in stored],
+        plan=Plan(),
+        baselines={},
+        warnings=[],
     )
     listing = find_listed(history, None)
-    return listing, alarm(history, listing)
+    return listing, alarm(listing)
 
 
 def case(milliseconds, kind="cpu", seed=0, **options):
@@ -89,7 +96,8 @@ def test_a_broken_commit_is_found_in_every_position(is_fixed):
         ((_, failure),) = listing.failures
         assert (failure.commit, failure.fixed) == (at, end if end < length else None)
         broken = Exit.SUBJECT_AT_FAULT if at else Exit.NO_VERDICT
-        assert status == (Exit.OK if end < length else broken)
+        mended = Exit.OK if length - (end - at) > 1 else Exit.NO_VERDICT  # it takes two to compare
+        assert status == (mended if end < length else broken)
 
 
 def test_a_broken_commit_hides_no_slower_one_wherever_each_is():
@@ -176,7 +184,8 @@ def test_a_card_whose_state_is_unknown_is_not_taken_for_undisturbed():
 def test_a_case_that_ran_and_is_now_skipped_is_broken():
     skip = outcome(status="skipped", reason="unsupported")
     assert judge([outcome(1e-3), skip])[1] == Exit.SUBJECT_AT_FAULT
-    assert judge([skip, skip])[1] == Exit.OK
+    assert judge([skip, skip], case([20, 20], n=2048))[1] == Exit.OK
+    assert judge([skip, skip])[1] == Exit.NO_VERDICT
 
 
 def test_a_slowdown_that_came_with_an_upgrade_is_no_verdict_unless_a_peer_shares_it():
@@ -192,4 +201,4 @@ def test_a_break_that_came_with_an_upgrade_or_in_a_peer_is_not_the_commits():
         ("environment", "torch 2.11 → 2.12")
     ]
     assert status == Exit.NO_VERDICT
-    assert judge(case([20, 20, None], impl="sdpa"))[1] == Exit.OK
+    assert judge(case([20] * 3), case([20, 20, None], impl="sdpa"))[1] == Exit.OK

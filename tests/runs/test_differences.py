@@ -107,6 +107,37 @@ def test_cases_are_matched_across_sweeps_and_none_is_lost_unseen():
     assert results(kept).compare(results(kept, complete=False)).exit_status == 3
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        (["old"], ["new"], 3),
+        (["flex"], [], 3),
+        ([], ["mine"], 3),
+        ([], ["flash"], 3),
+        ([], ["flex"], 0),
+    ],
+)
+def test_a_peer_that_agrees_does_not_vouch_for_what_was_not_compared(before, after, status):
+    def run(names):
+        peer = outcome("sdpa", 1e-3)
+        return results(peer, *(replace(peer, case=replace(peer.case, impl=n)) for n in names))
+
+    old, new = run(before), run(after)
+    found = old.compare(new)
+    assert (found.exit_status, "Not compared" in repr(found)) == (status, bool(status))
+
+
+@pytest.mark.parametrize(
+    ("before", "verdict"), [("a", "slower"), ("b", "inconclusive"), ("", "slower")]
+)
+def test_times_of_different_captures_are_not_compared(before, verdict):
+    def run(seconds, digest):
+        one = outcome("sdpa", seconds)
+        return results(replace(one, case=replace(one.case, inputs_digest=digest)))
+
+    assert run(1e-3, before).compare(run(2e-3, "a")).rows[0]["verdict"] == verdict
+
+
 def test_a_run_of_the_first_release_opens_whole_however_it_was_saved(tmp_path):
     path = tmp_path / "run.json"
     path.write_text(RELEASED.read_text(), encoding="utf-8-sig", newline="\r\n")

@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from attnbench.cli.tune import command
+from attnbench.measure.results import Measurement
+
 KERNEL = """\
 import time
 
@@ -59,6 +62,23 @@ def test_the_table_is_printed_and_none_is_written_if_no_setting_runs(project):
     assert "1 error of 1" in done.stdout
     assert "AttributeError" in done.stdout
     assert not (project.path / "tuned").exists()
+
+
+def test_an_interrupted_search_keeps_the_problems_that_it_settled(project, monkeypatch):
+    def measure(supervisor, job, quick):
+        if job.case.seq_len == 32:
+            raise KeyboardInterrupt
+        is_right = dict(job.case.knobs) == {"block_m": 64}
+        return Measurement(status="ok", samples=(1.0,)) if is_right else Measurement(status="oom")
+
+    monkeypatch.chdir(project.path)
+    monkeypatch.setattr("attnbench.measure.supervisor.Supervisor.measure", measure)
+    monkeypatch.setattr("attnbench.tune.screen.BATCH_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        command("knobs")
+    (path,) = (project.path / "tuned").iterdir()
+    (entry,) = json.loads(path.read_text())["entries"]
+    assert (entry["seq_len"], entry["knobs"]) == (16, {"block_m": 64})
 
 
 def test_a_kernel_with_no_knobs_is_refused(project):

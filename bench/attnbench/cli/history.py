@@ -37,4 +37,4 @@ def command(
     if not history.machines:
         err.print(f"No results in {results_dir}: `asv run` measures a commit.", soft_wrap=True)
     if fail_on_regression:
-        raise typer.Exit(alarm(history, listed))
+        raise typer.Exit(alarm(listed))

@@ -8,12 +8,18 @@ from rich.text import Text
 from attnbench import units
 from attnbench.history import words
 from attnbench.history.changes import Change
+from attnbench.history.coverage import BEHIND, NO_BASE
 from attnbench.history.failures import Failure
 from attnbench.history.listing import Listing
 from attnbench.history.model import Machine, Track
 from attnbench.wording import counted, printable
 
 Event = Change | Failure
+
+_REMEDIES = {
+    BEHIND: "`asv run` measures it",
+    NO_BASE: "`asv run HASH^!` measures an earlier commit",
+}
 
 
 def listing_text(listing: Listing) -> Text:
@@ -41,8 +47,14 @@ def _summary(listing: Listing) -> Iterator[str]:
         f"Failing: {failing}."
     )
     yield from (f"{machine.gap} on {printable(machine.name)}." for machine in listing.gaps)
-    if listing.is_unmeasured:
-        yield "No commit after --since has results: `asv run NEW` measures them."
+    for why, remedy in _REMEDIES.items():
+        if tracks := [each.track for each in listing.uncompared if each.why == why]:
+            yield (
+                f"Not compared: {counted(len(tracks), 'case')} with {why}, such as "
+                f"{printable(_name(tracks[0]))}. {remedy}."
+            )
+    if not listing.has_compared and not listing.uncompared:
+        yield "Not compared: none of the project's own kernels has a time."
     if doubts := sum(each.may_be_regression for _, each in listing.changes) - regressions:
         yield f"Unconfirmed regressions: {doubts}. Results of more commits will settle them."
     if upgrades := sum(

@@ -107,7 +107,9 @@ def _machine(name: str, newest_first: Sequence[Run], graph: Graph, plan: Plan) -
     latest = next(run for run in runs if position[run.commit.hash] == tip)
     is_behind = any(track.is_current and tip not in track.commits for track in tracks)
     gap = _gap(latest, is_behind)
-    return Machine(name=name, commits=revisions, tracks=tracks, ceilings=ceilings, gap=gap)
+    return Machine(
+        name=name, commits=revisions, tracks=tracks, ceilings=ceilings, gpu=latest.gpu, gap=gap
+    )
 
 
 def _gap(latest: Run, is_behind: bool) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from attnbench.history.direction import better_direction
 from attnbench.history.model import COLUMNS, Benchmark, Facts, Run, Setup, shared
 from attnbench.project.git import Commit
+from attnbench.store.asv_form import VERSION
 from attnbench.store.files import Warn
 
 Json = dict[str, Any]
@@ -23,21 +24,32 @@ _NO_REASON = "asv records no reason"
 
 
 def read_asv_runs(results_dir: Path, commit_url: str | None, warn: Warn) -> Iterator[Run]:
-    # Beside records, asv's files are derived from them and hold nothing more.
     folders = [results_dir, *sorted(path for path in results_dir.iterdir() if path.is_dir())]
+    # Beside records, asv's files are derived from them, but for any hand-written benchmarks.
+    beside_records = {folder for folder in folders if any(folder.glob("records/*.jsonl"))}
+    if beside_records and not _lists_hand_written(results_dir / "benchmarks.json"):
+        folders = [folder for folder in folders if folder not in beside_records]
     paths = [
         path
         for folder in folders
-        if not any(folder.glob("records/*.jsonl"))
         for path in sorted(folder.glob("*.json"))
         if path.name not in ("machine.json", "benchmarks.json")
     ]
     units = _read_units(results_dir / "benchmarks.json", warn) if paths else {}
     for path in paths:
         try:
-            yield _run(json.loads(path.read_bytes()), path.parent.name, units, commit_url)
+            document = json.loads(path.read_bytes())
+            yield _run(document, path.parent.name, units, commit_url, path.parent in beside_records)
         except _MALFORMED as error:
             warn(f"stepped over {path}: not an asv result ({type(error).__name__}: {error})")
+
+
+def _lists_hand_written(path: Path) -> bool:
+    try:
+        entries = json.loads(path.read_bytes()).values()
+        return any(isinstance(each, dict) and each.get("version") != VERSION for each in entries)
+    except _MALFORMED:
+        return False
 
 
 def _read_units(path: Path, warn: Warn) -> dict[str, str]:
@@ -53,12 +65,17 @@ def _read_units(path: Path, warn: Warn) -> dict[str, str]:
         return {}
 
 
-def _run(document: Json, folder: str, units: dict[str, str], commit_url: str | None) -> Run:
+def _run(
+    document: Json, folder: str, units: dict[str, str], commit_url: str | None, has_records: bool
+) -> Run:
     if document.get("version") not in (1, 2):
         raise ValueError(f"format {document.get('version')!r} is neither 1 nor 2")
     rows = _rows_v2(document) if document["version"] == 2 else _rows_v1(document)
     libraries = {"python": document.get("python"), **(document.get("requirements") or {})}
     setup: Setup = tuple((name, str(value or "any")) for name, value in libraries.items())
+    if has_records:
+        rows = {name: row for name, row in rows.items() if row.get("version") != VERSION}
+        setup += (("environment", str(document.get("env_name"))),)  # which names torch's version
     benchmarks, facts, numbers = [], [], []
     for name, row in rows.items():
         prefix = name.rpartition(".")[2].partition("_")[0]

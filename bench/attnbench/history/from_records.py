@@ -63,6 +63,7 @@ def run_of(stored: StoredFile) -> Run:
         commit=stored.commit,
         commit_url=latest.commit_url,
         ceilings={device: peak for run in stored.runs for device, peak in run.ceilings.items()},
+        gpu=latest.environment.gpu,
         lacks_shards=bool(stored.missing_shards),
         is_unfinished=stored.is_unfinished,
         benchmarks=[shared(Benchmark(*key, one.case)) for key, one in outcomes.items()],

@@ -6,6 +6,7 @@ from typing import Any
 
 from attnbench.errors import Exit, UsageError
 from attnbench.history.changes import Change, analyse
+from attnbench.history.coverage import Uncompared, find_uncompared
 from attnbench.history.failures import Failure
 from attnbench.history.jumps import LARGE
 from attnbench.history.load import History
@@ -22,7 +23,8 @@ class Listing:
     # The project's own cases, each with the ratio that its noise could hide.
     noisy: list[tuple[Machine, Track, float]] = field(default_factory=list)
     gaps: list[Machine] = field(default_factory=list)  # whose latest commit lacks results
-    is_unmeasured: bool = False  # commits came after `since`, and none has a result
+    uncompared: list[Uncompared] = field(default_factory=list)
+    has_compared: bool = False  # any of the project's own cases
 
     @property
     def events(self) -> list[tuple[Machine, Change | Failure]]:
@@ -30,12 +32,9 @@ class Listing:
 
 
 def find_listed(history: History, since: str | None) -> Listing:
-    earlier: set[str] = set()
-    listing = Listing()
-    if since is not None and history.machines:
-        earlier, is_head_later = _up_to(history, since)
-        tips = {on.commits[on.on_branch - 1].commit.hash for on in history.machines if on.on_branch}
-        listing = Listing(is_unmeasured=is_head_later and tips <= earlier)
+    earlier = _up_to(history, since) if since is not None and history.machines else set()
+    uncompared, has_compared = find_uncompared(history, earlier)
+    listing = Listing(uncompared=uncompared, has_compared=has_compared)
     listing.gaps.extend(machine for machine in history.machines if machine.gap)
     for machine in history.machines:
         found = analyse(machine)
@@ -51,13 +50,13 @@ def find_listed(history: History, since: str | None) -> Listing:
     return listing
 
 
-def alarm(history: History, listing: Listing) -> Exit:
+def alarm(listing: Listing) -> Exit:
     """OK only if all is known to be well."""
     if any(event.is_regression for _, event in listing.events):
         return Exit.SUBJECT_AT_FAULT
     in_doubt = (
-        not history.machines
-        or listing.is_unmeasured
+        not listing.has_compared
+        or listing.uncompared
         or listing.gaps
         or any(change.is_in_doubt for _, change in listing.changes)
         or any(math.log(ratio) >= LARGE for _, _, ratio in listing.noisy)
@@ -66,11 +65,8 @@ def alarm(history: History, listing: Listing) -> Exit:
     return Exit.NO_VERDICT if in_doubt else Exit.OK
 
 
-def _up_to(history: History, ref: str) -> tuple[set[str], bool]:
-    """The hashes of `ref` and of what came before it, by git or else by the results' own order.
-
-    Also whether git knows `ref`, and HEAD is none of those.
-    """
+def _up_to(history: History, ref: str) -> set[str]:
+    """The hashes of `ref` and of what came before it, by git or else by the results' own order."""
     orders = [[each.commit for each in machine.commits] for machine in history.machines]
     measured = {commit.hash: commit for order in orders for commit in order}
     try:
@@ -92,8 +88,7 @@ def _up_to(history: History, ref: str) -> tuple[set[str], bool]:
         # Where git knows both commits and all between them, it has already answered.
         answered = graph.commits if graph.head and target.hash in graph.commits else {}
         earlier |= {commit.hash for commit in before if commit.hash not in answered}
-    is_head_later = graph.head is not None and graph.head not in earlier
-    return earlier, is_head_later and target.hash in graph.commits
+    return earlier
 
 
 def listing_document(listing: Listing) -> dict[str, Any]:
@@ -102,6 +97,7 @@ def listing_document(listing: Listing) -> dict[str, Any]:
         "unconfirmed": [_entry(*pair) for pair in listing.changes if not pair[1].confirmed],
         "failures": [_failure_entry(*pair) for pair in listing.failures],
         "noisy": [{**_names(on, track), "ratio": ratio} for on, track, ratio in listing.noisy],
+        "uncompared": [{**_names(on, track), "note": why} for on, track, why in listing.uncompared],
     }
 
 

@@ -1,15 +1,18 @@
 """A results folder as machines and their tracks, whoever wrote it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from attnbench.errors import UsageError
 from attnbench.history.collate import collate
 from attnbench.history.from_asv import read_asv_runs
 from attnbench.history.from_records import read_record_runs
 from attnbench.history.model import Machine, Run
-from attnbench.history.order import Graph, read_graph
-from attnbench.history.plan import read_plan
+from attnbench.history.order import Graph, order_commits, read_graph
+from attnbench.history.plan import Plan, read_plan
 from attnbench.project.config import CONFIG_NAME, Project, find_project
 from attnbench.store.files import print_warning
 
@@ -20,6 +23,9 @@ class History:
     repo: Path
     graph: Graph
     machines: list[Machine]
+    order: list[str]  # the branch's measured commits, of all machines
+    sources: Sequence[str] = ()  # the paths whose changes need measuring; empty for all
+    plan: Plan
     baselines: dict[str, str]  # by sweep: the implementation that speed-ups are over
     warnings: list[str]  # what could not be read
 
@@ -32,8 +38,10 @@ def load_history(results_dir: Path) -> History:
     warnings: list[str] = []
     runs: list[Run] = []
     if results_dir.is_dir():
-        runs += read_record_runs(results_dir, warnings.append)
-        runs += read_asv_runs(results_dir, str(url) if url else None, warnings.append)
+        runs = _joined(
+            read_record_runs(results_dir, warnings.append),
+            read_asv_runs(results_dir, str(url) if url else None, warnings.append),
+        )
     runs = [run for run in runs if run.benchmarks]
     for warning in warnings:
         print_warning(warning)
@@ -46,14 +54,38 @@ def load_history(results_dir: Path) -> History:
     repo = max(graphs, key=lambda repo: len(hashes & graphs[repo].commits.keys()))
     sweeps = {(each.name, each.case.device) for run in runs for each in run.benchmarks if each.case}
     plan = read_plan(project, sweeps)
+    revisions = order_commits(runs, graphs[repo]) if runs else []
+    # A build, or an ordinary asv benchmark, may read any file.
+    is_plain = "attnbench" in config and not config.get("build_command")
     return History(
         project=str(config["project"]) if config.get("project") else None,
         repo=repo,
         graph=graphs[repo],
         machines=collate(runs, graphs[repo], plan),
+        order=[each.commit.hash for each in revisions if each.on_branch],
+        sources=[str(root) for root in project.source_roots] if project and is_plain else (),
+        plan=plan,
         baselines=plan.baselines,
         warnings=warnings,
     )
+
+
+def _joined(recorded: Iterable[Run], plain: Iterable[Run]) -> list[Run]:
+    """One `asv run` may have measured both sweeps and hand-written benchmarks."""
+    ours = {(run.machine, run.environment, run.commit.hash): run for run in recorded}
+    others = []
+    for run in plain:
+        if own := ours.get(key := (run.machine, run.environment, run.commit.hash)):
+            ours[key] = replace(
+                own,
+                benchmarks=own.benchmarks + run.benchmarks,
+                facts=own.facts + run.facts,
+                numbers=np.concatenate([own.numbers, run.numbers]),
+                kernel_seconds=own.kernel_seconds + run.kernel_seconds,
+            )
+        else:
+            others.append(run)
+    return [*ours.values(), *others]
 
 
 def choose_results(given: Path | None) -> Path:

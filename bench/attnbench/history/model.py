@@ -87,6 +87,7 @@ class Run:
     commit: Commit
     commit_url: str | None
     ceilings: dict[str, Ceilings]
+    gpu: str | None = None
     lacks_shards: bool = False
     is_unfinished: bool = False
     benchmarks: list[Benchmark]
@@ -127,6 +128,7 @@ class Machine:
     commits: list[Revision]
     tracks: list[Track]
     ceilings: dict[str, Ceilings]  # the latest, by device
+    gpu: str | None = None
     gap: str  # why the latest commit lacks results that it should have, if it does
 
     @cached_property

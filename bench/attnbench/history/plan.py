@@ -25,6 +25,7 @@ class Plan:
     baselines: dict[str, str] = field(default_factory=dict)  # by sweep
     # By sweep: the built-in implementations that came with attnbench, not from the commit.
     installed: dict[str, set[str]] = field(default_factory=dict)
+    named_only: Collection[str] = ()  # the sweeps that a plain `asv run` leaves out
 
     def wants(self, benchmark: Benchmark) -> bool | None:
         """None if it cannot tell."""
@@ -48,7 +49,9 @@ def read_plan(project: Project | None, measured: Collection[tuple[str, Device]])
     paths = {path.stem: path for path in files if path.suffix.lower() in SUFFIXES}
     if not any(name in paths for name, _ in measured):
         return Plan()
-    plan, subject = Plan(paths.keys()), Subject.at(project.source_roots)
+    top = project.root / project.configs
+    named_only = {name for name, path in paths.items() if path.parent != top}
+    plan, subject = Plan(paths.keys(), named_only=named_only), Subject.at(project.source_roots)
     for sweep in _readable(paths, measured):
         plan.cases[sweep.name, sweep.device] = {job.case.id for job in sweep.jobs}
         if sweep.baseline:

@@ -10,6 +10,7 @@ from attnbench import units
 from attnbench.compare.causes import find_causes
 from attnbench.errors import Exit
 from attnbench.gate.verdicts import RED
+from attnbench.implementations import BUILT_IN
 from attnbench.measure.gpu_noise import POWER_CAP, POWER_CAP_COST, is_held_down
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import FAULTS, Measurement
@@ -38,17 +39,16 @@ class Differences:
             if name in new and old[name] != new[name]
         }
         same_box = not {"host", "gpu"} & self.environment.keys()
-        self.rows: list[dict[str, Any]] = [
-            _row(one, other or _as_skipped(one, after), same_box)
-            for one, other in _matched(before, after)
-        ]
+        pairs = [(one, other or _as_skipped(one, after)) for one, other in _matched(before, after)]
+        self.rows: list[dict[str, Any]] = [_row(*pair, same_box) for pair in pairs]
+        self._gaps = list(_gaps(pairs))
 
     @property
     def exit_status(self) -> Exit:
         verdicts = {row["verdict"] for row in self.rows}
         if verdicts & RED:
             return Exit.SUBJECT_AT_FAULT
-        is_settled = self._complete and "inconclusive" not in verdicts
+        is_settled = self._complete and not self._gaps and "inconclusive" not in verdicts
         return Exit.OK if is_settled and verdicts & {"same", "faster"} else Exit.NO_VERDICT
 
     def __repr__(self) -> str:
@@ -73,6 +73,7 @@ class Differences:
         notes = [] if self._complete else ["A run was cut short, so it may lack cases."]
         if not any(row["ratio"] for row in self.rows):
             notes.append("No case was timed in both runs.")
+        notes += self._gaps
         yield Block([Line([f"{counted(len(self.rows), 'case')}: {summary}"])], notes=notes)
 
 
@@ -96,6 +97,31 @@ def _matched(
     yield from ((each, None) for each in old.values())
 
 
+def _gaps(pairs: list[tuple[Measured | None, Measured | None]]) -> Iterator[str]:
+    """What was not compared, and could hide a change for the worse."""
+    if lost := sum(_seconds(before) is not None and after is None for before, after in pairs):
+        yield f"Not compared: {counted(lost, 'case')} that only the first run has."
+    own, compared = set(), set()
+    for before, after in pairs:
+        latest = after or before
+        assert latest
+        name = latest.outcome.case.impl
+        is_timed = [_seconds(each) is not None for each in (before, after)]
+        # Peers come and go with what is installed, and a CPU only interprets our own kernels.
+        entry = BUILT_IN.get(name)
+        if entry is None or (entry.subject_module == "attnkernels" and any(is_timed)):
+            own.add(name)
+        if all(is_timed):
+            compared.add(name)
+    if left := sorted(own - compared):
+        yield f"Not compared: no case of {', '.join(left)} was timed in both runs."
+
+
+def _seconds(case: Measured | None) -> float | None:
+    measurement = case.outcome.measurement if case else None
+    return measurement.seconds if measurement and measurement.timer != "interpreter" else None
+
+
 def _as_skipped(case: Measured | None, run: SavedRun) -> Measured | None:
     """A run that names no `impl` leaves out those that skip, which must not hide a loss."""
     if case is None or case.outcome.case.id not in run.left_out:
@@ -108,7 +134,7 @@ def _row(before: Measured | None, after: Measured | None, same_box: bool) -> dic
     latest = after or before
     assert latest
     old, new = (each.outcome.measurement if each else None for each in (before, after))
-    times = [each.seconds if each and each.timer != "interpreter" else None for each in (old, new)]
+    times = [_seconds(before), _seconds(after)]
     ratio = share = None
     if before and after and times[0] and times[1]:
         ratio, same_card = times[1] / times[0], same_box and (before.card or 0) == (after.card or 0)
@@ -156,6 +182,8 @@ def _rule_on_figures(before: Outcome, after: Outcome, share: float) -> Ruling:
     old, new = before.measurement, after.measurement
     if old.timer != new.timer:
         return "inconclusive", f"the runs had different timers: {old.timer} and {new.timer}"
+    if before.case.has_other_inputs(after.case):
+        return "inconclusive", "the runs replayed different captures"
     if before.flops != after.flops:
         return "inconclusive", "the runs' masks let different pairs through"
     verdict, reason = _rule_on_time(old, new, share)

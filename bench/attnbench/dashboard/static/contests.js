@@ -23,9 +23,14 @@ export function entriesOf(points) {
   });
 }
 
+/** Captures of one name may hold different values, which are different problems. @param {CasePoint} point */
+export function capturedInputs({ setup }) {
+  return setup.find(([name]) => name === "captured inputs")?.[1];
+}
+
 /** A case that several sweeps hold counts once, at its latest result. @param {CasePoint[]} points */
 export function latestOfEach(points) {
-  return groupBy(points, ({ track, case: c }) => [c.device, track.id])
+  return groupBy(points, (point) => [point.case.device, point.track.id, capturedInputs(point)])
     .map((same) => maxBy(same, ({ commit }) => commit.index));
 }
 
@@ -48,7 +53,8 @@ export function contestsOf({ points, everyPoint }) {
     !point.track.is_baseline && (hasOwn ? isCandidate(point) : !point.track.is_peer);
   const shown = new Set(points);
 
-  return groupBy(everyPoint, ({ case: c }) => [c.device, c.problem]).flatMap((problem) => {
+  const problems = groupBy(everyPoint, (p) => [p.case.device, p.case.problem, capturedInputs(p)]);
+  return problems.flatMap((problem) => {
     const sweeps = groupBy(problem, ({ track }) => track.sweep);
     const met = new Set(
       sweeps.filter((each) => !each.every(isOurs)).flat().map((p) => p.case.impl),

@@ -1,6 +1,6 @@
 // Our speed against each peer's, for the overview.
 import { geometricMean, groupBy, maxBy, rankedBy, unique } from "dashboard/collections.js";
-import { contestsOf } from "dashboard/contests.js";
+import { capturedInputs, contestsOf } from "dashboard/contests.js";
 import { exported, originColumns, sheetOf } from "dashboard/csv.js";
 import { card, el, tile } from "dashboard/dom.js";
 import { count, dotted, factor } from "dashboard/format.js";
@@ -28,7 +28,9 @@ export function peerMatches(scene) {
   // A problem that several sweeps hold counts once, at its latest result.
   const pairs = groupBy(
     everyPair,
-    ({ ours: { case: c }, peer }) => [c.impl, peer.case.impl, c.problem, c.device],
+    (
+      { ours: { case: c }, peer },
+    ) => [c.impl, peer.case.impl, c.problem, c.device, capturedInputs(peer)],
   ).map((same) => maxBy(same, ({ ours }) => ours.commit.index));
   const matches = groupBy(
     pairs,
