@@ -158,6 +158,37 @@ def test_find_names_the_commit(history):
     project.git("reset", "--soft", history.slow)
 
 
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run --profile", "attnbench exec"),
+        ("run --append-samples", "not pooled"),
+        ("continuous HEAD -a repeat=3", "--attribute repeat"),
+        ("run -E virtualenv", "cannot be measured in virtualenv"),
+        ("rm -y benchmark=*time", "only with their whole commit"),
+        ("machine --machine mine", "asv run --machine"),
+        ("publish -o src/mypkg", "would go with it"),
+    ],
+)
+def test_what_cannot_apply_is_refused_in_one_line(history, command, message):
+    (line,) = history.project.asv(*command.split(), status=1).splitlines()
+    assert message in line
+
+
+def test_a_range_narrows_the_dashboard_too(history):
+    site = history.folder / "narrow"
+    history.project.asv("publish", f"{history.slow}^!", "-o", site)
+    summary = (site / "attnbench-assets/data/summary.js").read_text()
+    assert history.slow in summary and history.fast not in summary
+
+
+def test_a_case_that_turns_into_a_skip_is_a_loss(history):
+    project = history.project
+    printed = project.asv("continuous", history.fast, history.absent, "-b", "N16", status=1)
+    assert f"{case(16)} no longer runs" in printed and f"{case(32)} no longer" not in printed
+    assert project.asv("compare", history.fast, history.absent).count("no longer runs") == 2
+
+
 def test_the_work_tree_is_never_stored_under_a_commit(history):
     project = history.project
     before = project.stored(history.fast)

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from asv_plugin.projects import Project, case, kernel, sweep
-from support import read_results
+from support import HAS_GPU, read_results
 
 INTERPRETED = "device: cpu\nmatrix: {impl: flash, seq_len: 16, head_dim: 64, heads: 1}\n"
 ORDINARY = "def track_answer():\n    import mypkg\n    return mypkg.ANSWER\n"
@@ -14,6 +14,13 @@ ORDINARY = "def track_answer():\n    import mypkg\n    return mypkg.ANSWER\n"
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "repo")
+
+
+@pytest.mark.skipif(HAS_GPU, reason="needs a machine with no GPU")
+def test_continuous_does_not_pass_on_the_cpu_sweeps_alone(tmp_path):
+    project = Project(tmp_path / "repo")
+    project.commit("Start", {"configs/card.yaml": "matrix: {impl: sdpa, N: 64, d: 64}"})
+    assert "no GPU here to compare card" in project.asv("continuous", "HEAD", "HEAD", status=1)
 
 
 def test_skips_and_out_of_memory_leave_asv_green(project):

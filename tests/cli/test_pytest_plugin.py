@@ -33,6 +33,7 @@ def test_cases_are_tests_and_k_selects_them(saved):
 
 def test_saved_times_are_the_workers_samples(saved):
     [good] = [b for b in json.loads(saved[1].read_text())["benchmarks"] if b["fullname"] == GOOD]
+    assert good["params"]["seq_len"] == 32
     flops = 4 * 2 * 32**2 * 16
     assert median(good["stats"]["data"]) == pytest.approx(
         flops / good["extra_info"]["flops_per_second"]
@@ -54,6 +55,32 @@ def test_runs_on_different_gpus_are_not_compared(saved, project):
     done = run_pytest(project, "--attnbench", "mixed", "--benchmark-compare")
     assert done.returncode == pytest.ExitCode.USAGE_ERROR
     assert "the saved run had Another Card" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--benchmark-min-rounds=5", "does not apply"),
+        ("--benchmark-cprofile=tottime", "attnbench exec"),
+        ("--benchmark-group-by=param:nothing", "an axis that every case has"),
+        ("--benchmark-compare-fail=min:5%", "a saved run of these cases"),
+        ("--benchmark-json=configs/mixed.yaml", "would be overwritten"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused_before_any_case(project, option, message):
+    done = run_pytest(project, "--attnbench", "mixed", option)
+    assert done.returncode == pytest.ExitCode.USAGE_ERROR
+    assert message in done.stderr and "passed" not in done.stdout
+
+
+def test_compare_fail_catches_a_case_that_is_no_longer_timed(saved, project):
+    document = json.loads(saved[1].read_text())
+    lost = run_pytest(project, "--attnbench", "card", "--co", "-q").stdout.splitlines()[0]
+    document["benchmarks"][0]["fullname"] = lost
+    project.write({f".benchmarks/{saved[1].parent.name}/0001_gpu.json": json.dumps(document)})
+    compare = ["--benchmark-compare", "--benchmark-compare-fail=min:5%"]
+    done = run_pytest(project, "--attnbench", "card", *compare, CUDA_VISIBLE_DEVICES="")
+    assert done.returncode == 1 and "the saved run timed it" in done.stdout
 
 
 def test_a_bad_sweep_is_a_usage_error(project):

@@ -42,6 +42,10 @@ ROUTES = {
     "path from the folder": f"sys.path.append('lib')\n{FROM_HELPER}",
     "data from the file": "SECONDS = float((HERE.parents[1] / 'lib/table.txt').read_text())",
     "data from the folder": "SECONDS = float(Path('lib/table.txt').read_text())",
+    "data that Python does not see": (
+        "import os\nSECONDS = float(os.popen('cat lib/table.txt').read())"
+    ),
+    "data from the work tree": "SECONDS = float(Path('{root}/lib/table.txt').read_text())",
     "relative link": "from .link import SECONDS",
     "absolute link": "from .link import SECONDS",
     "submodule": "from .vendor.helper import SECONDS",
@@ -113,7 +117,7 @@ def write(repo: Repo, layout: Layout) -> None:
         f"{layout.configs}/{layout.sweep}.yaml": _sweep(layout),
         package / "__init__.py": "import lost" if flaw == "import" else "",
         package / f"{layout.module}.py": KERNEL.format(
-            route=ROUTES[route].format(seconds=layout.seconds),
+            route=ROUTES[route].format(seconds=layout.seconds, root=root),
             function=layout.function,
             knobs="".join(f", {knob}=1" for knob in layout.knobs),
             first_line="assert False" if flaw == "call" else "",

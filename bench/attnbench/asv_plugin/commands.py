@@ -177,6 +177,8 @@ def publish(stock: Stock, conf: Any, args: Namespace) -> int | None:
         args.html_dir = str(draft / ASV_PAGES)
         status = read(stock, conf, args)
         log.info("Building the dashboard")
+        if conf.regressions_thresholds or conf.regressions_first_commits:
+            log.warning(f'The "regressions_" settings shape only the pages under {ASV_PAGES}/')
         page = build_dashboard(shown, draft, asv_link=f"{ASV_PAGES}/index.html")
     log.info(f"Dashboard: {site.resolve() / page.name}")
     return status

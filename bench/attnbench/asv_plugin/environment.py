@@ -36,7 +36,7 @@ class CheckoutEnvironment(Environment):
         if python not in (PYTHON, "same") or requirements or variables:
             raise UsageError(
                 f"attnbench measures with what is installed (Python {PYTHON}), so asv's "
-                '"pythons", "matrix" and "include" do not apply: run asv from each environment'
+                '"pythons", "include" and "matrix" do not apply: run asv from each environment'
             )
         if conf.install_command:
             raise UsageError(

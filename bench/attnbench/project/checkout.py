@@ -8,6 +8,7 @@ from pathlib import Path
 
 from attnbench.errors import AttnbenchError, Exit, UsageError
 from attnbench.measure.subject import Subject
+from attnbench.measure.worker.pinning import CopiedSubject
 from attnbench.project.config import CONFIG_NAMES, Project, read_project
 from attnbench.project.export import export, left_out_of_work_tree
 from attnbench.project.git import git, git_list, is_shallow, read_commit, top_of
@@ -51,8 +52,14 @@ class Checkout:
 
     def subject(self, *, also_pin: Iterable[str], python: str = sys.executable) -> Subject:
         subject = Subject.at(self.source_roots, also_pin=also_pin, python=python, skip_missing=True)
-        extensions = None if self.top == self.repo else self.top / ".torch-extensions"
-        return replace(subject, watched=True, extensions=extensions)
+        subject = replace(subject, watched=True)
+        if self.top == self.repo:
+            return subject
+        here = self.top / os.path.relpath(Path.cwd(), self.repo)
+        is_there = Path.cwd().is_relative_to(self.repo) and here.is_dir()
+        folder = next(one for one in (self.project.root, self.top) if one.is_dir())
+        subject = replace(subject, extensions=self.top / ".torch-extensions")
+        return CopiedSubject(**vars(subject), folder=here if is_there else folder)
 
     def prefixes(self, paths: Iterable[Path]) -> tuple[str, ...]:
         """Of paths in the settings, as git names them and with a slash at the end."""
@@ -153,7 +160,8 @@ def check_out(
 
 def _own_settings(checkout: Checkout) -> Path | None:
     """Where the work tree has them or, if the project has moved since, where they were."""
-    names = (checkout.project.config_name, *CONFIG_NAMES)
+    own = checkout.project.config_name
+    names = (own, *CONFIG_NAMES) if own in CONFIG_NAMES else (own,)
     for name in names:
         if (checkout.project.root / name).is_file():
             return checkout.project.root / name

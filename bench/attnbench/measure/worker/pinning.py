@@ -6,6 +6,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache, reduce
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
@@ -20,6 +21,13 @@ from attnbench.measure.worker.files_used import watch_files
 LONGEST_MESSAGE = 400
 
 _unpickled = cache(pickle.loads)  # once, so that it keeps its state as a module would
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopiedSubject(Subject):
+    """Runs in its copy, or a relative path would lead compiled code into the work tree, unseen."""
+
+    folder: Path
 
 
 class _PinnedFinder:
@@ -46,6 +54,8 @@ def pin(subject: Subject) -> None:
     sys.dont_write_bytecode = True
     sys.meta_path.insert(0, _PinnedFinder(subject))
     sys.path[:0] = subject.search_path
+    if isinstance(subject, CopiedSubject):
+        os.chdir(subject.folder)
     if subject.extensions:
         os.environ["TORCH_EXTENSIONS_DIR"] = str(subject.extensions)
     if subject.watched:
