@@ -1,12 +1,20 @@
 """How an `impl` name becomes something to call: what it needs installed, and what it supports."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from attnbench.workload.case import Case
 
 Algorithm = Literal["naive", "flash", "flash-v1"]
 Call = Callable[[], Any]
+Prepare = Callable[..., Call]
+Ways = Callable[["Case"], Sequence[str]]  # in which a peer can run a case: one at the least
+
+WAY = "way"  # the knob of a peer that can run a case in several ways
 
 # For a setting that lasts until the case is unloaded: made at each call, it would be host time.
 until_unloaded = ExitStack()
@@ -40,6 +48,7 @@ class Implementation:
     algorithm: Algorithm | None = None  # whose memory traffic to model
     packed_call: str | None = None  # in place of `call`, for a packed batch
     library: Library | None = None
+    ways: Ways | None = None
     compiles: bool = False  # for many seconds at first use, into a cache on disk
     reads_unused_slots: bool = False  # of a paged cache, which its makers expect to be finite
 
@@ -61,6 +70,23 @@ class Implementation:
         return self.library.module if self.library else self.module
 
 
-def name_backend(call: Any, backend: str) -> Call:
-    call.attnbench_backend = backend
+def name_backend(call: Any, backend: str, *, dense_mask: bool = False) -> Call:
+    call.attnbench_backend, call.attnbench_dense_mask = backend, dense_mask
     return call  # type: ignore[no-any-return]
+
+
+def in_one_of(ways: Ways) -> Callable[[Prepare], Prepare]:
+    """Gives a `prepare` function a way that suits the case, and reports it as the back end."""
+
+    def decorate(prepare: Prepare) -> Prepare:
+        @wraps(prepare)
+        def checked(case: "Case", *tensors: Any, way: str | None = None, **given: Any) -> Call:
+            suited = ways(case)
+            way = way or suited[0]
+            if way not in suited:
+                raise NotImplementedError(f"{WAY}: this case can run as {' or '.join(suited)}")
+            return name_backend(prepare(case, *tensors, way=way, **given), way)
+
+        return checked
+
+    return decorate

@@ -1,13 +1,19 @@
-"""torch's `scaled_dot_product_attention`, with its own choice of back end or with one pinned."""
+"""torch's `scaled_dot_product_attention`, with its own choice of back end or with one pinned.
+
+A packed batch goes to torch's `varlen_attn`, which has no back ends to pin.
+"""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 from attnbench.implementations.entry import Call, Implementation, name_backend, until_unloaded
+from attnbench.implementations.needs import need_gpu, need_half_precision
 from attnbench.workload.case import Case
 from attnbench.workload.features.score import BIASES
 
@@ -21,12 +27,15 @@ BACKENDS = {
     "math": "MATH",
 }
 MASK_ALIGNMENT = 16  # of its rows, or torch copies the mask in every call
+VARLEN_PAGE_MULTIPLE = 256
+FEATURES = ("scale", "head_dim_v", "latent", "mask", "score")
 
 ENTRIES = {
     f"sdpa-{backend}" if backend else "sdpa": Implementation(
         prepare=f"{__name__}:prepare",
         kwargs={"backend": backend},
-        supports=("scale", "head_dim_v", "latent", "mask", "score"),
+        supports=FEATURES if backend else (*FEATURES, "requests", "page_size"),
+        reads_unused_slots=True,
     )
     for backend in (None, *BACKENDS)
 }
@@ -42,29 +51,68 @@ def prepare(
     scale: float | None = None,
     mask_mod: Callable[..., Tensor] | None = None,
     score_mod: Callable[..., Tensor] | None = None,
+    **packing: Any,
 ) -> Call:
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.nn.functional import scaled_dot_product_attention
 
+    if packing:
+        return name_backend(_prepare_varlen(case, q, k, v, scale, packing), "varlen")
     if score_mod and case.feature("score") not in BIASES:
         raise NotImplementedError("score: SDPA can add a bias, but not change the scores")
     if backend:
         until_unloaded.enter_context(sdpa_kernel(getattr(SDPBackend, BACKENDS[backend])))
+    if case.window and not (mask_mod or score_mod):
+        case, k, v = _cut_to_window(case, case.window, k, v)
     options: dict[str, Any] = {"scale": scale, "enable_gqa": case.kv_heads != case.heads}
-    chosen = None
-    if mask_mod or score_mod or case.window:
-        options["attn_mask"] = _additive_mask(case, q, mask_mod, score_mod)
-    elif case.causal and case.seq_len == case.kv_len:
-        options["is_causal"] = True
-    elif case.causal and case.seq_len > 1:  # `is_causal` would align top-left
-        if chosen := _lower_right_backend(case, q, k, v):
+    chosen, dense_mask = None, bool(mask_mod or score_mod or case.window)
+    if case.causal and case.seq_len > 1 and not dense_mask:
+        if case.seq_len == case.kv_len:  # or `is_causal` would align top-left
+            options["is_causal"] = True
+        elif chosen := _lower_right_backend(case, q, k, v):
             from torch.nn.attention.bias import causal_lower_right
 
             options["attn_mask"] = causal_lower_right(case.seq_len, case.kv_len)
         else:
-            options["attn_mask"] = _additive_mask(case, q, None, None)
+            dense_mask = True
+    if dense_mask:
+        options["attn_mask"] = _additive_mask(case, q, mask_mod, score_mod)
     call = partial(scaled_dot_product_attention, q, k, v, **options)
-    return name_backend(call, chosen or _chosen_backend(q, k, v, options))
+    return name_backend(call, chosen or _chosen_backend(q, k, v, options), dense_mask=dense_mask)
+
+
+def _prepare_varlen(
+    case: Case, q: Tensor, k: Tensor, v: Tensor, scale: float | None, packing: dict[str, Any]
+) -> Call:
+    from torch.nn.attention.varlen import varlen_attn
+
+    need_gpu(q, 8)
+    need_half_precision(case)
+    if case.feature("mask") or case.feature("score"):
+        raise NotImplementedError("torch's varlen_attn has no mask or score of your own")
+    if case.head_dim != case.value_dim or case.head_dim > 256 or case.head_dim % 8:
+        raise NotImplementedError("torch's varlen_attn needs one head size: 8, 16, ... up to 256")
+    known = signature(varlen_attn).parameters  # they grow with each release
+    window = ((case.window or 0) - 1, 0 if case.causal else -1)
+    options: dict[str, Any] = {"scale": scale, "window_size": window}
+    if "enable_gqa" in known:
+        options["enable_gqa"] = case.kv_heads != case.heads
+    if "page_table" in packing:
+        if "block_table" not in known:
+            raise NotImplementedError("page_size: this torch's varlen_attn has no pages")
+        if k.shape[1] % VARLEN_PAGE_MULTIPLE:
+            raise NotImplementedError(f"page_size: it needs a multiple of {VARLEN_PAGE_MULTIPLE}")
+        options |= {"block_table": packing["page_table"], "seqused_k": packing["kv_lens"]}
+    starts = packing["cu_seqlens_q"], packing.get("cu_seqlens_k")
+    return partial(varlen_attn, q, k, v, *starts, case.seq_len, case.kv_len, **options)
+
+
+def _cut_to_window(case: Case, window: int, k: Tensor, v: Tensor) -> tuple[Case, Tensor, Tensor]:
+    """Without the keys that no query sees, and without a window that then hides nothing."""
+    keys = min(case.kv_len, case.seq_len + window - 1)
+    if keys < case.kv_len:
+        k, v = k[:, :, -keys:], v[:, :, -keys:]
+    return replace(case, kv_len=keys, window=window if window < keys else None), k, v
 
 
 def _lower_right_backend(case: Case, q: Tensor, k: Tensor, v: Tensor) -> str | None:
