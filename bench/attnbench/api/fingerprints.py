@@ -189,7 +189,7 @@ def _attributes(value: Any) -> dict[str, Any]:
         name: each
         for name, each in list(getattr(value, "__dict__", {}).items())
         if name.isidentifier() and name != "_abc_impl"
-        if not name.startswith("__") or isinstance(each, FunctionType)
+        if not name.startswith("__") or (name.endswith("__") and isinstance(each, FunctionType))
     }
 
 
