@@ -50,6 +50,22 @@ def test_a_plain_asv_project(open_site, tmp_path):
     assert "200 widgets 2.00× higher 1.05× direction unknown" in texts["compare"]
 
 
+def test_a_hand_written_benchmark_stands_beside_the_sweeps(open_site, tmp_path):
+    for number in range(6):
+        record(tmp_path, number, outcome(1e-3), outcome(2e-3, impl="sdpa"))
+        write_asv(tmp_path, number, {"io.time_read": 1 + number // 3}, env="torch2.11")
+    write_units(tmp_path, {"io.time_read": "seconds"})
+    overview = texts_of(open_site(tmp_path))["overview"]
+    assert "flash against sdpa 2.00×" in overview and "io.time_read" in overview
+
+
+def test_a_peer_that_replayed_another_capture_is_no_rival(open_site, tmp_path):
+    runs = (("flash", "new", 1e-3), ("sdpa", "new", 2e-3), ("flex", "old", 3e-3))
+    record(tmp_path, 0, *(outcome(t, impl=n, case={"inputs_digest": d}) for n, d, t in runs))
+    overview = open_site(tmp_path).open().text()
+    assert "flash against sdpa" in overview and "flash against flex" not in overview
+
+
 def test_users_text_stays_text(open_site, tmp_path):
     impl = "=<b>mine<b>"
     for number in range(4):
