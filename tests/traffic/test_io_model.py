@@ -142,3 +142,12 @@ def test_no_algorithm_moves_less_than_its_inputs_and_outputs():
 def test_there_is_no_model_without_tiles_or_for_a_feature():
     assert model_cost(case(), "flash") is None
     assert model_cost(case(features=(("softcap", 5.0),)), "naive") is None
+
+
+@pytest.mark.parametrize(
+    ("n", "causal", "counted"),  # by Nsight Compute on an H100
+    [(2048, False, 2.33e9), (2048, True, 3.25e9), (8192, False, 15.1e9)],
+)
+def test_the_fused_backward_pass_overflows_l2(n, causal, counted):
+    shape = {"batch": 4, "heads": 64, "kv_heads": 64, "head_dim": 128, "causal": causal}
+    assert cost(n=n, pass_="backward", **shape).hbm_bytes == approx(counted, rel=0.25)

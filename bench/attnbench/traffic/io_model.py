@@ -19,6 +19,8 @@ FP32 = 4
 L2_BYTES = 25 * 2**20
 MULTIPROCESSORS = 132
 GEMM_BLOCK = 128
+# How far persistent thread blocks drift apart, in waves for each wave. Fitted: docs/evidence.md.
+DRIFT = 0.015
 
 
 @dataclass(frozen=True)
@@ -114,8 +116,23 @@ def _stream_queries(case: Case, tiling: Tiling, *, products: int, sums_row: int 
     row = 2 * _row_bytes(case) + 2 * FP32 + sums_row
     queries = case.batch * case.heads * case.seq_len
     misses = _misses(case, queries * row, passed.rows * row)
+    if sums_row and misses == queries * row:
+        misses = round(misses * _overflow(case, tiling, row))
     written_back = misses * sums_row // row
     return Cost(misses + written_back, passed.rows * row, passed.flops(case, products))
+
+
+def _overflow(case: Case, tiling: Tiling, row: int) -> float:
+    """How many times over the queries that the fused pass has in flight fill L2, or else 1.
+
+    A wave of key tiles spans several heads, and ends within one more.
+    """
+    tiles = -(-case.kv_len // tiling.block_m)
+    a_wave = MULTIPROCESSORS * (2 if case.causal else 1)  # causal tiles go in pairs
+    waves = case.batch * case.kv_heads * tiles / a_wave
+    heads = min(a_wave / tiles * (1 + DRIFT * waves) + 1, case.batch * case.kv_heads)
+    # Under a window, a tile is done with its few queries before its neighbours can drift away.
+    return 1.0 if case.window else max(heads * case.seq_len * row / L2_BYTES, 1.0)
 
 
 def _misses(case: Case, held: int, requested: int) -> int:
