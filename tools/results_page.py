@@ -42,8 +42,9 @@ For every case, open [the dashboard](dashboard.md) with
 - Times are medians, [measured on the GPU](measuring.md).
 - A tie is a difference that `attnbench run` calls noise: about 3%.
 - A problem that only a peer ran counts as lost, and is left out of the means.
+- A row in which SDPA had to be given a dense mask is in no count or mean, unless it beat a peer.
 - Means are geometric. Bandwidth comes from modelled bytes, or from inputs plus outputs.
-- Errors are RMS, against float64.
+- Errors are RMS, against float64 on the same stored values. Rounding them to FP8 costs more.
 - Older commits ran on other H100 machines, where peers too differ by up to 4%.
 - [Sweeps](sweeps.md) explains the sweeps, and names such as `64q1s2k`.
 - `python tools/capture_pythia.py` writes the `pythia` sweep, from a real model's twelve layers.
@@ -107,7 +108,13 @@ def _contests(outcomes: Iterable[Outcome]) -> Iterator[Contest]:
     plain = [one for one in outcomes if one.case.device == "cuda" and not one.case.knobs]
     for entries in _grouped(plain, lambda one: one.case.problem).values():
         peers = sorted(filter(_seconds, filter(is_peer, entries)), key=_seconds)
+        peers = [one for one in peers if not one.measurement.dense_mask or _leads(one, peers)]
         yield from (Contest(one, peers) for one in entries if one.case.impl == OURS)
+
+
+def _leads(one: Outcome, peers: Sequence[Outcome]) -> bool:
+    """To leave out a row that beats the peers with a kernel for the mask would flatter us."""
+    return one is peers[0] and not all(peer.measurement.dense_mask for peer in peers)
 
 
 def page(sweeps: Sequence[Sweep]) -> str:
@@ -150,6 +157,7 @@ def _against_each_peer(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
         for sweep in sorted(sweeps, key=lambda sweep: sweep.files[-1].commit.date)
         for contest in sweep.contests
         for peer in contest.peers
+        if not peer.measurement.dense_mask
     }
     groups = _grouped(duels.values(), lambda one: (one.peers[0].case.impl, one.ours.case.pass_))
     return ([f"`{peer}`", pass_, *_tally(own)] for (peer, pass_), own in sorted(groups.items()))
@@ -271,7 +279,7 @@ def _seconds(outcome: Outcome | None) -> float:
 def _time(outcome: Outcome) -> str:
     found = outcome.measurement
     time = units.seconds(found.seconds) if _seconds(outcome) else status_words(found.status)
-    notes = list(found.concessions)
+    notes = [*found.concessions, *["dense mask"] * found.dense_mask]
     if "fp8" in (outcome.case.dtype, outcome.case.feature("kv_dtype")) and "error" in found.figures:
         notes.append(f"error {found.figures['error']:.1e}")
     if "joules" in found.figures:

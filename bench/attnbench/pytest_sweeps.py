@@ -89,6 +89,7 @@ class SweepRun:
             inputs_digest=job.case.inputs_digest,
             timer=measurement.timer,
             backend=measurement.backend,
+            dense_mask=measurement.dense_mask,
             host_seconds=measurement.host_seconds,
             peak_bytes=measurement.peak_bytes,
             concessions=measurement.concessions,

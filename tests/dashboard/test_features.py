@@ -45,3 +45,11 @@ def test_a_raised_tolerance_stands_beside_the_time(site):
     line = site.open("view=history&softcap=50").series()["flash"]
     assert ["tolerance ×8" in text for text in line["tips"]] == [True] * 4
     assert "tolerance" not in site.open("view=compare&softcap=off").text("tbody")
+
+
+def test_sdpa_with_a_dense_mask_says_so_and_is_in_no_mean(open_site, tmp_path):
+    masked = outcome(1e-3, n=2048), outcome(0.1, n=2048, impl="sdpa", dense_mask=True)
+    record(tmp_path, 0, outcome(1e-3), outcome(2e-3, impl="sdpa"), *masked)
+    site = open_site(tmp_path)
+    assert [float(row["Speed-up"]) for row in site.open().export("peers")] == [2]
+    assert "dense mask" in site.open("view=leaderboard").text("tbody")

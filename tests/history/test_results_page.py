@@ -98,3 +98,18 @@ def test_a_sweep_within_another_is_left_out_and_a_wrong_peer_is_named(tmp_path):
     page = page_of(tmp_path)
     assert "## whole" in page and "## part" not in page
     assert "no time: `sdpa-flash/forward/bf16/B1-H8-N1024-d64`." in page
+
+
+def test_sdpa_with_a_dense_mask_counts_only_where_it_beats_a_peer(tmp_path):
+    masked, fa3 = {"impl": "sdpa", "dense_mask": True}, {"impl": "fa3", "library": "fa3 3.0"}
+    record(
+        tmp_path,
+        0,
+        *(outcome(1), outcome(2, impl="sdpa")),
+        *(outcome(1, n=2048), outcome(100, n=2048, **masked)),
+        *(outcome(1, n=4096), outcome(2, n=4096, **masked), outcome(9, n=4096, **fa3)),
+    )
+    page = page_of(tmp_path)
+    assert "| `fa3`, `sdpa` | 2–0–0 | 2.00× faster |" in page
+    assert "| `sdpa` | forward | 1–0–0 | 2.00× faster |" in page
+    assert "`sdpa` 2 s, dense mask |" in page

@@ -127,3 +127,12 @@ def test_the_figure_has_a_bar_for_each_timed_case():
     assert figure.layout.xaxis.ticktext == ("N=1", "N=2")
     with pytest.raises(UsageError, match=r"cannot plot 'speed'.*speedup"):
         found.plot("speed")
+
+
+def test_a_row_with_a_dense_mask_says_so_and_is_in_no_mean():
+    plain = outcome("flash", 1.0), outcome("sdpa", 2.0)
+    masked = outcome("flash", 1.0, seq_len=8), outcome("sdpa", 50.0, seq_len=8, dense_mask=True)
+    lines = table(*plain, *masked)
+    assert [line.endswith("dense mask") for line in lines if line[:5] == "sdpa "] == [False, True]
+    assert lines[-1] == "flash 2.00× over sdpa, on 1 problem"
+    assert [row["dense_mask"] for row in results(*masked).rows] == [False, True]

@@ -163,7 +163,7 @@ def _points(track: Track, rows: slice) -> Json:
 
 
 def _facts(facts: Facts, case: Case | None) -> Json:
-    keys = ("reason", "setup", "timer", "backend", "disturbances", "concessions")
+    keys = ("reason", "setup", "timer", "backend", "dense_mask", "disturbances", "concessions")
     work = ("flops", "bytes", "bytes_source", "l2_bytes")
     return {
         **{key: getattr(facts, key) for key in keys + work},

@@ -99,6 +99,7 @@ def _facts(outcome: Outcome, counters: CountersRecord | None, setup: Setup, quic
         reason=measurement.reason,
         timer=measurement.timer,
         backend=measurement.backend,
+        dense_mask=measurement.dense_mask,
         kernels=tuple(kernel.untimed for kernel in measurement.kernels),
         disturbances=conditions.throttled + crowded + unseen + (("a quick run",) if quick else ()),
         flops=outcome.flops,

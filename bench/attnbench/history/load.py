@@ -13,7 +13,7 @@ from attnbench.history.from_records import read_record_runs
 from attnbench.history.model import Machine, Run
 from attnbench.history.order import Graph, order_commits, read_graph
 from attnbench.history.plan import Plan, read_plan
-from attnbench.project.config import CONFIG_NAME, Project, find_project
+from attnbench.project.config import CONFIG_NAME, Project, config_in, find_project
 from attnbench.store.files import print_warning
 
 
@@ -97,7 +97,7 @@ def choose_results(given: Path | None) -> Path:
     if not given.is_dir():
         raise UsageError(f"--results {given}: no such folder")
     # People name a project for its results.
-    if (given / CONFIG_NAME).is_file() and (project := _owner(given)):
+    if config_in(given) and (project := _owner(given)):
         return project.root / project.results
     return given / "results" if _holds_results(given / "results") else given
 

@@ -55,6 +55,7 @@ class Facts(NamedTuple):
     reason: str | None = None
     timer: Timer | None = None
     backend: str | None = None
+    dense_mask: bool = False
     kernels: tuple[Kernel, ...] = ()  # without their times, which no two results share
     disturbances: tuple[str, ...] = ()  # throttling, other processes on the card, a quick run
     flops: int | None = None

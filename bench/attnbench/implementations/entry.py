@@ -48,7 +48,7 @@ class Implementation:
     algorithm: Algorithm | None = None  # whose memory traffic to model
     packed_call: str | None = None  # in place of `call`, for a packed batch
     library: Library | None = None
-    ways: Ways | None = None
+    ways: Ways | None = field(default=None, repr=False)  # as a digest is made of the repr
     compiles: bool = False  # for many seconds at first use, into a cache on disk
     reads_unused_slots: bool = False  # of a paged cache, which its makers expect to be finite
 

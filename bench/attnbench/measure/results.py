@@ -101,7 +101,8 @@ class Measurement:
     samples: tuple[float, ...] = ()
     host_seconds: float | None = None
     peak_bytes: int | None = None  # beyond the inputs; the outputs count
-    backend: str | None = None  # SDPA's back end, or flash's path
+    backend: str | None = None  # SDPA's back end, flash's path, or a peer's way
+    dense_mask: bool = False  # SDPA had to be given one, so it skipped no masked score
     kernels: tuple[Kernel, ...] = ()
     conditions: Conditions = Conditions()
     tiles: tuple[Tiling, ...] = ()

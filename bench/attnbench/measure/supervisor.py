@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from statistics import median
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from attnbench.measure.gpu_noise import POWER_CAP
 from attnbench.measure.precompile import precompile
 from attnbench.measure.results import FAULTS, CaseFailed, Ceilings, Conditions, Measurement, Round
 from attnbench.measure.subject import FilesUsed, Subject
+from attnbench.measure.ways import each_way, fastest_way
 from attnbench.measure.workers import Workers
 from attnbench.sweep.model import Job
 from attnbench.workload.case import Device
@@ -64,7 +66,7 @@ class Supervisor:
 
     def expect(self, jobs: Iterable[Job]) -> None:
         """Names the jobs to come. If caches turn out cold, they are compiled in parallel."""
-        self._upcoming = list(jobs)
+        self._upcoming = [way for job in jobs for way in each_way(job)]
 
     def ceilings(self, device: Device) -> Ceilings:
         worker = self._workers.ready_for(device, None)
@@ -101,6 +103,7 @@ class Supervisor:
 
     def load(self, job: Job, *, seed: int) -> Measurement:
         """Compiles the case and checks its result. Gives its timer and its kernels."""
+        job = fastest_way(self.subject, job, partial(self.measure, quick=True))
         self._precompile_if_cold(job)
         self._worker = self._workers.ready_for(job.case.device, job.implementation.target)
         self._job, self._seconds_left = job, job.timeout

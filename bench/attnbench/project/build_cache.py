@@ -33,9 +33,12 @@ class Lease:
         weakref.finalize(self, release)
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "attnbench")
+
+
 def cache_folder() -> Path:
-    caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get(CACHE_VARIABLE) or Path(caches, "attnbench", "builds")).resolve()
+    return Path(os.environ.get(CACHE_VARIABLE) or user_cache() / "builds").resolve()
 
 
 def temporary_build(build: Build) -> Lease:

@@ -52,6 +52,7 @@ def plan_scaffold(start: Path, sources: Sequence[Path]) -> Scaffold:
             f'"benchmark_dir", move sweeps.py into it.\n{_as_json(needed)}'
         ) + (f"Nothing is installed to measure a commit, so remove {unfit}." if unfit else "")
     planned[f"{config['benchmark_dir']}/__init__.py"] = ""
+    planned[f"{config['benchmark_dir']}/.gitignore"] = "__pycache__/\n"
     planned[f"{config['benchmark_dir']}/sweeps.py"] = _template("sweeps.py")
     configs = config["attnbench"].get("configs", "configs")
     if not _holds_other_yaml(root / configs):

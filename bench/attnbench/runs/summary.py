@@ -29,7 +29,8 @@ def winners(rows: Sequence[Comparison]) -> Iterator[tuple[str, str, str]]:
             assert best.seconds and second.seconds
             lead = f"{second.seconds / best.seconds:.2f}× faster than {contender(timed[1].case)}"
             is_clear = is_clearly_slower(second, best, noise(best, second))
-            notes = [*([] if is_clear else ["within the noise"]), *best.concessions]
+            notes = ["which had a dense mask"] * second.dense_mask
+            notes += [*([] if is_clear else ["within the noise"]), *best.concessions]
             yield problem, contender(timed[0].case), ", ".join([lead, *notes])
         elif timed and len(peers) > 1:
             yield problem, contender(timed[0].case), "the only one that was timed"
@@ -39,7 +40,9 @@ def mean_speedups(rows: Sequence[Comparison]) -> Iterator[tuple[str, str, str]]:
     """Geometric means. Speed-ups over different baselines are never mixed."""
     speedups: dict[tuple[str, str], list[float]] = defaultdict(list)
     for row in rows:
-        if row.speedup and row.baseline and row.baseline is not row.outcome:
+        if not (row.speedup and row.baseline) or row.baseline is row.outcome:
+            continue
+        if not (row.outcome.measurement.dense_mask or row.baseline.measurement.dense_mask):
             speedups[contender(row.baseline.case), contender(row.outcome.case)].append(row.speedup)
     for (baseline, name), own in sorted(
         speedups.items(), key=lambda item: (item[0][0], -geometric_mean(item[1]))

@@ -21,6 +21,7 @@ _MEANINGS = {
     "counters": "bytes were counted by the hardware",
     "interpreter": "checked in Triton's interpreter, whose time says nothing of speed",
     "events": "timed with CUDA events for want of CUPTI, which adds microseconds",
+    "dense mask": "SDPA had to be given the whole mask, so this row is in no mean",
     "throttled": "the clocks were held down, so the time may be too long",
     "tolerance": "its entry lets it be this many times further off than the check allows",
     "bounded": "its entry says that it assumes small scores, so it was not checked on large ones",
@@ -117,6 +118,7 @@ def _warnings(measurement: Measurement) -> list[str]:
     found = {
         "interpreter": measurement.timer == "interpreter",
         "events": measurement.timer == "events",
+        "dense mask": measurement.dense_mask,
         f"throttled ({', '.join(conditions.throttled)})": bool(conditions.throttled),
         "shared": conditions.other_processes > 0,
         f"unknown ({', '.join(conditions.unknown)})": bool(conditions.unknown),
@@ -146,5 +148,7 @@ def _legend(rows: Sequence[Comparison], baseline: str | None) -> Iterator[str]:
     if any("error" in row.outcome.measurement.figures for row in rows):
         yield "error: the RMS error against float64, and in brackets its ratio to naive attention's"
     words: set[str] = {row.outcome.bytes_source for row in timed}
-    words |= {text.split()[0] for row in rows for text in _warnings(row.outcome.measurement)}
-    yield from (f"{word}: {meaning}" for word, meaning in _MEANINGS.items() if word in words)
+    words |= {text for row in rows for text in _warnings(row.outcome.measurement)}
+    for word, meaning in _MEANINGS.items():
+        if any(text.startswith(word) for text in words):
+            yield f"{word}: {meaning}"

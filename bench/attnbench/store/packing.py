@@ -48,6 +48,7 @@ def pack(outcome: Outcome, *, quick: bool = False, recipe: str = "") -> CaseReco
         bytes=outcome.bytes,
         bytes_source=outcome.bytes_source,
         backend=measurement.backend,
+        dense_mask=measurement.dense_mask,
         kernels=tuple(map(kernel_key, measurement.kernels)),
         kernel_seconds=kernel_seconds if any(kernel_seconds) else (),
         conditions=measurement.conditions,
@@ -81,6 +82,7 @@ def unpack(record: CaseRecord, kernels: Mapping[str, Kernel]) -> Outcome:
             host_seconds=record.host_seconds,
             peak_bytes=record.peak_bytes,
             backend=record.backend,
+            dense_mask=record.dense_mask,
             kernels=tuple(
                 kernels[key] if seconds is None else replace(kernels[key], seconds=seconds)
                 for key, seconds in zip_longest(record.kernels, record.kernel_seconds)

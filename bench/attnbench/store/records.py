@@ -75,6 +75,7 @@ class CaseRecord:
     bytes: int
     bytes_source: BytesSource
     backend: str | None = None
+    dense_mask: bool = False  # SDPA was given one; 0.1 did not record it
     kernels: tuple[str, ...] = ()  # the keys of `kernel` lines earlier in the file
     kernel_seconds: tuple[Annotated[float, Field(ge=0)] | None, ...] = ()  # in the same order
     conditions: Conditions = Conditions()  # noqa: RUF009 (it is frozen)

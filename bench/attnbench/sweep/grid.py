@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench.implementations import BUILT_IN, Implementation
+from attnbench.implementations.entry import WAY
 from attnbench.sweep import values
 from attnbench.sweep.axes import ALIASES, AXES, STANDS_FOR, Reader, Value, all_axes
 from attnbench.sweep.nodes import (
@@ -66,7 +67,7 @@ def axis_readers(
     }
     hiding = knobs_of(entry for name, entry in own.items() if name in listed)
     knobs: dict[str, Reader] = dict.fromkeys(knobs_of(BUILT_IN.values()), values.optional_count)
-    for name in knobs_of(own.values()):
+    for name in (WAY, *knobs_of(own.values())):
         if name in hiding or name not in FEATURES:
             knobs[name] = values.knob
     axes = {name: axis.read for name, axis in all_axes(folder).items()}

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from tempfile import mkdtemp
 
 from attnbench.errors import UsageError
 from attnbench.measure.environment import name_this_machine
@@ -11,6 +9,8 @@ from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import CaseFailed, Measurement
 from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
+from attnbench.measure.ways import with_way
+from attnbench.project.build_cache import user_cache
 from attnbench.project.config import Project
 from attnbench.project.git import Commit, read_commit
 from attnbench.project.provenance import commit_url, uncommitted_edits
@@ -78,7 +78,7 @@ class Survey:
         if destination:
             folder = destination.recorder.results_dir / destination.recorder.machine
         else:
-            folder = Path(mkdtemp(prefix="attnbench-traffic-"))
+            folder = user_cache()
         self.log = folder / "ncu.log"
 
     def run(
@@ -89,7 +89,8 @@ class Survey:
     ) -> None:
         with Profiler(self._ncu, subject, jobs[0].case.device, self.log) as profiler:
             self._time(subject, jobs, progress)
-            right = [job for job in jobs if self.found[job.key].measurement.status == "ok"]
+            timed = [(job, self.found[job.key].measurement) for job in jobs]
+            right = [with_way(job, one.backend) for job, one in timed if one.status == "ok"]
             self._warn(f"Counting the bytes of {len(right)} of {len(jobs)} cases under ncu")
             for job, result in profiler.count(right):
                 self._add_counts(job, result)
@@ -101,7 +102,7 @@ class Survey:
         progress: Callable[[Sequence[Job]], Iterable[Job]],
     ) -> None:
         """Apart from the counting, since a profiler distorts times."""
-        stored = self._stored_times()
+        stored = self._stored_times(jobs)
         for job in jobs:
             if job.key in stored:
                 self.found[job.key] = Traffic(job, stored[job.key])
@@ -118,15 +119,12 @@ class Survey:
         if destination and untimed:
             destination.recorder.end()
 
-    def _stored_times(self) -> dict[CaseKey, Measurement]:
-        destination = self._destination
-        stored = destination and destination.recorder.standing(destination.commit)
-        if not stored:
+    def _stored_times(self, jobs: Sequence[Job]) -> dict[CaseKey, Measurement]:
+        if not (destination := self._destination):
             return {}
+        stored = destination.recorder.already_measured(destination.commit, jobs)
         return {
-            key: outcome.measurement
-            for key, outcome in stored.outcomes.items()
-            if outcome.measurement.status == "ok" and key not in stored.quick
+            key: one.measurement for key, one in stored.items() if one.measurement.status == "ok"
         }
 
     def _add_counts(self, job: Job, result: Counts | CaseFailed) -> None:

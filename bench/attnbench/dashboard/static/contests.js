@@ -78,6 +78,7 @@ export function isTie(one, other) {
 }
 
 /** What must stand beside an entry's time. @param {CasePoint} point */
-export function qualifiers({ case: { knobs }, concessions }) {
-  return dotted(knobs.length > 0 && `at its best: ${describeKnobs(knobs)}`, ...concessions);
+export function qualifiers({ case: { knobs }, concessions, dense_mask }) {
+  const best = knobs.length > 0 && `at its best: ${describeKnobs(knobs)}`;
+  return dotted(best, dense_mask && "dense mask", ...concessions);
 }

@@ -75,6 +75,7 @@ export function describePoint(metric, point, about = [point.track.id]) {
     ceiling > 0 && `${share(figure / ceiling)} of the measured ceiling`,
     metric === BANDWIDTH && `bytes from ${BYTES_SOURCES[point.bytes_source]}`,
     point.backend && `ran as ${point.backend}`,
+    point.dense_mask && "given a dense mask",
     ...point.concessions,
     point.timer === "events" && "timed with CUDA events, the fallback",
     point.disturbances.length > 0 && `disturbed: ${point.disturbances.join(", ")}`,

@@ -24,7 +24,7 @@ export function peerMatches(scene) {
         rivals.map((peer) => ({ ours, peer, speedup: peer.figures.time / ours.figures.time }))
       )
     )
-    .filter(({ ours, peer }) => shown.has(ours) || shown.has(peer));
+    .filter(({ ours, peer }) => !peer.dense_mask && (shown.has(ours) || shown.has(peer)));
   // A problem that several sweeps hold counts once, at its latest result.
   const pairs = groupBy(
     everyPair,
@@ -119,6 +119,6 @@ export function peerCard(matches) {
     },
   ];
   const options = { limit: 6, sheet: () => sheet(matches.flatMap(({ pairs }) => pairs)) };
-  const subtitle = "Runtime: geometric mean and range";
+  const subtitle = "Runtime: geometric mean and range, leaving out SDPA with a dense mask";
   return card("Against each peer", subtitle, dataTable("peers", columns, matches, options));
 }

@@ -111,6 +111,7 @@ interface Facts {
   setup: Setup;
   timer: string | null;
   backend: string | null;
+  dense_mask: boolean;
   disturbances: string[];
   concessions: string[];
   flops: number;

@@ -104,6 +104,7 @@ class Trial:
             timer="interpreter" if self._triton.interpreted else timer,
             peak_bytes=self._peak_bytes,
             backend=self.workload.backend or path,
+            dense_mask=self.workload.dense_mask,
             kernels=kernels,
             tiles=tuple(self._triton.tiles),
             library=self.workload.library,

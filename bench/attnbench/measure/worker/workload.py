@@ -34,6 +34,7 @@ class Workload:
         self.layout = Layout(case, implementation.layout, unused_slots)
         self._learned = [name for feature in case.active_features for name in feature.learned]
         self.backend: str | None = None
+        self.dense_mask = False
         self.prepare_times: list[float] = []
 
     def draw(self, seed: int, probe: Probe | None = None) -> Inputs:
@@ -80,6 +81,7 @@ class Workload:
         if not callable(forward):
             raise CaseFailed("error", "`prepare` must return the callable to time")
         self.backend = getattr(forward, "attnbench_backend", None)
+        self.dense_mask = getattr(forward, "attnbench_dense_mask", False)
         return forward
 
     def results(self, returned: Any, arguments: Arguments) -> dict[str, Tensor]:

@@ -41,6 +41,11 @@ class Sinks(Feature):
             probes.append(Probe("sinks beyond the softcap", _pass_the_cap, large_scores=True))
         return probes
 
+    def settle(self, inputs: Inputs) -> None:
+        """Models keep them in the queries' dtype, and some peers take no other."""
+        sinks = inputs.extras["sinks"]
+        sinks.copy_(sinks.to(inputs.q.dtype))
+
     def extra_score(self, block: Block) -> Tensor:
         return block.learned["sinks"]
 
