@@ -93,7 +93,8 @@ def _fair_blocks(
         blocks += tiles.to(tl.int64) * requests.blocks
         most = tl.maximum(most, tl.where((tiles > 0) & ~requests.is_sloped, requests.blocks, 0))
     share, longest = (tl.sum(blocks) * head_tiles).to(tl.float32) / workers, tl.max(most)
-    is_even = tl.ceil(share / longest) * longest <= GAIN_WORTH_SPLITTING * share
+    # To the interpreter a constexpr times a tensor is a constexpr, which triton 3.8 cannot compare.
+    is_even = tl.ceil(share / longest) * longest <= GAIN_WORTH_SPLITTING.value * share
     fair = tl.where(is_even, longest, tl.ceil(share / PIECES_A_WORKER).to(tl.int32))
     return fair, tl.ceil(share).to(tl.int32)
 
