@@ -1,4 +1,7 @@
-"""Everything that differs between triton 3.6 and 3.9."""
+"""Every private name of torch and triton that we use, and all that differs between their versions.
+
+A private name is here because no public one does its job, or does it in as little host time.
+"""
 
 import copy
 import inspect
@@ -6,14 +9,68 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
+from torch._C._dynamo import guards
+from torch._compile import _disable_dynamo
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import Function, _SingleLevelFunction
 from triton.backends.nvidia import driver
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language._core import builtin
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
+
+# The public one first asks whether CUDA has started. A CPU build has only that one.
+current_device: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+# `torch.compiler.disable` would import the compiler at once, which takes seconds.
+never_compiled = _disable_dynamo
+
+
+def is_eager() -> bool:
+    """Whether nothing traces or transforms the call, and so needs to see an operator."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+    )
+
+
+def allocator_of(device: torch.device) -> Callable[..., Tensor]:
+    """Takes a shape, strides and a dtype. Compiled graphs use it, to go round the dispatcher."""
+    allocate: Callable[..., Tensor] = getattr(guards, f"_empty_strided_{device.type}")
+    return allocate
+
+
+def below_autograd(op: Callable[..., Any], *arguments: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return op(*arguments)
+
+
+class OperatorFunction(_SingleLevelFunction):
+    """An operator's derivative. Like torch's own, it serves one level of torch.func at a time.
+
+    A public `Function` takes on all the levels at once, which fails inside an operator.
+    """
+
+    _compiled_autograd_key = staticmethod(Function._compiled_autograd_key)
+
+    @classmethod
+    def at_this_level(cls, *arguments: Any) -> Any:
+        with enable_single_level_autograd_function():
+            return cls.apply(*arguments)  # type: ignore[attr-defined]
+
+    @staticmethod
+    def for_the_next_level(op: Callable[..., Any], *arguments: Any) -> Any:
+        # `forward` runs with both modes off, which would hide the call from outer transforms.
+        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+            return below_autograd(op, *arguments)
 
 
 @builtin

@@ -1,14 +1,12 @@
 """The operators' derivatives: the first in reverse mode. Every other is refused, never zero."""
 
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd import Function, forward_ad
+from torch.autograd import forward_ad
 
+from attnkernels.compat import OperatorFunction, below_autograd, never_compiled
 from attnkernels.ops import backward_op, forward_op, sort_arguments
 from attnkernels.options import Options
 from attnkernels.problem import Extras, Saved
@@ -37,12 +35,12 @@ def gradients_by_operator(saved: Saved, options: Options, extras: Extras) -> tup
     return *gradients, None if extras.sinks is None else d_sinks
 
 
-class Attention(Function):
+class Attention(OperatorFunction):
     setup_context = staticmethod(save)
 
     @staticmethod
     def forward(*arguments: Any) -> Any:
-        return _for_the_next_level(forward_op, *arguments)
+        return Attention.for_the_next_level(forward_op, *arguments)
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Any, ...]:
@@ -51,42 +49,28 @@ class Attention(Function):
         return gradients[: len(ctx.needs_input_grad)]
 
 
-class Gradients(Function):
+class Gradients(OperatorFunction):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
-        return _for_the_next_level(backward_op, *arguments)
+        return Gradients.for_the_next_level(backward_op, *arguments)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> NoReturn:
         raise NotImplementedError(NO_SECOND_DERIVATIVE)
 
 
-def _for_the_next_level(op: Callable[..., Any], *arguments: Any) -> Any:
-    # A Function's forward has both modes off, which would hide the call from outer transforms.
-    with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
-        return _below_autograd(op, *arguments)
-
-
-def _below_autograd(op: Callable[..., Any], *arguments: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return op(*arguments)
-
-
-def _register(op: Any, function: Any, refusal: str) -> None:
+def _register(op: Any, function: type[OperatorFunction], refusal: str) -> None:
     """torch.library.register_autograd drops tangents without a word, and fails under func.grad."""
 
     @torch.library.impl(op.name(), "Autograd")
-    @_disable_dynamo  # or torch.compile, on falling back to Python, would trace the launch
+    @never_compiled  # or torch.compile, on falling back to Python, would trace the launch
     def with_autograd(*arguments: Any) -> Any:
         tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
         if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
             raise NotImplementedError(refusal)
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            # Like torch's own formulas, this serves one level of torch.func and runs again for the
-            # next. `Function.apply` would take on all levels, which fails inside an operator.
-            with enable_single_level_autograd_function():
-                return super(Function, function).apply(*arguments)
-        return _below_autograd(op, *arguments)
+            return function.at_this_level(*arguments)
+        return below_autograd(op, *arguments)
 
 
 _register(forward_op, Attention, NO_FORWARD_MODE)

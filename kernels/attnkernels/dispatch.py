@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from attnkernels.choice import choose_backward, choose_forward
+from attnkernels.compat import current_device
 from attnkernels.hardware import hardware_of
 from attnkernels.operands import TMA_ALIGNMENT, suits_tma
 from attnkernels.options import Options, check
@@ -199,7 +200,7 @@ def _remember(key: Hashable, plan: Plan) -> Plan:
 
 def _run_on(device: int, plan: Plan, *arguments: Any) -> None:
     """Triton launches on the current device."""
-    if device < 0 or device == torch._C._cuda_getDevice():
+    if device < 0 or device == current_device():
         plan(*arguments)
     else:
         with torch.cuda.device(device):

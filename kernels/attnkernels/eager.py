@@ -4,24 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
-from torch.autograd import forward_ad
 
 from attnkernels import dispatch
+from attnkernels.compat import is_eager
 from attnkernels.derivatives import gradients_by_operator, restore, save
 from attnkernels.options import Options
 from attnkernels.problem import Extras
-
-
-def is_eager() -> bool:
-    """Whether nothing traces or transforms the call, and so needs to see an operator."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or forward_ad._current_level >= 0
-    )
 
 
 def are_plain(*tensors: Tensor | None) -> bool:
@@ -29,14 +17,19 @@ def are_plain(*tensors: Tensor | None) -> bool:
     for tensor in tensors:
         if tensor is not None and (
             type(tensor) not in (Tensor, torch.nn.Parameter)
-            or tensor.is_meta
             or tensor.is_neg()
-            or tensor._is_zerotensor()
-            or is_legacy_batchedtensor(tensor)
-            or is_functorch_wrapped_tensor(tensor)
+            or not _has_memory(tensor)
         ):
             return False
     return True
+
+
+def _has_memory(tensor: Tensor) -> bool:
+    try:
+        # The storage of a meta tensor, or of autograd's lazy zeros, starts at address 0.
+        return tensor.data_ptr() > tensor.storage_offset() * tensor.itemsize
+    except RuntimeError:  # a wrapper, as from vmap, has no storage
+        return False
 
 
 class EagerAttention(torch.autograd.Function):

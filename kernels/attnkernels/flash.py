@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from attnkernels import dispatch
-from attnkernels.compat import INTERPRETED
-from attnkernels.eager import EagerAttention, are_plain, is_eager
+from attnkernels.compat import INTERPRETED, is_eager
+from attnkernels.eager import EagerAttention, are_plain
 from attnkernels.ops import forward_op
 from attnkernels.options import Options, check
 from attnkernels.problem import DTYPES, FP8, NO_EXTRAS, Extras
@@ -145,6 +145,7 @@ def _is_plain_inference(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None) -
         and type(q) is type(k) is type(v) is Tensor
         and q.is_cuda
         and not INTERPRETED
+        and not (q.is_neg() or k.is_neg() or v.is_neg())  # the sign is not in their memory
         and not (
             torch.is_grad_enabled()
             and (
@@ -154,7 +155,7 @@ def _is_plain_inference(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None) -
                 or getattr(sinks, "requires_grad", False)
             )
         )
-        and not torch._C._is_any_autocast_enabled()
+        and not torch.is_autocast_enabled()  # on CUDA; naming the device takes twice the time
     )
 
 

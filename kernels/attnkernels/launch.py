@@ -65,7 +65,7 @@ class Launch:
             self._dispatch(programs, tensors, sizes)  # a profiler that hooks Triton sees ours too
             return
         finish, launch = self._launcher
-        stream = torch._C._cuda_getCurrentRawStream(self._device)
+        stream = self._stream_on(self._device)
         if not self._has_descriptors:
             launch(*finish(programs, stream, self._by_address(tensors, sizes)))
             return
@@ -107,5 +107,6 @@ class Launch:
                 (i, form) for i, form in enumerate(self._operands) if tensors[i] is not None
             ]
             self._device = torch.cuda.current_device()
+            self._stream_on = triton.runtime.driver.active.get_current_stream
             self._has_descriptors = has_descriptors(compiled)
             self._launcher = split_launcher(compiled)

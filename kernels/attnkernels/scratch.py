@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch._C._dynamo import guards
+
+from attnkernels.compat import allocator_of
 
 
 def scratch_on(device: torch.device) -> Callable[[int, torch.dtype], Tensor]:
     """Gives flat tensors, in half the time of `torch.empty`. The device must be the current one."""
-    # Compiled graphs allocate with this, which goes round the dispatcher.
-    new = getattr(guards, f"_empty_strided_{device.type}")
+    new = allocator_of(device)
     return lambda size, dtype: new((size,), (1,), dtype)

@@ -70,8 +70,8 @@ def by_a_lazily_negated_gradient(attention, q, k, v):
 
 
 def by_a_gradient_without_memory(attention, q, k, v):
-    zeros = torch._efficientzerotensor(q.shape, dtype=q.dtype, device=q.device)  # as from sgn()
-    return differentiate(attention, q, k, v, zeros)
+    zeros = torch._efficientzerotensor((2, *q.shape), dtype=q.dtype, device=q.device)  # as from sgn
+    return differentiate(attention, q, k, v, zeros[1])  # whose address is not even 0
 
 
 @pytest.mark.parametrize(
@@ -162,10 +162,13 @@ def test_a_second_derivative_is_refused():
         func.grad(lambda q: by_grad(flash_attention, q, K, V)[0].sum())(Q)
 
 
-@pytest.mark.parametrize("wrap", [torch.clone, torch.nn.Parameter], ids=["eager", "operator"])
-def test_compiled_autograd_gives_the_same_gradient(wrap):
-    q = wrap(Q).requires_grad_()
-    out = flash_attention(q, K, V)
+@pytest.mark.parametrize("is_traced", [False, True], ids=["eager", "operator"])
+def test_compiled_autograd_gives_the_same_gradient(is_traced):
+    def attention(q):
+        return flash_attention(q, K, V)
+
+    q = Q.detach().requires_grad_()
+    out = (make_fx(attention)(Q) if is_traced else attention)(q)
     with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
         out.backward(D_OUT)
     torch.testing.assert_close(q.grad, differentiate(flash_attention, Q, K, V, D_OUT)[1])

@@ -75,6 +75,18 @@ def test_autocast_runs_in_its_dtype():
     assert torch.equal(out, flash_attention(q.half(), k.half(), v.half()))
 
 
+@pytest.mark.parametrize("negated", range(3), ids=list("qkv"))
+def test_inference_sees_the_sign_of_a_lazily_negated_tensor(negated, monkeypatch):
+    # Only inference on a GPU goes straight to the kernel.
+    monkeypatch.setattr("attnkernels.flash.INTERPRETED", False)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    inputs = list(random_inputs(5, 7, 16, dtype=torch.float32)[:3])
+    inputs[negated] = torch.complex(inputs[negated], inputs[negated]).conj().imag
+    assert inputs[negated].is_neg()
+    resolved = [tensor.resolve_neg() for tensor in inputs]
+    torch.testing.assert_close(flash_attention(*inputs), flash_attention(*resolved))
+
+
 def test_the_output_is_laid_out_like_q():
     q, k, v, _ = random_inputs(40, 40, 16, layout="bshd")
     assert flash_attention(q, k, v).transpose(1, 2).is_contiguous()
@@ -182,7 +194,7 @@ def test_each_simulated_device_has_its_own_launches_made_while_it_is_current(mon
         current.pop()
 
     inputs = random_inputs(43, 47, 16)
-    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: current[-1], raising=False)
+    monkeypatch.setattr(dispatch, "current_device", lambda: current[-1])
     monkeypatch.setattr(torch.cuda, "device", switch_to)
     monkeypatch.setattr(Launch, "__call__", lambda launch, *_: launches[current[-1]].add(launch))
     for index in (0, 1):
