@@ -3,8 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_TRITON := $(abspath $(VENV))/oldest-triton
 DENO := DENO_NO_UPDATE_CHECK=1 $(BIN)/python -m deno
+TORCH ?= newest
+PAIR := $(VENV)/pairs/torch-$(TORCH)
+PAIR_TESTS ?= tests/kernels
 
-.PHONY: bench test quick lint-python lint-scripts bytecode
+.PHONY: bench test quick pair lint-python lint-scripts bytecode
 
 # The tests that start no worker, browser or compiler.
 QUICK := tests/sweep tests/test_git.py tests/workload/test_counts.py tests/workload/test_models.py \
@@ -39,6 +42,15 @@ bytecode: $(VENV)/.installed-dev
 quick: $(VENV)/.installed-dev
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m pytest -q $(QUICK)
+
+# The kernel on one release of torch and the triton that it brings, in an environment of their own.
+# They take 6 GB, which uv unpacks sooner than pip, and of which it should keep no second copy.
+pair:
+	test -x $(PAIR)/bin/uv || { $(PYTHON) -m venv $(PAIR) && $(PAIR)/bin/pip install --quiet uv; }
+	$(PAIR)/bin/uv pip install --quiet --no-cache --python $(PAIR) --upgrade-package torch \
+		'torch$(if $(filter newest,$(TORCH)),,==$(TORCH).*)' --editable '.[dev]'
+	$(PAIR)/bin/uv pip freeze --python $(PAIR) | grep -E '^(torch|triton)=='
+	$(PAIR)/bin/python -m pytest $(PAIR_TESTS)
 
 $(VENV)/.installed: pyproject.toml tools/make_venv.py
 	$(PYTHON) tools/make_venv.py $(VENV)
