@@ -11,6 +11,13 @@ def return_cached_memory():
 
 
 @pytest.fixture
+def lazy_shift(monkeypatch):
+    """Lets flat scores keep their shift, though a test's call is too short to gain by it."""
+    monkeypatch.setattr("attnkernels.hopper.forward_plan.WORK_WORTH_A_LAZY_SHIFT", 0)
+    monkeypatch.setattr("attnkernels.dispatch._plans", {})
+
+
+@pytest.fixture
 def fused_launches(monkeypatch, caplog):
     """Fuses dQ though a test's few tiles leave the card idle. Counts the launches that did."""
     monkeypatch.setattr("attnkernels.hopper.backward_plan.FUSE_FROM_BUSY", 0)

@@ -188,14 +188,14 @@ def statistics_from_scores(
     m = tl.full([C.block_m], NO_MAXIMUM, tl.float32)
     l = tl.zeros([C.block_m], tl.float32)
     delta = tl.zeros([C.block_m], tl.float32)
-    factor, kv_batch, kv_head = score_factor(scale, cap, True), work.column_batch, head // group
+    factor, kv_batch, kv_head = score_factor(scale, cap), work.column_batch, head // group
     begin, _, _, end = column_blocks(band, first, first + C.block_m - 1, C.block_n)
     end = tl.where(first < work.rows, end, 0)
     for key in tl.range(begin * C.block_n, end * C.block_n, C.block_n):
         k_block = load_block(k, kv_batch, kv_head, key, work.columns, C.block_n, C.dim)
         products = tl.dot(q_block, k_block.T, input_precision="ieee")
         seen = visible(band, queries, key, tl.arange(0, C.block_n))
-        scores = to_scores(products, scale, cap, True, C.rough_tanh)
+        scores = to_scores(products, scale, cap, ROUGH=C.rough_tanh)
         exponents = tl.where(seen, scores * factor, -float("inf"))
         m, carry = raise_shift(exponents, m, 1.0)
         p = weigh(exponents, m, 1.0)

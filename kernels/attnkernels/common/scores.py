@@ -5,6 +5,8 @@ import triton.language as tl
 
 from attnkernels.common.softmax import LN_2
 
+MANTISSA, ONE = tl.constexpr(0x7FFFFF), tl.constexpr(0x3F800000)  # as bits of fp32
+
 
 @triton.jit
 def to_scores(
@@ -17,12 +19,13 @@ def to_scores(
     """Times `score_factor`, these are the exponents. The scale and the cap are in base 2.
 
     A scale above 0 can wait, and then costs nothing. Any other needs SCALE_FIRST, or a score that
-    was masked to -inf would not stay there.
+    was masked to -inf would not stay there. Only its sign and its power of two then come first, as
+    they round nothing.
     """
     if cap is not None:
         scores = _tanh(products * (scale / cap), ROUGH)
     elif SCALE_FIRST:
-        scores = products * scale
+        scores = products * _with_bits(scale, ~MANTISSA, 0)
     else:
         scores = products
     return scores
@@ -33,7 +36,7 @@ def score_factor(scale: tl.tensor, cap: tl.tensor, SCALE_FIRST: tl.constexpr = F
     if cap is not None:
         factor = cap
     elif SCALE_FIRST:
-        factor = 1.0
+        factor = _with_bits(scale, MANTISSA, ONE)
     else:
         factor = scale
     return factor
@@ -51,6 +54,12 @@ def through_cap(d_scores: tl.tensor, scores: tl.tensor, cap: tl.tensor) -> tl.te
 def load_scale(scale: tl.tensor) -> tl.tensor:
     """That of an FP8 tensor, if it has one."""
     return 1.0 if scale is None else tl.load(scale)
+
+
+@triton.jit
+def _with_bits(x: tl.tensor, KEPT: tl.constexpr, SET: tl.constexpr) -> tl.tensor:
+    bits = tl.cast(x, tl.float32).to(tl.int32, bitcast=True)
+    return (bits & KEPT | SET).to(tl.float32, bitcast=True)
 
 
 @triton.jit

@@ -9,21 +9,48 @@ import triton.language as tl
 
 # Finite, so that a row that has seen no key computes 2^(-inf - m) = 0 and not NaN.
 NO_MAXIMUM = tl.constexpr(-1e38)
+COARSE = tl.constexpr(2.0**24)  # from here on, fp32's step is more than 1
 LN_2 = tl.constexpr(0.6931471805599453)
 
 
 @triton.jit
-def raise_shift(
-    scores: tl.tensor, m: tl.tensor, factor: tl.tensor, BOOST: tl.constexpr = 0.0
-) -> tl.tuple:
-    """The shift that keeps exponents at most BOOST, and what carries earlier sums over to it."""
-    m_new = tl.maximum(m, tl.max(scores, 1) * factor - BOOST)
+def _power_of_two(factor: tl.tensor) -> tl.tensor:
+    """Rounded up."""
+    bits = tl.cast(factor, tl.float32).to(tl.int32, bitcast=True)
+    return ((bits + 0x7FFFFF) & 0x7F800000).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _exact_factor(exponent: tl.tensor, factor: tl.tensor) -> tl.tensor:
+    """The factor for a row with this largest exponent: beyond COARSE, the next power of two.
+
+    There the shift's rounding would be an exponent of its own, large enough to overflow. A power
+    of two does not round. Any two scores then lie a whole step apart, so it adds no larger error
+    than their own rounding did.
+    """
+    return tl.where(tl.abs(exponent) < COARSE, factor, _power_of_two(factor))
+
+
+@triton.jit
+def raise_shift(scores: tl.tensor, m: tl.tensor, factor: tl.tensor) -> tl.tuple:
+    """The shift after these scores, and what carries earlier sums over to it."""
+    top = tl.max(scores, 1)
+    m_new = tl.maximum(m, top * _exact_factor(top * factor, factor))
     return m_new, tl.exp2(m - m_new)
 
 
 @triton.jit
-def weigh(scores: tl.tensor, m: tl.tensor, factor: tl.tensor) -> tl.tensor:
-    return tl.exp2(tl.fma(scores, factor, -m[:, None]))
+def weigh(
+    scores: tl.tensor, m: tl.tensor, factor: tl.tensor, BOOST: tl.constexpr = 0.0
+) -> tl.tensor:
+    """The largest exponent gets the weight 2^BOOST."""
+    return tl.exp2(tl.fma(scores, _exact_factor(m, factor)[:, None], (BOOST - m)[:, None]))
+
+
+@triton.jit
+def final_shift(m: tl.tensor, factor: tl.tensor, BOOST: tl.constexpr = 0.0) -> tl.tensor:
+    """What was taken from the true exponents, for sinks, splits and lse."""
+    return tl.where(tl.abs(m) < COARSE, m, m * (factor / _power_of_two(factor))) - BOOST
 
 
 @triton.jit

@@ -15,7 +15,7 @@ from attnkernels.hopper.forward_store import Outputs, store_tile
 from attnkernels.hopper.forward_tile import Rings, attend, skip
 from attnkernels.hopper.fragments import Descriptor, present
 from attnkernels.hopper.gather import gather_queries
-from attnkernels.hopper.keys import fill_keys, fill_transposed, nth_block
+from attnkernels.hopper.keys import Cache, fill_keys, fill_transposed
 from attnkernels.hopper.latent import HALVES, new_relay, sum_half, weigh_tile
 from attnkernels.hopper.lazy_shift import declare_vote
 from attnkernels.hopper.queue import is_left, new_queue, pass_work
@@ -70,14 +70,15 @@ def _produce(
     step = 0
     work = _next_work(source, step, C)
     while is_left(work, source, step, C):
-        _, begin, end = _key_blocks(work, reach, C)
+        band, begin, end = _key_blocks(work, reach, C)
         kv_head, head = tile_heads(work, group, C.pack)
         keys = Sequence(work.column_batch, kv_head, work.columns)
+        cache = Cache(page_table, pages, band.low)
         for index in range(end - begin + 1):
-            key = nth_block(begin, end, index, C) * C.block_n
-            last = nth_block(begin, end, index - 1, C) * C.block_n
+            key = (begin + index) * C.block_n
+            last = key - C.block_n
             if index < end - begin:
-                fill_keys(rings.k, count + index, k, keys, page_table, pages, key, C)
+                fill_keys(rings.k, count + index, k, keys, cache, key, C)
             if index == 0:
                 for member in gl.static_range(0 if C.gathers else C.groups):
                     first = work.first + member * (C.rows // C.pack)
@@ -86,7 +87,7 @@ def _produce(
             elif C.fp8:
                 fill_transposed(rings.v, count + index - 1, v[0], keys, last)
             elif not C.latent:
-                fill_keys(rings.v, count + index - 1, v, keys, page_table, pages, last, C)
+                fill_keys(rings.v, count + index - 1, v, keys, cache, last, C)
         count += end - begin
         step += 1
         work = _next_work(source, step, C)
@@ -98,7 +99,6 @@ def _consume(
 ) -> None:
     rings, source, group, reach = context[:4]
     open_turns(MEMBER, C)
-    debt = 0
     count = 0
     step = 0
     work = _next_work(source, step, C)
@@ -115,7 +115,7 @@ def _consume(
                 column: gl.constexpr = (MEMBER - 1) * C.value_dim // HALVES
                 store_tile(outputs, work, group, work.first, sums, MEMBER, C, column)
         elif MEMBER == 0 or first < work.rows:
-            count, debt, sums = attend(counts, debt, rings, blocks, first, scaling, MEMBER, C)
+            count, sums = attend(counts, rings, blocks, first, scaling, MEMBER, C)
             store_tile(outputs, work, group, first, sums, MEMBER, C)
         else:
             take(rings.q, counts[1])
@@ -214,7 +214,7 @@ def hopper_forward(
                 (_produce, (context, inputs, page_table, batch, C)),
             ],
             [4, 1],
-            [232, 40] if C.packed and not C.overlaps else [240, 24],
+            [240, 24] if not C.packed else [224, 56] if C.overlaps else [232, 40],
         )
     else:
         gl.warp_specialize(

@@ -1,6 +1,5 @@
 """How the forward kernel is launched for a problem."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -14,17 +13,18 @@ from attnkernels.hopper.division import with_reciprocal
 from attnkernels.hopper.footprint import BARRIER_BYTES, footprint
 from attnkernels.hopper.forward import hopper_forward
 from attnkernels.hopper.fragments import SWIZZLE_BYTES, WARP_GROUP_ROWS, parts_of, tiled
-from attnkernels.hopper.lazy_shift import WIDEST_UNSHIFTED
 from attnkernels.hopper.schedule import plan_forward_schedule
 from attnkernels.hopper.transpose import plan_transpose
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import STRIDED, Operand, Storage, slots_a_page
 from attnkernels.problem import FP8, LARGEST_HEAD_DIM, Problem, cdiv
-from attnkernels.tiles import LATENT, Tiles
+from attnkernels.tiles import FEW_QUERIES, LATENT, Tiles
 
 REGISTERS_FOR_TILES = {1: 224, 2: 224, 3: 136}  # of a thread's 240 or 160, by warp groups
 REGISTERS_AT_LAUNCH = {1: 248, 2: 168, 3: 128}  # the warps then share them out
 KEYS_WORTH_MORE_SPLITS = 16384  # with fewer, merging costs more than a second block gains
+# Multiply-adds, about 100 µs' worth. A lazy shift's code adds up to 8 µs to a launch.
+WORK_WORTH_A_LAZY_SHIFT = 2**35
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,12 @@ class Config(Constants):
     slots_a_page: int
     windowed: bool
     scale_first: bool
-    bounded: bool
     fp8: bool
     latent: bool
     turns: bool
     overlaps: bool
     gathers: bool
-    early_maxima: bool
+    lazy: bool  # whether flat scores may keep their shift
 
 
 def covers(problem: Problem, tiles: Tiles) -> bool:
@@ -68,6 +67,13 @@ def covers(problem: Problem, tiles: Tiles) -> bool:
         and tiles.block_m // groups in (64, 128, 256)
         and tiles.block_m % groups == 0
     )
+
+
+def _may_be_lazy(problem: Problem) -> bool:
+    """Not in a window, whose edge hides too much of a row's first block to judge it."""
+    queries = problem.tokens if problem.packed else problem.batch * problem.q_len
+    work = queries * problem.heads * problem.kv_len * (problem.head_dim + problem.value_dim)
+    return not problem.window and problem.q_len > FEW_QUERIES and work >= WORK_WORTH_A_LAZY_SHIFT
 
 
 def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) -> Kernel:
@@ -111,15 +117,12 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         slots_a_page=slots_a_page(k) if problem.page_size else 0,
         windowed=problem.window is not None,
         scale_first=not problem.scale_log2 > 1e-30 and dtype != FP8,
-        bounded=dtype == torch.bfloat16 and (problem.cap_log2 or math.inf) <= WIDEST_UNSHIFTED,
         fp8=dtype == FP8,
         latent=latent,
         turns=groups > 1 and tiles.num_stages > 1,
         overlaps=overlaps,
         gathers=gathers,
-        # It costs up to 2%, and few scores make a warp stop guessing in any other dtype.
-        # A packed batch has no registers to spare for it.
-        early_maxima=dtype == torch.float16 and not problem.packed,
+        lazy=_may_be_lazy(problem),
     )
     storage: Storage = "packed" if problem.packed else "dense"
 

@@ -12,23 +12,25 @@ from triton.experimental.gluon.language.nvidia.hopper import warpgroup_mma_wait
 
 from attnkernels.common.band import Band, column_blocks, visible
 from attnkernels.common.scores import score_factor, to_scores
-from attnkernels.common.softmax import NO_MAXIMUM
+from attnkernels.common.softmax import NO_MAXIMUM, final_shift
 from attnkernels.hopper.fragments import (
     accumulator_layout,
     await_sums,
     new_sums,
+    pack,
+    per_row,
+    scale_rows,
     start_products,
     start_sums,
     unpack,
 )
-from attnkernels.hopper.keys import nth_block
 from attnkernels.hopper.lazy_shift import (
-    exact_shift,
-    first_weights,
+    boost,
+    carry_over,
+    exact_weights,
     guess_weights,
-    has_stopped_trying,
+    is_flat,
     settle_weights,
-    unset,
 )
 from attnkernels.hopper.ring import release, take
 from attnkernels.hopper.turns import await_turn, pass_turn
@@ -53,6 +55,23 @@ class Query(NamedTuple):
     factor: Any
 
 
+class Stream(NamedTuple):
+    rings: Any
+    query: Any
+    cap: Any
+
+
+class State(NamedTuple):
+    """Between two blocks. The last one's weights are packed, and not yet in acc."""
+
+    count: Any  # of K's ring
+    block: Any  # the next
+    packed: Any
+    acc: Any
+    m: Any
+    l: Any  # of each thread
+
+
 @gluon.jit
 def new_query(band: Band, first: gl.tensor, scaling: gl.tuple, C: gl.constexpr) -> Query:
     scale, cap = scaling
@@ -68,33 +87,18 @@ def new_query(band: Band, first: gl.tensor, scaling: gl.tuple, C: gl.constexpr) 
 
 
 @gluon.jit
-def _scores(products: gl.tensor, query: Query, cap: gl.tensor, C: gl.constexpr) -> gl.tensor:
+def masked_scores(
+    products: gl.tensor, query: Query, cap: gl.tensor, block: gl.tensor, C: gl.constexpr
+) -> gl.tensor:
     scores = to_scores(products, query.scale, cap, C.scale_first, ROUGH=True)
     if C.fp8 and cap is None:
         if query.scale <= 0:  # known only on the device, and too rare to pay for SCALE_FIRST
             scores *= gl.where(query.scale < 0, -1.0, 0.0)
-    return scores
-
-
-@gluon.jit
-def _needs_mask(query: Query, block: gl.tensor, C: gl.constexpr) -> gl.tensor:
-    return block >= query.clear_end or (C.windowed and block < query.clear_begin)
-
-
-@gluon.jit
-def _masked(scores: gl.tensor, query: Query, block: gl.tensor, C: gl.constexpr) -> gl.tensor:
-    if _needs_mask(query, block, C):
+    if block >= query.clear_end or (C.windowed and block < query.clear_begin):
         offsets = gl.arange(0, C.block_n, gl.SliceLayout(0, scores.type.layout))
         seen = visible(query.band, query.rows, block * C.block_n, offsets, LOW=C.windowed)
         scores = gl.where(seen, scores, -float("inf"))
     return scores
-
-
-@gluon.jit
-def masked_scores(
-    products: gl.tensor, query: Query, cap: gl.tensor, block: gl.tensor, C: gl.constexpr
-) -> gl.tensor:
-    return _masked(_scores(products, query, cap, C), query, block, C)
 
 
 @gluon.jit
@@ -117,6 +121,16 @@ def _copy_over(old: gl.tensor, new: gl.tensor, block: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
+def _keep_order(block: gl.tensor) -> None:
+    """A loop that never runs. With no branch here, ptxas waits for P·V before the exponentials."""
+    code: gl.constexpr = (
+        "{ .reg .pred always; again: setp.ge.s32 always, $1, 0; @always bra.uni done;"
+        "nanosleep.u32 1; bra.uni again; done: }"
+    )
+    gl.inline_asm_elementwise(code, "=r,r", [block], gl.int32, False, 1)
+
+
+@gluon.jit
 def skip(
     count: gl.tensor, rings: Rings, blocks: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
 ) -> gl.tensor:
@@ -133,9 +147,74 @@ def skip(
 
 
 @gluon.jit
+def _sweep_exactly(
+    state: State, q: gl.tuple, stream: Stream, end: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
+) -> State:
+    """Three warp groups hide each other's waits. Fewer take their exponentials while P·V runs, and
+    rescale acc one block late, while the next Q·Kᵀ does.
+    """
+    late: gl.constexpr = C.groups < 3
+    count, begin, packed, acc, m, l = state
+    rings, query, cap = stream
+    dtype: gl.constexpr = q[0].dtype
+    carry = gl.zeros_like(m) + 1
+    for block in range(begin, end):
+        k = take(rings.k, count + 1)
+        await_turn(MEMBER, C)
+        products_job = start_products(q, k)
+        if late:
+            acc = carry_over(acc, carry)
+        acc_jobs = _start_values(packed, take(rings.v, count), acc, C)
+        pass_turn(MEMBER, C)
+        products = warpgroup_mma_wait(len(acc), deps=[products_job])
+        release(rings.k, count + 1)
+        scores = masked_scores(products, query, cap, block, C)
+        p, sums, m, carry = exact_weights(scores, m, query.factor, dtype)
+        l = l * per_row(carry, l) + sums
+        if late:
+            _keep_order(block)
+        acc = await_sums(acc_jobs)
+        release(rings.v, count)
+        packed = pack(p, dtype)
+        if not late:
+            acc = scale_rows(acc, carry)
+        count += 1
+    return State(count, end, packed, carry_over(acc, carry) if late else acc, m, l)
+
+
+@gluon.jit
+def _sweep_lazily(
+    state: State, q: gl.tuple, stream: Stream, end: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
+) -> State:
+    count, begin, packed, acc, m, l = state
+    rings, query, cap = stream
+    dtype: gl.constexpr = q[0].dtype
+    held = packed
+    for block in range(begin, end):
+        k = take(rings.k, count + 1)
+        await_turn(MEMBER, C)
+        products_job = start_products(q, k)
+        held = _copy_over(held, packed, block) if C.overlaps else packed
+        acc_jobs = _start_values(held, take(rings.v, count), acc, C)
+        pass_turn(MEMBER, C)
+        products = warpgroup_mma_wait(len(acc), deps=[products_job])
+        release(rings.k, count + 1)
+        scores = masked_scores(products, query, cap, block, C)
+        if C.overlaps:
+            guess = guess_weights(scores, m, query.factor, dtype)
+            _keep_order(block)
+        acc = await_sums(acc_jobs)
+        release(rings.v, count)
+        if not C.overlaps:
+            guess = guess_weights(scores, m, query.factor, dtype)
+        packed, acc, m, l = settle_weights(guess, scores, query.factor, (acc, m, l), dtype)
+        count += 1
+    return State(count, end, packed, acc, m, l)
+
+
+@gluon.jit
 def attend(
     counts: gl.tuple,
-    debt: gl.tensor,
     rings: Rings,
     blocks: gl.tuple,
     first: gl.tensor,
@@ -145,7 +224,7 @@ def attend(
 ) -> gl.tuple:
     """The queries from `first` against the tile's key blocks.
 
-    Gives the count of K's ring, the debt, and acc, m and l.
+    Gives the count of K's ring, and acc, m and l.
     """
     count, q_count = counts
     band, begin, end = blocks
@@ -154,7 +233,7 @@ def attend(
     own_end = gl.minimum(gl.maximum(query.end, begin + 1), end)
     own_begin = gl.minimum(gl.maximum(query.begin, begin), own_end - 1) if C.windowed else begin
     if C.windowed:
-        count = skip(count, rings, end - own_end, MEMBER, C)
+        count = skip(count, rings, own_begin - begin, MEMBER, C)
 
     # Q stays in shared memory. In registers it is 3% faster, but for some tile shapes
     # ptxas 12.8 overwrites an operand that a later turn of the loop still needs.
@@ -164,51 +243,22 @@ def attend(
     pass_turn(MEMBER, C)
     products = warpgroup_mma_wait(0, deps=[products_job])
     release(rings.k, count)
-    scores = masked_scores(products, query, scaling[1], nth_block(own_begin, own_end, 0, C), C)
+    scores = masked_scores(products, query, scaling[1], own_begin, C)
     m = gl.full([C.rows], NO_MAXIMUM, gl.float32, query.rows.type.layout)
-    packed, l, m = first_weights(scores, m, query.factor, dtype, C.bounded)
+    p, l, m, _ = exact_weights(scores, m, query.factor, dtype)
     acc = new_sums(C.rows, C.value_dim, C.value_rest, dtype.primitive_bitwidth)
 
-    held = packed
-    for index in range(1, own_end - own_begin):
-        block = nth_block(own_begin, own_end, index, C)
-        k = take(rings.k, count + 1)
-        await_turn(MEMBER, C)
-        products_job = start_products(q, k)
-        held = _copy_over(held, packed, block) if C.overlaps else packed
-        acc_jobs = _start_values(held, take(rings.v, count), acc, C)
-        pass_turn(MEMBER, C)
-        products = warpgroup_mma_wait(len(acc), deps=[products_job])
-        release(rings.k, count + 1)
-        scores, shift = _scores(products, query, scaling[1], C), unset(m)
-        is_skipped = has_stopped_trying(debt, dtype, C.bounded)
-        if C.early_maxima:
-            # The maxima are found while P·V runs, behind the mask's branch: each branch costs.
-            if _needs_mask(query, block, C) or is_skipped:
-                scores = _masked(scores, query, block, C)
-                if is_skipped:
-                    shift = exact_shift(scores, m, query.factor, dtype)
-        else:
-            scores = _masked(scores, query, block, C)
-        if not C.overlaps:
-            acc = await_sums(acc_jobs)
-            release(rings.v, count)
-        guess = guess_weights(scores, query.factor, (packed, m, l), is_skipped, dtype, C.bounded)
-        if C.overlaps:
-            acc = await_sums(acc_jobs)
-            release(rings.v, count)
-        packed, state, debt = settle_weights(
-            guess, scores, shift, query.factor, (acc, m, l), debt, dtype, C.early_maxima
-        )
-        acc, m, l = state
-        count += 1
+    state = State(count, own_begin + 1, pack(p, dtype), acc, m, l)
+    stream = Stream(rings, query, scaling[1])
+    if C.lazy:
+        lazy_end = gl.where(is_flat(l, C.block_n, dtype), own_end, state.block)
+        state = _sweep_lazily(state, q, stream, lazy_end, MEMBER, C)
+    count, _, packed, acc, m, l = _sweep_exactly(state, q, stream, own_end, MEMBER, C)
 
     acc_jobs = _start_values(packed, take(rings.v, count), acc, C)
     release(rings.q, q_count)
     row_sums = gl.convert_layout(gl.sum(l, 1), m.type.layout)
+    m = final_shift(m, query.factor, boost(dtype))
     acc = await_sums(acc_jobs)
     release(rings.v, count)
-    count = skip(count + 1, rings, own_begin - begin if C.windowed else end - own_end, MEMBER, C)
-    if C.bounded:
-        m = gl.where(row_sums == 0, NO_MAXIMUM, m)
-    return count, debt, (acc, m, row_sums)
+    return skip(count + 1, rings, end - own_end, MEMBER, C), (acc, m, row_sums)

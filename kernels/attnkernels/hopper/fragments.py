@@ -127,6 +127,11 @@ def per_row(vector: gl.tensor, like: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
+def scale_rows(parts: gl.tuple, factors: gl.tensor) -> gl.tuple:
+    return [part * per_row(factors, part) for part in parts]
+
+
+@gluon.jit
 def pack(values: gl.tensor, dtype: gl.constexpr) -> gl.tensor:
     """Rounds neighbours into the first one's register, to be carried round a loop.
 

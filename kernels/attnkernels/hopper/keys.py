@@ -1,5 +1,7 @@
 """Fills a ring with a block of K or V, be it dense, packed or in pages."""
 
+from typing import Any, NamedTuple
+
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
@@ -11,13 +13,10 @@ from attnkernels.hopper.ring import END, Ring, Sequence, as_block, claim, fill
 SMALLEST_PAGE = 16  # each page takes its own copies, and smaller ones take too many
 
 
-@gluon.jit
-def nth_block(begin: gl.tensor, end: gl.tensor, index: gl.tensor, C: gl.constexpr) -> gl.tensor:
-    """The first block gives each row its shift, so it should be one in which every row sees much.
-
-    That is the first of the keys, where attention sinks are too. In a window it is the last.
-    """
-    return end - 1 - index if C.windowed else begin + index
+class Cache(NamedTuple):
+    page_table: Any
+    pages: Any  # how many it has
+    earliest: Any  # the first key that the request sees. Pages before its page may have been freed
 
 
 @gluon.jit
@@ -26,19 +25,20 @@ def fill_keys(
     count: gl.tensor,
     descriptors: gl.tuple,
     sequence: Sequence,
-    page_table: gl.tuple,
-    pages: gl.tensor,
+    cache: Cache,
     first: gl.tensor,
     C: gl.constexpr,
 ) -> None:
     if C.page_size is None:
         fill(ring, count, descriptors, sequence, first, C.packed)
     else:
-        starts = _find_pages(page_table, pages, sequence, first, C)
+        starts = _find_pages(cache.page_table, cache.pages, sequence, first, C)
         index = claim(ring, count)
         for page in gl.static_range(len(starts)):
             within = first % C.page_size if C.page_size > C.block_n else 0
             used = clip(sequence.length - (first - within + page * C.page_size), C.page_size)
+            if C.windowed and C.page_size < C.block_n:  # slots that are not used read as zeros
+                used = gl.where(first + (page + 1) * C.page_size > cache.earliest, used, 0)
             for part in gl.static_range(len(descriptors)):
                 where = (END, starts[page] + used, sequence.head, END - used + within)
                 _copy_page(ring, index, descriptors, where, page, part)

@@ -14,17 +14,16 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from attnkernels.common.softmax import NO_MAXIMUM, raise_shift, weigh
+from attnkernels.common.softmax import NO_MAXIMUM, final_shift, raise_shift, weigh
 from attnkernels.compat import barrier
 from attnkernels.hopper.forward_tile import Rings, masked_scores, new_query
 from attnkernels.hopper.fragments import (
     accumulator_layout,
     new_sums,
-    per_row,
     publish,
+    scale_rows,
     start_products,
 )
-from attnkernels.hopper.keys import nth_block
 from attnkernels.hopper.ring import await_free, new_ring, release, take
 
 HALVES = gl.constexpr(2)
@@ -65,15 +64,15 @@ def weigh_tile(
     m = gl.full([C.rows], NO_MAXIMUM, gl.float32, query.rows.type.layout)
     l = gl.zeros_like(m)
     q = take(rings.q, q_count)
-    for index in range(end - begin):
+    for block in range(begin, end):
         products = warpgroup_mma_wait(0, deps=[start_products(q, take(rings.k, count))])
-        scores = masked_scores(products, query, scaling[1], nth_block(begin, end, index, C), C)
+        scores = masked_scores(products, query, scaling[1], block, C)
         m, carry = raise_shift(scores, m, query.factor)
         p = weigh(scores, m, query.factor)
         l = l * carry + gl.sum(p, 1)
         await_free(relay.weights, count)
         relay.carry.store(carry)
-        relay.m.store(m)
+        relay.m.store(final_shift(m, query.factor))
         relay.l.store(l)
         publish(relay.weights.slots[0].index(0), p)
         mbarrier.arrive(relay.weights.full.index(0))
@@ -96,7 +95,7 @@ def sum_half(
     for _index in range(blocks[2] - blocks[1]):
         k, weights = take(rings.k, count)[0], take(relay.weights, count)[0]
         carry, m, l = relay.carry.load(by_row), relay.m.load(by_row), relay.l.load(by_row)
-        acc, jobs = [part * per_row(carry, part) for part in acc], ()
+        acc, jobs = scale_rows(acc, carry), ()
         for part in gl.static_range(2):
             v = k.slice((2 * HALF + part) * width, width, dim=1)
             jobs += (warpgroup_mma(weights, v, acc[part], is_async=True),)

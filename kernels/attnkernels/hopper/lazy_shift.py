@@ -1,146 +1,94 @@
-"""The softmax of one block, which keeps each row's shift for as long as it can.
+"""The softmax of one block, with each row's maximum as its shift, or lazily with an older one.
 
-Any shift gives the same softmax while the weights stay in their dtype's range. So a warp first
-takes the weights with its old shift, which needs no maximum and no rescaling, and looks at their
-sums. If one is too large, it has missed, and takes them again from the scores with a new shift.
+Any shift gives the same softmax until the weights are rounded. Under the maximum a row's largest
+weight is a power of two, and is not rounded at all. That matters if it has a large share of the
+row's sum. So only a warp group whose first block is flat keeps its shifts, and saves finding the
+maxima and rescaling. If a weight then stands out after all, its warp has missed, and takes the
+block's weights again under the maxima.
 
-A miss costs more than finding the maximum at once, so a warp that misses often stops trying.
-Scores that a softcap keeps within the range are BOUNDED, and need no shift at all.
+Nothing passes from one tile to the next, so a request's bits depend on no other request's values.
 """
-
-from typing import Any, NamedTuple
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from attnkernels.common.softmax import raise_shift, weigh
-from attnkernels.hopper.fragments import pack, per_row
+from attnkernels.hopper.fragments import pack, per_row, scale_rows
 
-WIDEST_UNSHIFTED = 75  # exponents of bf16 weights, either way: V keeps 2^±32 of fp32's range
+# The largest weight's mean share of a flat block's sum, times the root of the block's keys. N(0,1)
+# scores have about 0.8. Up to here, a lazy shift adds less than 8% to the error.
+FLAT = gl.constexpr(1.05)
 
 
-class Guess(NamedTuple):
-    packed: Any
-    sums: Any
-    missed: Any
-    is_skipped: Any
+@gluon.constexpr_function
+def boost(dtype: gl.dtype) -> float:
+    """The exponent of the largest weight. In bf16 no lazy one then exceeds 1, whatever V holds."""
+    return -5.0 if dtype == gl.bfloat16 else 0.0 if dtype == gl.float16 else 6.0
 
 
 @gluon.constexpr_function
 def _ceiling(dtype: gl.dtype) -> float:
-    """The largest exponent of a weight. With bf16 that leaves 2^48 of fp32's range for V."""
-    return 60.0 if dtype == gl.bfloat16 else 15.9 if dtype == gl.float16 else 8.8
-
-
-@gluon.constexpr_function
-def _start(dtype: gl.dtype) -> float:
-    """The exponent of the largest weight after a new shift: as low as the range below allows.
-
-    With bf16, a carry under 2^-126 becomes 0, and the sums that it drops must not count.
-    """
-    return -36.0 if dtype == gl.bfloat16 else 0.0 if dtype == gl.float16 else 6.0
-
-
-@gluon.constexpr_function
-def _penalty(dtype: gl.dtype) -> int:
-    """What a miss adds to a warp's debt. Any other block takes 1 away.
-
-    One warp's miss holds up all the others, so this is high. But with FP8 any data miss at times.
-    """
-    return 6 if dtype == gl.float8e4nv else 128
-
-
-@gluon.constexpr_function
-def _near_miss(dtype: gl.dtype) -> float:
-    """A warp that has stopped trying counts a shift that rises by this much as a miss."""
-    return 2.8 if dtype == gl.float8e4nv else 64.0 if dtype == gl.bfloat16 else 4.0
+    """Of a thread's sum of lazy weights. With FP8, of each four: that type's largest value."""
+    return 448.0 if dtype == gl.float8e4nv else 2.0 ** (boost(dtype) + 5)
 
 
 @gluon.jit
-def _weights(scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr) -> gl.tuple:
-    """Packed; each thread's sums of them, which are added up after the last block; and a bound."""
-    p = weigh(scores, m, factor)
-    packed = pack(p, dtype)  # after the sums, triton 3.9 would keep all of p, and spill
-    # A row's four threads are on axis 3, so the other axes are reduced with no shuffle.
-    fours = gl.sum(gl.sum(p.reshape([p.shape[0], p.shape[1] // 16, 2, 4, 2]), 4), 2)
-    sums = gl.sum(fours, 1)
-    # A whole sum may be beyond FP8's range.
-    return packed, sums, gl.max(fours, 1) if dtype == gl.float8e4nv else sums
+def _in_fours(p: gl.tensor) -> gl.tensor:
+    """A row's four threads are on the last axis, so the other is reduced with no shuffle."""
+    return gl.sum(gl.sum(p.reshape([p.shape[0], p.shape[1] // 16, 2, 4, 2]), 4), 2)
 
 
 @gluon.jit
-def exact_shift(
+def exact_weights(
     scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr
-) -> gl.tensor:
-    return raise_shift(scores, m, factor, _start(dtype))[0]
-
-
-@gluon.jit
-def first_weights(
-    scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr, BOUNDED: gl.constexpr
 ) -> gl.tuple:
-    """Gives the packed weights, their sums and the shift."""
-    m = gl.zeros_like(m) if BOUNDED else exact_shift(scores, m, factor, dtype)
-    packed, sums, _ = _weights(scores, m, factor, dtype)
-    return packed, sums, m
+    """Also each thread's sums of them, the new shift, and what carries earlier sums over to it."""
+    m, carry = raise_shift(scores, m, factor)
+    p = weigh(scores, m, factor, boost(dtype))
+    return p, gl.sum(_in_fours(p), 1), m, carry
 
 
 @gluon.jit
-def has_stopped_trying(debt: gl.tensor, dtype: gl.constexpr, BOUNDED: gl.constexpr) -> gl.tensor:
-    return False if BOUNDED else debt > _penalty(dtype)
+def is_flat(sums: gl.tensor, KEYS: gl.constexpr, dtype: gl.constexpr) -> gl.tensor:
+    """Of a first block, for the whole warp group. The rows of zeros that pad a tile have no say."""
+    total = gl.sum(sums, 1) * 2.0 ** -boost(dtype)
+    excess = gl.where(total < KEYS, 1 / total - FLAT / KEYS**0.5, 0.0)
+    return _any_in_warp(-gl.sum(excess, 0), 0.0)  # only so does ptxas know that all lanes agree
 
 
 @gluon.jit
 def guess_weights(
-    scores: gl.tensor,
-    factor: gl.tensor,
-    state: gl.tuple,
-    is_skipped: gl.tensor,
-    dtype: gl.constexpr,
-    BOUNDED: gl.constexpr,
-) -> Guess:
-    """With the old shift. `state` is the last block's packed weights, m and l."""
-    packed, m, l = state
-    if is_skipped:
-        packed, sums, missed = unset(packed), unset(l), False
-    else:
-        packed, sums, bound = _weights(scores, m, factor, dtype)
-        missed = False if BOUNDED else _any_in_warp(bound, 2.0 ** _ceiling(dtype))
-    return Guess(packed, sums, missed, is_skipped)
+    scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr
+) -> gl.tuple:
+    """With the old shift: packed, each thread's sums, and whether the warp has missed."""
+    p = weigh(scores, m, factor, boost(dtype))
+    packed = pack(p, dtype)  # after the sums, triton 3.9 would keep all of p, and spill
+    fours = _in_fours(p)
+    sums = gl.sum(fours, 1)
+    bound = gl.max(fours, 1) if dtype == gl.float8e4nv else sums
+    return packed, sums, _any_in_warp(bound, _ceiling(dtype))
 
 
 @gluon.jit
 def settle_weights(
-    guess: Guess,
-    scores: gl.tensor,
-    shift: gl.tensor,
-    factor: gl.tensor,
-    state: gl.tuple,
-    debt: gl.tensor,
-    dtype: gl.constexpr,
-    EARLY: gl.constexpr,
+    guess: gl.tuple, scores: gl.tensor, factor: gl.tensor, state: gl.tuple, dtype: gl.constexpr
 ) -> gl.tuple:
-    """`state` is acc, m and l. Gives the packed weights, and it and the debt after this block.
-
-    With EARLY, `shift` is already the exact one if the guess was skipped.
-    """
-    packed, sums, missed, is_skipped = guess
+    """`state` is acc, m and l. Gives the packed weights, and the state after this block."""
+    packed, sums, missed = guess
     acc, m, l = state
-    if is_skipped or missed:
-        if not EARLY or missed:
-            shift = exact_shift(scores, m, factor, dtype)
-        packed, sums, _ = _weights(scores, shift, factor, dtype)
-        missed |= _any_in_warp(shift - m, _near_miss(dtype))
-        debt = gl.minimum(debt + gl.where(missed, _penalty(dtype), 0), 3 * _penalty(dtype))
-        carry = gl.exp2(m - shift)
-        acc, m, l = [part * per_row(carry, part) for part in acc], shift, l * per_row(carry, l)
-    return packed, (acc, m, l + sums), gl.maximum(debt - 1, 0)
+    if missed:
+        p, sums, m, carry = exact_weights(scores, m, factor, dtype)
+        packed = pack(p, dtype)
+        acc, l = scale_rows(acc, carry), l * per_row(carry, l)
+    return packed, acc, m, l + sums
 
 
 @gluon.jit
-def unset(like: gl.tensor) -> gl.tensor:
-    """Registers with any value, which cost no instruction."""
-    return gl.inline_asm_elementwise("", "=r,r", [gl.zeros_like(like)], like.dtype, False, 1)
+def carry_over(acc: gl.tuple, carry: gl.tensor) -> gl.tuple:
+    """Late in a long row, few blocks raise any of a warp's maxima."""
+    if _any_in_warp(1 - carry, 0.0):
+        acc = scale_rows(acc, carry)
+    return acc
 
 
 @gluon.jit

@@ -87,7 +87,7 @@ def portable_backward_dq(
     band = band_of(work.rows, work.columns, behind, ahead)
     batch, head, first = work.row_batch, work.head, work.first
     queries = first + tl.arange(0, C.block_m)
-    factor, kv_batch, kv_head = score_factor(scale, cap, True), work.column_batch, head // group
+    factor, kv_batch, kv_head = score_factor(scale, cap), work.column_batch, head // group
 
     q_block = load_block(q, batch, head, first, work.rows, C.block_m, C.dim)
     d_out_block = load_block(d_out, batch, head, first, work.rows, C.block_m, C.value_dim)
@@ -97,7 +97,7 @@ def portable_backward_dq(
         k_block = load_block(k, kv_batch, kv_head, key, work.columns, C.block_n, C.dim)
         v_block = load_block(v, kv_batch, kv_head, key, work.columns, C.block_n, C.value_dim)
         products = tl.dot(q_block, k_block.T, input_precision="ieee")
-        scores = to_scores(products, scale, cap, True, C.rough_tanh)
+        scores = to_scores(products, scale, cap, ROUGH=C.rough_tanh)
         seen = visible(band, queries, key, tl.arange(0, C.block_n))
         own = statistics + queries[:, None]
         p, delta = _probabilities(scores, seen, factor, own, (work, head, work.rows), C)
@@ -134,7 +134,7 @@ def portable_backward_dkv(
     band = band_of(work.rows, work.columns, behind, ahead)
     batch, kv_head, first = work.row_batch, work.head, work.first
     keys = first + tl.arange(0, C.block_m)
-    factor, q_batch = score_factor(scale, cap, True), work.column_batch
+    factor, q_batch = score_factor(scale, cap), work.column_batch
 
     k_block = load_block(k, batch, kv_head, first, work.rows, C.block_m, C.dim)
     v_block = load_block(v, batch, kv_head, first, work.rows, C.block_m, C.value_dim)
@@ -148,7 +148,7 @@ def portable_backward_dkv(
                 d_out, q_batch, head, query, work.columns, C.block_n, C.value_dim
             )
             products = _transposed_product(q_block, k_block, C.weighted)
-            scores = to_scores(products, scale, cap, True, C.rough_tanh)
+            scores = to_scores(products, scale, cap, ROUGH=C.rough_tanh)
             seen = visible(band, keys, query, tl.arange(0, C.block_n))
             own = statistics + (query + tl.arange(0, C.block_n))[None, :]
             p, delta = _probabilities(scores, seen, factor, own, (work, head, work.columns), C)

@@ -16,6 +16,7 @@ from attnkernels.common.scores import load_scale, score_factor, to_scores
 from attnkernels.common.softmax import (
     NO_MAXIMUM,
     add_sink,
+    final_shift,
     load_sinks,
     log_sum_exp,
     raise_shift,
@@ -74,10 +75,9 @@ def _sweep(
     C: tl.constexpr,
 ) -> tl.tuple:
     acc, m, l = state
-    q, queries, band, scale = query
+    q, queries, band, scale, factor = query
     k, v, keys = cache
     dtype: tl.constexpr = q[0].dtype
-    factor = score_factor(scale, cap, C.scale_first)
     for block in tl.range(begin, end):
         block = tl.cast(block, tl.int32)  # the interpreter gives an int
         k_block = load_keys(k, keys, page_table, block, C.dim, MASKED, C).to(dtype)
@@ -168,9 +168,11 @@ def portable_forward(
     q_parts = (load_rows(q, work.row_batch, own_heads, queries, valid, C.dim),)
     if C.rest_dim:
         q_parts += (load_rows(q, work.row_batch, own_heads, queries, valid, C.rest_dim, C.dim),)
+    scale *= load_scale(q_scale) * load_scale(k_scale)
+    factor = score_factor(scale, cap, C.scale_first)
     if C.widens_keys:
         q_parts, unit = _in_fp16(q_parts)
-        scale = unit * (scale * load_scale(q_scale) * load_scale(k_scale))
+        scale *= unit
 
     band = band_of(work.rows, work.columns, behind, ahead)
     begin, end = split_blocks(work, band, C.block_m // C.pack, C.block_n)
@@ -179,8 +181,9 @@ def portable_forward(
     clear_begin = tl.minimum(tl.maximum(clear_begin, begin), end)
     clear_end = tl.minimum(tl.maximum(clear_end, begin), end)
 
-    query = (q_parts, queries, band, scale)
-    cache = (k, v, Keys(work.column_batch, tile_heads(work, group, C.pack)[0], work.columns, batch))
+    query = (q_parts, queries, band, scale, factor)
+    kv_head = tile_heads(work, group, C.pack)[0]
+    cache = (k, v, Keys(work.column_batch, kv_head, band.low, work.columns, batch))
     l = tl.zeros([C.block_m], tl.float32)
     zeros = tl.zeros([C.block_m, padded(C.value_dim) // (1 + C.value_pairs)], tl.float32)
     state = ((zeros, zeros) if C.value_pairs else (zeros,), l + NO_MAXIMUM, l)
@@ -191,6 +194,7 @@ def portable_forward(
         begin = clear_end
     acc, m, l = _sweep(state, query, cache, cap, page_table, begin, end, True, C)
     acc = tl.interleave(acc[0], acc[1]) if C.value_pairs else acc[0]
+    m = final_shift(m, factor)
 
     if v_scale is not None:
         acc *= load_scale(v_scale)

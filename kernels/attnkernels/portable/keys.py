@@ -14,6 +14,7 @@ class Keys(NamedTuple):
 
     batch: Any
     head: Any
+    earliest: Any  # that the request sees. Those before it may have been freed
     length: Any
     pages: Any  # how many the cache has
 
@@ -25,7 +26,7 @@ def load_keys(
     page_table: tl.tuple,
     block: tl.tensor,
     DIM: tl.constexpr,
-    MAY_END: tl.constexpr,
+    AT_AN_EDGE: tl.constexpr,
     C: tl.constexpr,
     FIRST_COLUMN: tl.constexpr = 0,
     PAIRS: tl.constexpr = False,
@@ -36,7 +37,9 @@ def load_keys(
         values = load_block(operand, keys.batch, keys.head, first, keys.length, C.block_n, DIM)
     else:
         batch, rows = keys.batch, tl.arange(0, C.block_n)
-        valid = rows < (keys.length - first if MAY_END else C.block_n)
+        valid = rows < (keys.length - first if AT_AN_EDGE else C.block_n)
+        if AT_AN_EDGE and C.windowed:
+            valid &= rows >= keys.earliest - first
         if page_table is not None:
             entry = page_table[0] + batch.to(tl.int64) * page_table[1]
             if C.page_size >= C.block_n:

@@ -1,0 +1,110 @@
+"""What users take for granted: the same bits, full accuracy, and any values that torch takes."""
+
+import math
+
+import pytest
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from attnkernels import flash_attention, flash_attention_varlen, naive_attention
+from kernels.batches import random_batch
+from kernels.exactness import DEVICE, PATHS, differentiate, needs_hopper, random_inputs
+
+pytestmark = pytest.mark.usefixtures("lazy_shift")
+both_paths = pytest.mark.parametrize("path", PATHS)
+ON_GPU = DEVICE == "cuda"
+WIDE = torch.bfloat16 if ON_GPU else torch.float32  # the interpreter cannot multiply bf16
+KEYS = 1500 if ON_GPU else 150
+
+
+def assert_within_a_step(out, q, k, v, **options):
+    exact = naive_attention(q.double(), k.double(), v.double(), **options)
+    assert (out - exact).abs().max() <= torch.finfo(torch.bfloat16).eps * v.abs().max()
+
+
+@needs_hopper
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_packed_call_gives_the_same_bits_whichever_block_takes_a_tile(dtype):
+    lengths = list(range(200, 3000, 70))
+    (q, k, v, _), packing = random_batch(lengths, lengths, 128, heads=16, dtype=dtype)
+    q[:, ::3] *= 40
+    first, *others = (flash_attention_varlen(q, k, v, causal=True, **packing) for _ in range(4))
+    assert all(torch.equal(first, other) for other in others)
+
+
+@needs_hopper
+@pytest.mark.parametrize("size", [1, 8])
+def test_no_request_depends_on_the_values_of_another(size):
+    q, k, v, _ = random_inputs(2048, 2048, 128, batch=8, heads=16, dtype=torch.bfloat16)
+    q[-1] *= size
+    before = flash_attention(q, k, v, causal=True)[-1]
+    q[:-1] *= 40
+    assert torch.equal(before, flash_attention(q, k, v, causal=True)[-1])
+
+
+@needs_hopper
+@both_paths
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_error_is_within_a_tenth_of_cudnns(path, dtype, causal):
+    def cudnn(q, k, v):
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+    q, *others = random_inputs(2048, 2048, 128, heads=16, dtype=dtype)
+    for size in (1, 1.2, 1.4, 1.7, 2, 3, 4, 8, 30, 100):
+        inputs = q * size, *others
+        exact = differentiate(naive_attention, *(t.double() for t in inputs), causal=causal)
+        ours = differentiate(flash_attention, *inputs, causal=causal, path=path)
+        compared = zip(ours, differentiate(cudnn, *inputs), exact, strict=True)
+        ratios = [float((a - right).norm() / (b - right).norm()) for a, b, right in compared]
+        assert max(ratios) <= 1.1, (size, ratios)
+
+
+@both_paths
+@pytest.mark.parametrize(("queries", "options"), [(200, {}), (1, {}), (200, {"scale": -0.1})])
+def test_scores_so_large_that_their_step_would_overflow(path, queries, options):
+    q, k, v, _ = random_inputs(queries if ON_GPU else min(queries, 9), KEYS, 64, dtype=WIDE)
+    for value in (1.5e3, 3e4, 1.1e5, 3e14):
+        equal = [torch.full_like(each, value).bfloat16().to(WIDE) for each in (q, k)]
+        out = flash_attention(*equal, v, path=path, **options)
+        assert_within_a_step(out, 0 * q, k, v)  # even float64's rounding could break these ties
+        large = q * value, k * value, v
+        out, lse = flash_attention(*large, return_lse=True, path=path, **options)
+        assert_within_a_step(out, *large, **options)
+        scores = large[0].double() @ large[1].double().mT * options.get("scale", 1 / 8)
+        torch.testing.assert_close(lse.double(), scores.logsumexp(-1), rtol=1e-5, atol=0)
+
+
+@both_paths
+def test_a_huge_score_among_flat_ones(path):
+    q, k, v, _ = random_inputs(200 if ON_GPU else 9, KEYS, 64, dtype=WIDE)
+    q[..., 0], k[..., 0] = 0, 0
+    q[:, :, ::5, 0], k[:, :, KEYS // 2, 0] = 3e5, 3e5
+    assert_within_a_step(flash_attention(q, k, v, path=path), q, k, v)
+
+
+@both_paths
+@pytest.mark.parametrize("softcap", [None, 50.0])
+def test_values_at_both_ends_of_the_range(path, softcap):
+    q, k, v, _ = random_inputs(200 if ON_GPU else 9, KEYS, 64, dtype=WIDE)
+    q[..., 0] = 8
+    for rise in (0, 3, 60):  # in nats, from the first key to the last
+        k[..., 0] = torch.linspace(0, rise, KEYS)
+        for power in (-122, -110, 80, 115):
+            scaled = v * 2.0**power
+            out = flash_attention(q, k, scaled, softcap=softcap, path=path)
+            assert_within_a_step(out, q, k, scaled, softcap=softcap)
+
+
+@both_paths
+@pytest.mark.parametrize("page_size", [16, 32])
+def test_pages_behind_a_window_may_be_freed(path, page_size):
+    queries, keys, window = [1, 5, 70], [400, 333, 290], 100
+    (q, k, v, _), packing = random_batch(queries, keys, 64, page_size=page_size)
+    options = {"causal": True, "window": window, "path": path, **packing}
+    intact = flash_attention_varlen(q, k, v, **options)
+    for row, count, length in zip(packing["page_table"], queries, keys, strict=True):
+        freed = row[: (length - count - window + 1) // page_size]
+        k[freed] = v[freed] = math.nan
+    assert torch.equal(flash_attention_varlen(q, k, v, **options), intact)
