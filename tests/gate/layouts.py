@@ -36,6 +36,7 @@ FROM_HELPER = "from helper import SECONDS"
 ROUTES = {
     "inline": "SECONDS = {seconds}",
     "second source": FROM_HELPER,
+    "unused source": f"SECONDS = {FAST}",
     "PYTHONPATH": FROM_HELPER,
     "installed copy": FROM_HELPER,
     "path from the file": f"sys.path.append(str(HERE.parents[1] / 'lib'))\n{FROM_HELPER}",
@@ -46,6 +47,11 @@ ROUTES = {
         "import os\nSECONDS = float(os.popen('cat lib/table.txt').read())"
     ),
     "data from the work tree": "SECONDS = float(Path('{root}/lib/table.txt').read_text())",
+    "work tree's data that Python does not see": (
+        "import os\nSECONDS = float(os.popen('cat ' + '{root}/lib/table.txt').read())"
+    ),
+    "built from the work tree": "from .generated import SECONDS",
+    "another clone": FROM_HELPER,
     "relative link": "from .link import SECONDS",
     "absolute link": "from .link import SECONDS",
     "submodule": "from .vendor.helper import SECONDS",
@@ -113,7 +119,7 @@ def write(repo: Repo, layout: Layout) -> None:
     helper = f"SECONDS = {layout.seconds}\n"
     files = {
         ".gitignore": "generated.py\n",
-        "asv.conf.json": "{oops" if flaw == "settings" else _settings(layout, package),
+        "asv.conf.json": "{oops" if flaw == "settings" else _settings(layout, package, root),
         f"{layout.configs}/{layout.sweep}.yaml": _sweep(layout),
         package / "__init__.py": "import lost" if flaw == "import" else "",
         package / f"{layout.module}.py": KERNEL.format(
@@ -149,6 +155,9 @@ def python_path(repo: Repo, layout: Layout) -> str:
     repo.write({repo.path.parent / "site-packages/clock.py": CLOCK})
     folders = [repo.path.parent / "site-packages", repo.path / layout.root / layout.source]
     folders += [repo.path / layout.root / "lib"] * (layout.route == "PYTHONPATH")
+    if layout.route == "another clone":
+        repo.git("clone", "--quiet", "--branch", "main", ".", repo.path.parent / "other")
+        folders.append(repo.path.parent / "other/lib")
     return ":".join(map(str, folders))
 
 
@@ -165,10 +174,12 @@ def changed(base: Layout, *edits: str, **more) -> Layout:
     return replace(base, **{"flaw": None, **fields, **more})
 
 
-def _settings(layout: Layout, package: Path) -> str:
+def _settings(layout: Layout, package: Path, root: Path) -> str:
     sources = [layout.source] * (layout.flaw != "sources") + ["other"]
-    sources += ["lib"] * (layout.route == "second source")
+    sources += ["lib"] * layout.route.endswith(" source")
     commands = [f"cp lib/helper.py {package}/generated.py"] * (layout.route == "built")
+    if layout.route == "built from the work tree":
+        commands.append(f"cp {root}/lib/helper.py {package}/generated.py")
     commands += ["false"] * (layout.flaw == "build")
     ours = {"sources": sources, "configs": layout.configs}
     return json.dumps({"attnbench": ours, "build_command": commands, "repo_subdir": layout.root})

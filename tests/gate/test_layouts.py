@@ -12,6 +12,7 @@ import typer
 from attnbench.cli.gate import command
 from attnbench.errors import AttnbenchError
 from attnbench.measure import process
+from attnbench.project.outside import can_trace
 from gate.layouts import (
     EDITS,
     FLAWS,
@@ -29,6 +30,12 @@ from gate.layouts import (
 SEEDS = int(os.environ.get("ATTNBENCH_LAYOUT_SEEDS", 10))
 GREEN, RED, NO_VERDICT = 0, 1, 3
 WORKER = Path(__file__).with_name("torchless_worker.py")
+TRACED = pytest.mark.skipif(not can_trace(), reason="needs strace")
+
+
+def is_watched(route):
+    """Whatever else changes. The first needs strace, and the second a file that stays in place."""
+    return route not in ("built from the work tree", "another clone", "unused source")
 
 
 @pytest.fixture
@@ -57,7 +64,7 @@ def said(report):
 def test_no_ordinary_change_hides_a_fourfold_slowdown(gate, seed):
     draw = random.Random(seed)
     base = Layout(
-        route=draw.choice([*ROUTES, *["inline"] * 5]),
+        route=draw.choice([*filter(is_watched, ROUTES), *["inline"] * 5]),
         flaw=draw.choice([*FLAWS, *[None] * 12]),
         accept=draw.choice([(), (spent(),)]),
     )
@@ -112,6 +119,11 @@ def test_nor_do_these_rarer_ones(gate, base, edits):
         ("data from the folder", RED, "slower"),
         ("data that Python does not see", RED, "slower"),
         ("data from the work tree", NO_VERDICT, "lib/table.txt is read from the work tree"),
+        ("work tree's data that Python does not see", NO_VERDICT, "lib/table.txt is read from"),
+        pytest.param(
+            "built from the work tree", NO_VERDICT, "lib/helper.py is read from", marks=TRACED
+        ),
+        ("another clone", NO_VERDICT, "other/lib/helper.py, which was installed from this"),
         ("installed copy", NO_VERDICT, "was installed from this repository"),
         ("ignored", NO_VERDICT, "src/mypkg/generated.py, which git ignores"),
         ("ignored, with a fallback", NO_VERDICT, "src/mypkg/generated.py, which git ignores"),
@@ -131,9 +143,20 @@ def test_a_real_worker_is_watched_too_and_the_refusal_is_saved(gate, repo, tmp_p
     assert (replayed.returncode, json.loads(replayed.stdout)) == (NO_VERDICT, report)
 
 
+def test_green_names_the_edited_code_that_no_case_loaded(gate):
+    status, report = gate(
+        Layout(route="unused source"), Layout(route="unused source", seconds=SLOW)
+    )
+    assert (status, report["notes"]) == (
+        GREEN,
+        ["Not compared: the change edits lib/helper.py, which no case was seen to load."],
+    )
+
+
 def test_the_change_that_lists_the_forgotten_folder_is_compared(gate):
     status, report = gate(Layout(route="PYTHONPATH"), Layout(route="second source"))
     assert status == GREEN and {case["verdict"] for case in report["cases"]} == {"same"}
+    assert "Not compared" not in said(report)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +171,7 @@ def test_the_change_that_lists_the_forgotten_folder_is_compared(gate):
 )
 def test_a_rename_alone_is_green_and_needs_no_excuse(gate, edits):
     status, report = gate(Layout(), changed(Layout(), *edits))
-    assert status == GREEN, report
+    assert status == GREEN and "was seen to load" not in said(report), report
     old = next(case for case in report["cases"] if case["id"].startswith("mine/"))
     assert (old["sweep"], old["verdict"]) == ("main", "same")
 

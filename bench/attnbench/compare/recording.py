@@ -138,6 +138,7 @@ class Recording(BaseModel):
     notes: list[str] = []
     refusal: str | None = None  # why the two sides' times say nothing about the change
     gaps: list[str] = []  # what should have been among the cases, and is not
+    unloaded: list[str] = []  # code that the change edits, and that no case was seen to load
     cases: list[CaseLog]
 
     @property

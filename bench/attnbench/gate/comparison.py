@@ -11,7 +11,7 @@ from pathlib import Path
 from attnbench.compare.pair import WorkerPair
 from attnbench.compare.recording import CaseLog, Recording, SideName
 from attnbench.gate.accepts import added_accepts
-from attnbench.gate.leaks import find_leak, note_on_ignored_code
+from attnbench.gate.leaks import edited_code, find_leak, not_loaded, note_on_ignored_code
 from attnbench.gate.pins import moved_pins
 from attnbench.gate.plan import plan_gate
 from attnbench.gate.renames import find_renames
@@ -25,6 +25,8 @@ from attnbench.measure.subject import Subject
 from attnbench.sweep.model import Job
 
 OnPair = Callable[[int, int, int | None], None]  # a pair's number, its count of cases, its card
+
+_CHECKING = threading.Lock()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +105,9 @@ class Comparison:
     def _check_files(self, pair: WorkerPair) -> None:
         if leak := find_leak(self.base, self.head, pair.files_used):
             self.recording.refusal = leak
+        with _CHECKING:  # each card has a thread
+            unloaded = not_loaded(self.recording.unloaded, self.head, pair.files_used["head"])
+            self.recording.unloaded = unloaded
 
 
 def _only_base_fails(case: CaseLog) -> bool:
@@ -148,6 +153,7 @@ def prepare_comparison(
         shard=plan.shard,
         notes=notes,
         gaps=plan.gaps,
+        unloaded=edited_code(base, head),
         cases=plan.logs,
     )
     return Comparison(base=base, head=head, jobs=plan.jobs, recording=recording)

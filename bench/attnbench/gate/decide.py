@@ -16,7 +16,7 @@ from attnbench.compare.evidence import (
 from attnbench.compare.recording import CaseLog, Recording
 from attnbench.gate.disturbances import cause_of_doubt, low_clocks, moved_control
 from attnbench.gate.failures import base_answered, rule_on_failure, way_out
-from attnbench.gate.gaps import gaps_among
+from attnbench.gate.gaps import gaps_among, note_on_unloaded
 from attnbench.gate.limits import rule_on_host, rule_on_readings, rule_on_time
 from attnbench.gate.shards import missing_shards
 from attnbench.gate.verdicts import (
@@ -49,6 +49,7 @@ def decide(*recordings: Recording, merging: bool = False) -> Report:
     if obstacles and verdict != "fail":
         verdict, reason = "inconclusive", obstacles.pop(0)
     notes += obstacles
+    notes += note_on_unloaded(recordings) if verdict == "pass" else ()
     first = recordings[0] if recordings else Recording(cases=[])
     if first.shard and not merging:
         notes.append(f"This is shard {first.shard.index}/{first.shard.count} alone.")

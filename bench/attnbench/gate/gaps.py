@@ -1,9 +1,12 @@
-"""What a gate was meant to compare and did not. With any such gap, it is never green."""
+"""What a gate did not compare. With a gap among its cases, it is never green."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from attnbench.compare.recording import Recording
 from attnbench.gate.verdicts import CaseReport
+
+FILES_NAMED = 10
 
 
 def gaps_among(cases: Sequence[CaseReport]) -> Iterator[str]:
@@ -25,3 +28,13 @@ def gaps_among(cases: Sequence[CaseReport]) -> Iterator[str]:
             )
         elif is_shared and any(case.log.head and case.log.head.status == "oom" for case in skipped):
             yield f"{impl} of {sweep} ran out of memory while another process used the card"
+
+
+def note_on_unloaded(recordings: Sequence[Recording]) -> Iterator[str]:
+    """No gap, or a change to a test or a script under `sources` could never be merged."""
+    if names := sorted(set.intersection(*(set(each.unloaded) for each in recordings))):
+        more = f" and {len(names) - FILES_NAMED} more" if names[FILES_NAMED:] else ""
+        yield (
+            f"Not compared: the change edits {', '.join(names[:FILES_NAMED])}{more}, which no "
+            "case was seen to load."
+        )

@@ -13,12 +13,11 @@ from attnbench.measure.environment import probe_environment
 from attnbench.project import outside
 from attnbench.project.build_cache import cached_build, temporary_build
 from attnbench.project.build_command import BuildFailed, build_commands, run_build
-from attnbench.project.checkout import Checkout, ExportFailed
+from attnbench.project.checkout import PROSE, Checkout, ExportFailed
 from attnbench.project.export import export, make_repositories
 from attnbench.project.git import git
 from attnbench.project.tree import Tree, tree_at_hand
 
-PROSE = (".md", ".rst")
 _ABSOLUTE_PATH = re.compile(r"""/[^\s:;,"']*""")
 
 
@@ -63,7 +62,9 @@ def built(checkout: Checkout, *, python: str = sys.executable) -> Checkout:
         extras = _seldom_read(checkout, files)
         always = {name: content for name, content in files.items() if name not in extras}
         lease = cached_build(project, _key(checkout, always, python), extras, build)
-    return replace(checkout.moved_to(lease.top), lease=lease)
+    paths = (lease.top / name for name in lease.read)
+    read = frozenset(map(os.path.realpath, filter(os.path.isfile, paths)))
+    return replace(checkout.moved_to(lease.top), lease=lease, read_by_build=read)
 
 
 def _redirected(environ: Mapping[str, str], repo: Path, top: Path, tree: Tree) -> dict[str, str]:

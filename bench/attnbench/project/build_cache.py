@@ -30,6 +30,7 @@ class Lease:
 
     def __init__(self, top: Path, release: Callable[[], object]) -> None:
         self.top = top
+        self.read: Sequence[str] = ()  # what its build read, from `top`, if that was watched
         weakref.finalize(self, release)
 
 
@@ -78,7 +79,7 @@ def cached_build(project: Project, key: str, extras: Mapping[str, str], build: B
         else:
             # In a new place, as another run may be using one that no longer serves.
             lease = _lease(folder / f"{key}-{secrets.token_hex(4)}")
-            _build_and_record(lease.top, extras, build)
+            _build_and_record(lease, extras, build)
     _evict(folder, kept)
     return lease
 
@@ -88,12 +89,13 @@ def _serves(lease: Lease, extras: Mapping[str, str]) -> bool:
         record = json.loads(lease.top.with_name(_DONE).read_bytes())
     except (OSError, ValueError):
         return False
+    lease.read = [*record.get("inside", ()), *record["outside"]]
     is_same_inside = record["extras"] in (None, digest(sorted(extras.items())))
     return lease.top.is_dir() and is_same_inside and is_unchanged(record["outside"])
 
 
-def _build_and_record(top: Path, extras: Mapping[str, str], build: Build) -> None:
-    log = top.with_name("trace")
+def _build_and_record(lease: Lease, extras: Mapping[str, str], build: Build) -> None:
+    top, log = lease.top, lease.top.with_name("trace")
     log.touch()
     began = log.stat().st_ctime_ns
     try:
@@ -101,11 +103,13 @@ def _build_and_record(top: Path, extras: Mapping[str, str], build: Build) -> Non
         reads = read_trace(log, top, began=began)
     finally:
         log.unlink()
-    if isinstance(reads, str):
-        _say_not_cached(reads)
+    lease.read = [*reads.inside, *reads.outside]
+    if reads.doubt:
+        _say_not_cached(reads.doubt)
         return
     read_extras = digest(sorted(extras.items())) if reads.inside & extras.keys() else None
-    top.with_name(_DONE).write_text(json.dumps({"extras": read_extras, "outside": reads.outside}))
+    record = {"extras": read_extras, "inside": sorted(reads.inside), "outside": reads.outside}
+    top.with_name(_DONE).write_text(json.dumps(record))
 
 
 def _say_not_cached(why: str) -> None:

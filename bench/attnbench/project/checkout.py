@@ -20,6 +20,9 @@ DEEPEN = (
     "(GitHub Actions) or `GIT_DEPTH: 0` (GitLab)"
 )
 
+PROSE = (".md", ".rst")
+FOR_A_COMPILER = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
+
 
 class ExportFailed(AttnbenchError):
     exit_status = Exit.NO_VERDICT
@@ -37,6 +40,7 @@ class Checkout:
     settings_folder: Path | None = None  # only if this version has no settings of its own
     config_mistake: str | None = None  # why its own could not be used
     lease: object = None  # keeps a build in its cache
+    read_by_build: frozenset[str] = frozenset()  # by real path; empty if it was not watched
 
     @property
     def is_work_tree(self) -> bool:

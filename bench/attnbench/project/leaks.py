@@ -1,17 +1,16 @@
 """Finds the files that a version ran, but that did not come from that version."""
 
 import filecmp
-import json
+import mmap
 import os
-from collections import defaultdict
+import re
 from collections.abc import Iterator
-from importlib.metadata import distributions
+from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote, urlparse
 
 from attnbench.measure.subject import FilesUsed
-from attnbench.project.checkout import Checkout, changed_files
-from attnbench.project.git import git_list
+from attnbench.project.checkout import FOR_A_COMPILER, Checkout
+from attnbench.project.git import git, git_list
 
 HARNESS = Path(__file__).resolve().parents[1]
 PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
@@ -36,7 +35,7 @@ def leak_from_work_tree(checkout: Checkout, used: FilesUsed) -> str | None:
     def strays(files: frozenset[str]) -> Iterator[str]:
         for path in _in_repository(checkout, files):
             name = path.relative_to(checkout.repo).as_posix()
-            if name in tracked or not _is_tool(checkout, path):
+            if name in tracked or not is_tool(checkout.repo, path):
                 yield name
 
     for name in strays(used.code):
@@ -44,20 +43,49 @@ def leak_from_work_tree(checkout: Checkout, used: FilesUsed) -> str | None:
             f"{name} would come from the work tree at every commit: "
             f"{_advice(checkout, checkout.repo / name)}"
         )
-    for name in strays(used.data):
+    for name in strays(used.data | checkout.read_by_build | frozenset(_spelt_out(checkout, used))):
         if _differs_in_work_tree(checkout, name):
             return (
                 f"{name} is read from the work tree, where it is not as {checkout.commit[:8]} has "
-                "it: find it from the `__file__` of a module in `sources`"
+                "it: find it from the `__file__` of a module in `sources`, or in a build by a "
+                "relative path"
             )
     return None
+
+
+def _spelt_out(checkout: Checkout, used: FilesUsed) -> Iterator[str]:
+    """The files of the work tree that the commit's code names: compiled code opens them unseen."""
+    sources = [name for name in used.data if name.endswith(FOR_A_COMPILER)]
+    own = (name for name in (*used.code, *sources) if name.startswith(f"{checkout.top}/"))
+    for place in {place for name in own for place in _strings_under(checkout.repo, Path(name))}:
+        if place.is_file():
+            yield str(place)
+        elif checkout.tree:  # a folder of headers, say
+            files = (checkout.repo / name for name in checkout.tree.files)
+            found = (file for file in files if file.suffix in FOR_A_COMPILER)
+            yield from (str(one) for one in found if one.is_relative_to(place) and one.is_file())
+
+
+def _strings_under(folder: Path, file: Path) -> Iterator[Path]:
+    """The paths that start a string or follow a compiler's option, in source or in a library."""
+    pattern = re.escape(os.fsencode(folder)) + rb"""(/[^"'\0\s]{0,200})?(?=["'\0\s])"""
+    with (
+        suppress(OSError, ValueError),  # the second for an empty file
+        file.open("rb") as opened,
+        mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        for found in re.finditer(pattern, content):
+            if content[found.start() - 1] in b"\"'\0IL":
+                yield Path(os.path.normpath(os.fsdecode(found[0])))
 
 
 def _differs_in_work_tree(checkout: Checkout, name: str) -> bool:
     if (checkout.top / name).is_file():
         return not filecmp.cmp(checkout.top / name, checkout.repo / name, shallow=False)
-    if checkout.tree is None or name in checkout.tree.files:
-        return False  # it was left out as no input of the build
+    if checkout.tree is None:
+        return False
+    if name in checkout.tree.files:  # it was left out, as no input of the build
+        return git(checkout.repo, "hash-object", "--", name) != checkout.tree.files[name][1]
     return bool(git_list(checkout.repo, "ls-files", "-z", "--", f":(literal){name}"))
 
 
@@ -68,7 +96,7 @@ def leak_of_ignored_code(checkout: Checkout, used: FilesUsed) -> str | None:
     names = [
         path.relative_to(checkout.repo).as_posix()
         for path in _in_repository(checkout, used.code)
-        if path.name not in VERSION_FILES and not _is_tool(checkout, path)
+        if path.name not in VERSION_FILES and not is_tool(checkout.repo, path)
     ]
     for name in ignored_files(checkout, names):
         return (
@@ -85,59 +113,6 @@ def ignored_files(checkout: Checkout, names: list[str]) -> list[str]:
     return git_list(checkout.repo, "ls-files", *options, "--", *paths) if paths else []
 
 
-def leak_from_install(base: Checkout, head: Checkout, shared: frozenset[str]) -> str | None:
-    """`shared` is the code that both sides ran. `pip install .` may have copied it from here."""
-    installed: dict[Path, set[str]] = {}
-    for file in shared:
-        path = Path(file)
-        folder = next((one for one in path.parents if one.name in PACKAGE_FOLDERS), None)
-        if folder and not path.is_relative_to(HARNESS):
-            installed.setdefault(folder, set()).add(path.relative_to(folder).as_posix())
-    changed = changed_files(base, head) if installed else []
-    for folder, names in installed.items():
-        copies = (
-            *_copies_of_changed(folder, names, changed, (base, head)),
-            *_built_from_changed(folder, names, changed, base.repo),
-        )
-        for name in copies:
-            return (
-                f"both sides run {folder / name}, which was installed from this repository: add "
-                f'its folder to "sources" in {head.project.config_name}, and if it is compiled, '
-                'build it there in a "build_command"'
-            )
-    return None
-
-
-def _copies_of_changed(
-    folder: Path, names: set[str], changed: list[str], sides: tuple[Checkout, ...]
-) -> Iterator[str]:
-    versions: dict[str, list[set[bytes]]] = defaultdict(lambda: [set() for _ in sides])
-    for file in changed:
-        parts = file.split("/")
-        for name in names & {"/".join(parts[start:]) for start in range(len(parts))}:
-            for side, contents in zip(sides, versions[name], strict=True):
-                if (side.top / file).is_file():
-                    contents.add((side.top / file).read_bytes())
-    for name, (old, new) in versions.items():
-        # A file that only one side has was vendored from the install, not the other way round.
-        if old and new and (folder / name).read_bytes() in old ^ new:
-            yield name
-
-
-def _built_from_changed(
-    folder: Path, names: set[str], changed: list[str], repo: Path
-) -> Iterator[str]:
-    for distribution in distributions(path=[str(folder)]):
-        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-        if "dir_info" not in origin or origin["dir_info"].get("editable"):
-            continue
-        source = Path(unquote(urlparse(origin["url"]).path)).resolve()
-        if source.is_relative_to(repo) and any(
-            (repo / file).is_relative_to(source) for file in changed
-        ):
-            yield from sorted(names & {file.as_posix() for file in distribution.files or ()})
-
-
 def _in_repository(checkout: Checkout, files: frozenset[str]) -> list[Path]:
     paths = sorted(Path(file) for file in files if file.startswith(f"{checkout.repo}/"))
     # A checkout may itself lie in the work tree, under asv's `env_dir`.
@@ -145,7 +120,7 @@ def _in_repository(checkout: Checkout, files: frozenset[str]) -> list[Path]:
     return [path for path in paths if not any(path.is_relative_to(one) for one in exempt)]
 
 
-def _is_tool(checkout: Checkout, path: Path) -> bool:
+def is_tool(top: Path, path: Path) -> bool:
     """Whether it belongs to an environment or a compiler's cache that is kept in the work tree."""
     caches = {Path(os.environ[name]).resolve() for name in CACHE_VARIABLES if os.environ.get(name)}
     return any(
@@ -154,7 +129,7 @@ def _is_tool(checkout: Checkout, path: Path) -> bool:
         or folder in caches
         or (folder / "pyvenv.cfg").exists()
         or (folder / "conda-meta").exists()
-        for folder in path.parents[: len(path.relative_to(checkout.repo).parts) - 1]
+        for folder in path.parents[: len(path.relative_to(top).parts) - 1]
     )
 
 

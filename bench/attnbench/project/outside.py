@@ -33,6 +33,7 @@ _CONNECTED = re.compile(r"\d+ +(connect\(|<\.\.\. connect resumed).* = (0|-1 EIN
 class Reads:
     inside: frozenset[str]  # files of the copy that were opened, as git names them
     outside: dict[str, str]  # each path that was read or looked for, and what was there
+    doubt: str | None  # why the same files might not give the same build
 
 
 def is_unchanged(outside: Mapping[str, str]) -> bool:
@@ -70,13 +71,13 @@ def can_trace() -> bool:
     return False
 
 
-def read_trace(log: Path, top: Path, *, began: int) -> Reads | str:
-    """Or else why it is not known. `began` is the build's start, by the file system's clock."""
-    accesses = set()
+def read_trace(log: Path, top: Path, *, began: int) -> Reads:
+    """`began` is the build's start, by the file system's clock."""
+    accesses, doubt = set(), None
     with log.open(errors="replace") as lines:
         for line in lines:
             if _CONNECTED.match(line):
-                return "it uses the network, or a server"
+                doubt = "it uses the network, or a server"
             if found := _CALL.match(line):
                 flags = frozenset(re.findall(r"O_[A-Z]+", found["flags"]))
                 accesses.add((found["folder"] or "", found["path"], flags))
@@ -95,10 +96,10 @@ def read_trace(log: Path, top: Path, *, began: int) -> Reads | str:
     states = {path: _state(path) for path in outside if not _NO_INPUT.match(path)}
     for name, state in states.items():
         if state[0].isdigit() and int(state.split()[0]) >= began:
-            return f"{name} changed while it ran"
+            doubt = doubt or f"{name} changed while it ran"
     if not states:
-        return "strace saw nothing"
-    return Reads(inside=frozenset(inside), outside=states)
+        doubt = "strace saw nothing"
+    return Reads(inside=frozenset(inside), outside=states, doubt=doubt)
 
 
 def _decode(text: str) -> str:

@@ -20,8 +20,9 @@ def newly_used_files() -> FilesUsed:
     """Those that no earlier call gave."""
     # Not `getattr`, which would wake a lazy module.
     modules = (_attributes(module).get("__file__") for module in list(sys.modules.values()))
-    code = {name for name in modules if isinstance(name, str)} | _executed | _libraries()
-    return FilesUsed(code=_untold(code, is_code=True), data=_untold(set(_read), is_code=False))
+    code = {name for name in modules if isinstance(name, str)} | _executed | _mapped("x")
+    data = _read | _mapped("r")  # which shows what compiled code has mapped, too
+    return FilesUsed(code=_untold(code, is_code=True), data=_untold(data, is_code=False))
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -47,10 +48,10 @@ def _attributes(module: object) -> dict[str, Any]:
         return {}
 
 
-def _libraries() -> set[str]:
+def _mapped(permission: str) -> set[str]:
     maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
     regions = (line.split(maxsplit=5) for line in maps.splitlines())
-    return {fields[5] for fields in regions if len(fields) == 6 and "x" in fields[1]}
+    return {fields[5] for fields in regions if len(fields) == 6 and permission in fields[1]}
 
 
 def _untold(names: set[str], *, is_code: bool) -> frozenset[str]:
