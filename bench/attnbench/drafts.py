@@ -40,6 +40,11 @@ def writing(path: Path) -> Iterator[Path]:
         yield draft
 
 
+def write_text(path: Path, text: str) -> None:
+    with writing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace", newline="")
+
+
 @contextmanager
 def naming_failures(path: Path, kind: type[AttnbenchError] = AttnbenchError) -> Iterator[None]:
     try:

@@ -201,6 +201,22 @@ def test_a_full_disk_is_reported_after_the_model_has_run(path, monkeypatch):
     assert torch.equal(output, sdpa(Q, K, V)) and not path.exists()
 
 
+def test_a_block_that_raises_keeps_its_calls_and_replaces_nothing(path):
+    with strictly(path):
+        whole = [sdpa(Q, K, V), sdpa(K, Q, V)]
+    for number, stop in enumerate((KeyboardInterrupt, torch.OutOfMemoryError), 1):
+        with pytest.raises(stop) as raised, strictly(path):
+            output = sdpa(Q, K, number * V)
+            raise stop
+        part = path.with_name(f"calls-unfinished-{number}.safetensors")
+        assert str(part) in raised.value.__notes__[0]
+        assert_replays(part, [output])
+    with pytest.raises(ZeroDivisionError), strictly(path):
+        raise ZeroDivisionError
+    assert_replays(path, whole)
+    assert len(list(path.parent.iterdir())) == 3
+
+
 def test_a_models_weights_are_not_overwritten(path):
     save_file({"weight": Q}, path)
     with pytest.raises(attnbench.UsageError, match="is no capture"), strictly(path):

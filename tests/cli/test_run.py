@@ -151,7 +151,7 @@ def test_a_stopped_run_keeps_what_was_measured_and_leaves_no_worker(project, sto
         document = json.loads(process.stdout.read())
     assert (process.returncode, document["complete"]) == (128 + stop, False)
     assert [(case["impl"], case["status"]) for case in document["cases"]] == [("sdpa", "ok")]
-    assert kept == document["cases"]
+    assert kept == [case | {"speedup": None, "baseline": None} for case in document["cases"]]
     assert not worker.exists() and not spare.exists()
 
 

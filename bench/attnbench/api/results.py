@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from attnbench.api.saving import holds_times
-from attnbench.drafts import writing
+from attnbench.drafts import write_text
 from attnbench.errors import UsageError
 from attnbench.overwriting import check_outputs
 from attnbench.runs import flat
@@ -82,8 +82,7 @@ class Results:
         check_outputs([path], inputs=filter(None, [*self._inputs, source]))
         if not self.has_times and holds_times(path):
             raise UsageError(f"{path} is left as it was: it holds times, and this run has none")
-        with writing(path) as draft:
-            draft.write_text(text, encoding="utf-8", errors="replace", newline="")
+        write_text(path, text)
 
     def __repr__(self) -> str:
         return as_text(blocks_of(self._run)).plain

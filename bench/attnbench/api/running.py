@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from attnbench.api.functions import Functions
 from attnbench.api.results import Results
@@ -146,13 +146,13 @@ class Run:
     def measure(self, saving: Saving, on_job: Callable[[Job], None] = lambda job: None) -> None:
         load, one_at_a_time = CpuLoad(), threading.Lock()
 
-        def tell(job: Job | None) -> None:
-            """Of a job that starts, or with None that one has ended."""
+        def tell(job: Job) -> None:
+            """Of a job that starts, and again when it has ended."""
             with one_at_a_time:
-                if job:
-                    on_job(job)
+                if job.key in self._done:
+                    saving.add(self._document_of([job]))
                 else:
-                    saving.update(lambda: self.results)
+                    on_job(job)
 
         with work_tree_subject(self._project, self._sweeps) as subject:
             sent = tuple(self._functions.sent.items())
@@ -171,11 +171,14 @@ class Run:
 
     @property
     def results(self) -> Results:
+        return Results(self._document_of(self.jobs), self.inputs)
+
+    def _document_of(self, jobs: Sequence[Job]) -> dict[str, Any]:
         sweeps = {sweep.name: sweep for sweep in self._sweeps}
-        words = {name: self._words_for(sweep) for name, sweep in sweeps.items()}
+        words = {name: self._words_for(sweeps[name]) for name in {job.sweep for job in jobs}}
         cases = [
             Measured(*self._done[job.key], _command(words[job.sweep], job))
-            for job in self.jobs
+            for job in jobs
             if job.key in self._done
         ]
         is_open = any(sweep.takes_all_comers for sweep in self._sweeps)
@@ -190,10 +193,10 @@ class Run:
             left_out=sorted({each.outcome.case.id for each in cases} - listed),
             cases=kept,
         )
-        return Results(write_document(saved), self.inputs)
+        return write_document(saved)
 
     def _drain(
-        self, subject: Subject, queue: deque[list[Job]], tell: Callable[[Job | None], None]
+        self, subject: Subject, queue: deque[list[Job]], tell: Callable[[Job], None]
     ) -> None:
         devices = set()
         with Supervisor(subject) as supervisor:
@@ -205,7 +208,7 @@ class Run:
                 device = job.case.device
                 outcome = Outcome.of(job, supervisor.measure(job) if can_run(device) else NO_GPU)
                 self._done[job.key] = outcome, subject.card if device == "cuda" else None
-                tell(None)
+                tell(job)
                 devices |= {device} if outcome.flops_per_second else set()
             # Taken last, as they heat the card.
             for device in sorted(devices - self._ceilings.keys()):

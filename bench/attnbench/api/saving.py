@@ -4,19 +4,17 @@ import csv
 import json
 import os
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from attnbench.drafts import write_text
 from attnbench.errors import AttnbenchError
+from attnbench.runs.flat import Sheet
 
 if TYPE_CHECKING:
     from attnbench.api.results import Results
-
-# Writing takes longer as a run grows. It may take this long in all, plus this share of the run.
-FREE_SECONDS, SHARE_OF_THE_RUN = 5.0, 0.1
 
 
 def holds_times(path: Path) -> bool:
@@ -42,36 +40,55 @@ class Saving:
             how: path.resolve() for how, path in asked.items() if path and how not in self._streams
         }
         self.spare: Path | None = None
-        self._started, self._spent = time.monotonic(), 0.0
+        self._with_times = set(filter(holds_times, self._files.values()))
+        self._has_times = False
+        self._json_rows: list[str] = []
+        self._sheet = Sheet()
 
-    def update(self, results: Callable[[], "Results"]) -> None:
-        now = time.monotonic()
-        if self._spent <= FREE_SECONDS + SHARE_OF_THE_RUN * (now - self._started):
-            self._write(results(), self._files)
-            self._spent += time.monotonic() - now
+    def add(self, document: Mapping[str, Any]) -> None:
+        """Takes a run of one case. Earlier ones are kept as text, so a long run stays quick."""
+        around = {**document, "complete": False}
+        (row,) = around.pop("cases")
+        row = row | {"speedup": None, "baseline": None}  # its peers may be yet to come
+        self._has_times |= row["status"] == "ok"
+        self._json_rows.append(json.dumps(row))
+        if "to_csv" in self._files:
+            self._sheet.add(row)
+        rows = ",\n".join(self._json_rows)
+        texts = {
+            "to_json": f'{json.dumps(around)[:-1]}, "cases": [\n{rows}\n]}}\n',
+            "to_csv": self._sheet.text,
+        }
+        files = self._files.items()
+        due = {how: path for how, path in files if self._has_times or path not in self._with_times}
+        self._write(lambda how, path: write_text(path, texts[how]), due)
 
     def finish(self, results: "Results") -> list[AttnbenchError]:
         """Why each file that was asked for is not written, if it is not."""
-        return self._write(results, self._files | self._streams) if results.rows else []
+        self._has_times = results.has_times
+        paths = self._files | self._streams
+        return self._write(lambda how, to: getattr(results, how)(to), paths) if results.rows else []
 
     def drop_spare(self) -> None:
         if self.spare:
             self.spare.unlink(missing_ok=True)
         self.spare = None
 
-    def _write(self, results: "Results", paths: dict[str, Path]) -> list[AttnbenchError]:
+    def _write(
+        self, write: Callable[[str, Path], None], paths: dict[str, Path]
+    ) -> list[AttnbenchError]:
         failures = {}
         for how, path in paths.items():
             try:
-                getattr(results, how)(path)
+                write(how, path)
             except AttnbenchError as error:
                 failures[how] = error
         if "to_json" in self._files and "to_json" not in failures:
             self.drop_spare()
-        elif results.has_times:
+        elif self._has_times:
             with suppress(OSError, AttnbenchError):  # the run goes on, and its table may be shown
                 self.spare = self.spare or _new_spare()
-                results.to_json(self.spare)
+                write("to_json", self.spare)
         return list(failures.values())
 
 

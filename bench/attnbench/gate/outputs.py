@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench.compare.recording import Recording, dump_recording
-from attnbench.drafts import naming_failures, writing
+from attnbench.drafts import naming_failures, write_text
 from attnbench.gate.reports.junit import render_junit
 from attnbench.gate.reports.markdown import render_markdown
 from attnbench.gate.verdicts import Report
@@ -27,12 +27,12 @@ class Outputs:
         """After every pair, so that a kill at any moment leaves a whole file."""
         keeps = self._keeps if is_last else _would_lose
         if self.save and not keeps(self.save, [recording]):
-            _write(self.save, dump_recording(recording))
+            write_text(self.save, dump_recording(recording))
 
     def write_reports(self, report: Report, recordings: Sequence[Recording]) -> None:
         for path, render in ((self.markdown, render_markdown), (self.junit, render_junit)):
             if path and not self._keeps(path, recordings):
-                _write(path, render(report))
+                write_text(path, render(report))
         if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
             with naming_failures(Path(summary)), Path(summary).open("a", encoding="utf-8") as file:
                 file.write(render_markdown(report))
@@ -50,8 +50,3 @@ def _would_lose(path: Path, recordings: Sequence[Recording]) -> bool:
         for each in recordings
     )
     return not is_result and path.is_file() and path.stat().st_size > 0
-
-
-def _write(path: Path, text: str) -> None:
-    with writing(path) as draft:
-        draft.write_text(text, encoding="utf-8")

@@ -19,10 +19,31 @@ def flatten(rows: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[dict[str
 
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     columns, flat = flatten(rows)
+    return _lines(columns, [dict(zip(columns, columns, strict=True)), *flat])
+
+
+class Sheet:
+    """`as_csv` of a growing list, which spells each row once unless a column is added."""
+
+    def __init__(self) -> None:
+        self.text = ""
+        self._rows: list[Mapping[str, Any]] = []
+        self._names: set[str] = set()
+        self._columns: list[str] = []
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        self._rows.append(row)
+        cells = dict(_cells(row))
+        if cells.keys() <= self._names:
+            self.text += _lines(self._columns, [cells])
+        else:
+            self._names |= cells.keys()
+            self._columns, self.text = flatten(self._rows)[0], as_csv(self._rows)
+
+
+def _lines(columns: Sequence[str], flat: Sequence[Mapping[str, Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(
-        [columns, *([_as_text(row.get(name)) for name in columns] for row in flat)]
-    )
+    csv.writer(text).writerows([_as_text(row.get(name)) for name in columns] for row in flat)
     return text.getvalue()
 
 

@@ -4,11 +4,16 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from attnbench.drafts import check_writable, naming_failures, writing
-from attnbench.errors import UsageError
+from attnbench.errors import AttnbenchError, UsageError
 from attnbench.workload import captured
+
+if TYPE_CHECKING:
+    from attnbench.api.capturing.recorder import Recorder
 
 
 @contextmanager
@@ -18,9 +23,9 @@ def capture(path: str | os.PathLike[str], *, limit: int | None = None) -> Iterat
     >>> with capture("llama.safetensors"):
     ...     model(batch)
 
-    `limit` keeps only the first so many calls. The file is written when the block ends, unless it
-    raises, and a warning then counts the calls that were left out. Compiled models run uncompiled
-    meanwhile.
+    `limit` keeps only the first so many calls. The file is written when the block ends, and a
+    warning then counts the calls that were left out. If the block raises, the calls so far go to
+    another file, which the exception names. Compiled models run uncompiled meanwhile.
     """
     from attnbench.api.capturing.hooks import listening
     from attnbench.api.capturing.recorder import Recorder
@@ -36,8 +41,13 @@ def capture(path: str | os.PathLike[str], *, limit: int | None = None) -> Iterat
     with naming_failures(path):
         recorder = Recorder(path.resolve().parent, limit)
     with closing(recorder):
-        with listening(recorder):
-            yield
+        try:
+            with listening(recorder):
+                yield
+        except BaseException as stop:
+            if recorder.stop():
+                stop.add_note(_save_beside(path, recorder))
+            raise
         if not recorder.stop():
             advice = 'Load a Hugging Face model with attn_implementation="sdpa"'
             raise UsageError(f"nothing was captured. {recorder.omissions() or advice}")
@@ -45,6 +55,18 @@ def capture(path: str | os.PathLike[str], *, limit: int | None = None) -> Iterat
             recorder.save(draft)
     if omissions := recorder.omissions():
         warnings.warn(f"attnbench: {path.name} is written. {omissions}", stacklevel=3)
+
+
+def _save_beside(path: Path, recorder: "Recorder") -> str:
+    """Under its own name, a part would replace a whole capture, or be taken for one."""
+    names = (path.with_stem(f"{path.stem}-unfinished-{number}") for number in count(1))
+    spare = next(name for name in names if not os.path.lexists(name))
+    try:
+        with writing(spare) as draft:
+            recorder.save(draft)
+    except AttnbenchError as error:
+        return f"attnbench: the calls so far are lost: {error}"
+    return f"attnbench: the calls so far are in {spare}. {recorder.omissions()}".rstrip()
 
 
 def _holds_other_tensors(path: Path) -> bool:
