@@ -68,4 +68,6 @@ jobs:
         working-directory: .
         run: |
           since="$(git rev-list -1 --first-parent --before='7 days ago' HEAD)"
+          # In the first week that commit has no results, so the history's start stands in for it.
+          git cat-file -e "$since:.github/workflows/attnbench-history.yml" 2> /dev/null || since=
           attnbench history ${since:+--since "$since"} --fail-on-regression

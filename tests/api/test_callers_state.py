@@ -9,7 +9,9 @@ import pytest
 import torch
 
 import attnbench
+from attnbench.api.fingerprints import Survey
 from attnbench.api.functions import Functions
+from attnbench.api.module_state import changes_since_import
 from runs.made_up import outcome
 
 HELPER = """\
@@ -95,6 +97,16 @@ def test_what_a_worker_cannot_be_given_is_refused(modules, tmp_path):
     importlib.reload(helper).WARPS = helper.LOCK
     with pytest.raises(attnbench.UsageError, match=r"state_helper\.WARPS was changed here"):
         attnbench.run(impl="state_helper:pick", **SMALL)
+
+
+def test_a_library_keeps_its_private_state_wherever_it_is_installed(modules, tmp_path):
+    _, helper, _ = modules
+    (tmp_path / "helper-1.dist-info").mkdir()
+    (tmp_path / "helper-1.dist-info/RECORD").write_text("state_helper.py,sha256=0,1\n")
+    helper.WARPS, helper.TABLE = 8, helper.LOCK
+    survey = Survey()
+    survey.follow(["state_helper"])
+    assert changes_since_import(survey) == [(("state_helper", "WARPS"), 8)]
 
 
 def test_each_function_of_a_generator_is_kept():

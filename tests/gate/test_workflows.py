@@ -144,6 +144,20 @@ def test_a_shard_in_doubt_fails_its_job_so_that_a_rerun_measures(repo, tmp_path,
     assert (done.returncode == 0) == passes
 
 
+@pytest.mark.parametrize("is_first_week", [True, False])
+def test_the_nightly_alarm_starts_at_a_commit_that_was_measured(repo, tmp_path, is_first_week):
+    repo.write({"kernel.py": ""} if is_first_week else workflow_files())
+    repo.git("add", "-A")
+    repo.run("git", "commit", "-m", "Old", env={"GIT_COMMITTER_DATE": "2020-01-01T00:00:00"})
+    old = repo.git("rev-parse", "HEAD")
+    repo.commit("New", workflow_files())
+    script = step_of("nightly", "changes", "Look for a change for the worse")["run"]
+    path = with_program(tmp_path / "bin", "attnbench", 'echo "$@"')
+    since = "" if is_first_week else f"--since {old} "
+    done = repo.run("bash", "-ec", script, env={"PATH": path})
+    assert done.stdout == f"history {since}--fail-on-regression\n"
+
+
 def test_jobs_that_only_read_results_do_without_torch(repo, tmp_path):
     repo.write({".github/attnbench.txt": "# attnbench\nattnbench==1\nflash-attn\n"})
     path = with_program(tmp_path / "bin", "pip", 'cat "${@: -1}"')

@@ -77,6 +77,18 @@ def test_only_commits_that_change_the_sources_need_results(repo, attnbench):
     assert attnbench(*ALARM, "--since", "HEAD~3").returncode == 3
 
 
+def test_nor_do_prose_and_committed_results_where_all_is_source(repo, attnbench):
+    config = {"results_dir": "out", "attnbench": {"sources": ["."]}}
+    repo.write({"asv.conf.json": json.dumps(config)})
+    for text in ("a", "b"):
+        at = read_commit(repo.path, repo.commit(text, {"kernel.py": text}))
+        record(repo.path / "out", at, outcome(1e-3))
+    repo.commit("Keep the results", {"docs/notes.md": "words"})
+    assert attnbench(*ALARM).returncode == 0
+    repo.commit("Edit a table", {"table.txt": "c"})
+    assert attnbench(*ALARM).returncode == 3
+
+
 OURS, RENAMED, PEER = (outcome(1e-3, impl=name) for name in ("mine", "renamed", "sdpa"))
 OTHER = outcome(1e-3, impl="mine", n=2048)
 

@@ -127,6 +127,13 @@ def test_a_peer_that_agrees_does_not_vouch_for_what_was_not_compared(before, aft
     assert (found.exit_status, "Not compared" in repr(found)) == (status, bool(status))
 
 
+@pytest.mark.parametrize(("reason", "status"), [("apex is not installed", 0), ("no masks", 3)])
+def test_only_an_optional_kernel_may_skip_both_runs(reason, status):
+    skipped = outcome("sdpa", None, status="skipped", reason=reason)
+    run = results(outcome("sdpa", 1e-3), replace(skipped, case=replace(skipped.case, impl="mine")))
+    assert run.compare(run).exit_status == status
+
+
 @pytest.mark.parametrize(
     ("before", "verdict"), [("a", "slower"), ("b", "inconclusive"), ("", "slower")]
 )

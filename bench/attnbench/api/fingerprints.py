@@ -9,7 +9,7 @@ import pickle
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -36,7 +36,22 @@ def is_users(name: object) -> bool:
     """Whether the module of that name is the user's own source, and no installed library."""
     file = _file_of(name)
     is_ours = str(name).partition(".")[0] == "attnkernels"
-    return file.endswith(".py") and not any(each in file for each in _INSTALLED) and not is_ours
+    return file.endswith(".py") and not is_ours and not _is_installed(file)
+
+
+@cache
+def _is_installed(file: str) -> bool:
+    """Also in a folder of any name, as by `pip install --target`."""
+    path = Path(file)
+    return any(each in file for each in _INSTALLED) or any(
+        path.relative_to(folder).as_posix() in _installed_in(folder) for folder in path.parents
+    )
+
+
+@cache
+def _installed_in(folder: Path) -> frozenset[str]:
+    lists = (record.read_text(errors="replace") for record in folder.glob("*.dist-info/RECORD"))
+    return frozenset(line.partition(",")[0] for each in lists for line in each.splitlines())
 
 
 def full_name(value: Any) -> str:

@@ -13,6 +13,7 @@ from attnbench.history.from_records import read_record_runs
 from attnbench.history.model import Machine, Run
 from attnbench.history.order import Graph, order_commits, read_graph
 from attnbench.history.plan import Plan, read_plan
+from attnbench.project.checkout import PROSE
 from attnbench.project.config import CONFIG_NAME, Project, config_in, find_project
 from attnbench.store.files import print_warning
 
@@ -24,7 +25,7 @@ class History:
     graph: Graph
     machines: list[Machine]
     order: list[str]  # the branch's measured commits, of all machines
-    sources: Sequence[str] = ()  # the paths whose changes need measuring; empty for all
+    sources: Sequence[str] = ()  # git's pathspecs of what needs measuring when it changes
     plan: Plan
     baselines: dict[str, str]  # by sweep: the implementation that speed-ups are over
     warnings: list[str]  # what could not be read
@@ -55,19 +56,30 @@ def load_history(results_dir: Path) -> History:
     sweeps = {(each.name, each.case.device) for run in runs for each in run.benchmarks if each.case}
     plan = read_plan(project, sweeps)
     revisions = order_commits(runs, graphs[repo]) if runs else []
-    # A build, or an ordinary asv benchmark, may read any file.
-    is_plain = "attnbench" in config and not config.get("build_command")
     return History(
         project=str(config["project"]) if config.get("project") else None,
         repo=repo,
         graph=graphs[repo],
         machines=collate(runs, graphs[repo], plan),
         order=[each.commit.hash for each in revisions if each.on_branch],
-        sources=[str(root) for root in project.source_roots] if project and is_plain else (),
+        sources=_measured_paths(project),
         plan=plan,
         baselines=plan.baselines,
         warnings=warnings,
     )
+
+
+def _measured_paths(project: Project | None) -> list[str]:
+    paths, idle = [":/"], [f":(top,exclude)*{suffix}" for suffix in PROSE]
+    if project is None:
+        return paths + idle
+    # A build, or an ordinary asv benchmark, may read any file.
+    if "attnbench" in project.asv_config and not project.asv_config.get("build_command"):
+        paths = [str(root) for root in project.source_roots] or paths
+    results = (project.root / project.results).resolve()
+    if project.root in results.parents and project.asv_config.get("repo", ".") == ".":
+        idle.append(f":(exclude){results}")  # which some commit beside their code
+    return paths + idle
 
 
 def _joined(recorded: Iterable[Run], plain: Iterable[Run]) -> list[Run]:

@@ -9,6 +9,8 @@ from attnbench.measure.caller import Caller
 
 # In the reason of a skip whose function was not found. The gate tells that from a refusal.
 ABSENT = "is not at this commit"
+# Ends the reason of a skip that only a peer or an `optional` kernel is allowed.
+NOT_INSTALLED = "is not installed"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from attnbench.implementations import BUILT_IN
 from attnbench.measure.gpu_noise import POWER_CAP, POWER_CAP_COST, is_held_down
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import FAULTS, Measurement
+from attnbench.measure.subject import NOT_INSTALLED
 from attnbench.metrics import METRICS
 from attnbench.runs.blocks import Block, Line, as_html, as_text
 from attnbench.runs.document import Measured, SavedRun
@@ -107,9 +108,11 @@ def _gaps(pairs: list[tuple[Measured | None, Measured | None]]) -> Iterator[str]
         assert latest
         name = latest.outcome.case.impl
         is_timed = [_seconds(each) is not None for each in (before, after)]
-        # Peers come and go with what is installed, and a CPU only interprets our own kernels.
+        # Peers and `optional` kernels may not be installed, and a CPU only interprets ours.
         entry = BUILT_IN.get(name)
-        if entry is None or (entry.subject_module == "attnkernels" and any(is_timed)):
+        is_absent = (latest.outcome.measurement.reason or "").endswith(NOT_INSTALLED)
+        is_users = entry is None and (any(is_timed) or not is_absent)
+        if is_users or (entry and entry.subject_module == "attnkernels" and any(is_timed)):
             own.add(name)
         if all(is_timed):
             compared.add(name)

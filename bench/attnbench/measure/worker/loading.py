@@ -13,7 +13,7 @@ from attnbench.implementations import BUILT_IN
 from attnbench.implementations.entry import Library
 from attnbench.measure.caller import in_modes, take_on_changes
 from attnbench.measure.results import CaseFailed
-from attnbench.measure.subject import Subject
+from attnbench.measure.subject import NOT_INSTALLED, Subject
 from attnbench.measure.worker.pinning import resolve, unknown_keywords
 from attnbench.sweep.model import Job
 from attnbench.workload.features.base import Feature
@@ -87,7 +87,7 @@ def _import_or_skip(subject: Subject, module: str, *, must_be_it: bool) -> None:
     except ModuleNotFoundError as error:
         is_absent = f"{module}.".startswith(f"{error.name}.")
         if _is_missing_library(subject, error) and (is_absent or not must_be_it):
-            raise CaseFailed("skipped", f"{error.name} is not installed") from None
+            raise CaseFailed("skipped", f"{error.name} {NOT_INSTALLED}") from None
         if must_be_it:
             raise
 
