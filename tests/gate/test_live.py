@@ -182,7 +182,7 @@ def test_each_side_runs_under_its_own_interpreter(calm, tmp_path):
         ("--base main --replay x", 2, "takes no --base"),
         ("--replay asv.conf.json --junit asv.conf.json", 2, "read by this command"),
         ("--base main --save out --junit out", 2, "named twice"),
-        ("--base main --head HEAD --markdown configs/all.yaml", 2, "read by this command"),
+        ("--base main --head HEAD --markdown configs/all.yaml", 2, "would be overwritten"),
         ("--base main --junit asv.conf.json", 2, "read by this command"),
     ],
 )
