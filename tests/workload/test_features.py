@@ -268,7 +268,11 @@ def test_a_capture_that_fails_leaves_the_old_file(tmp_path):
         torch.ones(1)
     with pytest.raises(ZeroDivisionError), attnbench.capture(path):
         sdpa(*torch.ones(3, 1, 1, 4, 8)), 1 / 0
-    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [(path.name, "old")]
+    assert path.read_text() == "old"
+    assert {each.name for each in tmp_path.iterdir()} == {
+        path.name,
+        "model-unfinished-1.safetensors",
+    }
 
 
 def test_a_cpu_has_a_sustained_time_and_no_energy(measure, monkeypatch):
