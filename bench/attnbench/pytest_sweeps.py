@@ -14,7 +14,7 @@ from attnbench.measure.environment import probe_environment
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import FAULTS
 from attnbench.measure.supervisor import Supervisor
-from attnbench.overwriting import check_outputs
+from attnbench.overwriting import check_outputs, files_read
 from attnbench.project.config import find_project
 from attnbench.project.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 from attnbench.pytest_options import parameters, refuse_misfits, refuse_unknown_groups
@@ -57,8 +57,7 @@ class SweepRun:
         try:
             project = find_project()
             self._sweeps = load_sweeps(names, project)
-            inputs = [path for sweep in self._sweeps for path in sweep.inputs]
-            inputs += [project.root / project.config_name] if project else []
+            inputs = files_read(self._sweeps, project)
             check_outputs([config.getoption("benchmark_json")], inputs=inputs)
             refuse_unknown_groups(config, [job for sweep in self._sweeps for job in sweep.jobs])
             subject = resources.enter_context(work_tree_subject(project, self._sweeps))

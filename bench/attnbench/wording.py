@@ -1,5 +1,7 @@
 """Phrases that messages and reports share."""
 
+from collections.abc import Sequence
+
 
 def percent(share: float) -> str:
     return f"{share * 100:.3g}%" if share < 9.995 else f"{share * 100:,.0f}%"
@@ -11,6 +13,11 @@ def change(ratio: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    others = f" and {len(names) - most} more" if names[most:] else ""
+    return ", ".join(names[:most]) + others
 
 
 def printable(text: str) -> str:

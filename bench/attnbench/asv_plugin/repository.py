@@ -15,15 +15,15 @@ from attnbench.project.git import git
 from attnbench.project.leaks import leak_from_work_tree
 from attnbench.project.provenance import uncommitted_edits
 from attnbench.sweep.model import Job
+from attnbench.wording import first_few
 
 FILES_NAMED = 3
 
 
 def warn_of_edits(project: Project) -> None:
     if edited := uncommitted_edits(project):
-        others = f" and {len(edited) - FILES_NAMED} more" if edited[FILES_NAMED:] else ""
         log.warning(
-            f"Uncommitted edits are left out: {', '.join(edited[:FILES_NAMED])}{others}. "
+            f"Uncommitted edits are left out: {first_few(edited, FILES_NAMED)}. "
             "asv measures commits; `attnbench run` measures the work tree."
         )
     if _build_command_is_edited(project):

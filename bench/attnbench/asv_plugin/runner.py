@@ -55,9 +55,7 @@ class SweepRunner:
         self._cpus, self._timeout = attributes.get("cpu_affinity"), attributes.get("timeout")
         self._default_timeout = conf.default_benchmark_timeout
         self._is_search = "invert" in args  # `asv find`
-        self._seconds: dict[str, float] = defaultdict(
-            float
-        )  # that each sweep took at the last commit
+        self._seconds: dict[str, float] = defaultdict(float)  # by sweep, at the last commit
         if "show_stderr" in flags:
             listeners.append(log.error)
         self._project = project

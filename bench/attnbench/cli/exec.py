@@ -9,12 +9,12 @@ from typing import Annotated
 import typer
 
 from attnbench.cli.axes import split_axes
-from attnbench.cli.output import check_outputs, note
+from attnbench.cli.output import note
 from attnbench.errors import Exit, UsageError
 from attnbench.measure.bare import run_bare
 from attnbench.measure.results import FAULTS, CaseFailed
 from attnbench.measure.subject import Subject, top_level_modules
-from attnbench.overwriting import files_read
+from attnbench.overwriting import check_outputs, files_read
 from attnbench.project.build import built
 from attnbench.project.checkout import check_out, resolve_commit
 from attnbench.project.config import Project, find_project, require_project

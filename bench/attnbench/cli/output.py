@@ -6,7 +6,6 @@ from typing import Any
 
 from rich.console import Console
 
-from attnbench.overwriting import check_outputs as check_outputs
 from attnbench.wording import printable
 
 JSON_VERSION = 1

@@ -7,11 +7,12 @@ import typer
 
 from attnbench.cli.axes import SweepsOrAxes, split_axes
 from attnbench.cli.options import CaseGlobs, GpusOption, JsonFlag, ShardOption
-from attnbench.cli.output import check_outputs, note, out, print_json
+from attnbench.cli.output import note, out, print_json
 from attnbench.cli.progress import progress
 from attnbench.cli.streams import stdout_failure
 from attnbench.errors import Exit
 from attnbench.measure.results import FAULTS
+from attnbench.overwriting import check_outputs
 from attnbench.project.work_tree import NO_GPU
 
 if TYPE_CHECKING:

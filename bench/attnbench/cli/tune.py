@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from attnbench.cli.options import CaseGlobs, JsonFlag
-from attnbench.cli.output import check_outputs, note
+from attnbench.cli.output import note
 from attnbench.cli.progress import progress
 from attnbench.errors import Exit, UsageError
 from attnbench.measure.environment import model_name, probe_environment
 from attnbench.measure.results import FAULTS
-from attnbench.overwriting import files_read
+from attnbench.overwriting import check_outputs, files_read
 from attnbench.project.config import Project, find_project
 from attnbench.project.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 from attnbench.sweep.model import Job

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from attnbench.compare.recording import Recording
 from attnbench.gate.verdicts import CaseReport
+from attnbench.wording import first_few
 
 FILES_NAMED = 10
 
@@ -33,8 +34,7 @@ def gaps_among(cases: Sequence[CaseReport]) -> Iterator[str]:
 def note_on_unloaded(recordings: Sequence[Recording]) -> Iterator[str]:
     """No gap, or a change to a test or a script under `sources` could never be merged."""
     if names := sorted(set.intersection(*(set(each.unloaded) for each in recordings))):
-        more = f" and {len(names) - FILES_NAMED} more" if names[FILES_NAMED:] else ""
         yield (
-            f"Not compared: the change edits {', '.join(names[:FILES_NAMED])}{more}, which no "
+            f"Not compared: the change edits {first_few(names, FILES_NAMED)}, which no "
             "case was seen to load."
         )

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from attnbench.errors import UsageError
 from attnbench.project.checkout import Checkout
-from attnbench.sweep.document import read_document
-from attnbench.sweep.load import make_sweep
+from attnbench.sweep.load import document_of, make_sweep
 from attnbench.sweep.model import Sweep
-from attnbench.sweep.nodes import Items, Mistake, Node, Scalar, Table, fold, items_of
+from attnbench.sweep.nodes import Items, Node, Scalar, Table, fold, items_of
 from attnbench.sweep.sections import SweepFile
 from attnbench.workload import captured
 from attnbench.workload.features.inputs import PATTERNS
@@ -22,8 +20,7 @@ _WORDS = {"normal", *PATTERNS, *map(fold, PRESETS)}  # which win over a file of 
 
 def load_in_checkout(path: Path, checkout: Checkout, *, has_gpu: bool) -> tuple[Sweep, bool]:
     """The sweep, and whether it is on the CPU only for want of a GPU."""
-    try:
-        document = read_document(path.read_bytes())
+    with document_of(path) as document:
         if not checkout.is_work_tree:
             for value in _values_of_file_axes(document):
                 _point_into_checkout(value, path.parent, checkout)
@@ -31,10 +28,6 @@ def load_in_checkout(path: Path, checkout: Checkout, *, has_gpu: bool) -> tuple[
         if file.device == "any":
             return make_sweep(path, file, "cuda" if has_gpu else "cpu"), not has_gpu
         return make_sweep(path, file, file.device), False
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
-    except Mistake as mistake:
-        raise UsageError(f"{path}:{mistake.line}: {mistake}") from None
 
 
 def _values_of_file_axes(node: Node) -> Iterator[Scalar]:

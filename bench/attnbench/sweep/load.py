@@ -1,6 +1,7 @@
 """Reads one sweep file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,17 +26,24 @@ def load_sweep(path: Path, *, has_gpu: bool | Callable[[], bool]) -> Sweep:
 
     `has_gpu` only settles `device: any`. Asking the driver can take a second, so it may be lazy.
     """
+    with document_of(path) as document:
+        file = SweepFile.model_validate(document)
+        if file.device != "any":
+            return make_sweep(path, file, file.device)
+        on_gpu = has_gpu() if callable(has_gpu) else has_gpu
+        return make_sweep(path, file, "cuda" if on_gpu else "cpu")
+
+
+@contextmanager
+def document_of(path: Path) -> Iterator[Node]:
+    """A `Mistake` in the file, or in the block, becomes a `UsageError` that names the place."""
     try:
         with path.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     try:
-        file = SweepFile.model_validate(read_document(data))
-        if file.device != "any":
-            return make_sweep(path, file, file.device)
-        on_gpu = has_gpu() if callable(has_gpu) else has_gpu
-        return make_sweep(path, file, "cuda" if on_gpu else "cpu")
+        yield read_document(data)
     except Mistake as mistake:
         raise UsageError(f"{path}:{mistake.line}: {mistake}") from None
 

@@ -20,8 +20,9 @@ def newly_used_files() -> FilesUsed:
     """Those that no earlier call gave."""
     # Not `getattr`, which would wake a lazy module.
     modules = (_attributes(module).get("__file__") for module in list(sys.modules.values()))
-    code = {name for name in modules if isinstance(name, str)} | _executed | _mapped("x")
-    data = _read | _mapped("r")  # which shows what compiled code has mapped, too
+    mapped = _mapped()
+    code = {name for name in modules if isinstance(name, str)} | _executed | mapped["x"]
+    data = _read | mapped["r"]  # which shows what compiled code has mapped, too
     return FilesUsed(code=_untold(code, is_code=True), data=_untold(data, is_code=False))
 
 
@@ -48,10 +49,12 @@ def _attributes(module: object) -> dict[str, Any]:
         return {}
 
 
-def _mapped(permission: str) -> set[str]:
+def _mapped() -> dict[str, set[str]]:
+    """The files that are mapped to be read ("r"), and to be run ("x")."""
     maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
     regions = (line.split(maxsplit=5) for line in maps.splitlines())
-    return {fields[5] for fields in regions if len(fields) == 6 and permission in fields[1]}
+    named = [fields for fields in regions if len(fields) == 6]
+    return {mode: {fields[5] for fields in named if mode in fields[1]} for mode in "rx"}
 
 
 def _untold(names: set[str], *, is_code: bool) -> frozenset[str]:
