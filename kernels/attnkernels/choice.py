@@ -16,7 +16,14 @@ from attnkernels.options import Options
 from attnkernels.portable import backward as portable_backward
 from attnkernels.portable import forward as portable_forward
 from attnkernels.problem import FP8, LARGEST_HEAD_DIM, Problem, Saved
-from attnkernels.tiles import Knobs, Path, decodes_faster_portably, portable_tiles, with_knobs
+from attnkernels.tiles import (
+    Knobs,
+    Path,
+    decodes_faster_portably,
+    mixes_layouts,
+    portable_tiles,
+    with_knobs,
+)
 from attnkernels.tuned import tuned_knobs
 
 
@@ -32,6 +39,8 @@ def choose_forward(
         obstacle = "4, 8 or 12 for num_warps, and a block_m of 16, 32 or 64 a warp"
     if options.path == "hopper" and obstacle:
         raise NotImplementedError(f'path="hopper" needs {obstacle}')
+    if problem.batch_invariant and not options.path:
+        _check_the_path_is_the_usual(problem, hardware, obstacle)
     preferred = options.path or ("portable" if decodes_faster_portably(problem) else "hopper")
     spares: list[Cut] = []
     if preferred == "hopper" and not obstacle:
@@ -45,6 +54,8 @@ def choose_forward(
         tiles = with_knobs(portable_tiles(problem, hardware), knobs, problem, hardware)
         if tiles.block_m % 3 == 0 or tiles.num_warps % 3 == 0:
             raise NotImplementedError("block_m=192 and num_warps=12 go together, on Hopper alone")
+        if mixes_layouts(hardware, tiles.block_m, problem.head_dim, problem.value_dim):
+            raise NotImplementedError("with these two head sizes, block_m must be 16 or 32")
         cut = cut_forward("portable", problem, hardware, tiles)
         kernel = portable_forward.forward_kernel(problem, hardware, cut, k, v)
     kernel.launch.reporting(
@@ -82,6 +93,18 @@ def _knobs(
     return tuned, tuple((name, size) for name, size in tuned._asdict().items() if size)
 
 
+def _check_the_path_is_the_usual(
+    problem: Problem, hardware: Hardware, obstacle: str | None
+) -> None:
+    """The two paths round differently, so a call's layout must not choose between them."""
+    has_whole_rows = not (problem.head_dim % 8 or problem.value_dim % 8)
+    is_hoppers = hardware.is_hopper and problem.kv_dtype.itemsize == 2 and has_whole_rows
+    if is_hoppers and obstacle:
+        raise NotImplementedError(
+            f'batch_invariant needs {obstacle}, or else path="portable" in every call'
+        )
+
+
 def _obstacle_to_hopper(problem: Problem, hardware: Hardware, *tensors: Tensor) -> str | None:
     if not hardware.is_hopper:
         return f"a Hopper GPU, not {hardware.name}"
@@ -89,6 +112,8 @@ def _obstacle_to_hopper(problem: Problem, hardware: Hardware, *tensors: Tensor) 
         return "float16, bfloat16 or FP8"
     if problem.kv_dtype == FP8 and (problem.dtype != FP8 or problem.packed):
         return "q in FP8 too, and a dense batch, if k is FP8"
+    if problem.kv_dtype == FP8 and problem.batch_invariant:
+        return "16 bits with batch_invariant, as it takes no packed batch in FP8"
     if problem.head_dim > LARGEST_HEAD_DIM and (not problem.latent or problem.dtype == FP8):
         return f"v to be a view of k, in 16 bits, at a head_dim of {problem.head_dim}"
     if (problem.page_size or SMALLEST_PAGE) < SMALLEST_PAGE:

@@ -15,6 +15,7 @@ MERGED_AT_ONCE = 32  # rows times splits
 FLOPS_A_MICROSECOND, BYTES_A_MICROSECOND = 5.5e6, 25e3
 TILE_MICROSECONDS, MERGE_MICROSECONDS = 1.5, 2.5
 GAIN_WORTH_SPLITTING = 1.05
+MOST_IDLE = 0.1
 
 
 class Cut(NamedTuple):
@@ -75,7 +76,7 @@ def cut_forward(
     workers = hardware.multiprocessors * _tiles_at_once(path, problem, hardware, tiles)
     count = _count_tiles(problem, tiles, pack)
     cut = Cut(tiles, pack, _tile_queries(tiles, pack), count, None, workers)
-    if problem.packed or count >= 4 * workers:
+    if problem.packed or problem.batch_invariant or count >= 4 * workers:
         return cut
     splits = _splits(problem, hardware, cut)
     may_grow = problem.q_len <= FEW_QUERIES  # and nothing may compile as a cache grows
@@ -92,6 +93,13 @@ def _splits(problem: Problem, hardware: Hardware, cut: Cut) -> int:
     blocks = cdiv(min(problem.keys_a_row + cut.queries - 1, problem.kv_len), block_n)
     # Under a causal mask, tiles are shorter on average, if there are enough of them to average.
     mean_share = 1 - min(problem.q_len, problem.kv_len) / (2 * problem.kv_len) * problem.causal
+
+    # One program of a few rows reads nearly its multiprocessor's share. A second gains about as
+    # much on each block of keys as the merge loses on each split.
+    alone, idle = divmod(hardware.multiprocessors, cut.tile_count)
+    only_reads = block_m == 16 and problem.kv_dtype.itemsize == 2 and not problem.latent
+    if only_reads and idle <= MOST_IDLE * hardware.multiprocessors and blocks <= alone**2:
+        return min(alone, blocks)
 
     def microseconds(splits: int) -> float:
         pieces, keys = cut.tile_count * splits, cdiv(blocks, splits) * block_n

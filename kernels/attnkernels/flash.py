@@ -27,6 +27,7 @@ def flash_attention(
     k_scale: Tensor | None = None,
     v_scale: Tensor | None = None,
     return_lse: bool = False,
+    batch_invariant: bool = False,
     path: Literal["hopper", "portable"] | None = None,
     block_m: int | None = None,
     block_n: int | None = None,
@@ -48,6 +49,9 @@ def flash_attention(
         k_scale: the same for k.
         v_scale: the same for v.
         return_lse: also return each row's natural log-sum-exp, (batch, heads, queries) in fp32.
+        batch_invariant: make each row's output and lse depend on nothing but its own query, keys
+            and values. They then have the same bits in any batch, dense, packed or paged, and
+            whether the row is prefilled or decoded. Few long requests take longer so.
         path: insist on one family of kernels. By default the fastest that covers the call runs.
         block_m: the queries in a tile of the forward pass. Like the next three, it is tuned by
             default, and raises NotImplementedError if the tiles do not fit the GPU.
@@ -59,7 +63,8 @@ def flash_attention(
         The output, laid out like `q`, or (output, lse). A row that sees no key gives 0 and -inf.
         If q is FP8, the output is bf16.
     """
-    options = Options(causal, scale, window, path, block_m, block_n, num_warps, num_stages, softcap)
+    knobs = (block_m, block_n, num_warps, num_stages)
+    options = Options(causal, scale, window, path, *knobs, softcap, batch_invariant)
     is_bare = sinks is q_scale is k_scale is v_scale is None
     extras = NO_EXTRAS if is_bare else Extras(sinks, q_scale, k_scale, v_scale)
     return _attend(q, k, v, options, extras, return_lse)
@@ -85,6 +90,7 @@ def flash_attention_varlen(
     k_scale: Tensor | None = None,
     v_scale: Tensor | None = None,
     return_lse: bool = False,
+    batch_invariant: bool = False,
     path: Literal["hopper", "portable"] | None = None,
     block_m: int | None = None,
     block_n: int | None = None,
@@ -115,7 +121,8 @@ def flash_attention_varlen(
     if cu_seqlens_q is None:
         raise TypeError("cu_seqlens_q must be a tensor, not None")
     knobs = (block_m, block_n, num_warps, num_stages)
-    options = Options(causal, scale, window, path, *knobs, softcap, max_seqlen_q, max_seqlen_k)
+    longest = max_seqlen_q, max_seqlen_k
+    options = Options(causal, scale, window, path, *knobs, softcap, batch_invariant, *longest)
     lengths = (cu_seqlens_q, cu_seqlens_k, page_table, kv_lens)
     return _attend(q, k, v, options, Extras(sinks, q_scale, k_scale, v_scale, *lengths), return_lse)
 

@@ -14,7 +14,7 @@ from attnkernels.problem import Extras, Saved
 _REST = (
     "bool causal, float? scale, SymInt? window, str? path, "
     "int? block_m, int? block_n, int? num_warps, int? num_stages, float? softcap=None, "
-    "SymInt? max_seqlen_q=None, SymInt? max_seqlen_k=None, "
+    "bool batch_invariant=False, SymInt? max_seqlen_q=None, SymInt? max_seqlen_k=None, "
 ) + ", ".join(f"Tensor? {name}=None" for name in Extras._fields)
 FORWARD, BACKWARD = "attnkernels::flash_attention", "attnkernels::flash_attention_backward"
 SAVED = len(Saved._fields)
@@ -30,7 +30,7 @@ backward_op = torch.ops.attnkernels.flash_attention_backward.default
 
 
 def sort_arguments(rest: Sequence[Any]) -> tuple[Options, Extras]:
-    """The dispatcher leaves out the last ones, if they are None."""
+    """The dispatcher leaves out the last ones, if they have their defaults."""
     count = len(Options._fields)
     return Options(*rest[:count]), Extras(*rest[count:])
 

@@ -26,6 +26,7 @@ class Options(NamedTuple):
     num_warps: int | None
     num_stages: int | None
     softcap: float | None = None
+    batch_invariant: bool = False
     max_seqlen_q: int | None = None
     max_seqlen_k: int | None = None
 
@@ -35,7 +36,7 @@ class Options(NamedTuple):
 
 
 def check(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Problem:
-    causal, scale, window, path, *_, softcap, most_queries, most_keys = options
+    causal, scale, window, path, *_, softcap, invariant, most_queries, most_keys = options
     if extras.cu_seqlens_q is None:
         problem = describe(q, k, v, causal=causal, scale=scale, window=window)
     else:
@@ -47,5 +48,7 @@ def check(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> 
     check_features(problem, softcap, extras)
     if path not in (None, "hopper", "portable"):
         raise ValueError(f'path must be "hopper", "portable" or None, not {path!r}')
+    if not isinstance(invariant, bool):
+        raise TypeError(f"batch_invariant must be True or False, not {invariant!r}")
     options.knobs.check()
-    return replace(problem, softcap=softcap and float(softcap))
+    return replace(problem, softcap=softcap and float(softcap), batch_invariant=invariant)

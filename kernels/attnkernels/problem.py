@@ -11,6 +11,7 @@ DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 FP8 = torch.float8_e4m3fn
 LARGEST_HEAD_DIM = 256
 LATENT_DIMS = (576, 512)  # of K and V in DeepSeek's MLA
+FEW_KEYS = 64
 LOG2_E = math.log2(math.e)
 
 
@@ -30,6 +31,7 @@ class Problem:
     scale: float
     window: int | None
     softcap: float | None = None
+    batch_invariant: bool = False
     packed: bool = False
     tokens: int = 0  # about how many queries a packed batch has in all
     page_size: int | None = None
@@ -53,6 +55,14 @@ class Problem:
     @property
     def row_bytes(self) -> int:
         return self.padded_dim * self.kv_dtype.itemsize
+
+    @property
+    def needs_exact_statistics(self) -> bool:
+        """Whether the rounding of the saved O and lse would show in the gradients.
+
+        It does in fp32, and in a row of few keys, where dP and delta nearly cancel.
+        """
+        return self.dtype == torch.float32 or self.keys_a_row <= FEW_KEYS
 
     @property
     def scale_log2(self) -> float:

@@ -1,5 +1,6 @@
 """The sizes of tiles: the caller's choices, and the portable kernels' defaults."""
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from attnkernels.hardware import Hardware
@@ -8,6 +9,7 @@ from attnkernels.problem import LARGEST_HEAD_DIM, Problem, power_of_two
 Path = Literal["hopper", "portable"]
 
 FEW_QUERIES = 32  # as in decoding
+LONG_PREFILL = 4096
 
 
 class Tiles(NamedTuple):
@@ -66,14 +68,43 @@ def decodes_faster_portably(problem: Problem) -> bool:
     """A few rows need no warp group, and the portable kernel starts sooner."""
     most_rows = 64 if problem.padded_dim <= 128 else 16
     is_few = problem.q_len <= FEW_QUERIES and rows_a_key_head(problem) <= most_rows
-    return is_few and not problem.packed and problem.head_dim <= LARGEST_HEAD_DIM
+    is_free = not problem.packed and not problem.batch_invariant
+    return is_few and is_free and problem.head_dim <= LARGEST_HEAD_DIM
+
+
+def mixes_layouts(hardware: Hardware, block_m: int, *widths: int) -> bool:
+    """Whether a warp group would read operands with different swizzles, which end at 64 columns.
+
+    If they take turns in one buffer, ptxas 12.8 loses its address.
+    """
+    swizzles = {min(max(power_of_two(width), 16), 64) for width in widths}
+    return hardware.is_hopper and block_m >= 64 and len(swizzles) > 1
+
+
+def _unmixed(tiles: Tiles, problem: Problem, hardware: Hardware) -> Tiles:
+    is_mixed = mixes_layouts(hardware, tiles.block_m, problem.head_dim, problem.value_dim)
+    return Tiles(32, 32, 4, min(tiles.num_stages, 2)) if is_mixed else tiles
 
 
 def portable_tiles(problem: Problem, hardware: Hardware) -> Tiles:
+    return _unmixed(_forward_tiles(problem, hardware), problem, hardware)
+
+
+def backward_tiles(problem: Problem, hardware: Hardware, *, keys_resident: bool) -> Tiles:
+    """For the portable kernels. They hold four tiles and two sums, so these are smaller."""
+    return _unmixed(_backward_tiles(problem, hardware, keys_resident), problem, hardware)
+
+
+def _forward_tiles(problem: Problem, hardware: Hardware) -> Tiles:
+    if problem.batch_invariant:  # the order of a row's sums follows the whole tile's shape
+        problem = replace(problem, q_len=LONG_PREFILL)
     dim, rows = problem.padded_dim, rows_a_key_head(problem)
-    if problem.dtype.itemsize == 4:  # no tensor cores, so the operands sit in registers
-        keys = 32 if dim <= LARGEST_HEAD_DIM else 16
-        return Tiles(16 if rows <= 16 or dim > 128 else 32, keys, 4 if dim <= 64 else 8, 1)
+    if problem.dtype.itemsize == 4:  # each operand is held in three or four parts
+        if rows <= 16 or dim > (LARGEST_HEAD_DIM if hardware.is_hopper else 64):
+            return Tiles(16, 32 if dim <= 128 else 16, 4 if dim <= LARGEST_HEAD_DIM else 8, 1)
+        if dim == 128 and rows > 64:
+            return Tiles(128, 64, 8, 1)
+        return Tiles(64, 64 if dim <= 128 else 32, 4, 1)
     if dim > LARGEST_HEAD_DIM:
         roomy = hardware.shared_bytes > 200 * 1024
         if rows <= 32 or not roomy:
@@ -90,13 +121,22 @@ def portable_tiles(problem: Problem, hardware: Hardware) -> Tiles:
         return Tiles(16 if rows <= 16 else 64 if dim <= 128 else 32, keys, 4, 4 if is_thin else 3)
     if hardware.is_hopper:
         # Small enough that several programs share a multiprocessor, and hide each other's waits.
+        if dim <= 64:
+            return Tiles(64, 128, 4, 2)
         return Tiles(64, 64, 4, 3) if dim <= 128 else Tiles(128, 64, 8, 2)
     return Tiles(128, 64, 8, 3) if dim <= 128 else Tiles(64, 32, 4, 2)
 
 
-def backward_tiles(problem: Problem, hardware: Hardware) -> Tiles:
-    """For the portable kernels. They hold four tiles and two sums, so these are smaller."""
+def _backward_tiles(problem: Problem, hardware: Hardware, keys_resident: bool) -> Tiles:
     dim = problem.padded_dim
-    if dim > 128:
-        return Tiles(32, 32, 8, 1)
-    return Tiles(128 if hardware.is_hopper else 64, 32, 8 if hardware.is_hopper else 4, 2)
+    if problem.dtype.itemsize == 4:
+        if hardware.is_hopper and dim <= 128:
+            return Tiles(64, 64, 4, 1)
+        return Tiles(64, 32, 4, 1) if dim <= 64 else Tiles(16, 16, 4, 1)
+    if problem.needs_exact_statistics:  # both launches must round a product alike
+        return Tiles(32, 32, 4 if dim <= 64 else 8, 1)
+    if not hardware.is_hopper:
+        return Tiles(64, 32, 4, 2) if dim <= 128 else Tiles(32, 32, 8, 1)
+    if dim <= 128:
+        return Tiles(64, 64, 4, 3) if dim <= 64 else Tiles(128, 64, 8, 3)
+    return Tiles(64, 64, 8, 2) if keys_resident else Tiles(128, 32, 8, 3)

@@ -21,7 +21,8 @@ Entry = dict[str, Any]
 
 def tuned_knobs(path: Literal["hopper", "portable"], problem: Problem, hardware: Hardware) -> Knobs:
     """Of the entries for this GPU, element size, head size and mask, the nearest within reach."""
-
+    if problem.batch_invariant:
+        return Knobs()  # as entries differ by length
     if problem.packed or (problem.value_dim, problem.kv_dtype) != (problem.head_dim, problem.dtype):
         return Knobs()  # no entry says that it was tuned for such a problem
 

@@ -15,7 +15,7 @@ from triton.backends.compiler import GPUTarget
 from attnkernels import dispatch, flash_attention, flash_attention_varlen
 from attnkernels.hardware import Hardware
 from attnkernels.launch import Launch
-from kernels.sass import is_serialised, overwritten_operands, spills_in_inner_loops
+from kernels.sass import is_serialised, overwritten_operands, spills_in_inner_loops, unset_registers
 
 GPUS = {
     "sm_80": Hardware("A100", (8, 0), 108, 163 * 1024),
@@ -83,6 +83,7 @@ def findings(kernel, gpu):
         "shared_bytes": kernel.metadata.shared + (int(declared[1]) - RESERVED if sass else 0),
         "spills": spills_in_inner_loops(sass),
         "overwritten_operands": overwritten_operands(sass),
+        "unset_registers": unset_registers(sass),
         "is_serialised": is_serialised(sass),
     }
 

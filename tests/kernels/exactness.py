@@ -9,7 +9,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 IS_HOPPER = DEVICE == "cuda" and torch.cuda.get_device_capability()[0] == 9
 needs_hopper = pytest.mark.skipif(not IS_HOPPER, reason="needs a Hopper GPU")
 PATHS = ["portable", pytest.param("hopper", marks=needs_hopper)]
-KNOBS = {"path", "block_m", "block_n", "num_warps", "num_stages"}
+KNOBS = {"path", "block_m", "block_n", "num_warps", "num_stages", "batch_invariant"}
 NAMES = ("output", "dQ", "dK", "dV", "the sinks' gradient")
 
 

@@ -28,6 +28,22 @@ def spills_in_inner_loops(sass):
     return [sum(code[at][1].startswith(("LDL", "STL")) for at in loop) for loop in inner]
 
 
+def unset_registers(sass):
+    """Uniform registers that are added to before anything sets them.
+
+    ptxas 12.8 can lose the address of shared memory that two products read in different layouts.
+    """
+    known, unset = set(), []
+    for _, opcode, operands in instructions(sass).values():
+        target, _, sources = operands.partition(",")
+        if opcode.startswith("UIADD3"):
+            unset += [each for each in re.findall(r"UR(\d+)", sources) if int(each) not in known]
+        for first in map(int, re.findall(r"UR(\d+)", operands)):
+            is_pair = f"UR{first}" == target and re.search(r"\.(64|WIDE)", opcode)
+            known.update(range(first, first + 2 if is_pair else first + 1))
+    return unset
+
+
 def written(opcode, operands):
     target = re.match(r"(?:P\w, )?R(\d+)", operands)
     if not target or opcode.startswith(WRITES_NOTHING) or "GMMA" in opcode:

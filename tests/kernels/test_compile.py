@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from kernels.cross_compile import GPUS
-from kernels.sass import overwritten_operands
+from kernels.sass import overwritten_operands, unset_registers
 from support import ROOT, program_environment
 
 OLDEST = os.environ.get("ATTNBENCH_OLDEST_TRITON")
@@ -46,6 +46,11 @@ GRADIENTS = [
     call("sm_90", 128, q_len=8192, causal=True, backward=True),
     call("sm_90", 256, backward=True),
 ]
+# Operands of two widths, which ptxas 12.8 gets wrong in tiles of 64 rows.
+MIXED = [
+    call("sm_90", 64, q_len=16, kv_len=900, kv_dtype="float8_e4m3fn"),
+    call("sm_90", 32, q_len=300, value_dim=16, dtype="float32", backward=True),
+]
 # The largest portable tiles of each kind, against the least shared memory.
 PORTABLE = [
     call("sm_80", 128, causal=True),
@@ -81,18 +86,28 @@ def python(environment, *arguments):
 
 def test_kernels_fit_and_the_common_ones_do_not_spill(triton_environment):
     is_oldest = OLDEST and OLDEST in triton_environment["PYTHONPATH"]
-    calls = COMMON + (RARER + GRADIENTS if is_oldest else GRADIENTS[:1] + PORTABLE)
+    calls = COMMON + (RARER + GRADIENTS + MIXED if is_oldest else GRADIENTS[:1] + PORTABLE)
     compiled = json.loads(
         python(triton_environment, "-m", "kernels.cross_compile", json.dumps(calls))
     )
     for each, kernels in zip(calls, compiled, strict=True):
-        path = "portable" if each in PORTABLE or each["q_shape"][2] == 1 else "hopper"
+        path = "portable" if each in PORTABLE + MIXED or each["q_shape"][2] == 1 else "hopper"
         (forward,) = (kernel for kernel in kernels if kernel["name"] == f"{path}_forward")
         assert each not in COMMON + RARER or set(forward["spills"]) == {0}, (each, forward)
         for kernel in kernels:
             assert kernel["shared_bytes"] <= GPUS[each["gpu"]].shared_bytes, (each, kernel)
             assert not kernel["overwritten_operands"], (each, kernel)
+            assert not kernel["unset_registers"], (each, kernel)
             assert not kernel["is_serialised"], (each, kernel)
+
+
+def listing(lines):
+    return "\n".join(f"/*{16 * index:04x}*/ {line} ;" for index, line in enumerate(lines))
+
+
+def test_a_register_that_nothing_sets_is_found():
+    lines = ["ULDC.64 UR4, c[0x0][0x228]", "UIADD3 UR6, UR5, UR7, URZ"]
+    assert unset_registers(listing(lines)) == ["7"]
 
 
 def test_an_operand_that_is_overwritten_in_flight_is_found():
@@ -104,8 +119,7 @@ def test_an_operand_that_is_overwritten_in_flight_is_found():
         "WARPGROUP.DEPBAR.LE gsb0, 0x0",
         "MOV R6, RZ",
     ]
-    sass = "\n".join(f"/*{16 * index:04x}*/ {line} ;" for index, line in enumerate(lines))
-    assert overwritten_operands(sass) == [0x30]
+    assert overwritten_operands(listing(lines)) == [0x30]
 
 
 def test_the_interpreter_runs_both_passes(triton_environment):

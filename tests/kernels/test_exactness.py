@@ -8,7 +8,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from attnkernels import flash_attention, flash_attention_varlen, naive_attention
 from kernels.batches import random_batch
-from kernels.exactness import DEVICE, PATHS, differentiate, needs_hopper, random_inputs
+from kernels.exactness import (
+    DEVICE,
+    PATHS,
+    assert_exact,
+    differentiate,
+    needs_hopper,
+    random_inputs,
+)
 
 pytestmark = pytest.mark.usefixtures("lazy_shift")
 both_paths = pytest.mark.parametrize("path", PATHS)
@@ -42,23 +49,35 @@ def test_no_request_depends_on_the_values_of_another(size):
     assert torch.equal(before, flash_attention(q, k, v, causal=True)[-1])
 
 
+def errors_over_cudnns(inputs, causal, path):
+    def cudnn(q, k, v):
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+    exact = differentiate(naive_attention, *(t.double() for t in inputs), causal=causal)
+    ours = differentiate(flash_attention, *inputs, causal=causal, path=path)
+    compared = zip(ours, differentiate(cudnn, *inputs), exact, strict=True)
+    return [float((a - right).norm() / (b - right).norm()) for a, b, right in compared]
+
+
 @needs_hopper
 @both_paths
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("causal", [False, True])
 def test_the_error_is_within_a_tenth_of_cudnns(path, dtype, causal):
-    def cudnn(q, k, v):
-        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
-
     q, *others = random_inputs(2048, 2048, 128, heads=16, dtype=dtype)
     for size in (1, 1.2, 1.4, 1.7, 2, 3, 4, 8, 30, 100):
-        inputs = q * size, *others
-        exact = differentiate(naive_attention, *(t.double() for t in inputs), causal=causal)
-        ours = differentiate(flash_attention, *inputs, causal=causal, path=path)
-        compared = zip(ours, differentiate(cudnn, *inputs), exact, strict=True)
-        ratios = [float((a - right).norm() / (b - right).norm()) for a, b, right in compared]
+        ratios = errors_over_cudnns((q * size, *others), causal, path)
         assert max(ratios) <= 1.1, (size, ratios)
+
+
+@both_paths
+def test_a_key_that_takes_all_the_weight_gives_its_own_value(path):
+    """At scores like those of pythia's last layers, the shift's rounding shows in fp16."""
+    q, k, v, _ = random_inputs(200 if ON_GPU else 30, KEYS, 64)
+    q[..., 0], k[..., 0] = 800 + 50 * q[..., 0], 0
+    k[:, :, KEYS // 2, 0] = 900
+    assert torch.equal(flash_attention(q, k, v, path=path), v[:, :, [KEYS // 2]].expand_as(q))
 
 
 @both_paths
@@ -74,6 +93,19 @@ def test_scores_so_large_that_their_step_would_overflow(path, queries, options):
         assert_within_a_step(out, *large, **options)
         scores = large[0].double() @ large[1].double().mT * options.get("scale", 1 / 8)
         torch.testing.assert_close(lse.double(), scores.logsumexp(-1), rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize(("keys", "dim", "size"), [(100, 64, 30), (100, 128, 8), (3, 64, 3)])
+def test_fp32_on_a_handful_of_rows_whose_weight_is_on_a_few_keys(keys, dim, size):
+    for seed in range(300 if ON_GPU else 12):
+        q, *others = random_inputs(4, keys, dim, dtype=torch.float32, seed=seed)
+        assert_exact((q * size, *others))
+
+
+def test_fp32_gradients_of_huge_scores():
+    q, k, v, d_out = random_inputs(9, 150, 64, dtype=torch.float32)
+    for value in (3e4, 3e14):
+        assert_exact((q * value, k * value, v, d_out))
 
 
 @both_paths

@@ -8,7 +8,15 @@ import triton
 import triton.language as tl
 
 from attnkernels.hopper.division import divide, with_reciprocal
-from attnkernels.hopper.schedule import Grid, Schedule, count_steps, locate_tile, plan_schedule
+from attnkernels.hopper.schedule import (
+    Grid,
+    Schedule,
+    count_steps,
+    draw_place,
+    locate_tile,
+    plan_schedule,
+    tile_at,
+)
 from kernels.exactness import DEVICE
 
 PROGRAMS = 6
@@ -39,6 +47,25 @@ def most_work(schedule, heads, tiles):
 @pytest.mark.parametrize(("paired", "tail"), [(False, 0), (True, 0), (True, 2), (True, 7)])
 def test_every_tile_is_taken_once(tiles, paired, tail):
     assert (follow(Schedule(6, paired, tail, 1), 7, tiles)[0] == 1).all()
+
+
+@triton.jit(do_not_specialize=["heads", "tiles", "tail"])
+def visit_by_tickets(visits, taken, heads, tiles, tail, PAIRED: tl.constexpr):
+    grid, step = Grid(heads, tiles, tail, tl.num_programs(0)), tl.program_id(0) * 0
+    place = draw_place(step - 1, taken, step, grid, PAIRED)
+    while place < heads * tiles:
+        head, tile = tile_at(place, grid, PAIRED, True)
+        tl.atomic_add(visits + head * tiles + tile, 1)
+        step += 1
+        place = draw_place(place, taken, step, grid, PAIRED)
+
+
+@pytest.mark.parametrize("tiles", [1, 2, 3, 8])
+@pytest.mark.parametrize(("paired", "tail"), [(False, 0), (True, 0), (True, 2), (True, 7)])
+def test_every_tile_is_drawn_once(tiles, paired, tail):
+    visits = torch.zeros(7, tiles, dtype=torch.int32, device=DEVICE)
+    visit_by_tickets[(PROGRAMS,)](visits, visits.new_zeros(1), 7, tiles, tail, paired)
+    assert (visits == 1).all()
 
 
 @triton.jit(do_not_specialize=["heads", "tiles", "tail", "programs"])

@@ -86,8 +86,9 @@ def test_an_fp8_cache_under_queries_beyond_the_range_of_fp16(size):
     assert_within_tolerance("output", *results, exact)
 
 
-def test_an_fp8_cache_under_fp16_queries():
-    q, k, v, _ = random_inputs(2, 300, 32, kv_heads=1)
+@pytest.mark.parametrize(("queries", "dim"), [(2, 32), (16, 64), (70, 64), (70, 128)])
+def test_an_fp8_cache_under_fp16_queries(queries, dim):
+    q, k, v, _ = random_inputs(queries, 300, dim, kv_heads=1)
     (k, k_scale), (v, v_scale) = quantised(k), quantised(v)
     exact = naive_attention(q.double(), k.double() * k_scale, v.double() * v_scale)
     scales = {"k_scale": k_scale, "v_scale": v_scale}

@@ -1,12 +1,14 @@
 """What the backward pass needs to know of each query's row of P.
 
-With x the exponents:  P = 2^(x - shift) · weight,  dS = P ∘ (dP - delta).
+P = 2^(score · factor - shift),  dS = P ∘ (dP - delta).
+
+`portable/from_scores.py` finds them more exactly, and with two more.
+
 Each head of each request has a plane of each, padded to whole tiles. Padding, and rows that see no
 key, have a shift of +inf, so their P is 0 with no mask.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -14,51 +16,22 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from attnkernels.common.band import band_of, column_blocks, reach_of, visible
 from attnkernels.common.blocks import Matrices, by_row, load_block, padded
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
-from attnkernels.common.scores import score_factor, to_scores
-from attnkernels.common.softmax import (
-    LN_2,
-    NO_MAXIMUM,
-    add_sink,
-    load_sinks,
-    raise_shift,
-    reciprocal,
-    weigh,
-)
+from attnkernels.common.softmax import LN_2, load_sinks
 from attnkernels.common.work import BACKWARD_ROWS, Work, padded_length, program_work, scratch_row
 from attnkernels.common.work_list import plan_work_list
 from attnkernels.hardware import Hardware
-from attnkernels.launch import SIZES, Constants, Launch
+from attnkernels.launch import SIZES, Launch
 from attnkernels.operands import STRIDED, pointer, strided
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv
 from attnkernels.scratch import scratch_on
-from attnkernels.tiles import Tiles
 
 Backward = Callable[[Saved, Extras, Gradients], None]
 
-SHIFT, DELTA, WEIGHT, PLANES = (tl.constexpr(index) for index in range(4))
+SHIFT, DELTA, WEIGHT, ANCHOR, PLANES = (tl.constexpr(index) for index in range(5))
 BLOCK = tl.constexpr(32)
-FEW_KEYS = 64
-
-
-@dataclass(frozen=True)
-class Config(Constants):
-    """Of the kernels that recompute the scores with plain Triton."""
-
-    block_m: int
-    block_n: int
-    dim: int
-    value_dim: int
-    weighted: bool
-    rough_tanh: bool
-
-    @classmethod
-    def of(cls, problem: Problem, hardware: Hardware, tiles: Tiles) -> "Config":
-        rough_tanh = hardware.runs_ptx and problem.dtype != torch.float32
-        dims = problem.head_dim, problem.value_dim
-        return cls(tiles.block_m, tiles.block_n, *dims, needs_scores(problem), rough_tanh)
+MOST_SWEEPS = tl.constexpr(4)  # of the Hopper kernel, which each count the tickets that they draw
 
 
 class Tiling(NamedTuple):
@@ -75,24 +48,28 @@ def plane(work: Work, head: tl.tensor, queries: tl.tensor, index: tl.constexpr) 
 
 
 @triton.jit
-def _store(
-    statistics: tl.tensor,
-    d_lse: tl.tuple,
-    sinks: tl.tuple,
-    d_sinks: tl.tuple,
-    work: Work,
-    queries: tl.tensor,
-    found: tl.tuple,
+def load_d_lse(d_lse: tl.tuple, work: Work, queries: tl.tensor) -> tl.tensor:
+    if d_lse is None:
+        gradient = 0.0
+    else:
+        gradient = tl.load(
+            by_row(d_lse, work.row_batch, work.head, queries), queries < work.rows, 0
+        )
+    return gradient
+
+
+@triton.jit
+def store_planes(statistics: tl.tensor, work: Work, queries: tl.tensor, planes: tl.tuple) -> None:
+    for index in tl.static_range(len(planes)):
+        tl.store(statistics + plane(work, work.head, work.rows, index) + queries, planes[index])
+
+
+@triton.jit
+def store_d_sinks(
+    d_sinks: tl.tuple, work: Work, queries: tl.tensor, p: tl.tensor, delta: tl.tensor
 ) -> None:
-    shift, delta, weight = found
-    valid = queries < work.rows
-    if d_lse is not None:
-        delta -= tl.load(by_row(d_lse, work.row_batch, work.head, queries), valid, other=0.0)
-    tl.store(statistics + plane(work, work.head, work.rows, SHIFT) + queries, shift)
-    tl.store(statistics + plane(work, work.head, work.rows, DELTA) + queries, delta)
-    if sinks is not None:  # dS, for a key whose value is 0
-        p = tl.exp2(load_sinks(sinks, work.head, valid) - shift) * weight
-        tl.store(by_row(d_sinks, work.row_batch, work.head, queries), -p * delta, valid)
+    """dS, for a key whose value is 0."""
+    tl.store(by_row(d_sinks, work.row_batch, work.head, queries), -p * delta, queries < work.rows)
 
 
 @triton.jit
@@ -126,6 +103,7 @@ def statistics_from_output(
     work_list: tl.tensor,
     d_q_sums: tl.tensor,
     cleared: tl.tensor,
+    tickets: tl.tensor,
     heads: tl.tensor,
     rows: tl.tensor,
     group: tl.tensor,
@@ -134,9 +112,11 @@ def statistics_from_output(
     SUMS_DIM: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """delta = rowsum(dO ∘ O), and the weight is 1. Also clears `d_q_sums`, if there are any."""
+    """delta = rowsum(dO ∘ O). Also clears `d_q_sums` and `tickets`."""
     let_the_next_start(OVERLAP)
     wait_for_the_last(OVERLAP and work_list is not None)
+    if tickets is not None:
+        tl.store(tickets + tl.arange(0, MOST_SWEEPS), 0, tl.program_id(0) == 0)
     work = program_work(work_list, heads, (heads, rows, rows, 0), BLOCK)
     if work.rows == 0:
         return
@@ -145,84 +125,17 @@ def statistics_from_output(
     out_block = load_block(out, batch, head, first, work.rows, BLOCK, DIM).to(tl.float32)
     d_out_block = load_block(d_out, batch, head, first, work.rows, BLOCK, DIM).to(tl.float32)
     row_lse = tl.load(by_row(lse, batch, head, queries), queries < work.rows, -float("inf"))
-    shift = tl.where(row_lse == -float("inf"), float("inf"), row_lse * (1 / LN_2))
-    delta = tl.sum(out_block * d_out_block, 1)
-    _store(statistics, d_lse, sinks, d_sinks, work, queries, (shift, delta, 1.0))
+    shift = tl.where(row_lse == -float("inf"), float("inf"), tl.div_rn(row_lse, LN_2))
+    delta = tl.sum(out_block * d_out_block, 1) - load_d_lse(d_lse, work, queries)
+    store_planes(statistics, work, queries, (shift, delta))
+    if sinks is not None:
+        share = tl.exp2(load_sinks(sinks, head, queries < work.rows) - shift)
+        store_d_sinks(d_sinks, work, queries, share, delta)
     if d_q_sums is not None:
         own = d_q_sums + (scratch_row(work, head, work.rows) + first) * SUMS_DIM
         offsets = tl.arange(0, BLOCK * padded(SUMS_DIM))
         is_ours = True if cleared is None else _start_clearing(cleared, group, rows, jobs)
         tl.store(own + offsets, 0.0, (offsets < BLOCK * SUMS_DIM) & is_ours)
-
-
-@triton.jit(do_not_specialize=SIZES)
-def statistics_from_scores(
-    q: Matrices,
-    k: Matrices,
-    v: Matrices,
-    d_out: Matrices,
-    d_lse: tl.tuple,
-    sinks: tl.tuple,
-    d_sinks: tl.tuple,
-    statistics: tl.tensor,
-    work_list: tl.tensor,
-    columns: tl.tensor,
-    heads: tl.tensor,
-    group: tl.tensor,
-    rows: tl.tensor,
-    behind: tl.tensor,
-    ahead: tl.tensor,
-    scale: tl.tensor,
-    cap: tl.tensor,
-    C: tl.constexpr,
-) -> None:
-    """delta = rowsum(P ∘ dP), at the cost of two more products."""
-    work = program_work(work_list, heads, (heads, rows, rows, columns), C.block_m)
-    if work.rows == 0:
-        return
-    band = band_of(work.rows, work.columns, behind, ahead)
-    batch, head, first = work.row_batch, work.head, work.first
-    queries = first + tl.arange(0, C.block_m)
-    q_block = load_block(q, batch, head, first, work.rows, C.block_m, C.dim)
-    d_out_block = load_block(d_out, batch, head, first, work.rows, C.block_m, C.value_dim)
-    m = tl.full([C.block_m], NO_MAXIMUM, tl.float32)
-    l = tl.zeros([C.block_m], tl.float32)
-    delta = tl.zeros([C.block_m], tl.float32)
-    factor, kv_batch, kv_head = score_factor(scale, cap), work.column_batch, head // group
-    begin, _, _, end = column_blocks(band, first, first + C.block_m - 1, C.block_n)
-    end = tl.where(first < work.rows, end, 0)
-    for key in tl.range(begin * C.block_n, end * C.block_n, C.block_n):
-        k_block = load_block(k, kv_batch, kv_head, key, work.columns, C.block_n, C.dim)
-        products = tl.dot(q_block, k_block.T, input_precision="ieee")
-        seen = visible(band, queries, key, tl.arange(0, C.block_n))
-        scores = to_scores(products, scale, cap, ROUGH=C.rough_tanh)
-        exponents = tl.where(seen, scores * factor, -float("inf"))
-        m, carry = raise_shift(exponents, m, 1.0)
-        p = weigh(exponents, m, 1.0)
-        v_block = load_block(v, kv_batch, kv_head, key, work.columns, C.block_n, C.value_dim)
-        d_p = tl.dot(d_out_block, v_block.T, input_precision="ieee")
-        l = l * carry + tl.sum(p, 1)
-        delta = delta * carry + tl.sum(p * d_p, 1)
-    if sinks is not None:
-        m, l, carry = add_sink(m, l, load_sinks(sinks, head, queries < work.rows))
-        delta *= carry
-    shift, weight = tl.where((l == 0) | (queries >= work.rows), float("inf"), m), reciprocal(l)
-    _store(statistics, d_lse, sinks, d_sinks, work, queries, (shift, delta * weight, weight))
-    tl.store(statistics + plane(work, head, work.rows, WEIGHT) + queries, weight)
-
-
-def needs_scores(problem: Problem) -> bool:
-    """Whether the rounding of the saved O and lse would show in the gradients.
-
-    It does in fp32, and in a row of few keys, where dP and delta nearly cancel.
-    """
-    return problem.dtype == torch.float32 or problem.keys_a_row <= FEW_KEYS
-
-
-def score_tiles(problem: Problem) -> Tiles:
-    """The tiles of all three kernels, when the statistics come from the scores."""
-    block = 32 if problem.row_bytes <= 512 else 16
-    return Tiles(block, block, num_warps=8 if problem.padded_dim > 64 else 4, num_stages=1)
 
 
 def scratch_rows(problem: Problem, q: Tensor, extras: Extras) -> int:
@@ -255,51 +168,43 @@ def plan_tilings(
     )
 
 
+def new_statistics(problem: Problem) -> Callable[[Tensor, Extras], Tensor]:
+    new_scratch = scratch_on(problem.device)
+    return lambda q, extras: new_scratch(
+        scratch_rows(problem, q, extras) * PLANES.value, torch.float32
+    )
+
+
 def plan_statistics(
     problem: Problem, hardware: Hardware, sums_dim: int = 0, clearing: tuple[int, int] = (0, 0)
 ) -> Callable[..., Tensor]:
     """`clearing` is the heads in a job, and the jobs to clear, if there are counters for it."""
-    new_scratch = scratch_on(problem.device)
-    tiles, uses_scores = score_tiles(problem), needs_scores(problem)
-    matrices = STRIDED["packed" if problem.packed else "dense"]
-    programs_a_tile = BACKWARD_ROWS.value // (tiles.block_m if uses_scores else BLOCK.value)
-    if uses_scores:
-        launch = Launch(
-            statistics_from_scores,
-            [matrices] * 4 + [strided] * 3 + [pointer] * 2,
-            problem.heads,
-            problem.group,
-            problem.q_len,
-            *reach_of(problem),
-            problem.scale_log2,
-            problem.cap_log2,
-            Config.of(problem, hardware, tiles),
-            num_warps=tiles.num_warps,
-            num_stages=tiles.num_stages,
-        )
-    else:
-        operands = [matrices] * 2 + [strided] * 4 + [pointer] * 4
-        sizes = problem.heads, problem.q_len, *clearing, problem.value_dim, sums_dim
-        overlap = hardware.overlaps_launches
-        launch = Launch(
-            statistics_from_output, operands, *sizes, overlap, launch_pdl=overlap and problem.packed
-        )
+    matrices, overlap = STRIDED["packed" if problem.packed else "dense"], hardware.overlaps_launches
+    launch = Launch(
+        statistics_from_output,
+        [matrices] * 2 + [strided] * 4 + [pointer] * 5,
+        problem.heads,
+        problem.q_len,
+        *clearing,
+        problem.value_dim,
+        sums_dim,
+        overlap,
+        launch_pdl=overlap and problem.packed,
+    )
+    allocate = new_statistics(problem)
 
     def run(
         saved: Saved,
         extras: Extras,
         gradients: Gradients,
         queries: Tiling,
-        sums: tuple[Tensor | None, Tensor | None] = (None, None),
+        sums: tuple[Tensor | None, ...] = (None, None, None),
     ) -> Tensor:
-        q, k, v, out, d_out, lse, d_lse = saved
-        statistics = new_scratch(scratch_rows(problem, q, extras) * PLANES.value, torch.float32)
-        shared = (d_lse, extras.sinks, gradients.sinks_by_row, statistics, queries.work_list)
-        programs = queries.tiles * programs_a_tile
-        if uses_scores:
-            launch(programs, (q, k, v, d_out, *shared), count_keys(problem, k))
-        else:
-            launch(programs, (out, d_out, lse, *shared, *sums))
+        q, _, _, out, d_out, lse, d_lse = saved
+        statistics = allocate(q, extras)
+        by_row = (lse, d_lse, extras.sinks, gradients.sinks_by_row)
+        programs = queries.tiles * BACKWARD_ROWS.value // BLOCK.value
+        launch(programs, (out, d_out, *by_row, statistics, queries.work_list, *sums))
         return statistics
 
     return run

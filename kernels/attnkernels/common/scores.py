@@ -3,9 +3,7 @@
 import triton
 import triton.language as tl
 
-from attnkernels.common.softmax import LN_2
-
-MANTISSA, ONE = tl.constexpr(0x7FFFFF), tl.constexpr(0x3F800000)  # as bits of fp32
+MANTISSA, EXPONENT, ONE = map(tl.constexpr, (0x7FFFFF, 0x7F800000, 0x3F800000))  # as bits of fp32
 
 
 @triton.jit
@@ -25,10 +23,30 @@ def to_scores(
     if cap is not None:
         scores = _tanh(products * (scale / cap), ROUGH)
     elif SCALE_FIRST:
-        scores = products * _with_bits(scale, ~MANTISSA, 0)
+        scores = products * with_bits(scale, ~MANTISSA, 0)
     else:
         scores = products
     return scores
+
+
+@triton.jit
+def to_fine_scores(
+    products: tl.tensor,
+    left_out: tl.tensor,
+    scale: tl.tensor,
+    cap: tl.tensor,
+    SCALE_FIRST: tl.constexpr,
+    C: tl.constexpr,
+) -> tl.tuple:
+    """With `C.fine`, what rounding left out of the products becomes what the exponents lack."""
+    if C.fine and cap is not None:
+        wide = to_scores(products.to(tl.float64) + left_out, scale, cap)
+        scores = wide.to(tl.float32)
+        lacking = (wide - scores).to(tl.float32) * cap
+    else:
+        scores = to_scores(products, scale, cap, SCALE_FIRST, C.rough_tanh)
+        lacking = left_out * scale
+    return scores, lacking
 
 
 @triton.jit
@@ -36,7 +54,7 @@ def score_factor(scale: tl.tensor, cap: tl.tensor, SCALE_FIRST: tl.constexpr = F
     if cap is not None:
         factor = cap
     elif SCALE_FIRST:
-        factor = _with_bits(scale, MANTISSA, ONE)
+        factor = with_bits(scale, MANTISSA, ONE)
     else:
         factor = scale
     return factor
@@ -57,7 +75,7 @@ def load_scale(scale: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _with_bits(x: tl.tensor, KEPT: tl.constexpr, SET: tl.constexpr) -> tl.tensor:
+def with_bits(x: tl.tensor, KEPT: tl.constexpr, SET: tl.constexpr) -> tl.tensor:
     bits = tl.cast(x, tl.float32).to(tl.int32, bitcast=True)
     return (bits & KEPT | SET).to(tl.float32, bitcast=True)
 
@@ -67,10 +85,6 @@ def _tanh(x: tl.tensor, ROUGH: tl.constexpr) -> tl.tensor:
     if ROUGH:  # one instruction, good to 11 bits
         y = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
     else:
-        # Near 0 the quotient cancels, and the series takes over.
-        decay, square = tl.exp2(tl.abs(x) * (-2 / LN_2)), x * x
-        quotient = (1 - decay) / (1 + decay)
-        series = ((62 / 2835 * square - 17 / 315) * square + 2 / 15) * square - 1 / 3
-        far = tl.where(x < 0, -quotient, quotient)
-        y = tl.where(square < 0.09, x + x * square * series, far)
+        y = 1 - 2 / (tl.exp(2 * x.to(tl.float64)) + 1)
+        y = y.to(x.dtype)
     return y

@@ -1,7 +1,8 @@
 """The online softmax, in base 2, as both paths use it.
 
 For each row, `m` is the shift, which follows the largest exponent so far, and `l` the sum of
-2^(exponent - m). An exponent is a score times a factor above 0.
+2^(exponent - m). An exponent is a score times a factor above 0. While keys stream past, a `shift`
+is m and the score that it came from.
 """
 
 import triton
@@ -32,25 +33,40 @@ def _exact_factor(exponent: tl.tensor, factor: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def raise_shift(scores: tl.tensor, m: tl.tensor, factor: tl.tensor) -> tl.tuple:
+def first_shift(zeros: tl.tensor) -> tl.tuple:
+    return zeros + NO_MAXIMUM, zeros - float("inf")
+
+
+@triton.jit
+def raise_shift(scores: tl.tensor, shift: tl.tuple, factor: tl.tensor) -> tl.tuple:
     """The shift after these scores, and what carries earlier sums over to it."""
     top = tl.max(scores, 1)
-    m_new = tl.maximum(m, top * _exact_factor(top * factor, factor))
-    return m_new, tl.exp2(m - m_new)
+    m = tl.maximum(shift[0], top * _exact_factor(top * factor, factor))
+    return (m, tl.maximum(shift[1], top)), tl.exp2(shift[0] - m)
 
 
 @triton.jit
 def weigh(
-    scores: tl.tensor, m: tl.tensor, factor: tl.tensor, BOOST: tl.constexpr = 0.0
+    scores: tl.tensor, shift: tl.tuple, factor: tl.tensor, BOOST: tl.constexpr = 0.0
 ) -> tl.tensor:
-    """The largest exponent gets the weight 2^BOOST."""
+    """The largest exponent gets the weight 2^BOOST, but for m's rounding."""
+    m = shift[0]
     return tl.exp2(tl.fma(scores, _exact_factor(m, factor)[:, None], (BOOST - m)[:, None]))
 
 
 @triton.jit
-def final_shift(m: tl.tensor, factor: tl.tensor, BOOST: tl.constexpr = 0.0) -> tl.tensor:
-    """What was taken from the true exponents, for sinks, splits and lse."""
-    return tl.where(tl.abs(m) < COARSE, m, m * (factor / _power_of_two(factor))) - BOOST
+def finish_rows(
+    shift: tl.tuple, l: tl.tensor, factor: tl.tensor, dtype: tl.constexpr, BOOST: tl.constexpr = 0.0
+) -> tl.tuple:
+    """m, as what was taken from the true exponents, and l, for weights that were rounded to dtype.
+
+    With scores in the thousands, as some trained models have, m's rounding moves the largest weight
+    off its power of two. It is then rounded in P·V, and so it must be in l.
+    """
+    m, top = shift
+    largest = tl.exp2(tl.fma(top, _exact_factor(m, factor), BOOST - m))
+    l += largest.to(dtype).to(tl.float32) - largest
+    return tl.where(tl.abs(m) < COARSE, m, m * (factor / _power_of_two(factor))) - BOOST, l
 
 
 @triton.jit

@@ -11,12 +11,19 @@ from attnkernels.launch import SIZES
 
 # Floats after acc. All are written, as L2 completes a partly written sector from DRAM.
 TAIL = tl.constexpr(8)
+MANY_SPLITS = tl.constexpr(16)
 
 
 @triton.constexpr_function
 def partial_size(dim: int) -> int:
     """A row's partial result is acc, m and l, padded so that the next one is aligned."""
     return int(padded(dim)) + int(TAIL.value)
+
+
+@triton.jit
+def rows_merged_at_once(splits: tl.tensor, USUAL: tl.constexpr) -> tl.tensor:
+    """In a packed batch. Each turn of a merge waits for L2, so many splits must go in few turns."""
+    return tl.where(splits > MANY_SPLITS, 1, USUAL)
 
 
 @triton.jit
@@ -103,6 +110,10 @@ def merge_splits(
             work = forward_work(own // programs, 0, own % programs * ROWS, (heads, rows, 0, splits))
         else:
             work = listed_work(work_list, tl.maximum(tl.cast(index, tl.int32), own), True)
-        _merge_rows(partials, out, lse, work, tl.where(index < own, 0, heads), ROWS, SPLITS, DIM)
+        own_heads = tl.where(index < own, 0, heads)
+        if work_list is not None and rows_merged_at_once(work.splits, ROWS) == 1:
+            _merge_rows(partials, out, lse, work, own_heads, 1, ROWS * SPLITS, DIM)
+        else:
+            _merge_rows(partials, out, lse, work, own_heads, ROWS, SPLITS, DIM)
         wait_for_the_last(OVERLAP)
     wait_for_the_last(OVERLAP)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from attnkernels.common.band import band_of, clip, column_blocks, reach_of
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
+from attnkernels.common.splits import rows_merged_at_once
 from attnkernels.common.work import BACKWARD_ROWS, FIELDS, MERGES, PIECES, RECORD, TAKEN
 from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Constants, Launch
@@ -119,7 +120,8 @@ def _cut(requests: Requests, limits: tl.tuple, heads: tl.tensor, C: tl.constexpr
         # The scratch tensor has room only for requests as long as were announced.
         splits = tl.where(requests.rows <= longest, tl.maximum(splits, 1), 1)
         merged = tl.where(splits > 1, heads * requests.rows, 0)
-        scratch_rows, merges = merged * splits, tl.cdiv(merged, C.merged_rows)
+        scratch_rows = merged * splits
+        merges = tl.cdiv(merged, rows_merged_at_once(splits, C.merged_rows))
     return splits, scratch_rows, merges
 
 
@@ -204,7 +206,7 @@ def list_work(
         for start in range(0, own_merges, AT_ONCE):
             index = start + lanes
             valid = (index < own_merges) & (place + index < capacity)
-            merge = (0, index * C.merged_rows, 0, splits, scratch)
+            merge = (0, index * rows_merged_at_once(splits, C.merged_rows), 0, splits, scratch)
             _write(work_list, place + index, valid, spans + merge)
     wait_for_the_last(C.overlap and C.keys_are_rows)  # so both lists are ready when this one is
 
@@ -216,7 +218,8 @@ def most_split_pieces(workers: int) -> int:
 
 def may_split(problem: Problem) -> bool:
     """Short prompts are not worth the merge's launch. A cache that is decoded from may yet grow."""
-    return problem.keys_a_row > NEVER_SPLIT_KEYS or has_few_rows(problem)
+    may_be_long = problem.keys_a_row > NEVER_SPLIT_KEYS or has_few_rows(problem)
+    return may_be_long and not problem.batch_invariant
 
 
 def plan_work_list(

@@ -7,6 +7,8 @@ a "qk" (Q or K) and a "vo" (dO or V). With S, P and dS transposed when the rows 
     dQ or dK += dS · streamed qk        dV += P · streamed vo
 """
 
+from typing import Any, NamedTuple
+
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, warpgroup_mma_wait
@@ -30,28 +32,43 @@ from attnkernels.hopper.fused_dq import (
     new_exchange,
     start_dq,
 )
-from attnkernels.hopper.queue import is_left, new_queue, pass_work
+from attnkernels.hopper.queue import new_queue, pass_place, pass_work
 from attnkernels.hopper.ring import Sequence, fill, new_ring, release, take
-from attnkernels.hopper.schedule import Grid, count_steps, locate_tile
+from attnkernels.hopper.schedule import Grid, tile_at
 from attnkernels.hopper.stores import row_starts, store_sums
 from attnkernels.hopper.turns import FIRST_RING, SECOND_RING, open_turns
 from attnkernels.launch import SIZES
 
 
+class Source(NamedTuple):
+    """Of work: a packed batch's list, or a dense one's grid."""
+
+    queue: Any
+    taken: Any
+    tiles: Any
+    heads: Any  # that are resident
+    sizes: Any
+
+
 @gluon.jit
-def _next_work(source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> Work:
+def _next_work(source: Source, step: gl.tensor, last: gl.tensor, C: gl.constexpr) -> gl.tuple:
+    """Also its place in the order of a dense batch's tiles. That is -1 if no work is left."""
+    queue, taken, tiles, heads, sizes = source
     if C.packed:
-        work = spread_scratch(pass_work(source, step), source[2])
+        work = spread_scratch(pass_work(queue, taken, step, tiles), sizes[0])
+        place = gl.where(work.rows > 0, 0, -1)
     else:
-        _, grid, heads, sizes = source
-        head, tile = locate_tile(step, grid, C.paired, C.keys_resident)
+        grid = tiles
+        place = pass_place(queue, taken, step, last, grid, C.paired)
+        head, tile = tile_at(place, grid, C.paired, C.keys_resident)
         if not C.paired and not C.adds_dq:
             # Blocks start one by one, as the launch before ends. So the longest tiles go first.
             if grid.heads * grid.tiles == grid.programs:
-                rank, head = gl.program_id(0) // grid.heads, gl.program_id(0) % grid.heads
+                rank, head = place // grid.heads, place % grid.heads
                 tile = rank if C.keys_resident else grid.tiles - 1 - rank
         work = backward_work(head // heads, head % heads, tile * BACKWARD_ROWS, sizes)
-    return work
+        place = gl.where(place < grid.heads * grid.tiles, place, -1)
+    return work, place
 
 
 @gluon.jit
@@ -71,7 +88,7 @@ def _loops(work: Work, band: Band, group: gl.tensor, C: gl.constexpr) -> gl.tupl
 
 @gluon.jit
 def _head_and_block(
-    i: gl.tensor, j: gl.tensor, outer: gl.tuple, step: gl.tensor, C: gl.constexpr
+    i: gl.tensor, j: gl.tensor, outer: gl.tuple, place: gl.tensor, C: gl.constexpr
 ) -> gl.tuple:
     """`in_step` keeps the card on the same queries at the same time, or a group would overflow L2.
 
@@ -79,7 +96,7 @@ def _head_and_block(
     first tile of a pair starts from the last queries, and the second ends there.
     """
     if C.in_step:
-        head, block = j, i if C.paired and step % 2 == 1 else outer[0] + outer[1] - 1 - i
+        head, block = j, i if C.paired and place % 2 == 1 else outer[0] + outer[1] - 1 - i
     else:
         head, block = i, j
     return head, block
@@ -109,24 +126,24 @@ def _produce(
     statistics: gl.base_value,
     statistic_slots: gl.tuple,
     clearing: gl.tuple,
-    source: gl.tuple,
+    source: Source,
     shape: gl.tuple,
     C: gl.constexpr,
 ) -> None:
     group, behind, ahead, shares = shape
     count = 0
     step = 0
-    work = _next_work(source, step, C)
-    while is_left(work, source, step, C):
+    work, place = _next_work(source, step, gl.to_tensor(-1), C)
+    while place >= 0:
         outer, inner = _loops(work, band_of(work.rows, work.columns, behind, ahead), group, C)
         start = count
         if len(clearing) > 0:
-            await_cleared(clearing[0], work.row_batch * source[2] + work.head, clearing[1])
+            await_cleared(clearing[0], work.row_batch * source.heads + work.head, clearing[1])
         if outer[0] == outer[1] or inner[0] == inner[1]:
             _fill_residents(step, inputs, rings, work, shares, C)
         for i in range(outer[0], outer[1]):
             for j in range(inner[0], inner[1]):
-                head, block = _head_and_block(i, j, outer, step, C)
+                head, block = _head_and_block(i, j, outer, place, C)
                 other, column = Sequence(work.column_batch, head, work.columns), block * C.block_n
                 ring = rings.streamed_qk
                 more: gl.constexpr = 8 * C.block_n if C.keys_resident else 0
@@ -141,9 +158,9 @@ def _produce(
                     _fill_residents(step, inputs, rings, work, shares, C)
                 count += 1
         step += 1
-        work = _next_work(source, step, C)
+        work, place = _next_work(source, step, place, C)
     if gl.program_id(0) == 0:  # so that the pass has ended when its last launch has
-        wait_for_the_last(not C.waits)
+        wait_for_the_last(C.sweep > 0)
 
 
 @gluon.jit
@@ -152,7 +169,7 @@ def _consume(
     rings: Operands,
     statistics: gl.base_value,
     exchange: Exchange,
-    source: gl.tuple,
+    source: Source,
     shape: gl.tuple,
     scale: gl.tensor,
     cap: gl.tensor,
@@ -165,8 +182,8 @@ def _consume(
     open_turns(MEMBER, C)
     count = 0
     step = 0
-    work = _next_work(source, step, C)
-    while is_left(work, source, step, C):
+    work, place = _next_work(source, step, gl.to_tensor(-1), C)
+    while place >= 0:
         band = band_of(work.rows, work.columns, behind, ahead)
         outer, inner = _loops(work, band, group, C)
         first = work.first + MEMBER * ROWS
@@ -194,7 +211,7 @@ def _consume(
         d_q_rows = (gl.to_tensor(-1), gl.to_tensor(-1))
         for i in range(outer[0], outer[1]):
             for j in range(inner[0], inner[1]):
-                head, block = _head_and_block(i, j, outer, step, C)
+                head, block = _head_and_block(i, j, outer, place, C)
                 own_row = scratch_row(work, head, work.columns).to(gl.int32) + block * C.block_n
                 sums = add_block(
                     sums, tile, cap, rings, exchange, count, block, d_q_rows, MEMBER, C
@@ -217,7 +234,7 @@ def _consume(
         release(rings.resident_qk, resident)
         _store(outputs, sums, work, first + gl.arange(0, ROWS, by_row), scale, C)
         step += 1
-        work = _next_work(source, step, C)
+        work, place = _next_work(source, step, place, C)
     if C.adds_dq:
         await_stage()
 
@@ -253,6 +270,7 @@ def hopper_backward(
     statistics: gl.base_value,
     d_q_sums: gl.tensor,
     cleared: gl.tensor,
+    tickets: gl.tensor,
     d_qk: gl.tuple,
     d_v: gl.tuple,
     work_list: gl.tensor,
@@ -297,14 +315,15 @@ def hopper_backward(
         by_query, query_heads, queries = statistics, heads, rows
     exchange = new_exchange(d_q_sums, dtype, C) if C.adds_dq else ()
     if C.packed:
-        source = (new_queue(GROUPS), work_list, query_heads)
+        tiles = work_list
     else:
-        grid = Grid(batch * heads, gl.cdiv(rows, BACKWARD_ROWS), tail, gl.num_programs(0))
-        source = (count_steps(grid, C.paired), grid, heads, (query_heads, queries, rows, columns))
+        tiles = Grid(batch * heads, gl.cdiv(rows, BACKWARD_ROWS), tail, gl.num_programs(0))
+    sizes = (query_heads, queries, rows, columns)
+    source = Source(new_queue(GROUPS), tickets + C.sweep, tiles, heads, sizes)
     outputs = (d_qk, d_v) if C.sums_dv else (d_qk,)
     shape = (group, behind, ahead, shares)
     # Later launches need only the statistics too, so they take each multiprocessor that comes free.
-    wait_for_the_last(C.waits)
+    wait_for_the_last(C.sweep == 0)
     let_the_next_start(True)
     chunks = count_chunks(group, queries)
     clearing = () if cleared is None else (cleared, chunks)

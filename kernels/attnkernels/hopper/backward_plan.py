@@ -13,11 +13,11 @@ from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 from attnkernels.common.band import reach_of
 from attnkernels.common.row_statistics import (
     BLOCK,
+    MOST_SWEEPS,
     PLANES,
     Backward,
     Tiling,
     count_keys,
-    needs_scores,
     plan_statistics,
     plan_tilings,
     scratch_rows,
@@ -52,7 +52,7 @@ class Config(Constants):
     sums_dqk: bool  # dK, or dQ if the queries are resident
     sums_dv: bool
     adds_dq: bool
-    waits: bool  # for the launch before, or else starts beside it
+    sweep: int  # the first waits for the statistics, and the others start beside it
     block_n: int
     dim: int
     rest: int
@@ -94,7 +94,8 @@ FUSED = {64: Sweep("qkv", 128, 2, 2, 2), 128: Sweep("qkv", 64, 3, 3, 1)}
 
 def covers(problem: Problem, saved: Saved) -> bool:
     statistics = (saved.lse.numel() + problem.batch * problem.heads * TILE) * PLANES.value
-    return not needs_scores(problem) and statistics < 2**30  # TMA's coordinates have 32 bits
+    fits = statistics < 2**30  # TMA's coordinates have 32 bits
+    return fits and not problem.needs_exact_statistics
 
 
 def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable: bool) -> Backward:
@@ -105,7 +106,7 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
     fused = not repeatable and dim in FUSED and dim == power_of_two(sums_dim)
     fused &= _fusing_pays(problem, hardware, key_tiles * shares)
     sweeps = (FUSED[dim],) if fused else SEPARATE[dim]
-    launches = [_plan_sweep(sweep, problem, hardware, shares) for sweep in sweeps]
+    launches = [_plan_sweep(*each, problem, hardware, shares) for each in enumerate(sweeps)]
     jobs, first_jobs = problem.batch * problem.kv_heads * shares, _first_jobs(problem, hardware)
     clears = fused and not problem.packed and first_jobs < jobs
     clearing = problem.group // shares, first_jobs
@@ -128,7 +129,7 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
         rows = scratch_rows(problem, saved.q, extras)
         d_q_sums = new_scratch(rows * sums_dim, torch.float32) if fused else None
         cleared = new_scratch(1 + jobs, torch.int32) if clears else None
-        sums = d_q_sums, cleared
+        sums = d_q_sums, cleared, new_scratch(MOST_SWEEPS.value, torch.int32)
         statistics = row_statistics(saved, extras, gradients, queries, sums)
         for launch in launches:
             launch(saved, gradients, tilings, statistics, sums)
@@ -198,7 +199,7 @@ def _queries_a_key(problem: Problem) -> int:
 
 
 def _plan_sweep(
-    sweep: Sweep, problem: Problem, hardware: Hardware, shares: int
+    index: int, sweep: Sweep, problem: Problem, hardware: Hardware, shares: int
 ) -> Callable[..., None]:
     keys_resident, adds_dq = sweep.gradients != "q", sweep.gradients == "qkv"
     heads, shares = (problem.kv_heads * shares, shares) if keys_resident else (problem.heads, 1)
@@ -215,7 +216,7 @@ def _plan_sweep(
         sums_dqk=sweep.gradients != "v",
         sums_dv="v" in sweep.gradients,
         adds_dq=adds_dq,
-        waits="k" in sweep.gradients or (problem.packed and keys_resident),
+        sweep=index,
         block_n=sweep.block_n,
         dim=dims[0],
         rest=dims[1],
@@ -265,7 +266,7 @@ def _plan_sweep(
         gradients: Gradients,
         tilings: tuple[Tiling, Tiling],
         statistics: Tensor,
-        sums: tuple[Tensor | None, Tensor | None],
+        sums: tuple[Tensor | None, ...],
     ) -> None:
         q, k, v, _, d_out, *_ = saved
         queries = (q, q if dims[1] else None, d_out, d_out if value_dims[1] else None)
@@ -273,8 +274,6 @@ def _plan_sweep(
         shared = (statistics, *sums)
         lengths = problem.q_len, count_keys(problem, k)
         work_list, tiles = tilings[keys_resident]
-        if work_list is not None and sweep.gradients == "v":
-            work_list[:1].zero_()  # the sweep for dK has taken all that it lists
         programs = min(cdiv(tiles, 2) if paired and not tail else tiles, most)
         if keys_resident:
             launch(programs, (*keys, *queries, *shared, *gradients[1:3], work_list), *lengths[::-1])
@@ -296,4 +295,4 @@ def _operands(
     flat = gl.NVMMASharedLayout(swizzle_byte_width=0, element_bitwidth=32, rank=1)
     by_block = described(TensorDescriptor, "dense", [sweep.block_n], flat)
     statistics = pointer if sweep.gradients == "q" else by_block
-    return *inputs, statistics, pointer, pointer, STRIDED[storage], STRIDED[storage], pointer
+    return *inputs, statistics, *[pointer] * 3, STRIDED[storage], STRIDED[storage], pointer

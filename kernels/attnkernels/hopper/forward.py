@@ -9,16 +9,16 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 from attnkernels.common.band import Band, band_of
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
 from attnkernels.common.scores import load_scale
-from attnkernels.common.work import Work, forward_work, split_blocks, tile_heads
+from attnkernels.common.work import TAKEN, Work, forward_work, split_blocks, tile_heads
 from attnkernels.hopper.division import divide, plain
 from attnkernels.hopper.forward_store import Outputs, store_tile
-from attnkernels.hopper.forward_tile import Rings, attend, skip
+from attnkernels.hopper.forward_tile import Blocks, Rings, attend, block_at, skip
 from attnkernels.hopper.fragments import Descriptor, present
 from attnkernels.hopper.gather import gather_queries
 from attnkernels.hopper.keys import Cache, fill_keys, fill_transposed
 from attnkernels.hopper.latent import HALVES, new_relay, sum_half, weigh_tile
 from attnkernels.hopper.lazy_shift import declare_vote
-from attnkernels.hopper.queue import is_left, new_queue, pass_work
+from attnkernels.hopper.queue import new_queue, pass_work
 from attnkernels.hopper.ring import Sequence, fill, new_ring, new_slots, release, take
 from attnkernels.hopper.schedule import Grid, count_steps, locate_tile
 from attnkernels.hopper.turns import FIRST_RING, SECOND_RING, open_turns
@@ -38,7 +38,8 @@ class Context(NamedTuple):
 @gluon.jit
 def _next_work(source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> Work:
     if C.packed:
-        work = pass_work(source, step)
+        queue, work_list = source
+        work = pass_work(queue, work_list + TAKEN, step, work_list)
     else:
         _, grid, jobs, sizes = source
         job, tile = locate_tile(step, grid, C.paired)
@@ -48,13 +49,18 @@ def _next_work(source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> Work:
 
 
 @gluon.jit
-def _key_blocks(work: Work, reach: gl.tuple, C: gl.constexpr) -> gl.tuple:
-    """The band, and its blocks [begin, end): at least one, so that blind rows get their zeros."""
+def _is_left(work: Work, source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> gl.tensor:
+    """In a dense batch, `source` starts with this block's number of steps."""
+    return work.rows > 0 if C.packed else step < source[0]
+
+
+@gluon.jit
+def _key_blocks(work: Work, reach: gl.tuple, C: gl.constexpr) -> Blocks:
     band = band_of(work.rows, work.columns, reach[0], reach[1])
     begin, end = split_blocks(work, band, C.tile_queries, C.block_n)
     band = Band(band.rows, gl.where(begin < end, band.columns, 0), band.low, band.high)
     end = gl.maximum(end, 1)
-    return band, gl.minimum(begin, end - 1), end
+    return Blocks(band, gl.minimum(begin, end - 1), end, work.column_batch & 1 == 1)
 
 
 @gluon.jit
@@ -69,14 +75,15 @@ def _produce(
     count = 0
     step = 0
     work = _next_work(source, step, C)
-    while is_left(work, source, step, C):
-        band, begin, end = _key_blocks(work, reach, C)
+    while _is_left(work, source, step, C):
+        blocks = _key_blocks(work, reach, C)
+        band, begin, end, _ = blocks
         kv_head, head = tile_heads(work, group, C.pack)
         keys = Sequence(work.column_batch, kv_head, work.columns)
         cache = Cache(page_table, pages, band.low)
         for index in range(end - begin + 1):
-            key = (begin + index) * C.block_n
-            last = key - C.block_n
+            key = block_at(blocks, begin + index, C) * C.block_n
+            last = block_at(blocks, begin + index - 1, C) * C.block_n
             if index < end - begin:
                 fill_keys(rings.k, count + index, k, keys, cache, key, C)
             if index == 0:
@@ -102,7 +109,7 @@ def _consume(
     count = 0
     step = 0
     work = _next_work(source, step, C)
-    while is_left(work, source, step, C):
+    while _is_left(work, source, step, C):
         blocks = _key_blocks(work, reach, C)
         first, counts = work.first + MEMBER * (C.rows // C.pack), (count, step * C.groups + MEMBER)
         if C.gathers:
@@ -120,7 +127,7 @@ def _consume(
         else:
             take(rings.q, counts[1])
             release(rings.q, counts[1])
-            count = skip(count, rings, blocks[2] - blocks[1], MEMBER, C)
+            count = skip(count, rings, blocks.end - blocks.begin, MEMBER, C)
         step += 1
         work = _next_work(source, step, C)
     if outputs.out_descriptor is not None:

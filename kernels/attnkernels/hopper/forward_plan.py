@@ -53,6 +53,7 @@ class Config(Constants):
     turns: bool
     overlaps: bool
     gathers: bool
+    reverses: bool  # whether every other request takes its blocks of keys from the last
     lazy: bool  # whether flat scores may keep their shift
 
 
@@ -73,7 +74,8 @@ def _may_be_lazy(problem: Problem) -> bool:
     """Not in a window, whose edge hides too much of a row's first block to judge it."""
     queries = problem.tokens if problem.packed else problem.batch * problem.q_len
     work = queries * problem.heads * problem.kv_len * (problem.head_dim + problem.value_dim)
-    return not problem.window and problem.q_len > FEW_QUERIES and work >= WORK_WORTH_A_LAZY_SHIFT
+    is_long = problem.q_len > FEW_QUERIES and work >= WORK_WORTH_A_LAZY_SHIFT
+    return is_long and not problem.window and not problem.batch_invariant
 
 
 def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) -> Kernel:
@@ -122,6 +124,9 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         turns=groups > 1 and tiles.num_stages > 1,
         overlaps=overlaps,
         gathers=gathers,
+        reverses=bool(problem.page_size)
+        and groups == 1
+        and not (latent or problem.batch_invariant),
         lazy=_may_be_lazy(problem),
     )
     storage: Storage = "packed" if problem.packed else "dense"
@@ -162,6 +167,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         num_warps=4,
         maxnreg=REGISTERS_AT_LAUNCH[3 if latent or sharing > 1 else groups],
         launch_pdl=problem.packed,
+        enable_fp_fusion=not problem.batch_invariant,  # what is fused could differ between tiles
     )
     transpose = plan_transpose(problem) if dtype == FP8 else None
     rest, value_rest = dims[1], value_dims[1]

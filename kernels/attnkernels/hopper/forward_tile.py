@@ -10,9 +10,9 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import warpgroup_mma_wait
 
-from attnkernels.common.band import Band, column_blocks, visible
+from attnkernels.common.band import column_blocks, visible
 from attnkernels.common.scores import score_factor, to_scores
-from attnkernels.common.softmax import NO_MAXIMUM, final_shift
+from attnkernels.common.softmax import finish_rows, first_shift
 from attnkernels.hopper.fragments import (
     accumulator_layout,
     await_sums,
@@ -42,11 +42,20 @@ class Rings(NamedTuple):
     v: Any
 
 
+class Blocks(NamedTuple):
+    """A tile's band, and its blocks of keys: at least one, so that blind rows get their zeros."""
+
+    band: Any
+    begin: Any
+    end: Any
+    is_reversed: Any
+
+
 class Query(NamedTuple):
     """What stays the same while the keys stream past."""
 
     rows: Any
-    band: Any
+    blocks: Any
     begin: Any
     clear_begin: Any
     clear_end: Any
@@ -68,12 +77,24 @@ class State(NamedTuple):
     block: Any  # the next
     packed: Any
     acc: Any
-    m: Any
+    shift: Any
     l: Any  # of each thread
 
 
 @gluon.jit
-def new_query(band: Band, first: gl.tensor, scaling: gl.tuple, C: gl.constexpr) -> Query:
+def block_at(blocks: Blocks, turn: gl.tensor, C: gl.constexpr) -> gl.tensor:
+    """Requests may share their first pages, which then come from L2, and the rest from DRAM.
+
+    If every other one goes backwards, both are busy all the time, and not one after the other.
+    """
+    if C.reverses:
+        turn = gl.where(blocks.is_reversed, blocks.begin + blocks.end - 1 - turn, turn)
+    return turn
+
+
+@gluon.jit
+def new_query(blocks: Blocks, first: gl.tensor, scaling: gl.tuple, C: gl.constexpr) -> Query:
+    band = blocks.band
     scale, cap = scaling
     queries: gl.constexpr = C.rows // C.pack
     last = gl.minimum(first + queries, band.rows) - 1
@@ -83,20 +104,21 @@ def new_query(band: Band, first: gl.tensor, scaling: gl.tuple, C: gl.constexpr) 
     if C.fp8 and cap is None:
         factor = gl.where(scale == 0, 1.0, gl.abs(scale))
     rows = first + gl.arange(0, C.rows, by_row) % queries
-    return Query(rows, band, begin, clear_begin, clear_end, end, scale, factor)
+    return Query(rows, blocks, begin, clear_begin, clear_end, end, scale, factor)
 
 
 @gluon.jit
 def masked_scores(
-    products: gl.tensor, query: Query, cap: gl.tensor, block: gl.tensor, C: gl.constexpr
+    products: gl.tensor, query: Query, cap: gl.tensor, turn: gl.tensor, C: gl.constexpr
 ) -> gl.tensor:
+    band, block = query.blocks.band, block_at(query.blocks, turn, C)
     scores = to_scores(products, query.scale, cap, C.scale_first, ROUGH=True)
     if C.fp8 and cap is None:
         if query.scale <= 0:  # known only on the device, and too rare to pay for SCALE_FIRST
             scores *= gl.where(query.scale < 0, -1.0, 0.0)
     if block >= query.clear_end or (C.windowed and block < query.clear_begin):
         offsets = gl.arange(0, C.block_n, gl.SliceLayout(0, scores.type.layout))
-        seen = visible(query.band, query.rows, block * C.block_n, offsets, LOW=C.windowed)
+        seen = visible(band, query.rows, block * C.block_n, offsets, LOW=C.windowed)
         scores = gl.where(seen, scores, -float("inf"))
     return scores
 
@@ -154,10 +176,10 @@ def _sweep_exactly(
     rescale acc one block late, while the next Q·Kᵀ does.
     """
     late: gl.constexpr = C.groups < 3
-    count, begin, packed, acc, m, l = state
+    count, begin, packed, acc, shift, l = state
     rings, query, cap = stream
     dtype: gl.constexpr = q[0].dtype
-    carry = gl.zeros_like(m) + 1
+    carry = gl.zeros_like(shift[0]) + 1
     for block in range(begin, end):
         k = take(rings.k, count + 1)
         await_turn(MEMBER, C)
@@ -169,7 +191,7 @@ def _sweep_exactly(
         products = warpgroup_mma_wait(len(acc), deps=[products_job])
         release(rings.k, count + 1)
         scores = masked_scores(products, query, cap, block, C)
-        p, sums, m, carry = exact_weights(scores, m, query.factor, dtype)
+        p, sums, shift, carry = exact_weights(scores, shift, query.factor, dtype)
         l = l * per_row(carry, l) + sums
         if late:
             _keep_order(block)
@@ -179,14 +201,14 @@ def _sweep_exactly(
         if not late:
             acc = scale_rows(acc, carry)
         count += 1
-    return State(count, end, packed, carry_over(acc, carry) if late else acc, m, l)
+    return State(count, end, packed, carry_over(acc, carry) if late else acc, shift, l)
 
 
 @gluon.jit
 def _sweep_lazily(
     state: State, q: gl.tuple, stream: Stream, end: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
 ) -> State:
-    count, begin, packed, acc, m, l = state
+    count, begin, packed, acc, shift, l = state
     rings, query, cap = stream
     dtype: gl.constexpr = q[0].dtype
     held = packed
@@ -201,22 +223,22 @@ def _sweep_lazily(
         release(rings.k, count + 1)
         scores = masked_scores(products, query, cap, block, C)
         if C.overlaps:
-            guess = guess_weights(scores, m, query.factor, dtype)
+            guess = guess_weights(scores, shift, query.factor, dtype)
             _keep_order(block)
         acc = await_sums(acc_jobs)
         release(rings.v, count)
         if not C.overlaps:
-            guess = guess_weights(scores, m, query.factor, dtype)
-        packed, acc, m, l = settle_weights(guess, scores, query.factor, (acc, m, l), dtype)
+            guess = guess_weights(scores, shift, query.factor, dtype)
+        packed, acc, shift, l = settle_weights(guess, scores, query.factor, (acc, shift, l), dtype)
         count += 1
-    return State(count, end, packed, acc, m, l)
+    return State(count, end, packed, acc, shift, l)
 
 
 @gluon.jit
 def attend(
     counts: gl.tuple,
     rings: Rings,
-    blocks: gl.tuple,
+    blocks: Blocks,
     first: gl.tensor,
     scaling: gl.tuple,
     MEMBER: gl.constexpr,
@@ -227,9 +249,9 @@ def attend(
     Gives the count of K's ring, and acc, m and l.
     """
     count, q_count = counts
-    band, begin, end = blocks
+    begin, end = blocks.begin, blocks.end
     dtype: gl.constexpr = rings.k.slots[0].dtype
-    query = new_query(band, first, scaling, C)
+    query = new_query(blocks, first, scaling, C)
     own_end = gl.minimum(gl.maximum(query.end, begin + 1), end)
     own_begin = gl.minimum(gl.maximum(query.begin, begin), own_end - 1) if C.windowed else begin
     if C.windowed:
@@ -244,21 +266,21 @@ def attend(
     products = warpgroup_mma_wait(0, deps=[products_job])
     release(rings.k, count)
     scores = masked_scores(products, query, scaling[1], own_begin, C)
-    m = gl.full([C.rows], NO_MAXIMUM, gl.float32, query.rows.type.layout)
-    p, l, m, _ = exact_weights(scores, m, query.factor, dtype)
+    shift = first_shift(gl.zeros_like(query.rows).to(gl.float32))
+    p, l, shift, _ = exact_weights(scores, shift, query.factor, dtype)
     acc = new_sums(C.rows, C.value_dim, C.value_rest, dtype.primitive_bitwidth)
 
-    state = State(count, own_begin + 1, pack(p, dtype), acc, m, l)
+    state = State(count, own_begin + 1, pack(p, dtype), acc, shift, l)
     stream = Stream(rings, query, scaling[1])
     if C.lazy:
         lazy_end = gl.where(is_flat(l, C.block_n, dtype), own_end, state.block)
         state = _sweep_lazily(state, q, stream, lazy_end, MEMBER, C)
-    count, _, packed, acc, m, l = _sweep_exactly(state, q, stream, own_end, MEMBER, C)
+    count, _, packed, acc, shift, l = _sweep_exactly(state, q, stream, own_end, MEMBER, C)
 
     acc_jobs = _start_values(packed, take(rings.v, count), acc, C)
     release(rings.q, q_count)
-    row_sums = gl.convert_layout(gl.sum(l, 1), m.type.layout)
-    m = final_shift(m, query.factor, boost(dtype))
+    row_sums = gl.convert_layout(gl.sum(l, 1), query.rows.type.layout)
+    m, row_sums = finish_rows(shift, row_sums, query.factor, dtype, boost(dtype))
     acc = await_sums(acc_jobs)
     release(rings.v, count)
     return skip(count + 1, rings, end - own_end, MEMBER, C), (acc, m, row_sums)

@@ -14,9 +14,9 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from attnkernels.common.softmax import NO_MAXIMUM, final_shift, raise_shift, weigh
+from attnkernels.common.softmax import finish_rows, first_shift, raise_shift, weigh
 from attnkernels.compat import barrier
-from attnkernels.hopper.forward_tile import Rings, masked_scores, new_query
+from attnkernels.hopper.forward_tile import Blocks, Rings, masked_scores, new_query
 from attnkernels.hopper.fragments import (
     accumulator_layout,
     new_sums,
@@ -53,27 +53,27 @@ def new_relay(dtype: gl.constexpr, C: gl.constexpr) -> Relay:
 def weigh_tile(
     counts: gl.tuple,
     rings: Rings,
-    blocks: gl.tuple,
+    blocks: Blocks,
     first: gl.tensor,
     scaling: gl.tuple,
     C: gl.constexpr,
 ) -> gl.tensor:
     count, q_count = counts
-    band, begin, end = blocks
-    relay, query = rings.v, new_query(band, first, scaling, C)
-    m = gl.full([C.rows], NO_MAXIMUM, gl.float32, query.rows.type.layout)
-    l = gl.zeros_like(m)
-    q = take(rings.q, q_count)
-    for block in range(begin, end):
+    relay, query = rings.v, new_query(blocks, first, scaling, C)
+    l = gl.zeros_like(query.rows).to(gl.float32)
+    shift, q = first_shift(l), take(rings.q, q_count)
+    for block in range(blocks.begin, blocks.end):
         products = warpgroup_mma_wait(0, deps=[start_products(q, take(rings.k, count))])
         scores = masked_scores(products, query, scaling[1], block, C)
-        m, carry = raise_shift(scores, m, query.factor)
-        p = weigh(scores, m, query.factor)
+        shift, carry = raise_shift(scores, shift, query.factor)
+        p = weigh(scores, shift, query.factor)
         l = l * carry + gl.sum(p, 1)
         await_free(relay.weights, count)
         relay.carry.store(carry)
-        relay.m.store(final_shift(m, query.factor))
-        relay.l.store(l)
+        if block == blocks.end - 1:
+            m, total = finish_rows(shift, l, query.factor, q[0].dtype)
+            relay.m.store(m)
+            relay.l.store(total)
         publish(relay.weights.slots[0].index(0), p)
         mbarrier.arrive(relay.weights.full.index(0))
         count += 1
@@ -83,7 +83,7 @@ def weigh_tile(
 
 @gluon.jit
 def sum_half(
-    count: gl.tensor, rings: Rings, blocks: gl.tuple, HALF: gl.constexpr, C: gl.constexpr
+    count: gl.tensor, rings: Rings, blocks: Blocks, HALF: gl.constexpr, C: gl.constexpr
 ) -> gl.tuple:
     """Gives the count of K's ring, and acc, m and l."""
     # In two parts: ptxas wants room for a whole product in the registers that a launch starts with.
@@ -92,7 +92,7 @@ def sum_half(
     relay, acc = rings.v, new_sums(C.rows, width, width)
     m = gl.zeros([C.rows], gl.float32, by_row)
     l = m
-    for _index in range(blocks[2] - blocks[1]):
+    for _index in range(blocks.begin, blocks.end):
         k, weights = take(rings.k, count)[0], take(relay.weights, count)[0]
         carry, m, l = relay.carry.load(by_row), relay.m.load(by_row), relay.l.load(by_row)
         acc, jobs = scale_rows(acc, carry), ()

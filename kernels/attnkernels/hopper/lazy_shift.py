@@ -40,12 +40,12 @@ def _in_fours(p: gl.tensor) -> gl.tensor:
 
 @gluon.jit
 def exact_weights(
-    scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr
+    scores: gl.tensor, shift: gl.tuple, factor: gl.tensor, dtype: gl.constexpr
 ) -> gl.tuple:
     """Also each thread's sums of them, the new shift, and what carries earlier sums over to it."""
-    m, carry = raise_shift(scores, m, factor)
-    p = weigh(scores, m, factor, boost(dtype))
-    return p, gl.sum(_in_fours(p), 1), m, carry
+    shift, carry = raise_shift(scores, shift, factor)
+    p = weigh(scores, shift, factor, boost(dtype))
+    return p, gl.sum(_in_fours(p), 1), shift, carry
 
 
 @gluon.jit
@@ -58,10 +58,10 @@ def is_flat(sums: gl.tensor, KEYS: gl.constexpr, dtype: gl.constexpr) -> gl.tens
 
 @gluon.jit
 def guess_weights(
-    scores: gl.tensor, m: gl.tensor, factor: gl.tensor, dtype: gl.constexpr
+    scores: gl.tensor, shift: gl.tuple, factor: gl.tensor, dtype: gl.constexpr
 ) -> gl.tuple:
     """With the old shift: packed, each thread's sums, and whether the warp has missed."""
-    p = weigh(scores, m, factor, boost(dtype))
+    p = weigh(scores, shift, factor, boost(dtype))
     packed = pack(p, dtype)  # after the sums, triton 3.9 would keep all of p, and spill
     fours = _in_fours(p)
     sums = gl.sum(fours, 1)
@@ -73,14 +73,14 @@ def guess_weights(
 def settle_weights(
     guess: gl.tuple, scores: gl.tensor, factor: gl.tensor, state: gl.tuple, dtype: gl.constexpr
 ) -> gl.tuple:
-    """`state` is acc, m and l. Gives the packed weights, and the state after this block."""
+    """`state` is acc, shift and l. Gives the packed weights, and the state after this block."""
     packed, sums, missed = guess
-    acc, m, l = state
+    acc, shift, l = state
     if missed:
-        p, sums, m, carry = exact_weights(scores, m, factor, dtype)
+        p, sums, shift, carry = exact_weights(scores, shift, factor, dtype)
         packed = pack(p, dtype)
         acc, l = scale_rows(acc, carry), l * per_row(carry, l)
-    return packed, acc, m, l + sums
+    return packed, acc, shift, l + sums
 
 
 @gluon.jit

@@ -2,7 +2,11 @@
 
 Under a causal mask a tile's cost grows with its position. Blocks then take tiles in pairs, one
 from each end of a head, which all cost the same. If the last pairs would leave much of the card
-idle, the last heads form a tail, whose tiles are dealt out singly: longest first, to and fro.
+idle, the last heads form a tail, whose tiles go singly, longest first.
+
+The forward pass deals the tiles out in turn, and the tail's to and fro. In the backward pass each
+block draws a ticket for its next tile or pair. Blocks differ in speed, and would else drift so many
+heads apart that dQ's sums overflow L2.
 """
 
 from typing import Any, NamedTuple
@@ -69,25 +73,76 @@ def count_steps(grid: Grid, PAIRED: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def locate_tile(
-    step: tl.tensor, grid: Grid, PAIRED: tl.constexpr, FIRST_IS_LONGEST: tl.constexpr = False
-) -> tl.tuple:
-    """The head, and the tile of it, that this block takes at `step`."""
-    tiles = plain(grid.tiles)
+def locate_tile(step: tl.tensor, grid: Grid, PAIRED: tl.constexpr) -> tl.tuple:
+    """The head, and the tile of it, that this block is dealt at `step`."""
     if not PAIRED:
         head, tile = divide(tl.program_id(0) + step * tl.num_programs(0), grid.tiles)
     elif step < _paired_steps(grid):
-        index = 2 * (tl.program_id(0) + step // 2 * tl.num_programs(0)) + step % 2
-        head, turn = divide(index, grid.tiles)
-        # An odd count leaves each head its middle tile. Every other head runs backwards, so that
-        # two of those make a pair.
-        turn += (head & tiles & 1) * (tiles - 1 - 2 * turn)
-        tile = turn // 2 + (1 - turn % 2) * (tiles - 1 - turn)
+        pair = tl.program_id(0) + step // 2 * tl.num_programs(0)
+        head, tile = _tile_of_pairs(2 * pair + step % 2, grid)
     else:
-        rank, head = divide(_place_in_tail(step - _paired_steps(grid)), grid.tail)
-        head += grid.heads - plain(grid.tail)
-        tile = rank if FIRST_IS_LONGEST else tiles - 1 - rank
+        head, tile = _tile_of_tail(_place_in_tail(step - _paired_steps(grid)), grid, False)
     return head, tile
+
+
+@triton.jit
+def draw_ticket(taken: tl.tensor, step: tl.tensor) -> tl.tensor:
+    """Each block starts with its own number. `taken` counts the tickets after those."""
+    ticket = tl.program_id(0)
+    if step > 0:
+        ticket = tl.num_programs(0) + tl.atomic_add(taken, 1, sem="relaxed")
+    return ticket
+
+
+@triton.jit
+def draw_place(
+    last: tl.tensor, taken: tl.tensor, step: tl.tensor, grid: Grid, PAIRED: tl.constexpr
+) -> tl.tensor:
+    """This block's next place in the order of all the tiles. `last` is -1 at first."""
+    if not PAIRED:
+        place = draw_ticket(taken, step)
+    elif (last & 1 == 0) & (last + 1 < _paired_tiles(grid)):
+        place = last + 1
+    else:
+        ticket = draw_ticket(taken, step)
+        place = ticket + tl.minimum(ticket, _paired_tiles(grid) // 2)
+    return place
+
+
+@triton.jit
+def tile_at(
+    place: tl.tensor, grid: Grid, PAIRED: tl.constexpr, FIRST_IS_LONGEST: tl.constexpr
+) -> tl.tuple:
+    """The head, and the tile of it."""
+    if not PAIRED:
+        head, tile = divide(place, grid.tiles)
+    elif place < _paired_tiles(grid):
+        head, tile = _tile_of_pairs(place, grid)
+    else:
+        head, tile = _tile_of_tail(place - _paired_tiles(grid), grid, FIRST_IS_LONGEST)
+    return head, tile
+
+
+@triton.jit
+def _tile_of_pairs(place: tl.tensor, grid: Grid) -> tl.tuple:
+    tiles = plain(grid.tiles)
+    head, turn = divide(place, grid.tiles)
+    # An odd count leaves each head its middle tile. Every other head runs backwards, so that two of
+    # those make a pair.
+    turn += (head & tiles & 1) * (tiles - 1 - 2 * turn)
+    return head, turn // 2 + (1 - turn % 2) * (tiles - 1 - turn)
+
+
+@triton.jit
+def _tile_of_tail(place: tl.tensor, grid: Grid, FIRST_IS_LONGEST: tl.constexpr) -> tl.tuple:
+    rank, head = divide(place, grid.tail)
+    tile = rank if FIRST_IS_LONGEST else plain(grid.tiles) - 1 - rank
+    return head + grid.heads - plain(grid.tail), tile
+
+
+@triton.jit
+def _paired_tiles(grid: Grid) -> tl.tensor:
+    return (grid.heads - plain(grid.tail)) * plain(grid.tiles)
 
 
 @triton.jit
@@ -98,7 +153,7 @@ def _own_share(count: tl.tensor, grid: Grid) -> tl.tensor:
 
 @triton.jit
 def _paired_steps(grid: Grid) -> tl.tensor:
-    tiles = (grid.heads - plain(grid.tail)) * plain(grid.tiles)
+    tiles = _paired_tiles(grid)
     return _own_share((tiles + 1) // 2, grid) + _own_share(tiles // 2, grid)
 
 

@@ -14,7 +14,14 @@ from attnkernels.cut import BYTES_A_MICROSECOND, Cut, cut_forward, merging_micro
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.schedule import plan_forward_schedule
 from attnkernels.problem import LARGEST_HEAD_DIM, Problem, cdiv, power_of_two
-from attnkernels.tiles import FEW_QUERIES, LATENT, Tiles, has_few_rows, rows_a_key_head
+from attnkernels.tiles import (
+    FEW_QUERIES,
+    LATENT,
+    LONG_PREFILL,
+    Tiles,
+    has_few_rows,
+    rows_a_key_head,
+)
 
 # For packed batches, fitted to 287 random ones. A turn is 128 rows for every multiprocessor.
 SMALL_TILES_UP_TO = {64: 65536, 128: 4096, 256: 1024}  # turns times keys, by head size
@@ -84,13 +91,30 @@ def _cuts(problem: Problem, hardware: Hardware, candidates: Iterable[Tiles]) -> 
 
 def _candidates(problem: Problem) -> dict[Tiles, float]:
     """With a multiprocessor's time for one block of keys."""
+    if not problem.batch_invariant:
+        return _tiles_for(problem)
+    # A row's bits follow from the size of the blocks of keys, so that is always a long prefill's.
+    in_prefill = _tiles_for(replace(problem, q_len=LONG_PREFILL))
+    largest = next(iter(in_prefill))
+    alike = {each: time for each, time in in_prefill.items() if each.block_n == largest.block_n}
+    low = largest._replace(block_m=64, num_warps=4)
+    if problem.padded_dim <= 128:
+        low = low._replace(num_stages=3)
+    if has_few_rows(problem):
+        return {low: 1}
+    return (
+        alike if any(each.block_m == 64 for each in alike) else alike | {low: alike[largest] * 0.8}
+    )
+
+
+def _tiles_for(problem: Problem) -> dict[Tiles, float]:
     key_bytes = (problem.head_dim + problem.value_dim) * problem.dtype.itemsize
     rows = rows_a_key_head(problem)
     small = Tiles(64, 128 if problem.padded_dim <= 64 else 64, 4, 3)
     if problem.head_dim > LARGEST_HEAD_DIM:
         return {LATENT: 1}
     if has_few_rows(problem) and problem.packed and key_bytes <= 512:
-        return {Tiles(64, 128 if key_bytes <= 256 else 64, 4, 4): 1}
+        return {Tiles(64, 128, 4, 4 if key_bytes <= 256 else 3): 1}
     if has_few_rows(problem):
         return {small: 1}
     if problem.padded_dim > 128:
@@ -115,7 +139,7 @@ def _for_unknown_lengths(problem: Problem, hardware: Hardware, candidates: list[
     turns = problem.tokens * problem.heads / (128 * hardware.multiprocessors)
     if turns * problem.keys_a_row <= SMALL_TILES_UP_TO[max(problem.padded_dim, 64)]:
         return next(tiles for tiles in candidates if tiles.block_m == 64)
-    if problem.padded_dim > 128:
+    if problem.padded_dim > 128 or problem.batch_invariant:
         return candidates[0]
     square, narrow, tall, *_ = candidates
     if (problem.window or math.inf) <= NARROW_WINDOW:

@@ -1,121 +1,77 @@
-"""The backward pass as two kernels, which recompute P and so need no atomics.
+"""The backward pass as two launches, which recompute P and so need no atomics.
 
 One keeps queries resident and sums dQ over the keys. The other keeps keys resident and sums dK
 and dV over the queries of every head in the group. The result is the same bits at each run.
+
+Each side has a "qk" (Q or K) and a "vo" (dO or V). Rows are resident, and columns stream past.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
 import triton
 import triton.language as tl
 
-from attnkernels.common.band import Reach, band_of, column_blocks, reach_of, visible
+from attnkernels.common.band import band_of, column_blocks, reach_of, visible
 from attnkernels.common.blocks import Matrices, load_block, store_block
+from attnkernels.common.products import in_parts, multiply, multiply_rows, refined
 from attnkernels.common.row_statistics import (
+    ANCHOR,
     DELTA,
     SHIFT,
     WEIGHT,
     Backward,
-    Config,
     count_keys,
-    needs_scores,
+    new_statistics,
     plan_statistics,
     plan_tilings,
     plane,
-    score_tiles,
 )
-from attnkernels.common.scores import score_factor, through_cap, to_scores
+from attnkernels.common.scores import score_factor, through_cap, to_fine_scores
 from attnkernels.common.softmax import LN_2
-from attnkernels.common.work import BACKWARD_ROWS, program_work
+from attnkernels.common.work import BACKWARD_ROWS, Work, program_work
 from attnkernels.hardware import Hardware
-from attnkernels.launch import SIZES, Launch
-from attnkernels.operands import STRIDED, pointer
+from attnkernels.launch import SIZES, Constants, Launch
+from attnkernels.operands import STRIDED, pointer, strided
+from attnkernels.portable.from_scores import portable_backward_from_scores
 from attnkernels.problem import Extras, Gradients, Problem, Saved
 from attnkernels.tiles import backward_tiles
 
 
+@dataclass(frozen=True)
+class Config(Constants):
+    block_m: int
+    block_n: int
+    dim: int
+    value_dim: int
+    keys_resident: bool
+    from_scores: bool  # whether the statistics are those of `from_scores.py`
+    fine: bool
+    rough_tanh: bool
+
+
 @triton.jit
-def _probabilities(
-    scores: tl.tensor,
-    seen: tl.tensor,
-    factor: tl.tensor,
-    statistics: tl.tensor,
-    where: tl.tuple,
-    C: tl.constexpr,
+def _load_statistics(
+    own: tl.tensor, work: Work, head: tl.tensor, queries: tl.tensor, C: tl.constexpr
 ) -> tl.tuple:
-    """P and delta. `statistics` has each query's pointer, shaped to broadcast along the keys."""
-    work, head, queries = where
-    shift = tl.load(statistics + plane(work, head, queries, SHIFT))
-    p = tl.exp2(tl.where(seen, scores * factor, -float("inf")) - shift)
-    if C.weighted:
-        p *= tl.load(statistics + plane(work, head, queries, WEIGHT))
-    return p, tl.load(statistics + plane(work, head, queries, DELTA))
-
-
-@triton.jit
-def _transposed_product(a: tl.tensor, b: tl.tensor, SAME_BITS: tl.constexpr) -> tl.tensor:
-    """(a·bᵀ)ᵀ. Weighted statistics cancel a product's rounding only if it rounds alike here."""
-    if SAME_BITS:
-        product = tl.dot(a, b.T, input_precision="ieee").T
-    else:
-        product = tl.dot(b, a.T, input_precision="ieee")
-    return product
+    """`own` has each query's pointer, shaped to broadcast along the keys."""
+    found = ()
+    for index in tl.static_range(4 if C.from_scores else 2):
+        found += (tl.load(own + plane(work, head, queries, index)),)
+    return found
 
 
 @triton.jit(do_not_specialize=SIZES)
-def portable_backward_dq(
-    q: Matrices,
-    k: Matrices,
-    v: Matrices,
-    d_out: Matrices,
+def portable_backward(
+    resident_qk: Matrices,
+    resident_vo: Matrices,
+    streamed_qk: Matrices,
+    streamed_vo: Matrices,
     statistics: tl.tensor,
     work_list: tl.tensor,
-    d_q: Matrices,
-    columns: tl.tensor,
-    rows: tl.tensor,
-    heads: tl.tensor,
-    group: tl.tensor,
-    behind: tl.tensor,
-    ahead: tl.tensor,
-    scale: tl.tensor,
-    cap: tl.tensor,
-    C: tl.constexpr,
-) -> None:
-    work = program_work(
-        work_list, heads, (heads, rows, rows, columns), C.block_m, work_list is None
-    )
-    if work.first >= work.rows:
-        return
-    band = band_of(work.rows, work.columns, behind, ahead)
-    batch, head, first = work.row_batch, work.head, work.first
-    queries = first + tl.arange(0, C.block_m)
-    factor, kv_batch, kv_head = score_factor(scale, cap), work.column_batch, head // group
-
-    q_block = load_block(q, batch, head, first, work.rows, C.block_m, C.dim)
-    d_out_block = load_block(d_out, batch, head, first, work.rows, C.block_m, C.value_dim)
-    d_q_block = tl.zeros(q_block.shape, tl.float32)
-    begin, _, _, end = column_blocks(band, first, first + C.block_m - 1, C.block_n)
-    for key in tl.range(begin * C.block_n, end * C.block_n, C.block_n):
-        k_block = load_block(k, kv_batch, kv_head, key, work.columns, C.block_n, C.dim)
-        v_block = load_block(v, kv_batch, kv_head, key, work.columns, C.block_n, C.value_dim)
-        products = tl.dot(q_block, k_block.T, input_precision="ieee")
-        scores = to_scores(products, scale, cap, ROUGH=C.rough_tanh)
-        seen = visible(band, queries, key, tl.arange(0, C.block_n))
-        own = statistics + queries[:, None]
-        p, delta = _probabilities(scores, seen, factor, own, (work, head, work.rows), C)
-        d_p = tl.dot(d_out_block, v_block.T, input_precision="ieee")
-        d_s = through_cap(p * (d_p - delta), scores, cap)
-        d_q_block = tl.dot(d_s.to(k_block.dtype), k_block, d_q_block, input_precision="ieee")
-    store_block(d_q, batch, head, first, work.rows, d_q_block * (scale * LN_2), C.dim)
-
-
-@triton.jit(do_not_specialize=SIZES)
-def portable_backward_dkv(
-    q: Matrices,
-    k: Matrices,
-    v: Matrices,
-    d_out: Matrices,
-    statistics: tl.tensor,
-    work_list: tl.tensor,
-    d_k: Matrices,
+    d_qk: Matrices,
     d_v: Matrices,
     rows: tl.tensor,
     columns: tl.tensor,
@@ -127,75 +83,116 @@ def portable_backward_dkv(
     cap: tl.tensor,
     C: tl.constexpr,
 ) -> None:
-    """Here rows are keys and columns are queries, so S, P and dS are all transposed."""
-    work = program_work(work_list, heads // group, (heads, columns, rows, columns), C.block_m)
+    if C.keys_resident:
+        work = program_work(work_list, heads // group, (heads, columns, rows, columns), C.block_m)
+        first_head, head_count = work.head * group, group
+    else:
+        sizes = (heads, rows, rows, columns)
+        work = program_work(work_list, heads, sizes, C.block_m, work_list is None)
+        first_head, head_count = work.head // group, 1
     if work.first >= work.rows:
         return
     band = band_of(work.rows, work.columns, behind, ahead)
-    batch, kv_head, first = work.row_batch, work.head, work.first
-    keys = first + tl.arange(0, C.block_m)
-    factor, q_batch = score_factor(scale, cap), work.column_batch
-
-    k_block = load_block(k, batch, kv_head, first, work.rows, C.block_m, C.dim)
-    v_block = load_block(v, batch, kv_head, first, work.rows, C.block_m, C.value_dim)
-    d_k_block = tl.zeros(k_block.shape, tl.float32)
-    d_v_block = tl.zeros(v_block.shape, tl.float32)
-    begin, _, _, end = column_blocks(band, first, first + C.block_m - 1, C.block_n)
-    for head in range(kv_head * group, (kv_head + 1) * group):
-        for query in tl.range(begin * C.block_n, end * C.block_n, C.block_n):
-            q_block = load_block(q, q_batch, head, query, work.columns, C.block_n, C.dim)
-            d_out_block = load_block(
-                d_out, q_batch, head, query, work.columns, C.block_n, C.value_dim
+    batch, first, own_rows = work.row_batch, work.first, work.first + tl.arange(0, C.block_m)
+    own_qk = load_block(resident_qk, batch, work.head, first, work.rows, C.block_m, C.dim)
+    own_vo = load_block(resident_vo, batch, work.head, first, work.rows, C.block_m, C.value_dim)
+    if not C.keys_resident:
+        by_query = _load_statistics(statistics + own_rows[:, None], work, work.head, work.rows, C)
+    d_qk_sums, d_v_sums = tl.zeros(own_qk.shape, tl.float32), tl.zeros(own_vo.shape, tl.float32)
+    own_qk, own_vo = in_parts(own_qk, C.fine), in_parts(own_vo)
+    factor = score_factor(scale, cap, C.from_scores)
+    last = first + C.block_m - 1
+    begin, clear_begin, clear_end, end = column_blocks(band, first, last, C.block_n)
+    for member in range(head_count):
+        other, head = work.column_batch, first_head + member
+        for block in tl.range(begin, end):
+            column, offsets = tl.cast(block, tl.int32) * C.block_n, tl.arange(0, C.block_n)
+            if C.keys_resident:
+                own = statistics + column + offsets[None, :]
+                by_query = _load_statistics(own, work, head, work.columns, C)
+            qk = load_block(streamed_qk, other, head, column, work.columns, C.block_n, C.dim)
+            # Both products round as they did for the statistics.
+            products, left_out = multiply_rows(
+                own_qk, in_parts(qk, C.fine), C.fine, C.keys_resident
             )
-            products = _transposed_product(q_block, k_block, C.weighted)
-            scores = to_scores(products, scale, cap, ROUGH=C.rough_tanh)
-            seen = visible(band, keys, query, tl.arange(0, C.block_n))
-            own = statistics + (query + tl.arange(0, C.block_n))[None, :]
-            p, delta = _probabilities(scores, seen, factor, own, (work, head, work.columns), C)
-            d_v_block = tl.dot(p.to(v_block.dtype), d_out_block, d_v_block, input_precision="ieee")
-            d_p = _transposed_product(d_out_block, v_block, C.weighted)
-            d_s = through_cap(p * (d_p - delta), scores, cap)
-            d_k_block = tl.dot(d_s.to(q_block.dtype), q_block, d_k_block, input_precision="ieee")
-    store_block(d_k, batch, kv_head, first, work.rows, d_k_block * (scale * LN_2), C.dim)
-    store_block(d_v, batch, kv_head, first, work.rows, d_v_block, C.value_dim)
+            vo = load_block(streamed_vo, other, head, column, work.columns, C.block_n, C.value_dim)
+            scores, lacking = to_fine_scores(products, left_out, scale, cap, C.from_scores, C)
+            if C.from_scores:
+                p = refined(tl.exp2((scores - by_query[SHIFT]) * factor), lacking, C.fine)
+                p *= by_query[WEIGHT]
+            else:
+                p = tl.exp2(scores * factor - by_query[SHIFT])
+            if block < clear_begin or block >= clear_end:
+                p = tl.where(visible(band, own_rows, column, offsets), p, 0.0)
+            vo_parts = in_parts(vo)
+            if C.keys_resident:
+                d_v_sums = multiply(in_parts(p.to(vo.dtype)), vo_parts, d_v_sums)
+            d_p = multiply_rows(own_vo, vo_parts, False, C.keys_resident)[0]
+            if C.from_scores:
+                d_p -= by_query[ANCHOR]
+            d_s = through_cap(p * (d_p - by_query[DELTA]), scores, cap)
+            d_qk_sums = multiply(in_parts(d_s.to(qk.dtype)), in_parts(qk), d_qk_sums)
+    store_block(d_qk, batch, work.head, first, work.rows, d_qk_sums * (scale * LN_2), C.dim)
+    if C.keys_resident:
+        store_block(d_v, batch, work.head, first, work.rows, d_v_sums, C.value_dim)
 
 
 def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
-    tiles = score_tiles(problem) if needs_scores(problem) else backward_tiles(problem, hardware)
-    matrices = STRIDED["packed" if problem.packed else "dense"]
-    programs_a_tile = BACKWARD_ROWS.value // tiles.block_m
-
-    def launch(kernel: object, reach: Reach, sums: str) -> Launch:
-        return Launch(
-            kernel,
-            [*[matrices] * 4, pointer, pointer, *[matrices] * len(sums)],
-            problem.q_len,
-            problem.heads,
-            problem.group,
-            *reach,
-            problem.scale_log2,
-            problem.cap_log2,
-            Config.of(problem, hardware, tiles),
-            num_warps=tiles.num_warps,
-            num_stages=tiles.num_stages,
-        ).reporting(
-            sums=sums,
-            resident="queries" if sums == "q" else "keys",
-            block_m=tiles.block_m,
-            block_n=tiles.block_n,
-        )
-
-    row_statistics = plan_statistics(problem, hardware)
+    from_scores = problem.needs_exact_statistics
     tile = plan_tilings(problem, hardware, problem.kv_heads)
-    for_queries = launch(portable_backward_dq, reach_of(problem), "q")
-    for_keys = launch(portable_backward_dkv, reach_of(problem).transposed(), "kv")
+    row_statistics, allocate = plan_statistics(problem, hardware), new_statistics(problem)
+    for_queries, for_keys = (_plan_launch(problem, hardware, each) for each in (False, True))
 
     def run(saved: Saved, extras: Extras, gradients: Gradients) -> None:
+        q, k, v, _, d_out, _, d_lse = saved
         queries, keys = tile(saved, extras)
-        inputs = (*saved[:3], saved.d_out, row_statistics(saved, extras, gradients, queries))
-        d_q, d_k, d_v, _ = gradients
-        length = count_keys(problem, saved.k)
-        for_queries(queries.tiles * programs_a_tile, (*inputs, queries.work_list, d_q), length)
-        for_keys(keys.tiles * programs_a_tile, (*inputs, keys.work_list, d_k, d_v), length)
+        lengths = problem.q_len, count_keys(problem, k)
+        if from_scores:
+            statistics = allocate(q, extras)
+            outputs: tuple[Any, ...] = (gradients.q, d_lse, extras.sinks, gradients.sinks_by_row)
+        else:
+            statistics = row_statistics(saved, extras, gradients, queries)
+            outputs = (gradients.q, None)
+        for_queries(queries, (q, d_out, k, v, statistics), outputs, lengths)
+        for_keys(keys, (k, v, q, d_out, statistics), gradients[1:3], lengths[::-1])
 
     return run
+
+
+def _plan_launch(problem: Problem, hardware: Hardware, keys_resident: bool) -> Callable[..., None]:
+    tiles = backward_tiles(problem, hardware, keys_resident=keys_resident)
+    matrices = STRIDED["packed" if problem.packed else "dense"]
+    kernel, outputs = portable_backward, [matrices, matrices]
+    if problem.needs_exact_statistics and not keys_resident:
+        kernel, outputs = portable_backward_from_scores, [matrices, strided, strided, strided]
+    config = Config(
+        block_m=tiles.block_m,
+        block_n=tiles.block_n,
+        dim=problem.head_dim,
+        value_dim=problem.value_dim,
+        keys_resident=keys_resident,
+        from_scores=problem.needs_exact_statistics,
+        fine=problem.dtype == torch.float32,
+        rough_tanh=hardware.runs_ptx and problem.dtype != torch.float32,
+    )
+    launch = Launch(
+        kernel,
+        [*[matrices] * 4, pointer, pointer, *outputs],
+        problem.heads,
+        problem.group,
+        *(reach_of(problem).transposed() if keys_resident else reach_of(problem)),
+        problem.scale_log2,
+        problem.cap_log2,
+        config,
+        num_warps=tiles.num_warps,
+        num_stages=tiles.num_stages,
+    ).reporting(
+        sums="kv" if keys_resident else "q",
+        resident="keys" if keys_resident else "queries",
+        block_m=tiles.block_m,
+        block_n=tiles.block_n,
+    )
+    programs_a_tile = BACKWARD_ROWS.value // tiles.block_m
+    return lambda tiling, inputs, outputs, lengths: launch(
+        tiling.tiles * programs_a_tile, (*inputs, tiling.work_list, *outputs), *lengths
+    )

@@ -12,11 +12,12 @@ from attnkernels.common.band import band_of, column_blocks, reach_of, visible
 from attnkernels.common.blocks import Matrices, by_row, load_rows, padded, store_rows
 from attnkernels.common.forward_plan import Kernel, shared_operands
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
-from attnkernels.common.scores import load_scale, score_factor, to_scores
+from attnkernels.common.products import in_parts, multiply, multiply_rows, refined
+from attnkernels.common.scores import load_scale, score_factor, to_fine_scores
 from attnkernels.common.softmax import (
-    NO_MAXIMUM,
     add_sink,
-    final_shift,
+    finish_rows,
+    first_shift,
     load_sinks,
     log_sum_exp,
     raise_shift,
@@ -40,7 +41,7 @@ from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import STRIDED, Operand, described, suits_tma
 from attnkernels.portable.keys import Keys, load_keys, widen_pairs
 from attnkernels.problem import FP8, LATENT_DIMS, Problem
-from attnkernels.tiles import FEW_QUERIES
+from attnkernels.tiles import FEW_QUERIES, mixes_layouts
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Config(Constants):
     widens_keys: bool
     value_pairs: bool
     rough_tanh: bool
+    fine: bool
     overlap: bool
 
 
@@ -74,25 +76,27 @@ def _sweep(
     MASKED: tl.constexpr,
     C: tl.constexpr,
 ) -> tl.tuple:
-    acc, m, l = state
+    acc, shift, l = state
     q, queries, band, scale, factor = query
     k, v, keys = cache
     dtype: tl.constexpr = q[0].dtype
+    whole: tl.constexpr = C.rest_dim > 0
+    q_parts = in_parts(q[0], C.fine, whole)
     for block in tl.range(begin, end):
         block = tl.cast(block, tl.int32)  # the interpreter gives an int
         k_block = load_keys(k, keys, page_table, block, C.dim, MASKED, C).to(dtype)
-        products = tl.dot(q[0], k_block.T, input_precision="ieee")
+        products, left_out = multiply_rows(q_parts, in_parts(k_block, C.fine, whole), C.fine)
         if C.rest_dim:
             k_rest = load_keys(k, keys, page_table, block, C.rest_dim, MASKED, C, C.dim).to(dtype)
-            products = tl.dot(q[1], k_rest.T, products, input_precision="ieee")
-        scores = to_scores(products, scale, cap, C.scale_first, C.rough_tanh)
+            products = multiply((q[1],), (k_rest.T,), products)
+        scores, lacking = to_fine_scores(products, left_out, scale, cap, C.scale_first, C)
         if MASKED:
             seen = visible(
                 band, queries, block * C.block_n, tl.arange(0, C.block_n), LOW=C.windowed
             )
             scores = tl.where(seen, scores, -float("inf"))
-        m, carry = raise_shift(scores, m, factor)
-        p = weigh(scores, m, factor)
+        shift, carry = raise_shift(scores, shift, factor)
+        p = refined(weigh(scores, shift, factor), lacking, C.fine)
         l = l * carry + tl.sum(p, 1)
         if C.latent:
             values = (k_block,)
@@ -101,12 +105,12 @@ def _sweep(
             values = widen_pairs(pairs)
         else:
             values = (load_keys(v, keys, page_table, block, C.value_dim, MASKED, C).to(dtype),)
-        sums = ()
+        sums, weights = (), in_parts(p.to(dtype), False, whole)
         for part in tl.static_range(len(values)):
             carried = acc[part] * carry[:, None]
-            sums += (tl.dot(p.to(dtype), values[part], carried, input_precision="ieee"),)
+            sums += (multiply(weights, in_parts(values[part], False, whole), carried),)
         acc = sums
-    return acc, m, l
+    return acc, shift, l
 
 
 @triton.jit
@@ -186,15 +190,15 @@ def portable_forward(
     cache = (k, v, Keys(work.column_batch, kv_head, band.low, work.columns, batch))
     l = tl.zeros([C.block_m], tl.float32)
     zeros = tl.zeros([C.block_m, padded(C.value_dim) // (1 + C.value_pairs)], tl.float32)
-    state = ((zeros, zeros) if C.value_pairs else (zeros,), l + NO_MAXIMUM, l)
+    state = ((zeros, zeros) if C.value_pairs else (zeros,), first_shift(l), l)
     if not C.masks_all:
         if C.windowed:
             state = _sweep(state, query, cache, cap, page_table, begin, clear_begin, True, C)
         state = _sweep(state, query, cache, cap, page_table, clear_begin, clear_end, False, C)
         begin = clear_end
-    acc, m, l = _sweep(state, query, cache, cap, page_table, begin, end, True, C)
+    acc, shift, l = _sweep(state, query, cache, cap, page_table, begin, end, True, C)
     acc = tl.interleave(acc[0], acc[1]) if C.value_pairs else acc[0]
-    m = final_shift(m, factor)
+    m, l = finish_rows(shift, l, factor, q_parts[0].dtype)
 
     if v_scale is not None:
         acc *= load_scale(v_scale)
@@ -229,6 +233,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v:
         return STRIDED["dense"]
 
     can_pair = problem.value_dim % 32 == 0 and suits_tma(v) and not in_two
+    can_pair &= not mixes_layouts(hardware, tiles.block_m, dim, problem.value_dim // 2)
     config = Config(
         block_m=tiles.block_m,
         block_n=tiles.block_n,
@@ -244,6 +249,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v:
         widens_keys=problem.kv_dtype == FP8,
         value_pairs=problem.kv_dtype == FP8 and can_pair and hardware.runs_ptx,
         rough_tanh=hardware.runs_ptx and problem.dtype != torch.float32,
+        fine=problem.dtype == torch.float32 and not in_two,
         overlap=hardware.overlaps_launches,
     )
     shared = shared_operands(problem)
@@ -261,5 +267,6 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v:
         num_warps=tiles.num_warps,
         num_stages=tiles.num_stages,
         launch_pdl=problem.packed and hardware.overlaps_launches,
+        enable_fp_fusion=not problem.batch_invariant,  # what is fused could differ between loops
     )
     return Kernel(launch, lambda q, k, v, out: (q, k, v), lambda pieces: pieces)
