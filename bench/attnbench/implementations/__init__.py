@@ -10,7 +10,7 @@ from attnbench.implementations.entry import Algorithm, Implementation
 
 __all__ = ["BUILT_IN", "Algorithm", "Implementation"]
 
-_MODULES = ("ours", "sdpa", "flex", "fa2", "fa3", "fa4", "flashinfer")
+_MODULES = ("ours", "sdpa", "flex", "fa2", "fa3", "fa4", "flashinfer", "flashmla")
 
 BUILT_IN: Mapping[str, Implementation] = {
     name: entry

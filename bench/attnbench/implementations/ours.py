@@ -3,7 +3,7 @@
 from attnbench.implementations.entry import Implementation
 
 
-def _flash(**kwargs: str) -> Implementation:
+def _flash(**kwargs: str | bool) -> Implementation:
     return Implementation(
         call="attnkernels:flash_attention",
         knobs=("block_m", "block_n", "num_warps", "num_stages"),
@@ -20,6 +20,7 @@ def _flash(**kwargs: str) -> Implementation:
 ENTRIES = {
     "flash": _flash(),
     "flash-portable": _flash(path="portable"),
+    "flash-invariant": _flash(batch_invariant=True),
     "flash-v1": Implementation(
         call="attnkernels:flash_attention_v1",
         knobs=("sram_kb",),
