@@ -28,8 +28,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from attnbench.compare.recording import dump_recording, read_recording
-from attnbench.compare.statistics import PAIRS_FOR_GREEN
 from attnbench.project.git import git
+from attnbench.verdict.paired import PAIRS_FOR_GREEN
 
 KERNELS = Path(__file__).with_name("gate_live_kernels.py")
 # Starting a loop one block early computes the first key block twice.

@@ -12,7 +12,9 @@ import random
 import sys
 from typing import NamedTuple
 
-from attnbench.compare.statistics import (
+from attnbench.gate.decide import TESTS_A_CASE
+from attnbench.verdict.noise import pair_spread
+from attnbench.verdict.paired import (
     FALSE_GREEN_RATE,
     FALSE_RED_RATE,
     MAX_PAIRS,
@@ -21,8 +23,6 @@ from attnbench.compare.statistics import (
     compare,
     estimate_peers,
 )
-from attnbench.gate.decide import TESTS_A_CASE
-from attnbench.measure.gpu_noise import pair_spread
 
 SECONDS, THRESHOLD = 1e-3, 0.02
 TIMES_THE_USUAL_NOISE = (1, 3, 5, 10, 25, 100)

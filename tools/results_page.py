@@ -5,19 +5,18 @@
 It reads nothing but the records, so the page is the same in any checkout.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean, median
-from typing import TypeVar
 
 from attnbench import units
-from attnbench.history.from_records import is_peer
+from attnbench.grouping import grouped
 from attnbench.history.words import size_of, status_words
 from attnbench.measure.outcome import Outcome
-from attnbench.runs.noise import is_clearly_slower, noise
 from attnbench.store.files import StoredFile, find_records, read_records
+from attnbench.verdict.peers import Entry, find_contests
 from attnbench.wording import counted, printable
 from attnbench.workload.case import Case
 from attnbench.workload.features.model import MOST_DECODE_QUERIES
@@ -40,7 +39,7 @@ For every case, open [the dashboard](dashboard.md) with
 `attnbench report --results reports/recorded`.
 
 - Times are medians, [measured on the GPU](measuring.md).
-- A tie is a difference that `attnbench run` calls noise: about 3%.
+- A tie is a difference that cannot be told from [the noise](verdicts.md).
 - A problem that only a peer ran counts as lost, and is left out of the means.
 - A row in which SDPA had to be given a dense mask is in no count or mean, unless it beat a peer.
 - Means are geometric. Bandwidth comes from modelled bytes, or from inputs plus outputs.
@@ -50,8 +49,6 @@ For every case, open [the dashboard](dashboard.md) with
 - [Sweeps](sweeps.md) explains the sweeps, and names such as `64q1s2k`.
 - `python tools/capture_pythia.py` writes the `pythia` sweep, from a real model's twelve layers.
 """
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -70,10 +67,8 @@ class Contest:
     def result(self) -> str | None:
         if not self.speedup:
             return "lost" if self.peers else None
-        ours, theirs = self.ours.measurement, self.peers[0].measurement
-        if is_clearly_slower(ours, theirs, noise(ours, theirs)):
-            return "lost"
-        return "won" if is_clearly_slower(theirs, ours, noise(ours, theirs)) else "tied"
+        verdict = Entry.of(self.ours).against(Entry.of(self.peers[0]))
+        return {"lower": "won", "higher": "lost"}.get(verdict, "tied")
 
 
 @dataclass(frozen=True)
@@ -107,15 +102,9 @@ def read_sweeps(records: Path) -> list[Sweep]:
 
 def _contests(outcomes: Iterable[Outcome]) -> Iterator[Contest]:
     plain = [one for one in outcomes if one.case.device == "cuda" and not one.case.knobs]
-    for entries in _grouped(plain, lambda one: one.case.problem).values():
-        peers = sorted(filter(_seconds, filter(is_peer, entries)), key=_seconds)
-        peers = [one for one in peers if not one.measurement.dense_mask or _leads(one, peers)]
-        yield from (Contest(one, peers) for one in entries if one.case.impl == OURS)
-
-
-def _leads(one: Outcome, peers: Sequence[Outcome]) -> bool:
-    """To leave out a row that beats the peers with a kernel for the mask would flatter us."""
-    return one is peers[0] and not all(peer.measurement.dense_mask for peer in peers)
+    for contest in find_contests(map(Entry.of, plain)):
+        peers = [entry.source for entry in contest.peers]
+        yield from (Contest(entry.source, peers) for entry in contest.entries if entry.impl == OURS)
 
 
 def page(sweeps: Sequence[Sweep]) -> str:
@@ -160,7 +149,7 @@ def _against_each_peer(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
         for peer in contest.peers
         if not peer.measurement.dense_mask
     }
-    groups = _grouped(duels.values(), lambda one: (one.peers[0].case.impl, one.ours.case.pass_))
+    groups = grouped(duels.values(), lambda one: (one.peers[0].case.impl, one.ours.case.pass_))
     return ([f"`{peer}`", pass_, *_tally(own)] for (peer, pass_), own in sorted(groups.items()))
 
 
@@ -174,7 +163,7 @@ def _host_times(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
         and contest.ours.measurement.host_seconds
         and peer.measurement.host_seconds
     ]
-    for pass_, own in _grouped(pairs, lambda pair: pair[0].case.pass_).items():
+    for pass_, own in grouped(pairs, lambda pair: pair[0].case.pass_).items():
         sides = zip(*own, strict=True)
         times = (median(one.measurement.host_seconds for one in side) for side in sides)
         yield [pass_, *map(units.seconds, times)]
@@ -226,7 +215,7 @@ def _section(sweep: Sweep) -> list[str]:
 
 
 def _groups(names: Sequence[str], contests: Sequence[Contest]) -> str:
-    groups = _grouped(zip(names, contests, strict=True), lambda pair: pair[0])
+    groups = grouped(zip(names, contests, strict=True), lambda pair: pair[0])
     if len(groups) == 1:
         groups = {"all": groups.popitem()[1]}
     rows = [_group_row(name, [one for _, one in own]) for name, own in groups.items()]
@@ -334,13 +323,6 @@ def _told_apart(descriptions: Sequence[Sequence[str]]) -> tuple[str, list[str]]:
     shared = [word for word in first if others and all(word in each for each in others)]
     rests = [[word for word in each if word not in shared] or ["plain"] for each in descriptions]
     return _cell(", ".join(shared)), [_cell(", ".join(rest)) for rest in rests]
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], object]) -> dict[object, list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
 
 
 def _cell(text: str) -> str:

@@ -1,9 +1,9 @@
 import pytest
 
 from attnbench.compare.recording import Acceptance, Pair, Recording
-from attnbench.compare.statistics import MAX_PAIRS
 from attnbench.gate.schedule import unsettled
 from attnbench.measure.results import Conditions, Measurement
+from attnbench.verdict.paired import MAX_PAIRS
 from gate_support import ended, make_case, report_on, rounds
 
 STEADY = (1.0, 1.0, 1.0)

@@ -7,7 +7,7 @@ import runpy
 import pytest
 
 from attnbench.compare.recording import Recording, read_recording
-from attnbench.measure.gpu_noise import pair_spread
+from attnbench.verdict.noise import pair_spread
 from gate_support import make_case
 from support import ROOT
 

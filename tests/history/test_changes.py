@@ -13,6 +13,7 @@ from attnbench.store.files import RecordWriter
 from history.made_up import outcome, record, record_series, run_record
 
 POWER_CAP = Conditions(throttled=("power cap",))
+BRUSHED_CAP = Conditions(throttled=("power cap",), sm_mhz=1965, max_sm_mhz=1980)
 
 
 def changes(results):
@@ -114,9 +115,9 @@ def test_the_interpreters_times_never_change(tmp_path):
 def test_a_kernel_being_tuned_shows_every_step_at_its_commit(tmp_path, seed, seconds, peer):
     rng = random.Random(seed)
     # Among them: small ones at both ends, one undone at once, and a commit that changes nothing.
-    steps = [0.97, 0.6, 1.03, 1 / 1.03, 1, 1.4, 0.97, 0.96, 1.03]
+    steps = [0.93, 0.6, 1.07, 1 / 1.07, 1, 1.4, 0.93, 0.92, 1.07]
     for number, level in enumerate(accumulate([seconds, *steps], mul)):
-        capped = {"conditions": POWER_CAP} if number in (0, 3, 6, 7) else {}
+        capped = {"conditions": BRUSHED_CAP} if number in (0, 3, 6, 7) else {}
         ours = outcome(level * rng.uniform(0.995, 1.005), **capped)
         theirs = outcome(seconds * rng.uniform(0.995, 1.005), impl="sdpa")
         record(tmp_path, number, *[ours, theirs][: 1 + peer])

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from attnbench.history.steps import find_shifts, noise_level, scatter
+from attnbench.verdict.steps import find_shifts, noise_level, scatter
 
 FLOOR = math.log(1.02)
 

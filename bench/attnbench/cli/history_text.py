@@ -6,15 +6,14 @@ from itertools import groupby
 from rich.text import Text
 
 from attnbench import units
+from attnbench.grouping import grouped
 from attnbench.history import words
 from attnbench.history.changes import Change
 from attnbench.history.coverage import BEHIND, NO_BASE
-from attnbench.history.failures import Failure
+from attnbench.history.findings import Event, find_findings
 from attnbench.history.listing import Listing
 from attnbench.history.model import Machine, Track
 from attnbench.wording import counted, printable
-
-Event = Change | Failure
 
 _REMEDIES = {
     BEHIND: "`asv run` measures it",
@@ -24,17 +23,18 @@ _REMEDIES = {
 
 def listing_text(listing: Listing) -> Text:
     """Under each machine its commits, oldest first, and under each commit what happened."""
-    by_machine: dict[str, list[tuple[Machine, Event]]] = {}
-    for machine, event in listing.events:
-        by_machine.setdefault(machine.name, []).append((machine, event))
     text = Text()
-    for name, events in by_machine.items():
+    for name, events in grouped(listing.events, lambda pair: pair[0].name).items():
         text.append(f"{printable(name)}\n", "bold underline")
-        events.sort(key=lambda pair: (_end(pair[1]), _heading(*pair)))
+        events.sort(key=lambda pair: (pair[1].end, _heading(*pair)))
         for heading, group in groupby(events, key=lambda pair: _heading(*pair)):
             text.append(f"\n{printable(heading)}\n", "bold")
             for machine, event in group:
                 text.append(_line(machine, event))
+        findings = find_findings(events[0][0], [event for _, event in events])
+        if titles := [each.title for each in findings if each.kind in ("failing", "worse")]:
+            text.append("\nTo act on\n", "bold")
+            text.append("".join(f"  {printable(title)}\n" for title in titles))
         text.append("\n")
     return text.append("\n".join(_summary(listing)))
 
@@ -75,13 +75,10 @@ def _summary(listing: Listing) -> Iterator[str]:
         )
 
 
-def _end(event: Event) -> int:
-    return event.end if isinstance(event, Change) else event.commit
-
-
 def _heading(machine: Machine, event: Event) -> str:
-    commit, where = machine.commits[_end(event)].commit, words.whereabouts(machine, event)
-    if isinstance(event, Change) and event.kind == "creep":
+    commit = machine.commits[event.end].commit
+    where = words.whereabouts(machine, event.base, event.end, event.is_creep)
+    if event.is_creep:
         return where
     title = f"{commit.hash[:8]} {commit.subject}".strip()
     return f"{title} ({where})" if where else title

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from statistics import median
 
 from attnbench.compare.recording import CaseLog
-from attnbench.compare.statistics import (
+from attnbench.verdict.noise import SUSTAINED_SPREAD, pair_spread
+from attnbench.verdict.paired import (
     CPU_SPREAD,
     HOST_TIME_SPREAD,
     Estimate,
     Summary,
     estimate_peers,
 )
-from attnbench.measure.gpu_noise import SUSTAINED_SPREAD, pair_spread
 
 # An interval wider than this says nothing, and its ends overflow.
 LARGEST_LOG_RATIO = math.log(1e6)

@@ -9,10 +9,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from attnbench.compare.statistics import Summary, summarise_rounds
 from attnbench.errors import UsageError
 from attnbench.measure.results import Conditions, Measurement, Timer
 from attnbench.sweep.model import DEFAULT_THRESHOLDS
+from attnbench.verdict.paired import Summary, summarise_rounds
 
 FORMAT_VERSION = 1
 

@@ -35,12 +35,12 @@ def describe_metrics() -> list[dict[str, Any]]:
     """`column` names the series whose change points and noise apply."""
     own = [
         {key: getattr(metric, key) for key in ("name", "label", "unit", "words", "followed")}
-        | {"column": column, "better": "lower", "slack": metric.limit.slack}
+        | {"column": column, "better": "lower"}
         for column, metric in METRIC_OF.items()
     ]
     rates = [
         {key: getattr(rate, key) for key in ("name", "label", "unit", "words")}
-        | {"followed": True, "column": "value", "better": "higher", "slack": 0}
+        | {"followed": True, "column": "value", "better": "higher"}
         for rate in RATES
     ]
     return sorted(own + rates, key=lambda metric: not metric["followed"])

@@ -6,23 +6,28 @@ static/types.d.ts describes these documents, which are always built together wit
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, product
+from typing import Any, get_args
 
 import numpy as np
 
 from attnbench.dashboard.figures import describe_metrics, describe_units, figures_of, readings_of
+from attnbench.dashboard.standings import Standings, find_standings
 from attnbench.history import words
-from attnbench.history.changes import Change, analyse
-from attnbench.history.failures import Failure
+from attnbench.history.changes import Analysis, Change, analyse
+from attnbench.history.coverage import find_uncompared
+from attnbench.history.findings import Finding, find_findings
 from attnbench.history.load import History
-from attnbench.history.model import METRIC_OF, Facts, Floats, Machine, Track
+from attnbench.history.model import CAPTURED_INPUTS, METRIC_OF, Facts, Floats, Machine, Track
+from attnbench.history.shifts import Course
 from attnbench.implementations import BUILT_IN
-from attnbench.measure.results import FAULTS
+from attnbench.measure.results import FAULTS, Status
 from attnbench.traffic.io_model import model_cost
+from attnbench.verdict.noise import OTHER_CARD
+from attnbench.verdict.unpaired import judge_statuses, margin
 from attnbench.workload.case import Case, find_feature
 from attnbench.workload.features import FEATURES
-from attnbench.workload.titles import title
+from attnbench.workload.titles import title, traits
 
 Json = dict[str, Any]
 
@@ -36,57 +41,88 @@ def compact(document: object) -> str:
     return json.dumps(document, separators=(",", ":"), allow_nan=False)
 
 
-def summary_document(history: History, asv_link: str | None) -> Json:
+def documents(history: History, asv_link: str | None) -> Iterator[tuple[str, object]]:
+    """By their names. Each part of a chunk is JSON of its own, to be parsed only if it is drawn."""
+    uncompared, _ = find_uncompared(history, ())
+    machines = []
+    for index, machine in enumerate(history.machines):
+        analysis = analyse(machine)
+        yield from _chunks(index, machine, analysis)
+        latest: Standings = {}
+        chunk: dict[int, str] = {}
+        for commit, standings in enumerate(find_standings(machine, history.baselines)):
+            for kind, found in standings.items():
+                for each in found.values():
+                    each["commit"] = commit
+                latest.setdefault(kind, {}).update(found if commit < machine.on_branch else {})
+            chunk[commit] = compact(_listed(standings))
+            if len(chunk) == _CHUNK["commits"] or commit == len(machine.commits) - 1:
+                yield f"{index}-standings-{commit // _CHUNK['commits']}", chunk
+                chunk = {}
+        notes = {id(each.track): each.why for each in uncompared if each.machine is machine}
+        machines.append(_machine(machine, analysis, notes) | {"standings": _listed(latest)})
+    yield "summary", compact(_site(history) | {"asv_link": asv_link, "machines": machines})
+
+
+def _listed(standings: Standings) -> Json:
+    return {kind: list(found.values()) for kind, found in standings.items()}
+
+
+def _site(history: History) -> Json:
     tracks = [track for machine in history.machines for track in machine.tracks]
     cases = filter(None, (track.benchmark.case for track in tracks))
     features = {name for case in cases for name, _ in case.features}
+    statuses = {words.status_words(each): each for each in get_args(Status)} | {"absent": None}
     return {
-        "asv_link": asv_link,
         "warnings": history.warnings,
         "chunk": _CHUNK,
         "units": describe_units(),
         "metrics": describe_metrics(),
         "features": [name for name in FEATURES if name in features],
-        "machines": [_machine(machine, history.baselines) for machine in history.machines],
+        "status_verdicts": {
+            f"{before} to {after}": judge_statuses(statuses[before], statuses[after])
+            for before, after in product(statuses, repeat=2)
+        },
+        "other_card": margin(1, OTHER_CARD),
     }
 
 
-def chunk_documents(history: History) -> Iterator[tuple[str, dict[int, str]]]:
-    """Each track's part is JSON of its own, so that the page parses only those that it draws."""
-    for index, machine in enumerate(history.machines):
-        starts = range(0, len(machine.commits) + _CHUNK["commits"], _CHUNK["commits"])
-        for first in range(0, len(machine.tracks), _CHUNK["tracks"]):
-            chunks: list[dict[int, str]] = [{} for _ in starts[1:]]
-            for number, track in enumerate(machine.tracks[first : first + _CHUNK["tracks"]], first):
-                edges = np.searchsorted(track.commits, starts).tolist()
-                for chunk, (start, end) in zip(chunks, pairwise(edges), strict=True):
-                    if start < end:
-                        chunk[number] = compact(_points(track, slice(start, end)))
-            for part, chunk in enumerate(chunks):
-                yield f"{index}-{first // _CHUNK['tracks']}-{part}", chunk
+def _chunks(index: int, machine: Machine, analysis: Analysis) -> Iterator[tuple[str, object]]:
+    starts = range(0, len(machine.commits) + _CHUNK["commits"], _CHUNK["commits"])
+    for first in range(0, len(machine.tracks), _CHUNK["tracks"]):
+        chunks: list[dict[int, str]] = [{} for _ in starts[1:]]
+        for number, track in enumerate(machine.tracks[first : first + _CHUNK["tracks"]], first):
+            edges = np.searchsorted(track.commits, starts).tolist()
+            for chunk, (start, end) in zip(chunks, pairwise(edges), strict=True):
+                if start < end:
+                    points = _points(track, analysis.courses[number], slice(start, end))
+                    chunk[number] = compact(points)
+        for part, chunk in enumerate(chunks):
+            yield f"{index}-{first // _CHUNK['tracks']}-{part}", chunk
 
 
-def _machine(machine: Machine, baselines: dict[str, str]) -> Json:
-    analysis = analyse(machine)
-    tracks = []
-    for track, resolution in zip(machine.tracks, analysis.resolution, strict=True):
+def _machine(machine: Machine, analysis: Analysis, uncompared: dict[int, str]) -> Json:
+    tracks, run_at = [], np.zeros(len(machine.commits), dtype=int)
+    for track, courses in zip(machine.tracks, analysis.courses, strict=True):
         benchmark, end = track.benchmark, int((track.commits < machine.on_branch).sum())
-        case = benchmark.case
+        timed = len(set(track.commits[:end][np.isfinite(track.column("value")[:end])].tolist()))
+        run_at[track.commits] = track.runs
         tracks.append(
             {
                 **benchmark._asdict(),
-                "case": case and _case(case),
+                "case": benchmark.case and _case(benchmark.case),
                 "words": words.words_of(benchmark, "value"),
                 "is_peer": track.is_peer,
-                "is_baseline": case is not None and case.impl == baselines.get(benchmark.name),
                 "is_current": track.is_current,
-                "recent": _points(track, slice(max(end - 2, 0), end)) if end else None,
-                "resolution": {column: vars(each) for column, each in resolution.items()},
+                "uncompared": "measured only once" if timed == 1 else uncompared.get(id(track)),
+                "recent": _points(track, courses, slice(max(end - 2, 0), end)) if end else None,
+                "noise": {column: round(each.noise, 4) for column, each in courses.items()},
+                "is_noisy": courses["value"].is_noisy,
             }
         )
+    findings = find_findings(machine, [*analysis.changes, *analysis.failures])
     return {
         "name": machine.name,
-        "ceilings": {device: asdict(peak) for device, peak in machine.ceilings.items()},
         "gap": machine.gap,
         "commits": [
             {
@@ -95,71 +131,75 @@ def _machine(machine: Machine, baselines: dict[str, str]) -> Json:
                 "date": revision.commit.date,
                 "url": revision.url,
                 "on_branch": revision.on_branch,
+                "ceilings": {
+                    device: asdict(peak) for device, peak in machine.ceilings[run].items()
+                },
             }
-            for revision in machine.commits
+            for revision, run in zip(machine.commits, run_at.tolist(), strict=True)
         ],
         "tracks": tracks,
         "changes": [_change(machine, change) for change in analysis.changes],
-        "failures": [_failure(machine, failure) for failure in analysis.failures],
-    }
-
-
-def _event(machine: Machine, event: Change | Failure) -> Json:
-    keys = ("track", "commit", "cause", "open", "is_regression")
-    return {
-        **{key: getattr(event, key) for key in keys},
-        "whereabouts": words.whereabouts(machine, event),
-        "notes": words.notes(machine, event),
+        "findings": list(map(_finding, findings)),
     }
 
 
 def _change(machine: Machine, change: Change) -> Json:
-    keys = ("column", "kind", "base", "end", "ratio", "worse", "confirmed", "is_in_doubt")
+    keys = ("track", "commit", "base", "end", "kind", "cause", "ratio", "worse", "confirmed")
     return {
-        **_event(machine, change),
         **{key: getattr(change, key) for key in keys},
+        "whereabouts": words.whereabouts(machine, change.base, change.end, change.is_creep),
+        "notes": words.notes(machine, change),
         "readings": readings_of(change, machine.tracks[change.track]),
     }
 
 
-def _failure(machine: Machine, failure: Failure) -> Json:
+def _finding(finding: Finding) -> Json:
+    keys = ("id", "kind", "title", "base", "end", "whereabouts", "details", "bisect")
     return {
-        **_event(machine, failure),
-        "end": failure.commit if failure.fixed is None else failure.fixed,
-        "status": words.status_words(failure.facts.status),
-        "reason": failure.facts.reason,
+        **{key: getattr(finding, key) for key in keys},
+        "metric": METRIC_OF[finding.column].name,
+        "tracks": list(dict.fromkeys(event.track for event in finding.events)),
     }
 
 
 def _case(case: Case) -> Json:
-    on_any_inputs = replace(case, features=tuple(f for f in case.features if f[0] != "inputs"))
     return {
         **vars(case),
         "features": {name: find_feature(name).spell(value) for name, value in case.features},
         "problem": case.problem,
         "title": title(case),
         "family": title(case, with_lengths=False),  # what cases of other lengths share with it
-        "on_any_inputs": {"problem": on_any_inputs.problem, "title": title(on_any_inputs)},
+        "traits": traits(replace(case, knobs=())),
     }
 
 
-def _points(track: Track, rows: slice) -> Json:
+def _points(track: Track, courses: dict[str, Course], rows: slice) -> Json:
     """Column by column. Each point's facts are an index into a list of the distinct ones."""
     # By identity first, as hashing every point's facts would take longer than all the rest.
     objects = {id(facts): facts for facts in track.facts[rows]}
     distinct: dict[Facts, int] = {}
     index = {key: distinct.setdefault(facts, len(distinct)) for key, facts in objects.items()}
     kernel_seconds = track.kernel_seconds[rows]
+    figures = figures_of(track, rows)
     return {
         "commits": track.commits[rows].tolist(),
         "kernel_seconds": kernel_seconds if any(kernel_seconds) else None,
         "facts": [index[id(facts)] for facts in track.facts[rows]],
         "distinct_facts": [_facts(facts, track.benchmark.case) for facts in distinct],
-        "figures": {
-            name: _column(values, name not in _WHOLE)
-            for name, values in figures_of(track, rows).items()
+        "figures": {name: _column(each, name not in _WHOLE) for name, each in figures.items()},
+        "margins": {
+            column: _margins(course, rows)
+            for column, course in courses.items()
+            if not np.isnan(figures[METRIC_OF[column].name]).all()
         },
     }
+
+
+def _margins(course: Course, rows: slice) -> list[Any]:
+    """Those of `Figure`, and its pace. As shares of the value, which seldom differ between rows."""
+    value, *margins, pace = course.figures.at(rows)
+    size = np.where(value == 0, 1, abs(value))
+    return [*(_column(each / size, True) for each in margins), _column(np.atleast_1d(pace), True)]
 
 
 def _facts(facts: Facts, case: Case | None) -> Json:
@@ -168,6 +208,8 @@ def _facts(facts: Facts, case: Case | None) -> Json:
     return {
         **{key: getattr(facts, key) for key in keys + work},
         "status": words.status_words(facts.status),
+        # Results that are known to differ in one of these did other work, or by another clock.
+        "basis": [facts.timer, facts.flops, dict(facts.setup).get(CAPTURED_INPUTS)],
         "is_fault": facts.status in FAULTS,
         "kernels": [vars(kernel) for kernel in facts.kernels],
         "model": case and _model(facts, case),

@@ -1,12 +1,13 @@
-"""Writing the site: `index.html`, and beside it one folder of styles and data."""
+"""Writing the site: `index.html`, and beside it one folder of styles, data and plotly.js."""
 
 import hashlib
+from importlib.resources import files
 from pathlib import Path
 from urllib.parse import quote
 
 import jinja2
 
-from attnbench.dashboard.payload import chunk_documents, compact, summary_document
+from attnbench.dashboard.payload import compact, documents
 from attnbench.drafts import replacing, replacing_folder
 from attnbench.errors import UsageError
 from attnbench.history.load import History, load_history
@@ -72,7 +73,7 @@ def _write_assets(history: History, folder: Path, asv_link: str | None) -> str:
 
     for path in sorted(path for path in _STATIC.rglob("*") if path.suffix in (".css", ".svg")):
         write(path.relative_to(_STATIC), path.read_bytes())
-    write_data("summary", compact(summary_document(history, asv_link)))
-    for name, document in chunk_documents(history):
+    write("plotly.min.js", (files("plotly") / "package_data" / "plotly.min.js").read_bytes())
+    for name, document in documents(history, asv_link):
         write_data(name, document)
     return digest.hexdigest()

@@ -8,9 +8,9 @@ from statistics import median
 from attnbench import units
 from attnbench.compare.evidence import Readings, Timing
 from attnbench.compare.recording import CaseLog
-from attnbench.compare.statistics import PAIRS_FOR_RED, Finding, compare
 from attnbench.gate.verdicts import Ruling
 from attnbench.metrics import METRICS, Metric
+from attnbench.verdict.paired import PAIRS_FOR_RED, Finding, compare
 from attnbench.wording import change, percent
 
 TIME, HOST = METRICS["time"], METRICS["host"]

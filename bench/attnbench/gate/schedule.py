@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from attnbench.compare.recording import Recording
-from attnbench.compare.statistics import MAX_PAIRS
 from attnbench.gate.decide import judge_card
 from attnbench.gate.verdicts import CaseReport
 from attnbench.store.packing import digest
 from attnbench.sweep.model import Job
+from attnbench.verdict.paired import MAX_PAIRS
 
 
 def deal_cards(jobs: Sequence[Job], count: int) -> list[int | None]:

@@ -58,6 +58,7 @@ def _machine(name: str, newest_first: Sequence[Run], graph: Graph, plan: Plan) -
     )
     sizes = [len(run.benchmarks) for run in runs]
     commits = np.repeat([position[run.commit.hash] for run in runs], sizes)
+    run_numbers = np.repeat(range(len(runs)), sizes)
     environments = np.repeat([recency.index(run.environment) for run in runs], sizes)
     facts = [fact for run in runs for fact in run.facts]
     numbers = np.concatenate([run.numbers for run in runs])
@@ -83,6 +84,12 @@ def _machine(name: str, newest_first: Sequence[Run], graph: Graph, plan: Plan) -
             return wanted
         return sum(last < at <= tip for at in ran_at[_suite(benchmark)]) < _RUNS_UNTIL_REMOVED
 
+    # A failure names no library, so a peer that never ran a case is known by its other cases.
+    peers = {
+        case.impl
+        for key, found in rows.items()
+        if (case := benchmarks[key].case) and facts[found[-1]].is_peer
+    }
     tracks = []
     for key in sorted(rows, key=lambda key: key[0]):  # within a sweep, the sweep's own order
         found, benchmark = rows[key], benchmarks[key]
@@ -90,20 +97,22 @@ def _machine(name: str, newest_first: Sequence[Run], graph: Graph, plan: Plan) -
             found[at] for at in _standing(*(a[found].tolist() for a in (commits, environments)))
         ]
         last_ok = next((facts[row] for row in reversed(kept) if facts[row].status == "ok"), None)
+        is_peer = (
+            last_ok.is_peer if last_ok else bool(benchmark.case and benchmark.case.impl in peers)
+        )
         tracks.append(
             Track(
                 benchmark=benchmark,
                 commits=commits[kept],
+                runs=run_numbers[kept],
                 facts=[facts[row] for row in kept],
                 numbers=numbers[kept],
                 kernel_seconds=[kernel_seconds[row] for row in kept],
-                is_peer=(last_ok or facts[kept[-1]]).is_peer or plan.is_installed(benchmark),
+                is_peer=is_peer or plan.is_installed(benchmark),
                 is_current=is_current(benchmark, commits[kept].tolist()),
             )
         )
-    ceilings = {
-        device: peak for run in reversed(newest_first) for device, peak in run.ceilings.items()
-    }
+    ceilings = [run.ceilings for run in runs]
     latest = next(run for run in runs if position[run.commit.hash] == tip)
     is_behind = any(track.is_current and tip not in track.commits for track in tracks)
     gap = _gap(latest, is_behind)

@@ -22,6 +22,14 @@ class Failure:
     open: bool
 
     @property
+    def end(self) -> int:
+        return self.commit
+
+    @property
+    def is_creep(self) -> bool:
+        return False
+
+    @property
     def is_regression(self) -> bool:
         return self.open and self.base is not None and self.cause == "code"
 

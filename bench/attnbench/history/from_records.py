@@ -19,11 +19,13 @@ from attnbench.history.model import (
     Setup,
     shared,
 )
-from attnbench.implementations import BUILT_IN
+from attnbench.measure.gpu_noise import is_held_down
 from attnbench.measure.outcome import Outcome
 from attnbench.measure.results import Environment, Measurement
 from attnbench.store.files import StoredFile, Warn, find_records, read_records
 from attnbench.store.records import CountersRecord
+from attnbench.verdict.peers import is_peer
+from attnbench.verdict.unpaired import quartiles, time_figure
 
 _FILES_A_TASK = 32
 _OTHER_METRICS = [metric for column, metric in METRIC_OF.items() if column != "value"]
@@ -102,6 +104,8 @@ def _facts(outcome: Outcome, counters: CountersRecord | None, setup: Setup, quic
         dense_mask=measurement.dense_mask,
         kernels=tuple(kernel.untimed for kernel in measurement.kernels),
         disturbances=conditions.throttled + crowded + unseen + (("a quick run",) if quick else ()),
+        is_held_down=is_held_down(conditions),
+        way=measurement.way,
         flops=outcome.flops,
         bytes=counters.hbm_read_bytes + counters.hbm_write_bytes if counters else outcome.bytes,
         bytes_source="counters" if counters else outcome.bytes_source,
@@ -119,20 +123,10 @@ def _kernel_seconds(measurement: Measurement) -> KernelSeconds:
     return seconds if any(seconds) else ()
 
 
-def is_peer(outcome: Outcome) -> bool:
-    """A user's entry may take a peer's name, and a peer's makers have it among their sources."""
-    entry = BUILT_IN.get(outcome.case.impl)
-    is_torch = entry is not None and entry.module.startswith("attnbench.") and not entry.library
-    return is_torch or outcome.measurement.library is not None
-
-
 def _numbers(measurement: Measurement) -> tuple[float, ...]:
     # The interpreter's times go no further than this, so nothing can show them as speed.
-    samples = sorted(METRIC_OF["value"].values(measurement)) or [math.nan]
-    middle, quarter = len(samples) // 2, len(samples) // 4
+    time = time_figure(measurement)
     return (
-        (samples[middle] + samples[~middle]) / 2,
-        samples[quarter],
-        samples[~quarter],
+        *((*quartiles(measurement.samples), *time[1:4]) if time else (math.nan,) * 6),
         *[(metric.values(measurement) or [math.nan])[0] for metric in _OTHER_METRICS],
     )

@@ -8,12 +8,12 @@ from attnbench.errors import Exit, UsageError
 from attnbench.history.changes import Change, analyse
 from attnbench.history.coverage import Uncompared, find_uncompared
 from attnbench.history.failures import Failure
-from attnbench.history.jumps import LARGE
 from attnbench.history.load import History
 from attnbench.history.model import Machine, Track
 from attnbench.history.order import read_graph
 from attnbench.history.words import unit_of
 from attnbench.project.git import read_commit
+from attnbench.verdict.jumps import LARGE
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ def find_listed(history: History, since: str | None) -> Listing:
         listing.changes.extend((machine, each) for each in found.changes if is_new[each.end])
         listing.failures.extend((machine, each) for each in found.failures if is_new[each.commit])
         listing.noisy.extend(
-            (machine, track, resolution["value"].ratio)
-            for track, resolution in zip(machine.tracks, found.resolution, strict=True)
-            if resolution["value"].is_noisy and len(track.commits) > 1
+            (machine, track, courses["value"].noise)
+            for track, courses in zip(machine.tracks, found.courses, strict=True)
+            if courses["value"].is_noisy and len(track.commits) > 1
             if track.is_current and not track.is_peer
         )
     return listing
@@ -108,11 +108,12 @@ def _names(machine: Machine, track: Track) -> dict[str, str]:
 def _entry(machine: Machine, change: Change) -> dict[str, Any]:
     track = machine.tracks[change.track]
     return {
-        **_blame(machine, change, change.end),
+        **_blame(machine, change),
         "unit": unit_of(track.benchmark, change.column),
         "kind": change.kind,
         "before": change.before,
         "after": change.after,
+        "now": change.now,
         "ratio": change.ratio,
         "worse": change.worse,
     }
@@ -120,16 +121,16 @@ def _entry(machine: Machine, change: Change) -> dict[str, Any]:
 
 def _failure_entry(machine: Machine, failure: Failure) -> dict[str, Any]:
     return {
-        **_blame(machine, failure, failure.commit),
+        **_blame(machine, failure),
         "status": failure.facts.status,
         "reason": failure.facts.reason,
         "until": _hash(machine, failure.fixed),
     }
 
 
-def _blame(machine: Machine, event: Change | Failure, end: int) -> dict[str, Any]:
+def _blame(machine: Machine, event: Change | Failure) -> dict[str, Any]:
     commit = machine.commits[event.commit].commit
-    first, last = _hash(machine, event.base), _hash(machine, end)
+    first, last = _hash(machine, event.base), _hash(machine, event.end)
     return {
         **_names(machine, machine.tracks[event.track]),
         "commit": commit.hash,

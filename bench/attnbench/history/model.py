@@ -11,9 +11,10 @@ from attnbench.measure.outcome import BytesSource
 from attnbench.measure.results import Ceilings, Kernel, Status, Tiling, Timer
 from attnbench.metrics import METRICS
 from attnbench.project.git import Commit
+from attnbench.verdict.jumps import Floats as Floats
+from attnbench.verdict.unpaired import Figure
 from attnbench.workload.case import Case
 
-Floats = NDArray[np.float64]
 Better = Literal["lower", "higher"] | None  # None when the unit does not tell
 Cause = Literal["code", "environment"]
 # All but the commit that a result depends on, such as (("torch", "2.11"), ("timer", "cupti")).
@@ -23,8 +24,9 @@ KernelSeconds = tuple[float | None, ...]  # in the order of `Facts.kernels`; emp
 
 # The columns of `Run.numbers` and `Track.numbers`, which hold NaN where there is no figure.
 # `value` is the median in the benchmark's unit, and `low` and `high` are the quartiles.
-# Each other metric has a column of its own name.
-COLUMNS = ("value", "low", "high", *(name for name in METRICS if name != "time"))
+# `near`, `under` and `over` are the margins of a case's time. Each other metric has its own name.
+_OTHERS = tuple(name for name in METRICS if name != "time")
+COLUMNS = ("value", "low", "high", "near", "under", "over", *_OTHERS)
 METRIC_OF = {"value" if name == "time" else name: metric for name, metric in METRICS.items()}
 
 
@@ -58,6 +60,8 @@ class Facts(NamedTuple):
     dense_mask: bool = False
     kernels: tuple[Kernel, ...] = ()  # without their times, which no two results share
     disturbances: tuple[str, ...] = ()  # throttling, other processes on the card, a quick run
+    is_held_down: bool = False  # the clocks were so low that the time says little
+    way: tuple[str | None, ...] = ()  # see `Measurement.way`
     flops: int | None = None
     bytes: int | None = None
     bytes_source: BytesSource | None = None
@@ -103,6 +107,7 @@ class Track:
 
     benchmark: Benchmark
     commits: NDArray[np.int64]  # indices into `Machine.commits`
+    runs: NDArray[np.int64]  # indices into `Machine.ceilings`
     facts: list[Facts]
     numbers: Floats
     kernel_seconds: list[KernelSeconds]
@@ -111,6 +116,11 @@ class Track:
 
     def column(self, name: str) -> Floats:
         return self.numbers[:, COLUMNS.index(name)]
+
+    @property
+    def times(self) -> Figure:
+        """As each measurement gave them, with nothing that the history adds."""
+        return Figure(*map(self.column, ("value", "near", "under", "over")))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +138,7 @@ class Machine:
     name: str
     commits: list[Revision]
     tracks: list[Track]
-    ceilings: dict[str, Ceilings]  # the latest, by device
+    ceilings: list[dict[str, Ceilings]]  # of each run, by device
     gpu: str | None = None
     gap: str  # why the latest commit lacks results that it should have, if it does
 

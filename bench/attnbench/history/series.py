@@ -1,7 +1,6 @@
 """A track's figures in the form that steps are sought in, and how noisy they are."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median_low
 from typing import NamedTuple
@@ -9,54 +8,65 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from attnbench.history.jumps import LONG, large_jumps, repeatability, sure_jumps
-from attnbench.history.model import METRIC_OF, Benchmark, Facts, Floats, Track
-from attnbench.history.steps import noise_level, scatter
-from attnbench.measure.gpu_noise import POWER_CAP, run_spread
-from attnbench.sweep.model import DEFAULT_THRESHOLDS
+from attnbench.grouping import grouped
+from attnbench.history.model import METRIC_OF, Facts, Floats, Track
+from attnbench.measure.gpu_noise import POWER_CAP
 from attnbench.units import significant
+from attnbench.verdict.jumps import LONG, bar_for_jumps, is_restless, large_jumps, repeatability
+from attnbench.verdict.noise import (
+    ASV_NOISE,
+    CPU_HISTORY_NOISE,
+    metric_noise,
+    run_spread,
+    time_noise,
+)
+from attnbench.verdict.steps import noise_level, scatter
+from attnbench.verdict.unpaired import Figure, is_same, reading, with_doubt
 
-_ASV_FLOOR = 0.05  # asv's own default
 # On a CPU, a stall that doubles a shorter call is lost in a longer one.
 _SHORT_CPU_CALL = 1e-3
-
-
-def floor_of(benchmark: Benchmark, column: str) -> float:
-    """The smallest change that is reported."""
-    if not benchmark.case:
-        return math.log1p(_ASV_FLOOR)
-    metric = METRIC_OF[column]
-    return math.log1p(
-        metric.floor or metric.limit.share or DEFAULT_THRESHOLDS[benchmark.case.device]
-    )
 
 
 class Series:
     """The figures of one track's column on the branch, scaled so that differences are relative."""
 
     def __init__(self, track: Track, column: str, on_branch: int) -> None:
-        values = track.column(column)
-        self.track, self.column, self.is_timed = track, column, METRIC_OF[column].timed
+        every, metric, case = track.column(column), METRIC_OF[column], track.benchmark.case
+        self.track, self.column, self.is_timed = track, column, metric.timed
         self.rows: NDArray[np.int64] = np.flatnonzero(
-            np.isfinite(values) & (track.commits < on_branch)
+            np.isfinite(every) & (track.commits < on_branch)
         )
-        values = values[self.rows]
+        values = every[self.rows]
         # A `track_` benchmark may be zero or negative, and then has no logarithm.
         self._unit = None if (values > 0).all() else float(abs(values).mean()) or 1.0
         self.scaled: Floats = values / self._unit if self._unit else np.log(values)
         self.sign = -1 if track.benchmark.better == "higher" else 1  # times a rise, makes it worse
         self.widths = self._sample_widths()
-        self.floor = floor_of(track.benchmark, column)
-        self.precise = np.full(len(self.rows), not self.is_timed)
-        if column == "value":
-            self.precise[:] = [_is_precise(track.facts[row]) for row in self.rows.tolist()]
-        case = track.benchmark.case
+
         device = case.device if case and column == "value" and len(values) else None
         seconds = float(np.median(values)) if device else 0.0
+        if device == "cuda":
+            least = time_noise(seconds, self.facts(-1).timer)
+        elif column == "value":
+            least = CPU_HISTORY_NOISE if case else ASV_NOISE
+        else:
+            least = metric_noise(metric)
+        self.floor = math.log1p(least)  # the smallest change that is reported
         self.usual_spread = run_spread(seconds) if device == "cuda" else 0.0
         is_short = device == "cpu" and seconds < _SHORT_CPU_CALL
         # Series of one kind on one machine are about equally noisy.
         self.kind = column, track.benchmark.unit, self.floor, self.usual_spread, is_short
+
+        # These two are for all of the track's rows. Two precise results are enough for a verdict.
+        self.is_precise = np.full(len(every), not self.is_timed)
+        self.figures = reading(every, least, metric.limit.slack)
+        if column == "value":
+            self.is_precise[:] = list(map(_is_precise, track.facts))
+            near, low, high = self.figures.near, track.column("low"), track.column("high")
+            rough = Figure(every, near, np.fmax(near, every - low), np.fmax(near, high - every))
+            own = zip(track.times, rough, strict=True)
+            self.figures = Figure(*(np.where(self.is_precise, *pair) for pair in own))
+        self.precise = self.is_precise[self.rows]
 
     def _sample_widths(self) -> Floats:
         """How wide the middle half of each result's samples is."""
@@ -73,8 +83,11 @@ class Series:
         bars: Floats = np.maximum(self.floor, apart[:-1] + apart[1:])
         return bars
 
-    def unscaled(self, level: float) -> float:
-        return significant(level * self._unit if self._unit else math.exp(level), 9)
+    def unscaled(self, levels: Floats) -> Floats:
+        return levels * self._unit if self._unit else np.exp(levels)
+
+    def figure_at(self, level: float) -> float:
+        return significant(float(self.unscaled(np.array(level))), 9)
 
     def facts(self, index: int) -> Facts:
         return self.track.facts[int(self.rows[index])]
@@ -92,13 +105,17 @@ class Series:
 
 
 def _is_precise(facts: Facts) -> bool:
-    return facts.timer == "cupti" and all(each == POWER_CAP for each in facts.disturbances)
+    is_undisturbed = all(each == POWER_CAP for each in facts.disturbances)
+    return facts.timer in ("cupti", "loop") and is_undisturbed and not facts.is_held_down
 
 
 class Noise(NamedTuple):
     level: float  # a standard deviation
     is_known: bool  # False if much of it may be real changes, or other cases' noise
     jumps: set[int]  # the results that surely start a new level
+    exact: NDArray[np.bool_]  # the precise results, unless the series has shown that they are not
+    figures: Figure  # of the series' results, with the doubt that this machine has earned
+    bar: float  # that doubt: two exact results may lie this far apart, as a log
 
     @property
     def resolution(self) -> float:
@@ -108,11 +125,8 @@ class Noise(NamedTuple):
 
 def estimate_noise(every: Sequence[Series]) -> list[Noise]:
     """Each series' own, with the help of those of its kind."""
-    kinds = defaultdict(list)
-    for series in every:
-        kinds[series.kind].append(series)
     noises = {}
-    for alike in kinds.values():
+    for alike in grouped(every, lambda series: series.kind).values():
         floor = alike[0].floor
         scatters = [own for series in alike if (own := scatter(series.scaled)) is not None]
         typical = median_low(scatters) if scatters else floor / 4
@@ -144,8 +158,13 @@ def _noise(series: Series, typical: float, spread: float) -> Noise:
             float(np.median(series.widths)) / 2,
             series.floor / 4,
         )
-    jumps = large | sure_jumps(series.scaled, series.precise, spread, series.floor)
-    return Noise(level, is_long or is_precise, jumps)
+    bar, moves = min(bar_for_jumps(spread, is_long), 1.0), np.diff(series.scaled)
+    figures = with_doubt(series.figures.at(series.rows), math.expm1(bar))
+    sure = ~is_same(figures.at(slice(-1)), figures.at(slice(1, None))) & (abs(moves) >= bar)
+    sure &= series.precise[:-1] & series.precise[1:]
+    is_steady = not is_restless(moves, sure, max(bar, series.floor))
+    jumps = large | set((np.flatnonzero(sure & is_steady) + 1).tolist())
+    return Noise(level, is_long or is_precise, jumps, series.precise & is_steady, figures, bar)
 
 
 def _without(jumps: set[int], values: Floats) -> Floats:

@@ -45,18 +45,14 @@ def times(ratio: float) -> str:
     return f"{ratio:.2f}×"
 
 
-def span(machine: Machine, base: int, end: int, suspects: int | None) -> str:
-    first, last = (machine.commits[index].commit.hash[:8] for index in (base, end))
-    return f"{f'{suspects} commits, ' if suspects else ''}{first}..{last}"
-
-
-def whereabouts(machine: Machine, event: Change | Failure) -> str:
+def whereabouts(machine: Machine, base: int | None, end: int, is_creep: bool) -> str:
     """The range of commits, unless one alone is to blame."""
-    if isinstance(event, Change) and event.kind == "creep":
-        return f"slow creep over {span(machine, event.base, event.end, event.suspects)}"
-    if event.base is None or event.suspects in (0, 1):
+    suspects = None if base is None else machine.commits_between(base, end)
+    if base is None or (suspects in (0, 1) and not is_creep):
         return ""
-    return f"somewhere in {span(machine, event.base, event.commit, event.suspects)}"
+    first, last = (machine.commits[index].commit.hash[:8] for index in (base, end))
+    span = f"{f'{suspects} commits, ' if suspects else ''}{first}..{last}"
+    return f"{'slow creep over' if is_creep else 'somewhere in'} {span}"
 
 
 def notes(machine: Machine, event: Change | Failure) -> list[str]:

@@ -1,15 +1,6 @@
 """What a healthy card does to a time, as measured on an H100, and what goes beyond that."""
 
-import math
-
 from attnbench.measure.results import Conditions
-
-# The usual spread of the log ratio between two processes that run the same code, each as
-# (seconds below, spread). A pair takes turns on the card, which steadies short kernels.
-RUN_SPREADS = ((20e-6, 0.015), (150e-6, 0.004), (math.inf, 0.0012))
-PAIR_SPREADS = ((12e-6, 0.015), *RUN_SPREADS[1:])
-# At the power cap the clock follows the card's temperature. An allowance, not a measurement.
-SUSTAINED_SPREAD = 0.01
 
 POWER_CAP = "power cap"  # any large kernel meets it
 POWER_CAP_COST = 0.15  # about the most that it then adds to a time
@@ -19,12 +10,13 @@ LOW_CLOCKS = 2 / 3
 LOW_CLOCKS_AT_STOCK_CAP = 1 / 3
 
 
-def run_spread(seconds: float) -> float:
-    return next(spread for below, spread in RUN_SPREADS if seconds < below)
-
-
-def pair_spread(seconds: float) -> float:
-    return next(spread for below, spread in PAIR_SPREADS if seconds < below)
+def power_cap_cost(conditions: Conditions) -> float:
+    """The most that the cap added to a time, as a share: no more than the clock lost."""
+    if POWER_CAP not in conditions.throttled:
+        return 0.0
+    if not (conditions.sm_mhz and conditions.max_sm_mhz):
+        return POWER_CAP_COST
+    return min(max(conditions.max_sm_mhz / conditions.sm_mhz - 1, 0), POWER_CAP_COST)
 
 
 def is_too_slow(reading: Conditions, *, stock_power_limit: bool) -> bool:

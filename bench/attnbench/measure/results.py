@@ -119,6 +119,11 @@ class Measurement:
         return raised + (("bounded scores",) if self.bounded_scores else ())
 
     @property
+    def way(self) -> tuple[str | None, ...]:
+        """A peer runs the same code, under the same clock, for as long as this stays the same."""
+        return self.library, self.backend, self.timer
+
+    @property
     def seconds(self) -> float | None:
         return median(self.samples) if self.samples else None
 

@@ -1,30 +1,38 @@
 """How two saved runs differ: `attnbench compare`."""
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from attnbench import units
 from attnbench.compare.causes import find_causes
 from attnbench.errors import Exit
 from attnbench.gate.verdicts import RED
+from attnbench.grouping import grouped
 from attnbench.implementations import BUILT_IN
-from attnbench.measure.gpu_noise import POWER_CAP, POWER_CAP_COST, is_held_down
 from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import FAULTS, Measurement
+from attnbench.measure.results import Measurement
 from attnbench.measure.subject import NOT_INSTALLED
 from attnbench.metrics import METRICS
 from attnbench.runs.blocks import Block, Line, as_html, as_text
 from attnbench.runs.document import Measured, SavedRun
-from attnbench.runs.noise import is_clearly_slower, may_be_the_cpus_mood, noise
-from attnbench.sweep.model import DEFAULT_THRESHOLDS, ONE_OFF
+from attnbench.sweep.model import ONE_OFF
+from attnbench.verdict import unpaired
+from attnbench.verdict.machine import ceiling_move, machine_moves
+from attnbench.verdict.noise import BUSY_CPU, OTHER_CARD, metric_noise, time_noise
+from attnbench.verdict.peers import is_peer
 from attnbench.wording import counted, percent
 
 _STYLES = {**dict.fromkeys(RED, "red"), "inconclusive": "yellow", "faster": "green", "same": ""}
+_WORDS = METRICS["time"].words
 _HEADER = ("", "before", "after", "change", "noise", "verdict")
 
+Pair = tuple[Measured | None, Measured | None]
 Ruling = tuple[str, str | None]  # a verdict, and its reason
 
 
@@ -41,7 +49,12 @@ class Differences:
         }
         same_box = not {"host", "gpu"} & self.environment.keys()
         pairs = [(one, other or _as_skipped(one, after)) for one, other in _matched(before, after)]
-        self.rows: list[dict[str, Any]] = [_row(*pair, same_box) for pair in pairs]
+        # Where the environments differ, what that does is the question, and excuses nothing.
+        is_alike = before.environment == after.environment
+        paces = _paces(pairs, before, after) if is_alike else [1.0] * len(pairs)
+        self.rows: list[dict[str, Any]] = [
+            _row(*pair, same_box, pace) for pair, pace in zip(pairs, paces, strict=True)
+        ]
         self._gaps = list(_gaps(pairs))
 
     @property
@@ -84,9 +97,7 @@ def _setup(run: SavedRun) -> dict[str, str | None]:
     return asdict(run.environment) | {name: version for name, _, version in versions}
 
 
-def _matched(
-    before: SavedRun, after: SavedRun
-) -> Iterator[tuple[Measured | None, Measured | None]]:
+def _matched(before: SavedRun, after: SavedRun) -> Iterator[Pair]:
     """By sweep and id, or else by id alone: a one-off may repeat a sweep's case."""
     old, new = (
         {(each.outcome.sweep, each.outcome.case.id): each for each in run.cases}
@@ -98,7 +109,26 @@ def _matched(
     yield from ((each, None) for each in old.values())
 
 
-def _gaps(pairs: list[tuple[Measured | None, Measured | None]]) -> Iterator[str]:
+def _paces(pairs: list[Pair], before: SavedRun, after: SavedRun) -> Iterator[float]:
+    """For each case of the project's own, how much slower the machine was in the second run."""
+    witnesses = [
+        (new.outcome.case, np.log([seconds / earlier]))
+        for old, new in pairs
+        if old and new and (earlier := _seconds(old)) and (seconds := _seconds(new))
+        if is_peer(new.outcome) and old.outcome.measurement.way == new.outcome.measurement.way
+    ]
+    by_problem = grouped(witnesses, lambda each: (each[0].device, each[0].problem))
+    for _, new in pairs:
+        if new is None or is_peer(new.outcome):
+            yield 1.0
+            continue
+        one, case = new.outcome, new.outcome.case
+        peers = [move for _, move in by_problem.get((case.device, case.problem), [])]
+        ceiling = ceiling_move(before.ceilings, after.ceilings, case, one.flops, one.bytes)
+        yield math.exp(machine_moves(peers, np.array([ceiling]))[0])
+
+
+def _gaps(pairs: list[Pair]) -> Iterator[str]:
     """What was not compared, and could hide a change for the worse."""
     if lost := sum(_seconds(before) is not None and after is None for before, after in pairs):
         yield f"Not compared: {counted(lost, 'case')} that only the first run has."
@@ -133,7 +163,9 @@ def _as_skipped(case: Measured | None, run: SavedRun) -> Measured | None:
     return case._replace(outcome=replace(case.outcome, measurement=skip))
 
 
-def _row(before: Measured | None, after: Measured | None, same_box: bool) -> dict[str, Any]:
+def _row(
+    before: Measured | None, after: Measured | None, same_box: bool, pace: float
+) -> dict[str, Any]:
     latest = after or before
     assert latest
     old, new = (each.outcome.measurement if each else None for each in (before, after))
@@ -141,8 +173,9 @@ def _row(before: Measured | None, after: Measured | None, same_box: bool) -> dic
     ratio = share = None
     if before and after and times[0] and times[1]:
         ratio, same_card = times[1] / times[0], same_box and (before.card or 0) == (after.card or 0)
-        share = noise(before.outcome.measurement, after.outcome.measurement, same_card=same_card)
-        verdict, reason = _rule_on_figures(before.outcome, after.outcome, share)
+        more_noise = 0 if same_card or before.outcome.measurement.timer == "wall" else OTHER_CARD
+        share = time_noise(min(times[0], times[1]), before.outcome.measurement.timer) + more_noise
+        verdict, reason = _rule_on_figures(before.outcome, after.outcome, more_noise, pace)
     else:
         verdict, reason = _rule_on_statuses(old, new)
     outcome = latest.outcome
@@ -168,20 +201,16 @@ def _command(case: Measured) -> str | None:
 
 
 def _rule_on_statuses(old: Measurement | None, new: Measurement | None) -> Ruling:
-    if new is None:
-        return "removed", None
-    if new.status != "ok":
+    verdict = unpaired.judge_statuses(old.status if old else None, new.status if new else None)
+    if new and new.status != "ok":
         why = f"{new.status}: {new.reason}"
-        if old and old.status in FAULTS and new.status in FAULTS:
-            return "inconclusive", f"it fails in both runs ({why})"
-        is_broken = new.status in FAULTS or (old and old.status == "ok")
-        return "broken" if is_broken else "skipped", why
-    if old is None or old.status != "ok":
-        return "new", f"before, {old.status}: {old.reason}" if old else None
-    return "skipped", "interpreted, so its time means nothing"
+        return verdict, f"it fails in both runs ({why})" if verdict == "inconclusive" else why
+    if verdict == "new" and old:
+        return verdict, f"before, {old.status}: {old.reason}"
+    return verdict, "interpreted, so its time means nothing" if verdict == "skipped" else None
 
 
-def _rule_on_figures(before: Outcome, after: Outcome, share: float) -> Ruling:
+def _rule_on_figures(before: Outcome, after: Outcome, more_noise: float, pace: float) -> Ruling:
     old, new = before.measurement, after.measurement
     if old.timer != new.timer:
         return "inconclusive", f"the runs had different timers: {old.timer} and {new.timer}"
@@ -189,35 +218,38 @@ def _rule_on_figures(before: Outcome, after: Outcome, share: float) -> Ruling:
         return "inconclusive", "the runs replayed different captures"
     if before.flops != after.flops:
         return "inconclusive", "the runs' masks let different pairs through"
-    verdict, reason = _rule_on_time(old, new, share)
+    verdict, reason = _rule_on_time(old, new, more_noise, pace)
     for metric in METRICS.values():
         limit, values = metric.limit, [*metric.values(old)[:1], *metric.values(new)[:1]]
         if limit.red and not metric.timed and len(values) == 2:
-            allowed = (limit.share or DEFAULT_THRESHOLDS[after.case.device]) * values[0]
-            if values[1] - values[0] > max(allowed, limit.slack):
+            figures = (unpaired.reading(each, metric_noise(metric), limit.slack) for each in values)
+            if unpaired.judge(*figures) == "higher":
                 growth = f"{metric.title} {' to '.join(map(metric.show, values))}"
                 verdict = verdict if verdict in RED else limit.red
                 reason = "; ".join(filter(None, [reason, growth]))
     return verdict, reason
 
 
-def _rule_on_time(old: Measurement, new: Measurement, share: float) -> Ruling:
-    for name, conditions in (("before", old.conditions), ("after", new.conditions)):
-        if conditions.other_processes:
-            return "inconclusive", f"another process was on the card {name}"
-        if is_held_down(conditions) or set(conditions.throttled) - {POWER_CAP}:
-            return "inconclusive", f"throttled {name} ({', '.join(conditions.throttled)})"
-    fast, slow = sorted((old, new), key=lambda each: each.seconds or 0)
-    assert fast.seconds and slow.seconds
-    if slow.seconds <= fast.seconds * (1 + share):
-        return "same", None
-    if slow.conditions.throttled and slow.seconds <= fast.seconds * (1 + share + POWER_CAP_COST):
-        return "inconclusive", "the slower run met the power cap, which can cost that much"
-    if not is_clearly_slower(slow, fast, share):
-        return "inconclusive", "its samples scatter as widely as the change"
-    if may_be_the_cpus_mood(slow, fast):
-        return "inconclusive", "a CPU's speed can move that far between runs"
-    return "slower" if slow is new else "faster", None
+def _rule_on_time(old: Measurement, new: Measurement, more_noise: float, pace: float) -> Ruling:
+    """Each doubt is added in turn, so that the reason is the first that leaves no verdict."""
+    for name, side in (("before", old), ("after", new)):
+        if disturbance := unpaired.disturbance(side.conditions):
+            return "inconclusive", f"{name}: {disturbance}"
+    before, after = (unpaired.time_figure(side, more_noise) for side in (old, new))
+    assert before and after
+    is_capped = (old if before.value > after.value else new).conditions.throttled
+    why = "its samples scatter as widely as the change"
+    why += ", or the power cap slowed it" * bool(is_capped)
+    doubts = {why: (before, after)}
+    if old.timer == "wall":
+        before, after = (unpaired.with_doubt(each, BUSY_CPU) for each in (before, after))
+        doubts["a CPU's speed can move that far between runs"] = before, after
+    machine = f"the machine itself was {max(pace, 1 / pace):.2f}× {_WORDS[pace > 1]}"
+    doubts[f"{machine}, by its peers or its ceilings"] = before, after._replace(pace=pace)
+    for reason, figures in doubts.items():
+        if (verdict := unpaired.judge(*figures)) == "inconclusive":
+            return verdict, reason
+    return unpaired.verdict_word(verdict, _WORDS), None
 
 
 def _lines(row: dict[str, Any]) -> Iterator[Line]:

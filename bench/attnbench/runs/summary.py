@@ -6,7 +6,7 @@ from itertools import groupby
 from statistics import geometric_mean
 
 from attnbench.runs.baselines import Comparison
-from attnbench.runs.noise import is_clearly_slower, noise
+from attnbench.verdict.peers import Entry, fastest_first
 from attnbench.wording import counted
 from attnbench.workload.case import Case
 
@@ -19,21 +19,18 @@ def contender(case: Case) -> str:
 def winners(rows: Sequence[Comparison]) -> Iterator[tuple[str, str, str]]:
     """Each problem that had rivals, its fastest, and by how much."""
     for problem, group in groupby((row.outcome for row in rows), lambda one: one.case.problem):
-        peers = list(group)
-        timed = sorted(
-            (one for one in peers if one.flops_per_second),
-            key=lambda one: one.measurement.seconds or 0,
-        )
-        if len(timed) > 1:
-            best, second = (one.measurement for one in timed[:2])
-            assert best.seconds and second.seconds
-            lead = f"{second.seconds / best.seconds:.2f}× faster than {contender(timed[1].case)}"
-            is_clear = is_clearly_slower(second, best, noise(best, second))
-            notes = ["which had a dense mask"] * second.dense_mask
-            notes += [*([] if is_clear else ["within the noise"]), *best.concessions]
-            yield problem, contender(timed[0].case), ", ".join([lead, *notes])
-        elif timed and len(peers) > 1:
-            yield problem, contender(timed[0].case), "the only one that was timed"
+        entries = fastest_first(map(Entry.of, group))
+        if len(entries) < 2 or not entries[0].time:
+            continue
+        best, second = entries[:2]
+        notes = ["the only one that was timed"]
+        if best.time and second.time:
+            lead = second.time.value / best.time.value
+            notes = [f"{lead:.2f}× faster than {contender(second.source.case)}"]
+            notes += ["which had a dense mask"] * second.dense_mask
+            notes += ["within the noise"] * (best.against(second) != "lower")
+            notes += best.source.measurement.concessions
+        yield problem, contender(best.source.case), ", ".join(notes)
 
 
 def mean_speedups(rows: Sequence[Comparison]) -> Iterator[tuple[str, str, str]]:

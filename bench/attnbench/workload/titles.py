@@ -20,3 +20,9 @@ def title(case: Case, *, with_lengths: bool = True) -> str:
         *(find_feature(name).title(value) for name, value in case.features),
     ]
     return " · ".join(part for part in parts if isinstance(part, str))
+
+
+def traits(case: Case) -> list[str]:
+    """All that tells it from its implementation's other cases, a word or two at a time."""
+    sizes = [f"batch {case.batch}"] * (not case.feature("requests")) + [counted(case.heads, "head")]
+    return [*title(case).split(" · "), *sizes, *(f"{name}={value}" for name, value in case.knobs)]

@@ -1,4 +1,4 @@
-"""From timings to evidence. Ratios are natural logs of head / base, one for each process pair.
+"""Two sides that took turns. Ratios are natural logs of head / base, one for each process pair.
 
 Two processes that run the same code differ by a constant which more samples do not remove, so
 the pair is the unit. A few pairs say little about their own spread. They borrow it from what is
@@ -30,7 +30,7 @@ PAIRS_FOR_RED = 3
 MAX_PAIRS = 16
 LOOKS = MAX_PAIRS - PAIRS_FOR_GREEN + 1
 
-# Usual spreads between pairs (a GPU's are in `gpu_noise`), and the freedom that they are worth.
+# Usual spreads between pairs (a GPU's are in `noise`), and the freedom that they are worth.
 CPU_SPREAD = 0.07
 HOST_TIME_SPREAD = 0.10
 PRIOR_FREEDOM = 30

@@ -10,9 +10,8 @@ from statistics import median_low
 
 import numpy as np
 
-from attnbench.history.jumps import LARGE, LONG
-from attnbench.history.model import Floats
-from attnbench.history.steps import Shift
+from attnbench.verdict.jumps import LARGE, LONG, Floats
+from attnbench.verdict.steps import Shift
 
 
 def find_doubts(

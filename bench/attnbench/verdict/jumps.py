@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from attnbench.history.model import Floats
+Floats = NDArray[np.float64]
 
 LONG = 20  # results, from which a series can speak for its own noise
 LARGE = math.log(2)
@@ -35,17 +35,16 @@ def repeatability(peers: Sequence[Floats], ours: Sequence[Floats], floor: float)
     return float(np.sqrt(np.mean(usual**2)))
 
 
-def sure_jumps(series: Floats, precise: NDArray[np.bool_], spread: float, floor: float) -> set[int]:
-    """The results that differ from the one before by more than two `precise` results can."""
-    is_long = len(series) >= LONG
-    bar = max(floor, spread * (_CERTAINTY_IF_LONG if is_long else _CERTAINTY))
-    moves = np.diff(series)
-    sure = (abs(moves) >= bar) & precise[:-1] & precise[1:]
+def bar_for_jumps(spread: float, is_long: bool) -> float:
+    """How far apart two precise results may lie, on a machine that has shown this spread."""
+    return spread * (_CERTAINTY_IF_LONG if is_long else _CERTAINTY)
+
+
+def is_restless(moves: Floats, sure: NDArray[np.bool_], bar: float) -> bool:
+    """A few changes are reverted at once. A series that keeps doing so is not precise after all."""
     undone = sure[:-1] & sure[1:] & (abs(moves[:-1] + moves[1:]) < bar)
-    # A few changes are reverted at once. A series that keeps doing so is not precise after all.
-    if is_long and undone.sum() > 2 + len(series) / 100:
-        return set()
-    return set((np.flatnonzero(sure) + 1).tolist())
+    results = len(moves) + 1
+    return bool(results >= LONG and undone.sum() > 2 + results / 100)
 
 
 def large_jumps(costs: Floats, bars: Floats) -> set[int]:

@@ -6,7 +6,7 @@ Series are logarithms, so a difference is a ratio and doubling is as large as ha
 """
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -14,14 +14,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 from asv.step_detect import solve_potts_approx
 
-from attnbench.history.jumps import LONG, reversals
-from attnbench.history.model import Floats
+from attnbench.verdict.jumps import LONG, Floats, reversals
 
 # Standard errors that two levels must lie apart. Every position of every series gets a try, and
 # timing noise has heavy tails, so this is well above the customary 2 or 3.
 _CERTAINTY = 5.0
 _MEDIAN_ERROR = math.sqrt(math.pi / 2)  # a median's standard error, over a mean's
 _MEDIAN_REVERSAL = 0.70  # of Gaussian noise, in standard deviations
+_NINE_IN_TEN = 1.645  # of its values lie within so many
 _PRIOR_WEIGHT = 4  # in results
 
 
@@ -80,25 +80,27 @@ def find_shifts(
     floor: float,
     breaks: Collection[int] = (),
     jumps: Collection[int] = (),
+    only_jumps: bool = False,
 ) -> list[Shift]:
     """Changes of at least `floor`.
 
     `breaks` are the first results of new environments, and `jumps` those known to start a level.
+    With `only_jumps`, no other move is a step, though several may add up to a creep.
     """
-    if len(series) < 2 or np.ptp(series) < floor:
+    if len(series) < 2 or (np.ptp(series) < floor and not jumps):
         return []
     noise = max(noise, floor / 20)
 
-    def levels_of(values: Floats) -> list[_Level]:
+    def cut_up(values: Floats) -> list[_Level]:
         return _merge_alike(values, _cut(values, noise, {*breaks, *jumps}), noise, floor, jumps)
 
     smooth = np.concatenate([_without_spikes(piece) for piece in np.split(series, sorted(jumps))])
     spikes = int((abs(series - smooth) > max(floor, _CERTAINTY * noise)).sum())
     series = smooth
-    levels = levels_of(series)
+    levels = cut_up(series)
     if (chance := _chance_run(spikes, levels)) > 1:
         series = _without_brief_levels(series, levels, chance, jumps)
-        levels = levels_of(series)
+        levels = cut_up(series)
 
     shifts: list[Shift] = []
     drift: list[_Move] = []
@@ -107,7 +109,8 @@ def find_shifts(
         around = np.diff([level.value for level in levels[max(index - 1, 0) : index + 3]])
         in_trend = int((around * (new.value - old.value) > 0).sum()) > 1
         is_abrupt = new.start in jumps or _is_abrupt(series, old, new, noise, in_trend)
-        if abs(new.value - old.value) >= floor and (at_break or is_abrupt):
+        is_step = abs(new.value - old.value) >= floor and (at_break or is_abrupt)
+        if new.start in jumps or (is_step and not only_jumps):
             shifts += _creep(drift, levels, floor)
             drift = []
             shifts.append(
@@ -123,6 +126,28 @@ def find_shifts(
         elif not at_break:
             drift.append(_Move(old, new, is_abrupt))
     return [*shifts, *_creep(drift, levels, floor)]
+
+
+def levels_of(series: Floats, shifts: Sequence[Shift]) -> Floats:
+    """For each result, the median of those between the same shifts. In a creep, a slope."""
+    levels = series.copy()
+    edges = {0, len(series), *(at for shift in shifts for at in (shift.first, shift.last))}
+    for start, end in pairwise(sorted(edges)):
+        levels[start:end] = np.median(series[start:end])
+    for shift in shifts:
+        ends = levels[shift.first - 1], levels[shift.last]
+        levels[shift.first - 1 : shift.last + 1] = np.linspace(*ends, shift.last - shift.first + 2)
+    return levels
+
+
+def stands_out(shift: Shift, strays: Floats, start: int, end: int) -> bool:
+    """Whether it is clear of the tails of the noise too, which the search for shifts looks past.
+
+    `strays` are the results less their levels. The two levels of the shift span start..end.
+    """
+    noise = float(np.percentile(abs(strays), 90)) / _NINE_IN_TEN
+    error = noise * math.sqrt(1 / max(shift.first - start, 1) + 1 / max(end - shift.last, 1))
+    return abs(shift.after - shift.before) >= _CERTAINTY * error
 
 
 def _without_spikes(series: Floats) -> Floats:

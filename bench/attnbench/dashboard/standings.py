@@ -1,0 +1,112 @@
+"""How the results of one commit stand against each other, as the page is told it.
+
+Results are named by the numbers of their tracks. No two that meet here are of different commits.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from attnbench.grouping import grouped
+from attnbench.history.model import CAPTURED_INPUTS, Machine, Track
+from attnbench.verdict.peers import Contest, Entry, find_contests, find_searches
+from attnbench.verdict.unpaired import Figure
+from attnbench.workload.case import Case
+
+Json = dict[str, Any]
+Standings = dict[str, dict[Hashable, Json]]  # by their kind, and by what each is about
+
+
+def find_standings(machine: Machine, baselines: dict[str, str]) -> Iterator[Standings]:
+    """For each commit in turn."""
+    cases = {at: case for at, track in enumerate(machine.tracks) if (case := track.benchmark.case)}
+    problems = {at: (case.device, case.problem) for at, case in cases.items()}
+    twins = {name: _twins(machine, cases, plain) for name, plain in _PLAIN.items()}
+    rows = np.full((len(machine.tracks), len(machine.commits)), -1)
+    for at in cases:
+        rows[at, machine.tracks[at].commits] = range(len(machine.tracks[at].commits))
+    times = {at: np.array(machine.tracks[at].times[:4]).T for at in cases}
+    for commit in range(len(machine.commits)):
+        entries = {
+            at: _entry(at, machine.tracks[at], row, problems[at], times[at][row].tolist())
+            for at, row in enumerate(rows[:, commit].tolist())
+            if row >= 0
+        }
+        found: Standings = {name: {} for name in ("contests", "searches", *twins)}
+        for contest in find_contests(entries.values()):
+            key = contest.sweep, contest.entries[0].problem
+            found["contests"][key] = _contest(contest, baselines.get(contest.sweep))
+        for best, *others in find_searches(list(entries.values())):
+            found["searches"][best.impl, best.problem] = {
+                "tracks": [each.source for each in (best, *others)],
+                "duels": [_duel(each, best) for each in others],
+            }
+        for name, pairs in twins.items():
+            for at in pairs.keys() & entries.keys():
+                plain = (entries[twin] for twin in pairs[at] if twin in entries)
+                if twin := next((each for each in plain if each.time), None):
+                    found[name][at] = {"tracks": [at], "duels": [_duel(entries[at], twin)]}
+        yield found
+
+
+def _entry(at: int, track: Track, row: int, problem: Hashable, time: list[float]) -> Entry:
+    facts, case = track.facts[row], track.benchmark.case
+    assert case
+    return Entry(
+        source=at,
+        sweep=track.benchmark.name,
+        problem=(problem, case.inputs_digest and dict(facts.setup).get(CAPTURED_INPUTS)),
+        impl=case.impl,
+        has_knobs=bool(case.knobs),
+        is_peer=track.is_peer,
+        dense_mask=facts.dense_mask,
+        time=Figure(*time) if time[0] > 0 else None,
+    )
+
+
+def _duel(one: Entry, other: Entry) -> tuple[int, int, str | None]:
+    return one.source, other.source, one.against(other)
+
+
+def _contest(contest: Contest, baseline_name: str | None) -> Json:
+    """Each of our kernels meets the best peer, then the other peers, and the sweep's baseline."""
+    own = [entry for entry in contest.entries if not entry.is_peer]
+    # `naive` is there to be beaten, unless nothing else of ours has a time, as on a CPU.
+    ours = [entry for entry in own if entry.impl not in ("naive", baseline_name)]
+    if not any(entry.time for entry in ours):
+        ours += [entry for entry in own if entry not in ours and entry.time]
+    peers = contest.peers
+    named = [entry for entry in contest.entries if entry.impl == baseline_name and entry.time]
+    return {
+        "sweep": contest.sweep,
+        "tracks": [entry.source for entry in contest.entries],
+        "ours": [entry.source for entry in ours],
+        "duels": [_duel(entry, peer) for entry in ours for peer in peers],
+        "baseline": [_duel(entry, base) for entry in ours for base in named if base is not entry],
+    }
+
+
+def _without(case: Case, feature: str) -> Case:
+    return replace(case, features=tuple(each for each in case.features if each[0] != feature))
+
+
+# For each kind of twin, the plain case that another is set against.
+_PLAIN: dict[str, Callable[[Case], Case]] = {
+    "precisions": lambda case: replace(_without(case, "kv_dtype"), dtype="bf16"),
+    "inputs": lambda case: _without(case, "inputs"),
+}
+
+
+def _twins(
+    machine: Machine, cases: dict[int, Case], plain: Callable[[Case], Case]
+) -> dict[int, list[int]]:
+    """For each track that has any, the tracks of its plain case: that of its own sweep first."""
+    by_id = grouped(cases, lambda at: (cases[at].device, cases[at].id))
+    sweeps = [track.benchmark.name for track in machine.tracks]
+    return {
+        at: sorted(found, key=lambda twin: sweeps[twin] != sweeps[at])
+        for at, case in cases.items()
+        if (found := by_id.get((case.device, plain(case).id), [])) and at not in found
+    }

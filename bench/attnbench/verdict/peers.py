@@ -1,0 +1,101 @@
+"""Who ran a problem best: among implementations, and among the settings of one.
+
+The entries that meet must be of one commit on one machine.
+"""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from attnbench.grouping import grouped
+from attnbench.implementations import BUILT_IN
+from attnbench.measure.outcome import Outcome
+from attnbench.verdict.unpaired import Figure, Verdict, judge, time_figure
+
+
+class Entry(NamedTuple):
+    source: Any  # what it was made from
+    sweep: str
+    problem: Hashable  # the same for all that compute the same, on the same device and inputs
+    impl: str
+    has_knobs: bool
+    is_peer: bool
+    dense_mask: bool
+    time: Figure | None
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Entry":
+        case, measurement = outcome.case, outcome.measurement
+        return cls(
+            source=outcome,
+            sweep=outcome.sweep,
+            problem=(case.device, case.problem, case.inputs_digest),
+            impl=case.impl,
+            has_knobs=bool(case.knobs),
+            is_peer=is_peer(outcome),
+            dense_mask=measurement.dense_mask,
+            time=time_figure(measurement),
+        )
+
+    def against(self, other: "Entry") -> Verdict | None:
+        """It is "higher" if it is the slower of the two. None if either has no time."""
+        return judge(other.time, self.time) if self.time and other.time else None
+
+
+class Contest(NamedTuple):
+    """One problem of one sweep."""
+
+    sweep: str
+    entries: list[Entry]  # one for each implementation, the fastest first
+
+    @property
+    def peers(self) -> list[Entry]:
+        """Those that are fair to be compared with, the best first.
+
+        One that was given a dense mask did needless work. But to leave it out where it beats the
+        peers that have a kernel for the mask would flatter us.
+        """
+        timed = [entry for entry in self.entries if entry.is_peer and entry.time]
+        fair = [entry for entry in timed if not entry.dense_mask]
+        return [timed[0], *fair] if fair and timed[0].dense_mask else fair
+
+
+def is_peer(outcome: Outcome) -> bool:
+    """A user's entry may take a peer's name, and a peer's makers have it among their sources."""
+    entry = BUILT_IN.get(outcome.case.impl)
+    is_torch = entry is not None and entry.module.startswith("attnbench.") and not entry.library
+    return is_torch or outcome.measurement.library is not None
+
+
+def fastest_first(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: entry.time.value if entry.time else math.inf)
+
+
+def find_contests(entries: Iterable[Entry]) -> Iterator[Contest]:
+    """A sweep that has no peer of its own meets those that ran its problem in other sweeps."""
+    for problem in grouped(entries, lambda entry: entry.problem).values():
+        for sweep, own in grouped(problem, lambda entry: entry.sweep).items():
+            is_alone = not any(entry.is_peer for entry in own)
+            guests = [entry for entry in problem if entry.is_peer] if is_alone else []
+            by_impl = grouped(own + guests, lambda entry: entry.impl).values()
+            yield Contest(sweep, fastest_first(map(_representative, by_impl)))
+
+
+def _representative(settings: Sequence[Entry]) -> Entry:
+    """The default is what a user gets. Only if it has no time does the best setting stand in."""
+    if len(settings) == 1:
+        return settings[0]
+    return min(fastest_first(settings), key=lambda entry: (not entry.time, entry.has_knobs))
+
+
+def find_searches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+    """The settings that a kernel was tried with on one problem, and its default, the best first."""
+    tuned = {(entry.impl, entry.problem) for entry in entries if entry.has_knobs}
+    tried = (entry for entry in entries if (entry.impl, entry.problem) in tuned)
+    for settings in grouped(tried, lambda entry: (entry.impl, entry.problem)).values():
+        sweeps = {entry.sweep for entry in settings if entry.has_knobs}
+        defaults = [entry for entry in settings if not entry.has_knobs]
+        defaults.sort(key=lambda entry: entry.sweep not in sweeps)
+        found = [entry for entry in settings if entry.has_knobs] + defaults[:1]
+        if len(found) > 1:
+            yield fastest_first(found)
