@@ -2,6 +2,8 @@
 
     python tools/dashboard_scale.py [--commits 250 500 1000] [--cases 500] [--keep DIR]
 
+"Later ones" is the longest wait for any chart once plotly.js has loaded: after the chart before it,
+or after a click on the tab.
 Memory is that of the build and its workers together, at its peak. Needs Linux and chromium.
 """
 
@@ -12,12 +14,26 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
-from dashboard_screenshots import open_view, view_names
+from dashboard_screenshots import SHOWS_ALL, view_names
 from dashboard_synthetic import write_history
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
+
+WATCH = """
+let start = 0;
+globalThis.moments = [];
+addEventListener("hashchange", (event) => ([start, moments] = [event.timeStamp, []]));
+const note = () => moments.push((performance.now() - start) / 1000);
+new MutationObserver((changes) => {
+  for (const { target } of changes) {
+    if (target.ariaBusy === "false") requestAnimationFrame(() => setTimeout(note));
+  }
+}).observe(document, { subtree: true, attributeFilter: ["aria-busy"] });
+"""
 
 
 def resident_bytes(pid: int) -> int:
@@ -48,20 +64,39 @@ def time_build(results: Path, site: Path) -> str:
     return f"{seconds:.1f} s ({cpu:.1f} s of CPU), {peak / 1e6:.0f} MB, site {size / 1e6:.0f} MB"
 
 
-def time_views(site: Path) -> str:
-    """Each from a fresh page, as when a shared address is opened."""
-    index, times = (site / "index.html").as_uri(), []
+def time_views(site: Path) -> Iterator[str]:
+    """Each view from a fresh page, as when a shared address is opened, and then from its tab."""
+    index = (site / "index.html").as_uri()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         first = browser.new_page(offline=True)
         first.goto(index)
-        for view in view_names(first):
+        views = view_names(first)
+        first.close()
+        for view in views:
             page = browser.new_page(offline=True)
-            start = time.perf_counter()
-            open_view(page, index, f"view={view}")
-            times.append(f"{view} {time.perf_counter() - start:.2f} s")
+            page.add_init_script(WATCH)
+            text, *charts = moments(page, f"{index}#view={view}")
             page.close()
-    return ", ".join(times)
+            page = browser.new_page(offline=True)
+            page.add_init_script(WATCH)
+            moments(page, f"{index}#view={'inputs' if view == 'leaderboard' else 'leaderboard'}")
+            _, *later = moments(page, f"{index}#view={view}")
+            page.close()
+            waits = [b - a for a, b in (*pairwise(charts), *pairwise([0, *later]))]
+            drawn = (
+                f", first chart {charts[0]:.2f} s, later ones {max(waits):.2f} s" if charts else ""
+            )
+            yield f"{view}: text {text:.2f} s{drawn}"
+
+
+def moments(page: Page, address: str) -> list[float]:
+    """When the text was painted, and then each chart, in seconds since the address changed."""
+    page.goto(address)
+    page.wait_for_function(SHOWS_ALL)
+    page.wait_for_function("moments.length > document.querySelectorAll('.plot').length")
+    found: list[float] = page.evaluate("moments")
+    return found
 
 
 if __name__ == "__main__":
@@ -77,4 +112,5 @@ if __name__ == "__main__":
                 write_history(results, commits, arguments.cases)
             print(f"{commits} commits × {arguments.cases} cases, synthetic")
             print("  build:", time_build(results, Path(scratch, "site")))
-            print("  views:", time_views(Path(scratch, "site")), flush=True)
+            for line in time_views(Path(scratch, "site")):
+                print(f"  {line}", flush=True)

@@ -16,12 +16,13 @@ from playwright.sync_api import Page, sync_playwright
 
 from attnbench.dashboard.site import build_dashboard
 
+SHOWS_TEXT = "document.querySelector('main[aria-busy=false]')?.dataset.address === location.hash"
+SHOWS_ALL = f"{SHOWS_TEXT} && !document.querySelector('[aria-busy=true]')"
+
 
 def open_view(page: Page, index: str, address: str) -> None:
     page.goto(f"{index}#{address}")
-    page.wait_for_function(
-        "document.querySelector('main[aria-busy=false]')?.dataset.address === location.hash"
-    )
+    page.wait_for_function(SHOWS_ALL)
 
 
 def view_names(page: Page) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Literal, get_args
@@ -16,8 +16,10 @@ from attnbench.wording import counted, first_few
 from attnbench.workload.titles import title, traits
 
 Event = Change | Failure
-# The gravest first. What is "excused" is a peer's, the machine's or an upgrade's.
-Kind = Literal["failing", "worse", "unconfirmed", "excused", "better", "over"]
+# The gravest first. An "upgrade" came with new commits, and either may be the cause. What is
+# "excused" is a peer's, the machine's, or known to be an upgrade's.
+Kind = Literal["failing", "worse", "upgrade", "unconfirmed", "excused", "better", "over"]
+_PRESSING = get_args(Kind)[:4]
 RECENT = 20  # measured commits, for which good news stays news
 
 
@@ -37,7 +39,7 @@ class Finding:
 
 
 def find_findings(machine: Machine, events: Sequence[Event]) -> list[Finding]:
-    """By kind and metric, and then by their size today."""
+    """By metric and kind, and then by their size today. What asks for nothing comes last."""
     gains = [each for each in events if isinstance(each, Change) and _is_gain(each)]
     gains_of = grouped(gains, lambda gain: _impl(machine.tracks[gain.track]))
     listed = [(kind, event) for event in events if (kind := _kind(machine, event))]
@@ -49,8 +51,9 @@ def find_findings(machine: Machine, events: Sequence[Event]) -> list[Finding]:
     return sorted(
         found,
         key=lambda one: (
-            get_args(Kind).index(one.kind),
+            0 if one.kind in _PRESSING else get_args(Kind).index(one.kind),
             list(METRIC_OF).index(one.column),
+            get_args(Kind).index(one.kind),
             -_size(one.events[0]),
             -one.end,
         ),
@@ -72,7 +75,7 @@ def _kind(machine: Machine, event: Event) -> Kind | None:
     if event.is_regression:
         return "worse"
     if event.is_in_doubt:
-        return "unconfirmed"
+        return "upgrade" if event.confirmed else "unconfirmed"
     if event.worse and event.open:
         return None if is_peer else "excused"
     if event.worse:
@@ -124,7 +127,7 @@ def _finding(
     else:
         news = _news(machine, kind, changes)
         details = list(_about_size(changes))
-    if changes and kind in ("worse", "unconfirmed"):
+    if changes and kind in _PRESSING:
         details += _trades(machine, changes, gains)
     notes = [set(words.notes(machine, event)) for event in events]
     details += [
@@ -143,9 +146,7 @@ def _finding(
         end=end,
         whereabouts=words.whereabouts(machine, base, end, first.is_creep),
         details=list(filter(None, details)),
-        bisect=_bisect(machine, track, first.base, first.end)
-        if kind in get_args(Kind)[:3]
-        else None,
+        bisect=_bisect(machine, track, first.base, first.end) if kind in _PRESSING else None,
     )
 
 
@@ -180,7 +181,7 @@ def _news(machine: Machine, kind: Kind, changes: Sequence[Change]) -> str:
     how = _how(machine, changes[0])
     verbs = ("takes", "may take", "took") if how.endswith("memory") else ("is", "may be", "was")
     verb = verbs[{"unconfirmed": 1, "over": 2}.get(kind, 0)]
-    return " ".join(filter(None, [verb, _amount(list(map(_size, changes))), how]))
+    return " ".join(filter(None, [verb, _amount(changes, _size), how]))
 
 
 def _how(machine: Machine, change: Change) -> str:
@@ -188,23 +189,22 @@ def _how(machine: Machine, change: Change) -> str:
     return words.words_of(benchmark, change.column)[change.after > change.before]
 
 
-def _amount(ratios: Sequence[float]) -> str:
-    """Empty for a change from nothing."""
-    if not (known := [ratio for ratio in ratios if ratio < math.inf]):
+def _amount(changes: Sequence[Change], size: Callable[[Change], float]) -> str:
+    """Empty for a change from nothing. Only a rise is in per cent: 2× less is not 100% less."""
+    if not (known := [ratio for ratio in map(size, changes) if ratio < math.inf]):
         return ""
-    is_small = max(known) < 1.995
+    in_percent = max(known) < 1.995 and changes[0].after > changes[0].before
     least, most = (
-        f"{100 * (ratio - 1):.0f}" if is_small else f"{ratio:.1f}"
+        f"{100 * (ratio - 1):.0f}" if in_percent else f"{ratio:.2f}"
         for ratio in (min(known), max(known))
     )
-    return f"{most if least == most else f'{least} to {most}'}{'%' if is_small else '×'}"
+    return f"{most if least == most else f'{least} to {most}'}{'%' if in_percent else '×'}"
 
 
 def _about_size(changes: Sequence[Change]) -> Iterator[str]:
-    noises = [change.noise for change in changes]
-    yield f"noise {_amount(noises)}"
-    if max(map(_first_size, changes)) > min(noises) * _size(changes[0]):
-        yield f"at first {_amount(list(map(_first_size, changes)))}"
+    yield f"noise {_amount(changes, lambda change: change.noise)}"
+    if any(_first_size(change) > change.noise * _size(change) for change in changes):
+        yield f"at first {_amount(changes, _first_size)}"
 
 
 def _trades(machine: Machine, changes: Sequence[Change], gains: Sequence[Change]) -> Iterator[str]:
@@ -216,11 +216,11 @@ def _trades(machine: Machine, changes: Sequence[Change], gains: Sequence[Change]
     if not meanwhile:
         yield "nothing gained in the same commits"
     for how, group in grouped(here or meanwhile, lambda gain: _how(machine, gain)).items():
-        count, gain = len({each.track for each in group}), _amount(list(map(_first_size, group)))
+        count, gain = len({each.track for each in group}), _amount(group, _first_size)
         if here:
             yield f"in return, {gain} {how}" + f" on {count} of them" * (count < len(own))
         else:
-            yield f"in the same commits, {gain} {how} on {counted(count, 'other case')}"
+            yield f"meanwhile {gain} {how} on {counted(count, 'other case')}"
 
 
 def _bisect(machine: Machine, track: Track, base: int | None, end: int) -> str | None:

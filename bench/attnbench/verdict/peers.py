@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from attnbench.grouping import grouped
 from attnbench.implementations import BUILT_IN
 from attnbench.measure.outcome import Outcome
+from attnbench.measure.subject import NOT_INSTALLED
 from attnbench.verdict.unpaired import Figure, Verdict, judge, time_figure
 
 
@@ -63,8 +64,12 @@ class Contest(NamedTuple):
 def is_peer(outcome: Outcome) -> bool:
     """A user's entry may take a peer's name, and a peer's makers have it among their sources."""
     entry = BUILT_IN.get(outcome.case.impl)
-    is_torch = entry is not None and entry.module.startswith("attnbench.") and not entry.library
-    return is_torch or outcome.measurement.library is not None
+    found = outcome.measurement
+    if entry is None or found.library is not None:
+        return found.library is not None
+    if entry.library:
+        return (found.reason or "").endswith(NOT_INSTALLED)
+    return entry.module.startswith("attnbench.")
 
 
 def fastest_first(entries: Iterable[Entry]) -> list[Entry]:

@@ -1,5 +1,5 @@
 // The frame around the views: tabs, filters, and drawing again when the address changes.
-import { drawCharts } from "dashboard/chart/chart.js";
+import { drawCharts } from "dashboard/chart.js";
 import { findCommit, findMachine, hasCase, site, snapshot } from "dashboard/data.js";
 import { byId, el, emptyView, fill } from "dashboard/dom.js";
 import { clearedFilters, filterBar, filtered } from "dashboard/filters.js";
@@ -48,9 +48,10 @@ export function startApp(views) {
   fill(
     byId("extras"),
     site.asv_link && el("a.button", { href: site.asv_link }, "asv's pages"),
-    el("button.button", { id: "theme", onclick: toggleTheme }, "Theme"),
+    el("button.button", { id: "theme", onclick: () => (toggleTheme(), drawCharts(main)) }, "Theme"),
   );
   addEventListener("hashchange", draw);
+  matchMedia("(prefers-color-scheme: dark)").onchange = () => drawCharts(main);
   draw();
 }
 
@@ -70,10 +71,8 @@ async function contentOf(view, machine) {
   const wanted = view.atCommit ? setting("commit") : null;
   const commit = findCommit(machine, wanted);
   if (wanted && !commit) return emptyView(`No results for the commit ${wanted}`, clear);
-  const everyPoint = (await snapshot(machine.tracks, commit)).filter(hasCase);
-  const shown = new Set(tracks);
-  const points = everyPoint.filter(({ track }) => shown.has(track));
-  return view.render({ machine, tracks, points, everyPoint });
+  const points = (await snapshot(tracks, commit)).filter(hasCase);
+  return view.render({ machine, tracks, commit, points });
 }
 
 function readingProblems() {

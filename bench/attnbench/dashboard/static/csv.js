@@ -37,6 +37,7 @@ export function pointSheet(points, metrics, more = []) {
     }),
     ...more,
     exported("Bytes from", (point) => point.bytes_source),
+    exported("Concessions", (point) => point.concessions.join(", ")),
     exported("Status", (point) => point.status),
   ];
   return sheetOf(columns, points);

@@ -8,7 +8,7 @@ const dataOf = (script) => Reflect.get(script, "data");
 /** @type {Site} */
 export const site = linkUp(JSON.parse(dataOf(byId("summary"))));
 
-/** Turns the summary's indices into objects. @param {ReturnType<JSON["parse"]>} summary */
+/** Turns the summary's indices into objects. @param {Plain} summary */
 function linkUp(summary) {
   for (const [index, machine] of summary.machines.entries()) {
     Object.assign(machine, { index, branch: [] });
@@ -19,15 +19,14 @@ function linkUp(summary) {
     for (const [index, track] of machine.tracks.entries()) {
       // A plain asv project has no sweeps, so its top modules stand in for them.
       const sweep = track.case ? track.name : track.name.split(".")[0];
-      Object.assign(track, { index, machine, sweep, changes: [], failures: [] });
+      Object.assign(track, { index, machine, sweep, changes: [] });
       track.latest = track.recent && pointOf(track, track.recent, track.recent.commits.length - 1);
     }
-    for (const list of ["changes", "failures"]) {
-      for (const incident of machine[list]) {
-        incident.track = machine.tracks[incident.track];
-        for (const key of ["base", "commit", "end"]) incident[key] = machine.commits[incident[key]];
-        incident.track[list].push(incident);
-      }
+    for (const event of [...machine.changes, ...machine.findings]) {
+      for (const key of ["base", "commit", "end"]) event[key] = machine.commits[event[key]];
+      if (event.tracks) {
+        event.tracks = event.tracks.map((/** @type {number} */ at) => machine.tracks[at]);
+      } else (event.track = machine.tracks[event.track]).changes.push(event);
     }
   }
   return summary;
@@ -35,40 +34,57 @@ function linkUp(summary) {
 
 /** @param {Track} track @param {Stored} stored @param {number} row @returns {Point} */
 function pointOf(track, stored, row) {
+  /** @param {Values} column */
+  const valueOf = (column) => (Array.isArray(column) ? column[row] : column) ?? NaN;
   /** @type {Record<string, number>} */
   const figures = {};
-  for (const name in stored.figures) {
-    const column = stored.figures[name];
-    figures[name] = (Array.isArray(column) ? column[row] : column) ?? NaN;
-  }
+  for (const name in stored.figures) figures[name] = valueOf(stored.figures[name]);
   return {
     ...stored.distinct_facts[stored.facts[row]],
     track,
     commit: track.machine.commits[stored.commits[row]],
     case: track.case,
     figures,
+    margins: (column) => stored.margins[column].map(valueOf),
     kernel_seconds: stored.kernel_seconds?.[row] ?? [],
   };
 }
 
-/** @type {Map<string, Promise<Record<number, string | Stored | undefined>>>} */
-const chunks = new Map();
-
-/** @param {Track} track @param {number} part @returns {Promise<Stored | null>} */
-async function loadPart(track, part) {
+/** @param {string} name one of the site's files @returns {Promise<HTMLElement>} */
+export function loadScript(name) {
   const { assets, stamp } = document.documentElement.dataset;
-  const group = Math.floor(track.index / site.chunk.tracks);
-  const path = `${assets}/data/${track.machine.index}-${group}-${part}.js`;
-  const chunk = chunks.get(path) ?? new Promise((resolve, reject) => {
-    const script = el("script", { src: `${path}?${stamp}` });
-    script.onload = () => resolve(dataOf(script));
-    script.onerror = () => reject(new Error(`${path} did not load`));
+  return new Promise((resolve, reject) => {
+    const script = el("script", { src: `${assets}/${name}?${stamp}` });
+    script.onload = () => resolve(script);
+    script.onerror = () => reject(new Error(`${assets}/${name} did not load`));
     document.head.append(script);
   });
-  chunks.set(path, chunk);
-  const parts = await chunk;
-  const own = parts[track.index];
-  return typeof own === "string" ? (parts[track.index] = JSON.parse(own)) : own ?? null;
+}
+
+/** @type {Record<string, Promise<Plain>>} */
+const chunks = {};
+
+/** A part of a chunk, which is parsed at its first use. @param {string} name @param {number} key */
+async function load(name, key) {
+  const parts = await (chunks[name] ??= loadScript(`data/${name}.js`).then(dataOf));
+  return typeof parts[key] === "string"
+    ? (parts[key] = JSON.parse(parts[key]))
+    : parts[key] ?? null;
+}
+
+/** @param {Track} track @param {number} part @returns {Promise<Stored | null>} */
+function loadPart({ machine, index }, part) {
+  return load(`${machine.index}-${Math.floor(index / site.chunk.tracks)}-${part}`, index);
+}
+
+/**
+ * With no commit, each at the latest commit that has it.
+ * @param {Machine} machine @param {Commit} [commit] @returns {Promise<Machine["standings"]>}
+ */
+export function standingsAt({ index, standings }, commit) {
+  return commit
+    ? load(`${index}-standings-${partOf(commit.index)}`, commit.index)
+    : Promise.resolve(standings);
 }
 
 /** @param {number} commit */
@@ -131,6 +147,11 @@ export function findCommit(machine, hash) {
   return hash ? machine.commits.find((commit) => commit.hash.startsWith(hash)) : undefined;
 }
 
+/** Whether the branch has gone on since the track's last result. @param {Point} point */
+export function isOld({ track: { latest, machine }, commit }) {
+  return commit === latest?.commit && commit.index < machine.branch.length - 1;
+}
+
 /** The machines and commits that the points are of. @param {Point[]} points */
 export function provenance(points) {
   const byMachine = groupBy(points, ({ track }) => track.machine.name).map((own) => {
@@ -139,5 +160,8 @@ export function provenance(points) {
     const span = hashes.length > 3 ? `${hashes[0]}..${hashes.at(-1)}` : hashes.join(", ");
     return `${span} on ${own[0].track.machine.name}`;
   });
-  return byMachine.join("; ");
+  const age = points.some(isOld)
+    ? `, ${points.every(isOld) ? "" : "in part "}before the latest commit`
+    : "";
+  return `${byMachine.join("; ")}${age}`;
 }

@@ -14,12 +14,6 @@ export function el(selector, first, ...rest) {
   return fill(withAttributes(node, /** @type {Attributes} */ (first)), rest);
 }
 
-/** @param {string} tag @param {Attributes} attributes @param {Content[]} children */
-export function svg(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  return fill(withAttributes(node, attributes), children);
-}
-
 /** @template {Element} T @param {T} node @param {Attributes} attributes */
 function withAttributes(node, attributes) {
   for (const [name, value] of Object.entries(attributes)) {

@@ -55,14 +55,3 @@ export function fitPower(sizes, figures) {
 /** @param {number} exponent */
 export const powerText = (exponent) =>
   exponent.toFixed(2).replace("-0.00", "0.00").replace("-", "−");
-
-/**
- * A logarithmic axis with a tick at each of the sizes measured.
- * @param {string} title @param {number[]} sizes @returns {Axis}
- */
-export function steppedAxis(title, sizes, label = tokens) {
-  const [least, most] = [Math.min(...sizes), Math.max(...sizes)];
-  const margin = (most / least) ** 0.07;
-  const range = /** @type {[number, number]} */ ([least / margin, most * margin]);
-  return { title, log: true, range, ticks: sizes.map((size) => [size, label(size)]) };
-}

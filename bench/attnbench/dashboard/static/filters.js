@@ -19,16 +19,29 @@ for (const name of site.features) {
   const of = (track) => track.case && (track.case.features[name] ?? "off");
   FILTERS.push({ name, label: name, of, isFeature: true });
 }
-const NAMES = ["case", ...FILTERS.map(({ name }) => name)];
+const NAMES = ["case", "finding", ...FILTERS.map(({ name }) => name)];
 
 export const isFiltered = () => NAMES.some(setting);
-export const clearedFilters = () => address(without([...NAMES, "commit", "at"]));
+export const clearedFilters = () => address(without([...NAMES, "commit"]));
+
+/** The settings that pick its cases, and no others. @param {Finding} finding */
+export const onlyFinding = ({ id }) => ({ ...without(NAMES), finding: id });
+
+/** @param {Machine} machine */
+const chosenFinding = ({ findings }) => findings.find(({ id }) => id === setting("finding"));
 
 /** A whole id picks that case alone, and other text the ids that hold it. @param {Track[]} tracks */
 export function filtered(tracks) {
   for (const { name, of } of FILTERS) {
     const wanted = setting(name);
     if (wanted) tracks = tracks.filter((track) => String(of(track)) === wanted);
+  }
+  if (setting("finding")) {
+    /** @param {Track} track */
+    const nameOf = ({ name, id }) => `${name}/${id}`;
+    const own = site.machines.flatMap((each) => chosenFinding(each)?.tracks ?? []);
+    const names = new Set(own.map(nameOf));
+    tracks = tracks.filter((track) => names.has(nameOf(track)));
   }
   const text = setting("case");
   if (!text) return tracks;
@@ -65,6 +78,13 @@ export function filterBar(bar, redraw) {
       view.atCommit &&
         commitDropdown("commit", "Commit", machine, findCommit(machine, setting("commit"))),
       isFiltered() && el("a.button", { href: clearedFilters() }, "Clear"),
+      setting("finding") &&
+        el(
+          "p.chosen",
+          `Only the cases of: ${
+            chosenFinding(machine)?.title ?? "a finding that these results no longer have"
+          }`,
+        ),
     );
   };
 }

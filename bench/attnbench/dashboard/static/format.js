@@ -7,7 +7,7 @@ export const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigit
 const ISO_DAY = new Intl.DateTimeFormat("sv"); // 2031-12-25
 
 /** @param {string} unit */
-export const hasMultiples = (unit) => Object.hasOwn(site.units, unit);
+const hasMultiples = (unit) => Object.hasOwn(site.units, unit);
 
 /**
  * The multiple that suits a value: for 0.0025 seconds, [0.001, "ms"].
@@ -43,6 +43,9 @@ export function factor(ratio, words) {
 /** @param {number} fraction */
 export const share = (fraction) => (fraction >= 0 ? `${Math.round(100 * fraction)}%` : MISSING);
 
+/** A noise, as the findings give it. @param {number} ratio */
+export const noiseText = (ratio) => (ratio < 1.995 ? share(ratio - 1) : times(ratio));
+
 /** @param {number} number @param {string} noun */
 export function count(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
@@ -56,6 +59,13 @@ export const day = (unixTime) => ISO_DAY.format(1000 * unixTime);
 
 /** @param {string} text @param {number} most */
 export const shorten = (text, most) => text.length > most ? `${text.slice(0, most - 1)}…` : text;
+
+/** In lines of about `width` letters, as plotly breaks none. @param {string} text @param {number} width */
+export function wrapped(text, width) {
+  if (text.length <= width) return text;
+  const lines = text.match(new RegExp(`.{1,${width}}(?:[ /]|$)|.{1,${width}}`, "gu")) ?? [];
+  return lines.map((line) => line.trim()).join("\n");
+}
 
 /** @param {(string | Falsy)[]} parts */
 export const dotted = (...parts) => present(parts).join(" · ");

@@ -1,15 +1,17 @@
 // Where a case's time goes: each kernel's part of it, on both sides of a comparison.
-import { chart } from "dashboard/chart/chart.js";
+import { chart } from "dashboard/chart.js";
 import { groupBy, sum, unique } from "dashboard/collections.js";
 import { dropdown } from "dashboard/controls.js";
 import { exported, originColumns, sheetOf } from "dashboard/csv.js";
 import { card, el } from "dashboard/dom.js";
 import { dotted, factor, quantity, share, shorten } from "dashboard/format.js";
-import { noiseOf, TIME } from "dashboard/metrics.js";
+import { TIME } from "dashboard/metrics.js";
 import { spareLook } from "dashboard/palette.js";
 import { setting } from "dashboard/state.js";
 import { dataTable } from "dashboard/table.js";
+import { quantityAxis, rowAxis, tip } from "dashboard/traces.js";
 
+const ROUNDING = 1.02; // medians do not add up exactly, even where nothing overlaps
 const CALL = "Whole call";
 const OVERLAP =
   "Kernels overlap, so their times add up to more than the call's and have no shares. " +
@@ -18,7 +20,7 @@ const OVERLAP =
 /**
  * A call or one of its kernels. Those of one `lane` are drawn end to end.
  * @typedef {Partial<Kernel> & {name: string, seconds: number, point: Point, side: string,
- *   lane: string, start: number, share: number, overlaps: boolean}} Part
+ *   lane: string, share: number, overlaps: boolean}} Part
  */
 
 /** @param {Point | undefined} point @param {string} side @returns {Part[]} */
@@ -31,18 +33,16 @@ function partsOf(point, side) {
     .map((alike) => ({ ...alike[0], seconds: sum(alike.map((each) => each.seconds)) }))
     .filter((kernel) => kernel.seconds > 0);
   const { time } = point.figures;
-  // Medians do not add up exactly, even where nothing overlaps.
-  const overlaps = sum(seconds) > time * noiseOf(TIME, point.track).floor;
+  const overlaps = sum(seconds) > time * ROUNDING;
   const parts = kernels.map((kernel, at) => ({
     ...kernel,
     point,
     side,
     overlaps,
     lane: `${side} ${overlaps ? at : "kernels"}`,
-    start: overlaps ? 0 : sum(kernels.slice(0, at).map((each) => each.seconds)),
     share: overlaps ? NaN : kernel.seconds / Math.max(time, sum(seconds)),
   }));
-  const call = { name: CALL, seconds: time, lane: side, start: 0, share: NaN, overlaps: false };
+  const call = { name: CALL, seconds: time, lane: side, share: NaN, overlaps: false };
   return [{ ...call, point, side }, ...parts];
 }
 
@@ -85,40 +85,36 @@ function sheet(parts) {
 
 /** @param {Part[]} parts @param {string} name */
 function bars(parts, name) {
-  const lanes = unique(parts.map(({ lane }) => lane)).reverse();
-  const calls = parts.filter((part) => part.name === CALL);
+  const lanes = groupBy(parts, ({ lane }) => lane).map(([first]) => first);
+  const data = groupBy(parts, (part) => part.name).map((alike, index) => {
+    const words = alike.map((part) => dotted(quantity(part.seconds, TIME.unit), shareText(part)));
+    return {
+      type: "bar",
+      name: index ? `${index}. ${shorten(alike[0].name, 40)}` : CALL,
+      orientation: "h",
+      y: alike.map((part) => lanes.findIndex(({ lane }) => lane === part.lane)),
+      x: alike.map((part) => Math.min(part.seconds, part.point.figures.time)),
+      text: alike.map((part, at) => (part.share ? share(part.share) : words[at])),
+      hovertext: alike.map((part, at) => tip(words[at], part.name)),
+      textposition: "inside",
+      textangle: 0,
+      marker: { color: index ? spareLook(index - 1).color : "#555d68" },
+    };
+  });
+  const layout = {
+    barmode: "stack",
+    uniformtext: { mode: "hide", minsize: 10 },
+    legend: { traceorder: "normal" },
+    xaxis: quantityAxis("", TIME.unit),
+    yaxis: rowAxis(lanes.map((part) => (part.name === CALL ? part.side : ""))),
+  };
   return chart({
     title: "Each kernel's time",
     subtitle: dotted(name, parts.some((part) => part.overlaps) && "kernels overlap"),
-    points: calls.map(({ point }) => point),
+    points: unique(parts.map(({ point }) => point)),
     sheet: () => sheet(parts),
-    height: 28 * lanes.length,
-    x: { unit: TIME.unit, log: false },
-    y: {
-      range: [-0.5, lanes.length - 0.5],
-      ticks: calls.map(({ lane, side }) => [lanes.indexOf(lane), side]),
-    },
-    series: groupBy(parts, (part) => part.name).map((alike, index) => ({
-      ...(index ? spareLook(index - 1) : { color: "#555d68", symbol: "square" }),
-      name: index ? `${index}. ${shorten(alike[0].name, 48)}` : CALL,
-      style: "boxes",
-      marks: alike.map((part) => {
-        const y = lanes.indexOf(part.lane);
-        const words = dotted(quantity(part.seconds, TIME.unit), shareText(part));
-        const end = Math.min(part.start + part.seconds, part.point.figures.time);
-        return {
-          x: part.start,
-          y,
-          box: [Math.min(part.start, end), end, y - 0.42, y + 0.42],
-          label: {
-            lines: [part.share ? share(part.share) : words],
-            place: "inside",
-            color: "#fff",
-          },
-          tip: () => [words, part.name],
-        };
-      }),
-    })),
+    height: 60 + 30 * lanes.length + 12 * data.length,
+    plot: () => ({ data, layout }),
   });
 }
 

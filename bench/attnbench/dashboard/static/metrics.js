@@ -1,7 +1,8 @@
 // What can be plotted or compared, and what qualifies a figure.
 import { site } from "dashboard/data.js";
-import { quantity, share, times } from "dashboard/format.js";
+import { quantity, share } from "dashboard/format.js";
 import { setting } from "dashboard/state.js";
+import { tip } from "dashboard/traces.js";
 
 export const BYTES_SOURCES = {
   counters: "hardware counters",
@@ -44,7 +45,7 @@ export function band(metric, { figures }) {
 }
 
 /** @param {Metric} metric @param {Track} track */
-export const noiseOf = (metric, track) => track.resolution[metric.column] ?? track.resolution.value;
+export const noiseOf = (metric, track) => track.noise[metric.column] ?? track.noise.value;
 
 /** Why a point has no figure. @param {Point} point */
 export function absence(point) {
@@ -52,9 +53,9 @@ export function absence(point) {
   return point.timer === "interpreter" ? "not timed" : "not measured";
 }
 
-/** The ceiling that the machine reached, or NaN. @param {Metric} metric @param {Track} track */
-export function ceilingOf(metric, { machine, case: shape }) {
-  const ceilings = shape && machine.ceilings[shape.device];
+/** The ceiling that the machine reached in that run, or NaN. @param {Metric} metric @param {Point} point */
+export function ceilingOf(metric, { commit, case: shape }) {
+  const ceilings = shape && commit.ceilings[shape.device];
   if (!ceilings) return NaN;
   if (metric === BANDWIDTH) return ceilings.bytes_per_second;
   return (metric === FLOPS && ceilings.flops_per_second[shape.dtype]) || NaN;
@@ -64,14 +65,13 @@ export function ceilingOf(metric, { machine, case: shape }) {
 export function describePoint(metric, point, about = [point.track.id]) {
   const name = point.case?.impl ?? "Result";
   const figure = point.figures[metric.name];
-  if (Number.isNaN(figure)) return [`${name}: ${absence(point)}`, ...about, point.reason];
+  if (Number.isNaN(figure)) return tip(`${name}: ${absence(point)}`, ...about, point.reason);
   const spread = band(metric, point)?.map((x) => quantity(x, metricFor(metric, point.track).unit));
-  const ceiling = ceilingOf(metric, point.track);
-  return [
+  const ceiling = ceilingOf(metric, point);
+  return tip(
     `${name}: ${show(metric, point)}`,
     ...about,
     spread && `middle half ${spread.join(" to ")}`,
-    `changes under ${times(noiseOf(metric, point.track).ratio)} may be noise`,
     ceiling > 0 && `${share(figure / ceiling)} of the measured ceiling`,
     metric === BANDWIDTH && `bytes from ${BYTES_SOURCES[point.bytes_source]}`,
     point.backend && `ran as ${point.backend}`,
@@ -79,5 +79,5 @@ export function describePoint(metric, point, about = [point.track.id]) {
     ...point.concessions,
     point.timer === "events" && "timed with CUDA events, the fallback",
     point.disturbances.length > 0 && `disturbed: ${point.disturbances.join(", ")}`,
-  ];
+  );
 }

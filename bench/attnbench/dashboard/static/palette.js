@@ -11,18 +11,18 @@ const BUILT_IN = new Map([
   ["flash-v1", ["#aa4499", "pentagon"]],
   ["naive", ["#d55e00", "square"]],
   ["sdpa", ["#e69f00", "diamond"]],
-  ["sdpa-cudnn", ["#009e73", "up"]],
-  ["sdpa-flash", ["#cc79a7", "down"]],
-  ["sdpa-efficient", ["#999933", "left"]],
-  ["sdpa-math", ["#888888", "right"]],
-  ["flex", ["#44aa99", "sparkle"]],
-  ["fa2", ["#997700", "down"]],
-  ["fa3", ["#bb5566", "left"]],
-  ["fa4", ["#882255", "right"]],
-  ["flashinfer", ["#7766cc", "sparkle"]],
+  ["sdpa-cudnn", ["#009e73", "triangle-up"]],
+  ["sdpa-flash", ["#cc79a7", "triangle-down"]],
+  ["sdpa-efficient", ["#999933", "triangle-left"]],
+  ["sdpa-math", ["#888888", "triangle-right"]],
+  ["flex", ["#44aa99", "star-diamond"]],
+  ["fa2", ["#997700", "triangle-down"]],
+  ["fa3", ["#bb5566", "triangle-left"]],
+  ["fa4", ["#882255", "triangle-right"]],
+  ["flashinfer", ["#7766cc", "star-diamond"]],
 ]);
 const COLORS = ["#ee3377", "#33bbee", "#228833", "#7755cc", "#ee8866", "#667788", "#aaaa00"];
-const SYMBOLS = ["star", "pentagon", "square", "circle", "up", "down"];
+const SYMBOLS = ["star", "pentagon", "square", "circle", "triangle-up", "triangle-down"];
 
 const OTHERS = unique(site.machines.flatMap(({ tracks }) => tracks.map((each) => each.case?.impl)))
   .filter((name) => name && !BUILT_IN.has(name))
@@ -41,7 +41,7 @@ export function lookOf(impl = "flash") {
 
 /**
  * The points of each implementation and setting of its knobs, each with a look of its own.
- * @template {Point} P @param {P[]} points
+ * @template {Point} P @param {P[]} points @returns {Variant<P>[]}
  */
 export function variants(points, nameOf = variantOf) {
   const groups = groupBy(points, (point) => point.case && nameOf(point.case));

@@ -1,124 +1,75 @@
 // Our speed against each peer's, for the overview.
 import { geometricMean, groupBy, maxBy, rankedBy, unique } from "dashboard/collections.js";
-import { capturedInputs, contestsOf } from "dashboard/contests.js";
 import { exported, originColumns, sheetOf } from "dashboard/csv.js";
-import { card, el, tile } from "dashboard/dom.js";
-import { count, dotted, factor } from "dashboard/format.js";
-import { isTimed, TIME } from "dashboard/metrics.js";
-import { implName, lookOf } from "dashboard/palette.js";
-import { dataTable } from "dashboard/table.js";
+import { card, el } from "dashboard/dom.js";
+import { dotted, factor } from "dashboard/format.js";
+import { TIME } from "dashboard/metrics.js";
+import { implName } from "dashboard/palette.js";
+import { duelColumns, standings } from "dashboard/standings.js";
+import { dataTable, numberColumn } from "dashboard/table.js";
 
-export const PASSES = ["forward", "backward", "both"];
-
-/** @typedef {ReturnType<typeof peerMatches>[number]} Match */
-
-/** @param {number} speedup */
-export const speedText = (speedup) => factor(1 / speedup, TIME.words);
-
-/** Each of our implementations against each peer, over the problems that both ran. @param {Scene} scene */
-export function peerMatches(scene) {
-  const shown = new Set(scene.points);
-  const everyPair = contestsOf(scene)
-    .flatMap(({ ours, rivals }) =>
-      ours.filter(isTimed).flatMap((ours) =>
-        rivals.map((peer) => ({ ours, peer, speedup: peer.figures.time / ours.figures.time }))
-      )
-    )
-    .filter(({ ours, peer }) => !peer.dense_mask && (shown.has(ours) || shown.has(peer)));
+/** @param {Scene} scene */
+export async function peerCard(scene) {
+  const shown = new Set(scene.tracks);
+  const every = (await standings(scene, "contests")).flatMap(({ duels }) => duels)
+    .filter(({ verdict, other }) => verdict && !other.dense_mask)
+    .filter(({ one, other }) => shown.has(one.track) || shown.has(other.track));
+  /** @param {Duel} duel */
+  const sides = ({ one: { case: c }, other }) => [c.impl, other.case.impl, c.pass_, c.device];
   // A problem that several sweeps hold counts once, at its latest result.
-  const pairs = groupBy(
-    everyPair,
-    (
-      { ours: { case: c }, peer },
-    ) => [c.impl, peer.case.impl, c.problem, c.device, capturedInputs(peer)],
-  ).map((same) => maxBy(same, ({ ours }) => ours.commit.index));
-  const matches = groupBy(
-    pairs,
-    ({ ours: { case: c }, peer }) => [c.impl, peer.case.impl, c.pass_, c.device],
-  )
-    .map((group) => {
-      const [{ ours: { case: c }, peer }] = group;
-      const speedups = group.map(({ speedup }) => speedup);
-      const isTuned = group.some(({ ours }) => ours.case.knobs.length);
-      const concessions = unique(group.flatMap(({ ours }) => ours.concessions));
-      return {
-        pairs: group,
-        ours: c.impl,
-        peer: peer.case.impl,
-        detail: dotted(
-          c.pass_,
-          c.device === "cpu" && "CPU",
-          isTuned && "at its best",
-          ...concessions,
-        ),
-        rank: [
-          pairs.filter(({ ours }) => ours.case.impl === c.impl).length,
-          -PASSES.indexOf(c.pass_),
-          peer.track.is_baseline,
-        ],
-        mean: geometricMean(speedups),
-        least: Math.min(...speedups),
-        most: Math.max(...speedups),
-      };
-    });
-  return rankedBy(matches, ({ rank, mean }) => [...rank, -mean]);
+  const duels = groupBy(every, (duel) => [sides(duel), duel.one.case.problem, duel.one.basis])
+    .map((same) => maxBy(same, ({ one }) => one.commit.index));
+  if (!duels.length) return null;
+  const subtitle = "Geometric means of the runtime. A tie cannot be told from the noise. " +
+    "SDPA with a dense mask is left out";
+  const matches = rankedBy(groupBy(duels, sides), (match) => [match.length]);
+  const options = { limit: 6, sheet: () => sheetOf(DUEL_COLUMNS, matches.flat()) };
+  return card("Against each peer", subtitle, dataTable("peers", MATCH_COLUMNS, matches, options));
 }
 
-/** @param {Match} match */
-export function peerTile({ ours, peer, mean, detail, pairs }) {
-  const cases = `mean of ${count(pairs.length, "case")}`;
-  return tile(`${ours} against ${peer}`, speedText(mean), dotted(detail, cases));
+/** @param {number} ratio */
+const speed = (ratio) => factor(ratio, TIME.words);
+
+/** @param {Duel[]} match */
+function detail(match) {
+  const { pass_, device } = match[0].one.case;
+  const isTuned = match.some(({ one }) => one.case.knobs.length);
+  const concessions = unique(match.flatMap(({ one }) => one.concessions));
+  return dotted(pass_, device === "cpu" && "CPU", isTuned && "at its best", ...concessions);
 }
 
-/** The range and the mean, on a logarithmic scale from ¼× to 4×. @param {Match} match */
-function speedBar({ peer, least, mean, most }) {
-  /** @param {number} ratio */
-  const place = (ratio) => 50 + 25 * Math.max(-2, Math.min(2, Math.log2(ratio)));
-  return el(
-    "div.speed",
-    { style: `color:${lookOf(peer).color}`, "aria-hidden": "true" },
-    el("span.range", { style: `left:${place(least)}%;right:${100 - place(most)}%` }),
-    el("span.mean", { style: `left:${place(mean)}%` }),
+/** @param {Duel[]} match */
+function score(match) {
+  const [won, lost] = ["lower", "higher"].map((end) =>
+    match.filter((d) => d.verdict === end).length
   );
+  return [won, match.length - won - lost, lost].join("–");
 }
 
-/** @param {Match["pairs"]} pairs */
-function sheet(pairs) {
-  /** @type {Column<Match["pairs"][number]>[]} */
-  const columns = [
-    ...originColumns((/** @type {{ours: Point}} */ { ours }) => ours),
-    exported("Case", ({ ours }) => ours.track.id),
-    exported("Runtime (seconds)", ({ ours }) => ours.figures.time),
-    exported("Peer", ({ peer }) => peer.case.impl),
-    exported("Peer's commit", ({ peer }) => peer.commit.hash),
-    exported("Peer's runtime (seconds)", ({ peer }) => peer.figures.time),
-    exported("Speed-up", ({ speedup }) => speedup),
-  ];
-  return sheetOf(columns, pairs);
-}
+/** @type {Column<Duel[]>[]} */
+const MATCH_COLUMNS = [
+  {
+    title: "Ours",
+    value: ([{ one }]) => one.case.impl,
+    show: (match) => [implName(match[0].one.case.impl), el("small", detail(match))],
+  },
+  {
+    title: "Peer",
+    value: ([{ other }]) => other.case.impl,
+    show: ([{ other }]) => implName(other.case.impl),
+  },
+  { title: "Won–tied–lost", kind: "number", value: (match) => match.length, show: score },
+  numberColumn("Mean", (match) => geometricMean(match.map(({ ratio }) => ratio)), speed),
+  numberColumn("Worst", (match) => Math.max(...match.map(({ ratio }) => ratio)), speed),
+];
 
-/** @param {Match[]} matches */
-export function peerCard(matches) {
-  /** @type {Column<Match>[]} */
-  const columns = [
-    { title: "Ours", value: (m) => m.ours, show: (m) => [implName(m.ours), el("small", m.detail)] },
-    {
-      title: "Peer",
-      value: (m) => m.peer,
-      show: (m) => [implName(m.peer), el("small", count(m.pairs.length, "case"))],
-    },
-    { title: "Slower | faster", kind: "bar", value: (m) => m.mean, show: speedBar },
-    {
-      title: "Ours is",
-      kind: "number",
-      value: (m) => m.mean,
-      show: ({ mean, least, most }) => [
-        el("b", speedText(mean)),
-        least < most && el("small", `${speedText(least)} to ${speedText(most)}`),
-      ],
-    },
-  ];
-  const options = { limit: 6, sheet: () => sheet(matches.flatMap(({ pairs }) => pairs)) };
-  const subtitle = "Runtime: geometric mean and range, leaving out SDPA with a dense mask";
-  return card("Against each peer", subtitle, dataTable("peers", columns, matches, options));
-}
+/** @type {Column<Duel>[]} */
+const DUEL_COLUMNS = [
+  ...originColumns((/** @type {Duel} */ { one }) => one),
+  exported("Case", ({ one }) => one.track.id),
+  exported("Runtime (seconds)", ({ one }) => one.figures.time),
+  exported("Peer", ({ other }) => other.case.impl),
+  exported("Peer's runtime (seconds)", ({ other }) => other.figures.time),
+  exported("Speed-up", ({ ratio }) => 1 / ratio),
+  duelColumns("Ours", (/** @type {Duel} */ duel) => duel)[1],
+];

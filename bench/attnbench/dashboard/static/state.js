@@ -16,13 +16,16 @@ export function address(changes) {
 }
 
 /** Another view from its top, with every choice kept. @param {string} view @param {Settings} [changes] */
-export const viewAddress = (view, changes) => address({ view, show: null, at: null, ...changes });
+export function viewAddress(view, changes) {
+  const ofCharts = [...settings().keys()].filter((name) => /^(zoom|hide)-/.test(name));
+  return address({ view, ...without(["show", ...ofCharts]), ...changes });
+}
 
 /** @param {string[]} names @returns {Settings} */
 export const without = (names) => Object.fromEntries(names.map((name) => [name, null]));
 
 /** The settings that mean nothing on another machine. */
-export const OF_ONE_MACHINE = ["commit", "base", "head", "base-machine", "at"];
+export const OF_ONE_MACHINE = ["commit", "base", "head", "base-machine", "finding"];
 
 /** @param {string} machine */
 export const machineAddress = (machine) => address({ ...without(OF_ONE_MACHINE), machine });

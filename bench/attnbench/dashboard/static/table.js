@@ -90,12 +90,12 @@ export function metricColumn({ label, unit, name }) {
   return quantityColumn(label, unit, (point) => point.figures[name]);
 }
 
-/** @template Row @param {(row: Row) => Track} of @param {Metric} [metric] @returns {Column<Row>} */
+/** @template Row @param {(row: Row) => {track: Track} | Point} of @param {Metric} [metric] @returns {Column<Row>} */
 export function caseColumn(of, metric) {
   return {
     title: "Case",
     kind: "wide",
-    value: (r) => of(r).id,
+    value: (r) => of(r).track.id,
     show: (r) => caseLink(of(r), metric),
   };
 }
@@ -104,5 +104,5 @@ export function caseColumn(of, metric) {
 export function pointColumns(metric) {
   /** @param {Point} point */
   const itself = (point) => point;
-  return [...originColumns(itself), caseColumn((point) => itself(point).track, metric)];
+  return [...originColumns(itself), caseColumn(itself, metric)];
 }

@@ -4,6 +4,9 @@ type Falsy = null | undefined | false | "" | 0;
 type Content = Node | string | number | Falsy | Content[];
 type Knob = [name: string, value: string | number | boolean];
 type Setup = [name: string, version: string][];
+/** JSON as it was parsed, or what plotly.js takes and gives: it comes with no types. */
+type Plain = ReturnType<JSON["parse"]>;
+type Verdict = "same" | "lower" | "higher" | "inconclusive";
 type Settings = Record<string, string | null>;
 
 interface Site {
@@ -13,6 +16,10 @@ interface Site {
   units: Record<string, [scale: number, symbol: string][]>;
   metrics: Metric[];
   features: string[];
+  /** For a case that lacks a figure on either side, by such keys as "ok to absent". */
+  status_verdicts: Record<string, string>;
+  /** What a time's margins grow by between two machines. */
+  other_card: number;
   machines: Machine[];
 }
 
@@ -25,14 +32,11 @@ interface Metric {
   followed: boolean;
   /** The series whose change points and noise apply. */
   column: string;
-  /** A difference that never matters, in its unit. */
-  slack: number;
 }
 
 interface Machine {
   index: number;
   name: string;
-  ceilings: Record<string, Ceilings | undefined>;
   /** Why the latest commit lacks results, if it does. */
   gap: string;
   commits: Commit[];
@@ -40,7 +44,8 @@ interface Machine {
   branch: Commit[];
   tracks: Track[];
   changes: Change[];
-  failures: Failure[];
+  findings: Finding[];
+  standings: Record<StandingKind, StoredStanding[]>;
 }
 
 interface Ceilings {
@@ -56,6 +61,7 @@ interface Commit {
   date: number;
   url: string | null;
   on_branch: boolean;
+  ceilings: Record<string, Ceilings | undefined>;
 }
 
 interface Case {
@@ -74,7 +80,7 @@ interface Case {
   problem: string;
   title: string;
   family: string;
-  on_any_inputs: { problem: string; title: string };
+  traits: string[];
 }
 
 /** One case on one machine. A plain asv benchmark has no `case`, and a unit of its own. */
@@ -86,14 +92,17 @@ interface Track extends Pick<Metric, "unit" | "words" | "better"> {
   id: string;
   case: Case | null;
   is_peer: boolean;
-  is_baseline: boolean;
   is_current: boolean;
   /** Its last two results on the branch. */
   recent: Stored | null;
   latest: Point | null;
-  resolution: Record<string, { ratio: number; floor: number; is_noisy: boolean }>;
+  /** By column: the ratio below which two single results cannot be told apart. */
+  noise: Record<string, number>;
+  is_noisy: boolean;
+  has_history: boolean;
+  /** Why its latest result is compared with no other, if it is not. */
+  uncompared: string | null;
   changes: Change[];
-  failures: Failure[];
 }
 
 interface Kernel {
@@ -109,6 +118,7 @@ interface Facts {
   is_fault: boolean;
   reason: string | null;
   setup: Setup;
+  basis: (string | number | null)[];
   timer: string | null;
   backend: string | null;
   dense_mask: boolean;
@@ -122,12 +132,16 @@ interface Facts {
   model: { hbm_bytes: number; requested_bytes?: number; executed_flops?: number } | null;
 }
 
+/** One figure stands for a whole column of it. */
+type Values = (number | null)[] | number | null;
+
 /** Some of a track's results, column by column. */
 interface Stored {
   commits: number[];
   facts: number[];
   distinct_facts: Facts[];
-  figures: Record<string, (number | null)[] | number | null>;
+  figures: Record<string, Values>;
+  margins: Record<string, Values[]>;
   kernel_seconds: (number | null)[][] | null;
 }
 
@@ -137,38 +151,68 @@ interface Point extends Facts {
   commit: Commit;
   case: Case | null;
   figures: Record<string, number>;
+  /** `near`, `under` and `over` as shares of the figure, and `pace`: see verdict/unpaired.py. */
+  margins(column: string): number[];
   kernel_seconds: (number | null)[];
 }
 
 type CasePoint = Point & { case: Case };
 
-interface Incident {
+interface Change {
   track: Track;
+  kind: "step" | "creep";
+  base: Commit;
   commit: Commit;
   end: Commit;
   cause: "code" | "environment";
-  open: boolean;
-  is_regression: boolean;
-  /** The range of commits, unless one alone is to blame. */
-  whereabouts: string;
-  notes: string[];
-}
-
-interface Change extends Incident {
-  column: string;
-  kind: "step" | "creep";
-  base: Commit;
   ratio: number | null;
   worse: boolean | null;
   confirmed: boolean;
-  is_in_doubt: boolean;
+  /** The range of commits, unless one alone is to blame. */
+  whereabouts: string;
+  notes: string[];
   /** By metric. The first is the one that was measured, and the others are rates. */
   readings: Record<string, { before: number; after: number; text: string }>;
 }
 
-interface Failure extends Incident {
-  status: string;
-  reason: string | null;
+interface Finding extends Pick<Change, "end" | "whereabouts"> {
+  id: string;
+  kind: "failing" | "worse" | "upgrade" | "unconfirmed" | "excused" | "better" | "over";
+  title: string;
+  metric: string;
+  tracks: Track[];
+  base?: Commit;
+  details: string[];
+  bisect: string | null;
+}
+
+type StandingKind = "contests" | "searches" | "precisions" | "inputs";
+type StoredDuel = [one: number, other: number, verdict: Verdict | null];
+
+interface StoredStanding {
+  commit: number;
+  sweep?: string;
+  tracks: number[];
+  ours?: number[];
+  duels: StoredDuel[];
+  baseline?: StoredDuel[];
+}
+
+/** Results of one commit that are set against each other, the fastest first. */
+interface Standing {
+  sweep: string;
+  points: CasePoint[];
+  ours: CasePoint[];
+  duels: Duel[];
+  baseline: Duel[];
+}
+
+/** How the time of `one` stands to that of `other`. There is no verdict if either has none. */
+interface Duel {
+  one: CasePoint;
+  other: CasePoint;
+  ratio: number;
+  verdict: Verdict | null;
 }
 
 interface View {
@@ -182,10 +226,9 @@ interface Scene {
   machine: Machine;
   /** Those that have passed the filters. */
   tracks: Track[];
+  commit?: Commit;
   /** Their results at the chosen commit, or else their latest. */
   points: CasePoint[];
-  /** The same of every track, filtered or not. */
-  everyPoint: CasePoint[];
 }
 
 interface Column<Row> {
@@ -194,7 +237,7 @@ interface Column<Row> {
   value(row: Row): string | number | boolean | null | undefined;
   /** What is drawn, if that differs. */
   show?(row: Row): Content;
-  kind?: "number" | "wide" | "bar";
+  kind?: "number" | "wide";
   unit?: string;
   only?: "page" | "csv";
 }
@@ -207,36 +250,15 @@ interface Look {
   dashed?: boolean;
 }
 
-interface Axis {
-  title?: string;
-  unit?: string;
-  /** By default, if its values are far apart. */
-  log?: boolean;
-  range?: [number, number];
-  ticks?: [at: number, label: string][];
-}
-
-/** A marker at (x, y), or a `box`. A `y` of NaN is a gap, or a cross under the plot if `failed`. */
-interface Mark extends Partial<Look> {
-  x: number;
-  y: number;
-  box?: [x0: number, x1: number, y0: number, y1: number];
-  band?: [number, number] | null;
-  failed?: boolean;
-  hollow?: boolean;
-  size?: number;
-  label?: { lines: string[]; place: "above" | "below" | "after" | "inside"; color?: string };
-  /** The lines that a pointer brings up. */
-  tip?(): (string | Falsy)[];
-}
-
-interface Series extends Look {
-  /** Those of one name share an entry in the legend. */
+/** The points of an implementation with one setting of its knobs. */
+interface Variant<P> extends Look {
   name: string;
-  /** What tells apart those of one name. */
-  role?: string;
-  style: "line" | "markers" | "both" | "boxes";
-  marks: Mark[];
+  points: P[];
+}
+
+interface Plot {
+  data: Plain[];
+  layout: Plain;
 }
 
 interface Figure {
@@ -246,12 +268,7 @@ interface Figure {
   points: Point[];
   /** Them, as CSV. */
   sheet(): Sheet;
-  x: Axis;
-  y: Axis;
-  series: Series[];
-  rules?: { x: number; label?: string; color?: string; tip?: string[] }[];
+  plot(): Plot;
   height?: number;
-  hideLegend?: boolean;
-  zooms?: boolean;
-  onpick?(mark: Mark): void;
+  onpick?(point: Plain): void;
 }

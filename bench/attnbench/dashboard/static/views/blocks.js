@@ -1,106 +1,74 @@
-// Runtime over any two knobs, one heat map a problem. Every configuration has a cell.
-import { chart } from "dashboard/chart/chart.js";
-import { groupBy, maxBy, naturally, present, sortedBy, unique } from "dashboard/collections.js";
-import { latestOfEach } from "dashboard/contests.js";
+// Runtime over any two knobs, one heat map a problem. Every setting has a cell.
+import { chart } from "dashboard/chart.js";
+import { groupBy, naturally, present, rankedBy, sortedBy, unique } from "dashboard/collections.js";
 import { dropdown, paged } from "dashboard/controls.js";
-import { pointSheet } from "dashboard/csv.js";
+import { originColumns, pointSheet } from "dashboard/csv.js";
 import { card, el, emptyView } from "dashboard/dom.js";
 import { describeBatch, describeKnobs, dotted, factor } from "dashboard/format.js";
-import { absence, FLOPS, isTimed, show, TIME } from "dashboard/metrics.js";
+import { absence, describePoint, FLOPS, isTimed, show, TIME } from "dashboard/metrics.js";
 import { swatch } from "dashboard/palette.js";
+import { duelColumns, standings } from "dashboard/standings.js";
 import { setting } from "dashboard/state.js";
-import { dataTable, metricColumn, numberColumn, pointColumns } from "dashboard/table.js";
+import { caseColumn, dataTable, quantityColumn } from "dashboard/table.js";
+import { rowAxis, tickedAxis } from "dashboard/traces.js";
 
-const [BEST_COLOR, WORST_COLOR] = [[8, 81, 156], [228, 238, 248]]; // the worst is twice the best
+const SHADES = [[0, "#08519c"], [1, "#e4eef8"]]; // from the best time to twice that
 
-/** @typedef {{cells: CasePoint[], best?: CasePoint, standard?: CasePoint, standardCell?: CasePoint}} Grid */
+/** A setting, and how it stands against the best, unless it is the best. @typedef {{point: CasePoint, duel?: Duel}} Cell */
 
-/** @param {CasePoint} point @param {string | undefined} name */
-const knob = (point, name) =>
+/** @param {Cell} cell @param {string | undefined} name */
+const knob = ({ point }, name) =>
   String(point.case.knobs.find(([own]) => own === name)?.[1] ?? "default");
 
-/** Those that vary: block sizes first, and then the most varied. @param {CasePoint[]} cells */
+/** @param {Cell} cell */
+const hasKnobs = ({ point }) => point.case.knobs.length > 0;
+
+/** Those that vary: block sizes first, and then the most varied. @param {Cell[]} cells */
 function variedKnobs(cells) {
   /** @param {string} name */
   const values = (name) => unique(cells.map((cell) => knob(cell, name))).length;
-  const names = unique(cells.flatMap((cell) => cell.case.knobs.map(([name]) => name)));
-  const varied = names.filter((name) => values(name) > 1).sort(naturally);
+  const names = unique(cells.flatMap(({ point }) => point.case.knobs.map(([name]) => name)));
+  const varied = names.filter((name) => values(name) > 1 || cells.length === 1).sort(naturally);
   return sortedBy(varied, (name) => (/block|tile/i.test(name) ? -Infinity : -values(name)));
 }
 
-/** @param {CasePoint} point */
-function whyNot(point) {
-  const isTooLarge = /shared memory|resource|registers|\bfits?\b/i.test(point.reason ?? "");
-  return isTooLarge || point.status === "out of memory" ? "does not fit" : absence(point);
-}
-
 /** @param {Scene} scene */
-function render({ points, everyPoint }) {
-  /** @param {CasePoint} point */
-  const problemOf = ({ case: c }) => `${c.device}/${c.impl}/${c.problem}`;
-  const searches = groupBy(latestOfEach(points.filter((p) => p.case.knobs.length)), problemOf)
-    .filter((cells) => cells.length > 1); // a lone setting is the best of nothing
+async function render(scene) {
+  const wanted = new Set(scene.tracks);
+  /** @type {Cell[][]} */
+  const found = (await standings(scene, "searches")).map((
+    { points: [best], duels },
+  ) => [{ point: best }, ...duels.map((duel) => ({ point: duel.one, duel }))]);
+  const searches = rankedBy(
+    found.filter((cells) => cells.some((cell) => hasKnobs(cell) && wanted.has(cell.point.track))),
+    (cells) => [cells[0].point.commit.index, cells.length],
+  );
   if (!searches.length) {
     return emptyView(
       "No knobs",
       "This view needs a sweep over a kernel's knobs, such as its block sizes.",
     );
   }
-  const untuned = everyPoint.filter((point) => isTimed(point) && !point.case.knobs.length);
-  /** @type {Grid[]} */
-  const grids = searches.map((cells) => {
-    const candidates = untuned.filter((point) => problemOf(point) === problemOf(cells[0]));
-    const standard = candidates.find((p) => p.track.sweep === cells[0].track.sweep) ??
-      candidates[0];
-    const timed = cells.filter(isTimed);
-    const best = timed.length ? maxBy(timed, (cell) => -cell.figures.time) : undefined;
-    return { cells, best, standard, standardCell: standard && cellOf(standard, timed) };
-  });
-  const names = unique(searches.flatMap(variedKnobs));
+  const names = unique(searches.flatMap((cells) => variedKnobs(cells.filter(hasKnobs))));
   const options = [["", "Automatic"], ...names.map((name) => [name, name])];
-  const { shown, more } = paged(sortedBy(grids, ({ cells }) => -cells.length), 4, "map");
+  const { shown, more } = paged(searches, 4, "map");
   return [
     names.length > 1 &&
     el("div.toolbar", dropdown("rows", "Rows", options), dropdown("columns", "Columns", options)),
     el("div.columns", shown.map(panel)),
     more,
-    card("Every configuration", null, table(grids)),
+    card("Every setting", null, dataTable("block-sizes", COLUMNS, searches.flat(), { limit: 10 })),
   ];
 }
 
-/**
- * The cell that a call with no knobs ran: by what the autotuner chose, or by the kernels built.
- * @param {CasePoint} standard @param {CasePoint[]} cells
- */
-function cellOf(standard, cells) {
-  const autotuned = standard.kernels.map((kernel) => kernel.autotuned).join(" ").toLowerCase();
-  const chosen = new Map(
-    [...autotuned.matchAll(/(\w+)[:=] ?(\w+)/g)].map((found) => [found[1], found[2]]),
-  );
-  /** @param {CasePoint} cell */
-  const wasChosen = (cell) =>
-    cell.case.knobs.every(([name, value]) => chosen.get(name.toLowerCase()) === String(value));
-  /** @param {CasePoint} point */
-  const built = (point) => String(point.kernels.map((k) => [k.name, k.registers, k.shared_bytes]));
-  const isKnown = standard.kernels.some((kernel) => kernel.shared_bytes);
-  const same = cells.some(wasChosen)
-    ? cells.filter(wasChosen)
-    : cells.filter((cell) => isKnown && built(cell) === built(standard));
-  // Two sizes may need the same resources, but seldom take the same time as well.
-  const alike = same.filter((cell) =>
-    same.length === 1 || Math.abs(cell.figures.time / standard.figures.time - 1) < 0.02
-  );
-  return alike.length === 1 ? alike[0] : undefined;
+/** @param {Cell} cell */
+function standing({ point, duel }) {
+  if (!isTimed(point)) return absence(point);
+  if (!duel) return "★ best";
+  return duel.verdict === "higher" ? factor(duel.ratio, TIME.words) : "ties with the best";
 }
 
-/** @param {CasePoint} cell @param {Grid} grid */
-const marksOf = (cell, grid) =>
-  present([cell === grid.best && "★ best", cell === grid.standardCell && "default"]);
-
-/** @param {CasePoint} cell @param {Grid} grid */
-const slowdown = (cell, { best }) => cell.figures.time / (best?.figures.time ?? NaN);
-
-/** The knob along the columns, and those that share the rows. @param {CasePoint[]} cells */
+/** The knob along the columns, and those that share the rows. @param {Cell[]} cells */
 function axesOf(cells) {
   const varied = variedKnobs(cells);
   const [row, column] = ["rows", "columns"].map((name) =>
@@ -111,99 +79,122 @@ function axesOf(cells) {
   return { across, down: unique(present([row, ...varied])).filter((name) => name !== across) };
 }
 
-/** @param {Grid} grid */
-function panel(grid) {
-  const { cells, standard } = grid;
-  const [{ case: c }] = cells;
-  const commits = unique(cells.map(({ commit }) => commit.short));
-  const { across, down } = axesOf(cells);
-  /** @param {CasePoint} cell */
-  const rowOf = (cell) => down.map((name) => knob(cell, name)).join(", ");
-  const rows = unique(cells.map(rowOf)).sort(naturally);
-  const columns = unique(cells.map((cell) => knob(cell, across))).sort(naturally);
-  const marks = cells.map((cell) =>
-    markOf(cell, grid, columns.indexOf(knob(cell, across)), rows.indexOf(rowOf(cell)))
-  );
+/** @param {Cell[]} search the best first */
+function panel(search) {
+  const tuned = groupBy(search.filter(hasKnobs), ({ point }) => point.track.id).map(([one]) => one);
+  const standard = search.find((cell) => !hasKnobs(cell));
+  const cells = present([...tuned, standard]);
+  const { case: c } = tuned[0].point;
+  const { across, down } = axesOf(tuned);
+  /** The default has a row of its own, at the foot. @param {Cell} cell */
+  const rowOf = (cell) =>
+    hasKnobs(cell) ? down.map((name) => knob(cell, name)).join(", ") : "no knobs";
+  const rows = [
+    ...unique(tuned.map(rowOf)).sort(naturally),
+    ...(standard ? [rowOf(standard)] : []),
+  ];
+  const columns = unique(tuned.map((cell) => knob(cell, across))).sort(naturally);
+  /** @param {Cell} cell */
+  const isAcross = (cell, column = "") => !hasKnobs(cell) || knob(cell, across) === column;
+  /** @param {Cell | undefined} cell */
+  const paleness = (cell) =>
+    cell && isTimed(cell.point) ? Math.sqrt(Math.min((cell.duel?.ratio ?? 1) - 1, 1)) : null;
   const title = dotted(c.impl, c.title);
   const subtitle = dotted(
-    unique(cells.map(({ track }) => track.sweep)).join(", "),
-    commits.length > 1 && `from different commits: ${commits.join(", ")}`,
+    unique(tuned.map(({ point }) => point.track.sweep)).join(", "),
     describeBatch(c),
     describeKnobs(c.knobs.filter(([name]) => name !== across && !down.includes(name))),
-    down.length > 1 && `rows: ${down.join(", ")}`,
-    standard ? `by default ${show(TIME, standard)}` : "the default was not timed",
+    "× is the time over the best",
+    !standard && "the default was not measured at this commit",
   );
+  const plot = () => ({
+    data: [
+      {
+        type: "heatmap",
+        z: rows.map((row) =>
+          columns.map((column) =>
+            paleness(cells.find((one) => rowOf(one) === row && isAcross(one, column)))
+          )
+        ),
+        zmin: 0,
+        zmax: 1,
+        colorscale: SHADES,
+        showscale: false,
+        ygap: 3,
+      },
+      {
+        name: "settings",
+        mode: "text",
+        x: cells.map((cell) =>
+          hasKnobs(cell) ? columns.indexOf(knob(cell, across)) : (columns.length - 1) / 2
+        ),
+        y: cells.map((cell) => rows.indexOf(rowOf(cell))),
+        text: cells.map(label),
+        hovertext: cells.map(({ point }) => describePoint(TIME, point)),
+        textfont: { size: 11, color: cells.map((cell) => inkOn(paleness(cell), cell.point)) },
+      },
+    ],
+    layout: {
+      showlegend: false,
+      xaxis: {
+        ...tickedAxis(across, [...columns.entries()]),
+        side: "top",
+        range: [-0.5, columns.length - 0.5],
+        fixedrange: true,
+      },
+      yaxis: rowAxis(rows, down.join(", ")),
+    },
+  });
+  const points = cells.map(({ point }) => point);
+  const sheet = () =>
+    pointSheet(
+      points,
+      [TIME, FLOPS],
+      [across, ...down].map((name) => ({ title: name, value: (point) => knob({ point }, name) })),
+    );
+  const height = 60 + 48 * rows.length;
   return card(
     [swatch(c.impl), title],
     subtitle,
-    chart({
-      title,
-      subtitle,
-      points: cells,
-      sheet: () =>
-        pointSheet(
-          cells,
-          [TIME, FLOPS],
-          [across, ...down].map((name) => ({ title: name, value: (cell) => knob(cell, name) })),
-        ),
-      height: Math.max(46 * rows.length, 90),
-      x: { title: across, range: [-0.5, columns.length - 0.5], ticks: [...columns.entries()] },
-      y: { title: down.join(", "), range: [-0.5, rows.length - 0.5], ticks: [...rows.entries()] },
-      series: [{ name: "", color: "var(--grid)", symbol: "square", style: "boxes", marks }],
-    }),
+    chart({ title, subtitle, points, sheet, plot, height }),
   );
 }
 
-/** @param {CasePoint} cell @param {Grid} grid @param {number} x @param {number} y @returns {Mark} */
-function markOf(cell, grid, x, y) {
-  /** @type {Mark} */
-  const place = { x, y, box: [x - 0.485, x + 0.485, y - 0.46, y + 0.46] };
-  const knobs = describeKnobs(cell.case.knobs);
-  if (!isTimed(cell)) {
-    const color = cell.is_fault ? "var(--bad)" : "var(--muted)";
-    const tip = () => [knobs, whyNot(cell), cell.reason];
-    return { ...place, label: { lines: [whyNot(cell)], place: "inside", color }, tip };
-  }
-  const paleness = Math.sqrt(Math.min(slowdown(cell, grid) - 1, 1));
-  const color = BEST_COLOR.map((dark, at) =>
-    Math.round(dark + paleness * (WORST_COLOR[at] - dark))
-  );
-  const lag = cell !== grid.best && factor(slowdown(cell, grid), TIME.words);
-  const lines = [show(TIME, cell), dotted(lag, ...marksOf(cell, grid))];
-  return {
-    ...place,
-    color: `rgb(${color})`,
-    dashed: cell === grid.standardCell,
-    label: { lines, place: "inside", color: paleness < 0.4 ? "#fff" : "#0b1a2b" },
-    tip: () => [knobs, dotted(...lines), show(FLOPS, cell)],
-  };
+/** @param {Cell} cell */
+function label(cell) {
+  const time = isTimed(cell.point) &&
+    `${show(TIME, cell.point)}${cell.point.concessions.length ? "*" : ""}`;
+  return present([
+    dotted(!hasKnobs(cell) && "default", time),
+    standing(cell).split(/ slower| with/)[0],
+  ]).join("\n");
 }
 
-/** @param {Grid[]} grids */
-function table(grids) {
-  const gridOf = new Map(
-    grids.flatMap((grid) =>
-      sortedBy(grid.cells, (cell) => cell.figures.time || 1e9).map((cell) => [cell, grid])
-    ),
-  );
-  /** @param {CasePoint} cell */
-  const grid = (cell) => /** @type {Grid} */ (gridOf.get(cell));
-  /** @param {CasePoint} cell */
-  const note = (cell) =>
-    dotted(...(isTimed(cell) ? marksOf(cell, grid(cell)) : [whyNot(cell), cell.reason]));
-  /** @type {Column<CasePoint>[]} */
-  const columns = [
-    ...pointColumns(TIME),
-    ...[TIME, FLOPS].map(metricColumn),
-    numberColumn(
-      "Over the best",
-      (cell) => slowdown(cell, grid(cell)),
-      (ratio) => factor(ratio, TIME.words),
-    ),
-    { title: "Note", kind: "wide", value: note },
-  ];
-  return dataTable("block-sizes", columns, [...gridOf.keys()], { limit: 10 });
+/** @param {number | null} paleness @param {Point} point */
+function inkOn(paleness, point) {
+  if (paleness === null) return point.is_fault ? "var(--bad)" : "var(--muted)";
+  return paleness < 0.45 ? "#fff" : "#0b1a2b";
 }
+
+/** @type {Column<Cell>[]} */
+const COLUMNS = [
+  ...originColumns((/** @type {Cell} */ { point }) => point),
+  caseColumn(({ point }) => point, TIME),
+  ...[TIME, FLOPS].map(({ label, unit, name }) =>
+    quantityColumn(label, unit, (/** @type {Cell} */ { point }) => point.figures[name])
+  ),
+  ...duelColumns("Against the best", (/** @type {Cell} */ { duel }) => duel),
+  {
+    title: "Note",
+    kind: "wide",
+    value: (cell) =>
+      dotted(
+        !cell.duel?.verdict && standing(cell),
+        !hasKnobs(cell) && "default",
+        cell.point.reason,
+      ),
+  },
+];
 
 /** @type {View} */
 export default { title: "Block sizes", atCommit: true, render };

@@ -1,40 +1,67 @@
 // Any two commits, on one machine or two, case by case.
-import { geometricMean, groupBy, unique } from "dashboard/collections.js";
+import { changeSize } from "dashboard/changes.js";
+import { geometricMean, groupBy, rankedBy, unique } from "dashboard/collections.js";
 import { commitDropdown, commitLink, machineDropdown, metricSwitch } from "dashboard/controls.js";
 import { exported } from "dashboard/csv.js";
 import { findCommit, findMachine, measuredBefore, snapshot } from "dashboard/data.js";
 import { badge, card, el, emptyView, tile } from "dashboard/dom.js";
 import { filtered } from "dashboard/filters.js";
-import { count, factor, setupChanges, times } from "dashboard/format.js";
-import { changeSize } from "dashboard/incidents.js";
+import { count, dotted, factor, noiseText, setupChanges } from "dashboard/format.js";
 import { kernelShares } from "dashboard/kernel-shares.js";
-import { absence, BANDWIDTH, chosenMetric, metricFor, show } from "dashboard/metrics.js";
+import {
+  absence,
+  BANDWIDTH,
+  chosenMetric,
+  metricFor,
+  noiseOf,
+  show,
+  TIME,
+} from "dashboard/metrics.js";
+import { lookUp, paceBetween } from "dashboard/ranges.js";
 import { address, pin, setting } from "dashboard/state.js";
 import { caseColumn, dataTable, numberColumn } from "dashboard/table.js";
-import { judge, noiseBetween, VERDICTS } from "dashboard/verdicts.js";
 
-/** @typedef {{track: Track, base?: Point, head?: Point, ratio: number, verdict: string}} Row */
+/** @typedef {{track: Track, base?: Point, head?: Point, ratio: number, verdict: string, tone: string}} Row */
 /** @typedef {{machine: Machine, commit: Commit}} Side */
+
+const TONES = ["bad", "unsure", "good", ""]; // the gravest first
 
 /** @param {Scene} scene */
 async function render({ machine, tracks }) {
   const metric = chosenMetric(tracks);
   const asked = location.hash;
   const { base, head, after } = await sides(machine, tracks);
+  /** A choice that puts the base after the head lets go of the other. @param {string} other @param {(choice: Commit) => boolean} isAmiss */
+  const unless = (other, isAmiss) => (/** @type {string} */ choice) => {
+    const commit = base.machine === machine && findCommit(machine, choice);
+    return commit && isAmiss(commit) ? [other] : [];
+  };
   const choosers = el(
     "div.toolbar.sides",
     machineDropdown("base-machine", "Base machine", base.machine, ["base"]),
-    commitDropdown("base", "Base commit", base.machine, base.commit),
-    commitDropdown("head", `Head commit, on ${machine.name}`, machine, head.commit),
+    commitDropdown(
+      "base",
+      "Base commit",
+      base.machine,
+      base.commit,
+      unless("head", (c) => isInOrder(head.commit, c)),
+    ),
+    commitDropdown(
+      "head",
+      "Head commit",
+      machine,
+      head.commit,
+      unless("base", (c) => isInOrder(c, base.commit)),
+    ),
   );
   const found = {
-    "base-machine": base.machine.name,
-    base: base.commit.hash,
-    head: head.commit.hash,
+    "base-machine": base.machine.name === setting("base-machine"),
+    base: findCommit(base.machine, setting("base")),
+    head: findCommit(machine, setting("head")),
   };
   for (const [name, value] of Object.entries(found)) {
     const reset = el("a", { href: address({ [name]: null }) }, "Use the default");
-    if (!value.startsWith(setting(name) ?? "")) {
+    if (setting(name) && !value) {
       return [choosers, emptyView(`No results for ${setting(name)}`, reset)];
     }
   }
@@ -46,12 +73,10 @@ async function render({ machine, tracks }) {
 
   const before = await snapshot(filtered(base.machine.tracks), base.commit);
   const rows = pairUp(before, after, metric);
-  const title = [
-    commitLink(base.commit),
-    " → ",
-    commitLink(head.commit),
-    ` ${head.commit.subject}`,
-  ];
+  /** @param {string} name @param {Side} side */
+  const line = (name, { machine, commit }) =>
+    el("div", `${name}: `, commitLink(commit), ` ${dotted(commit.subject, `on ${machine.name}`)}`);
+  const title = [line("Base", base), line("Head", head)];
   const subtitle = base.commit === head.commit
     ? "Both sides are the same results: choose another commit or machine"
     : `Single results from separate runs${environmentNote(rows)}`;
@@ -64,17 +89,23 @@ async function render({ machine, tracks }) {
   ];
 }
 
+/** @param {Commit} older @param {Commit} newer */
+const isInOrder = (older, newer) => newer.on_branch && older.index <= newer.index;
+
 /** The two sides, and the head's results. @param {Machine} machine @param {Track[]} tracks */
 async function sides(machine, tracks) {
   /** @param {Machine} machine */
   const tip = ({ branch }) => branch[branch.length - 1];
   const other = findMachine(setting("base-machine")) ?? machine;
-  const head = findCommit(machine, setting("head")) ?? tip(machine);
+  let head = findCommit(machine, setting("head")) ?? tip(machine);
+  let given = findCommit(other, setting("base"));
+  // Backwards, a gain would read as a loss.
+  if (given && other === machine && isInOrder(head, given)) [given, head] = [head, given];
   const after = await snapshot(tracks, head);
   const previous = machine.branch[Math.min(head.index, machine.branch.length) - 1] ?? head;
   const counterpart = findCommit(other, head.hash) ?? tip(other);
   // The commit just before may have measured other sweeps.
-  const base = findCommit(other, setting("base")) ??
+  const base = given ??
     (other === machine
       ? await measuredBefore(after.map(({ track }) => track), head) ?? previous
       : counterpart);
@@ -84,24 +115,32 @@ async function sides(machine, tracks) {
 /** The gravest first. @param {Point[]} before @param {Point[]} after @param {Metric} metric @returns {Row[]} */
 function pairUp(before, after, metric) {
   const all = [...before.map((base) => ({ base })), ...after.map((head) => ({ head }))];
-  const order = Object.keys(VERDICTS);
   /** @param {{base?: Point, head?: Point}} pair */
   const trackOf = ({ base, head }) => /** @type {Point} */ (head ?? base).track;
-  return groupBy(all, (one) => [trackOf(one).name, trackOf(one).id])
-    .map((both) => {
-      const { base, head } = Object.assign({}, ...both);
-      const ratio = head?.figures[metric.name] / base?.figures[metric.name];
-      return {
-        track: trackOf({ base, head }),
-        base,
-        head,
-        ratio,
-        verdict: judge(base, head, metric),
-      };
-    })
-    .sort((a, b) =>
-      order.indexOf(a.verdict) - order.indexOf(b.verdict) || changeSize(b) - changeSize(a)
-    );
+  const rows = groupBy(all, (one) => [trackOf(one).name, trackOf(one).id]).map((both) => {
+    const { base, head } = Object.assign({}, ...both);
+    const track = trackOf({ base, head });
+    // A rate also moves with the work that is counted, so it takes the verdict of the time.
+    const judged = metricFor(metric.column === TIME.column || !track.case ? TIME : metric, track);
+    const found = lookUp(base, head, judged);
+    const side = ["lower", "higher"].indexOf(found);
+    const isBad = side < 0 ? found === "broken" : judged.better && found !== judged.better;
+    const isGood = side >= 0 && found === judged.better;
+    return {
+      track,
+      base,
+      head,
+      ratio: head?.figures[metric.name] / base?.figures[metric.name],
+      verdict: side < 0 ? found : judged.words[side].replace(" ", "-"),
+      tone: isBad ? "bad" : isGood ? "good" : side >= 0 || found === "inconclusive" ? "unsure" : "",
+    };
+  });
+  return rankedBy(rows, (row) => [
+    !row.track.is_peer,
+    -TONES.indexOf(row.tone),
+    row.verdict === "same",
+    changeSize(row),
+  ]);
 }
 
 /** @param {Row[]} rows */
@@ -109,38 +148,46 @@ function environmentNote(rows) {
   const changes = rows.flatMap(({ base, head }) =>
     base?.status === "ok" && head?.status === "ok" ? setupChanges(base.setup, head.setup) : []
   );
-  return changes.length ? `. The environment differs too: ${unique(changes).join(", ")}` : "";
+  const byName = groupBy(unique(changes), (change) => change.split(" → ")[0]);
+  const named = byName.map(([first, second]) => (second ? `${first} and others` : first));
+  return named.length ? `. The environment differs too: ${named.join(", ")}` : "";
 }
 
 /** @param {Row[]} rows @param {Metric} metric */
 function tiles(rows, metric) {
-  /** @param {string} label @param {string} tone @param {string} detail */
-  const tally = (label, tone, detail) => {
-    const { length } = rows.filter(({ verdict }) =>
-      tone ? VERDICTS[verdict] === tone : verdict === "same"
-    );
-    return tile(label, String(length), detail, length ? tone : "");
-  };
   const own = rows.filter(({ track }) => !track.is_peer);
-  const ratios = (own.length ? own : rows)
+  const counted = own.length ? own : rows;
+  const whose = own.length ? "own case" : "peer's case";
+  /** @param {string} label @param {string} tone @param {(row: Row) => boolean} isOne */
+  const tally = (label, tone, isOne = (row) => row.tone === tone) => {
+    const { length } = counted.filter(isOne);
+    return tile(label, String(length), `of ${count(counted.length, whose)}`, length ? tone : "");
+  };
+  const ratios = counted
     .filter(({ ratio, track }) =>
       ratio > 0 && ratio < Infinity && metricFor(metric, track).unit === metric.unit
     )
     .map(({ ratio }) => ratio);
-  const cases = `geometric mean of ${count(ratios.length, own.length ? "own case" : "case")}`;
-  const missing = rows.filter(({ head }) => !head).length;
   return el(
-    "div.tiles",
-    tally("Worse", "bad", "or failing"),
-    tally(
-      "Cannot tell",
-      "unsure",
-      missing ? `${missing} of them only in base` : "too noisy, or not comparable",
+    "div.tiles.small",
+    tally("Worse", "bad"),
+    tally("Inconclusive", "unsure"),
+    tally("Better", "good"),
+    tally("Same", "", ({ verdict }) => verdict === "same"),
+    tally("Not compared", "unsure", ({ verdict, tone }) => !tone && verdict !== "same"),
+    tile(
+      metric.label,
+      factor(geometricMean(ratios), metric.words),
+      `geometric mean of ${ratios.length}`,
     ),
-    tally("Better", "good", "or running again"),
-    tally("Same", "", "no change that matters"),
-    tile(metric.label, factor(geometricMean(ratios), metric.words), cases),
   );
+}
+
+/** @param {Row} row @param {Metric} metric */
+function noteOn({ base, head, track, tone, ratio }, metric) {
+  if (track.is_peer) return tone && "a peer";
+  const pace = base && head && ratio && tone ? paceBetween(base, head, metric) : 1;
+  return Math.abs(pace - 1) >= 0.005 && `the machine: ${factor(pace, TIME.words)}`;
 }
 
 /** @param {Row[]} rows @param {Metric} metric @param {{base: Side, head: Side}} sides */
@@ -167,11 +214,13 @@ function table(rows, metric, sides) {
   ];
   /** @param {Row} row */
   const noise = ({ base, head, ratio }) =>
-    base && head && ratio ? noiseBetween(base, head, metric).ratio : NaN;
+    base && head && ratio
+      ? Math.max(...[base, head].map(({ track }) => noiseOf(metric, track)))
+      : NaN;
   /** @type {Column<Row>[]} */
   const columns = [
     exported("Sweep", ({ track }) => track.sweep),
-    caseColumn(({ track }) => track, metric),
+    caseColumn(({ track }) => ({ track }), metric),
     exported("Metric", ({ track }) => metricFor(metric, track).label),
     exported("Unit", ({ track }) => metricFor(metric, track).unit),
     ...sideColumns("Base", "base"),
@@ -181,14 +230,18 @@ function table(rows, metric, sides) {
       unit: "head / base",
       kind: "number",
       value: ({ ratio }) => (Number.isFinite(ratio) ? ratio : null),
-      show: ({ ratio, track, verdict }) =>
-        el(`span.${VERDICTS[verdict] || "muted"}`, factor(ratio, metricFor(metric, track).words)),
+      show: ({ ratio, track }) => factor(ratio, metricFor(metric, track).words),
     },
-    numberColumn("Noise", noise, (ratio) => el("span.muted", times(ratio))),
+    numberColumn("Noise", noise, (ratio) => el("span.muted", noiseText(ratio))),
     {
       title: "Verdict",
       value: ({ verdict }) => verdict,
-      show: ({ verdict }) => badge(verdict, VERDICTS[verdict]),
+      show: (
+        row,
+      ) => [
+        badge(row.verdict, row.track.is_peer ? "" : row.tone),
+        el("small", noteOn(row, metric)),
+      ],
     },
   ];
   return dataTable("compare", columns, rows);

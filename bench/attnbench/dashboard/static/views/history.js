@@ -1,59 +1,51 @@
 // One chart a problem, across commits, with a line for each implementation.
+import { changeColumns, changeSize } from "dashboard/changes.js";
 import { groupBy, rankedBy, unique } from "dashboard/collections.js";
 import { metricSwitch, paged } from "dashboard/controls.js";
 import { series } from "dashboard/data.js";
 import { card, el } from "dashboard/dom.js";
-import { describeBatch, dotted, times } from "dashboard/format.js";
-import { changeColumns, changeSize, readingOf } from "dashboard/incidents.js";
+import { describeBatch, dotted, noiseText } from "dashboard/format.js";
 import {
   absence,
   BANDWIDTH,
   chosenMetric,
   isTimed,
   metricFor,
+  metricNamed,
   noiseOf,
 } from "dashboard/metrics.js";
-import { address, setting } from "dashboard/state.js";
 import { dataTable } from "dashboard/table.js";
 import { timeline } from "dashboard/timeline.js";
 
 const CHARTS_A_PAGE = 4;
 const MOST_LINES = 8;
 const KEY =
-  "▲▼ change point, hollow if unconfirmed · band: middle half of the samples · drag to zoom";
+  "▲▼ change point, hollow if unconfirmed · band: middle half of the samples · dotted: an upgrade";
 
 /** @param {Scene} scene */
-async function render({ tracks }) {
+async function render({ machine, tracks }) {
   const metric = chosenMetric(tracks);
-  const at = setting("at"); // narrows the view to the changes of one commit, or to creep
-  /** @param {Change} change */
-  const isAt = ({ kind, commit }) =>
-    !at || (kind === "step" ? commit.hash.startsWith(at) : at === kind);
   /** @param {Track} track */
-  const changesOf = (track) =>
-    track.changes.filter((each) => readingOf(each, metric) && isAt(each));
-
-  const groups = problemsOf(tracks).filter((group) => !at || group.flatMap(changesOf).length > 0);
-  const ranked = rankedBy(groups, (group) => {
-    const changes = group.flatMap(changesOf);
-    const failing = group.filter(({ failures }) => failures.some(({ open }) => open));
-    return [
-      failing.some((track) => !track.is_peer),
-      largest(changes.filter((change) => change.is_regression)),
-      largest(changes.filter(({ open, worse, track }) => open && worse && !track.is_peer)),
-      group.some(({ latest }) => (latest?.figures[metric.name] ?? NaN) >= 0),
-      group.some(({ recent }) => recent?.commits.length === 2),
-      failing.length > 0,
-      Math.min(group.filter((track) => track.is_current).length, 5),
-      largest(changes),
-    ];
-  });
+  const changesOf = (track) => track.changes.filter(({ readings }) => readings[metric.name]);
+  // In the order of the overview, as far as it asks for anything.
+  const urgent = machine.findings
+    .filter(({ kind }) => ["failing", "worse", "upgrade", "unconfirmed"].includes(kind))
+    .filter((each) => each.kind === "failing" || metricNamed(each.metric).column === metric.column)
+    .flatMap((each) => each.tracks);
+  const ranked = rankedBy(problemsOf(tracks), (group) => [
+    Math.max(
+      ...group.map((track) => urgent.includes(track) ? urgent.length - urgent.indexOf(track) : 0),
+    ),
+    group.some(({ latest }) => (latest?.figures[metric.name] ?? NaN) >= 0),
+    group.some(({ recent }) => recent?.commits.length === 2),
+    Math.min(group.filter((track) => track.is_current).length, 5),
+    Math.max(0, ...group.flatMap(changesOf).map(changeSize)),
+  ]);
   const { shown, more } = paged(ranked, CHARTS_A_PAGE, "chart");
   return [
     el(
       "div.toolbar",
       metricSwitch(tracks),
-      at && el("a.button", { href: address({ at: null }) }, `Only changes at: ${at} ✕`),
       el("p.muted", KEY),
     ),
     el("div.columns", await Promise.all(shown.map((group) => panel(group, metric)))),
@@ -61,9 +53,6 @@ async function render({ tracks }) {
     metric.followed && changeTable(tracks.flatMap(changesOf), metric),
   ];
 }
-
-/** @param {Change[]} changes */
-const largest = (changes) => Math.max(0, ...changes.map(changeSize));
 
 /** @param {Track[]} tracks */
 function problemsOf(tracks) {
@@ -89,7 +78,7 @@ function describe(tracks, metric, points) {
   const [track] = tracks;
   const { better, unit } = metricFor(metric, track);
   const own = tracks.filter(({ is_peer }) => !is_peer);
-  const noise = Math.max(...(own.length ? own : tracks).map((each) => noiseOf(metric, each).ratio));
+  const noise = Math.max(...(own.length ? own : tracks).map((each) => noiseOf(metric, each)));
   const counted = metric === BANDWIDTH ? points.filter(isTimed) : [];
   const sources = groupBy(counted, (point) => point.bytes_source).map((group) => {
     const impls = unique(group.map((point) => point.case?.impl)).join(", ");
@@ -98,7 +87,7 @@ function describe(tracks, metric, points) {
   return dotted(
     track.case && dotted(track.sweep, describeBatch(track.case)),
     better ? `${better} is better` : `direction unknown for the unit "${unit}"`,
-    `changes under ${times(noise)} may be noise`,
+    `noise ${noiseText(noise)}`,
     !tracks.some(({ is_current }) => is_current) && "no longer measured",
     ...sources,
   );

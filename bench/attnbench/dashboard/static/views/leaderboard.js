@@ -1,118 +1,190 @@
-// Throughput against N, as attention papers print it, and the winner of each problem.
-import { groupedBars } from "dashboard/bars.js";
-import { groupBy, naturally, rankedBy, sortedBy, sum, unique } from "dashboard/collections.js";
-import { contestsOf, isTie, qualifiers } from "dashboard/contests.js";
-import { paged } from "dashboard/controls.js";
-import { exported, pointSheet } from "dashboard/csv.js";
+// Every implementation on each problem, and ours beside the best peer.
+import { chart } from "dashboard/chart.js";
+import {
+  groupBy,
+  maxBy,
+  naturally,
+  rankedBy,
+  sortedBy,
+  sum,
+  unique,
+} from "dashboard/collections.js";
+import { oldBadge, paged } from "dashboard/controls.js";
+import { exported, originColumns, pointSheet } from "dashboard/csv.js";
 import { card, el, emptyView } from "dashboard/dom.js";
 import { describeFamily, findFamilies, lengthOf, lengths } from "dashboard/families.js";
-import { describeBatch, dotted, tokens } from "dashboard/format.js";
-import { absence, FLOPS, isTimed, show, TIME } from "dashboard/metrics.js";
+import {
+  describeBatch,
+  dotted,
+  multipleFor,
+  threeDigits,
+  tokens,
+  wrapped,
+} from "dashboard/format.js";
+import { absence, describePoint, FLOPS, isTimed, show, TIME } from "dashboard/metrics.js";
 import { implName } from "dashboard/palette.js";
-import { PASSES, speedText } from "dashboard/peers.js";
+import { duelColumns, qualifiers, standings, toldApart } from "dashboard/standings.js";
 import { dataTable } from "dashboard/table.js";
+import { groupedBars, rowAxis, tickedAxis } from "dashboard/traces.js";
 
-/** @typedef {import("dashboard/contests.js").Contest} Contest */
+const PASSES = ["forward", "backward", "both"];
+const ROWS_A_CHART = 6;
 
-/** @param {Contest} contest */
-function kindOf({ entries: [{ case: { features } }] }) {
-  if (features.model) return "Models";
-  return features.requests || features.page_size ? "Serving batches" : "Dense batches";
-}
+/** @typedef {{contests: Standing[], worth: number, draw: () => HTMLElement}} Panel */
+/** @typedef {{contest: Standing, ours?: CasePoint, duel?: Duel, baseline?: Duel}} Row */
 
-/** The papers' order: forward first, then by head size, mask and N. @param {Contest} contest */
-function placeOf({ entries: [{ case: c }] }) {
+/** The papers' order: forward first, then by head size, mask and N. @param {Standing} contest */
+function placeOf({ points: [{ case: c }] }) {
   const shape = [c.dtype, c.head_dim, Number(c.causal), c.kv_len, c.problem];
   return [c.features.model, PASSES.indexOf(c.pass_), ...shape].join(" ");
 }
 
+/** A result of the contest's own sweep. @param {Standing} contest */
+const anchorOf = ({ points, sweep }) => points.find((p) => p.track.sweep === sweep) ?? points[0];
+
 /** @param {Scene} scene */
-function render(scene) {
-  const contests = contestsOf(scene)
-    .filter(({ entries }) => entries.some(isTimed))
+async function render(scene) {
+  const contests = (await standings(scene, "contests"))
+    .filter(({ points }) => points.some(isTimed))
     .sort((a, b) => naturally(placeOf(a), placeOf(b)));
   if (!contests.length) {
     return emptyView("Nothing to rank", "This view needs timed attention cases.");
   }
-  /** @param {string} kind */
-  const ofKind = (kind) => contests.filter((contest) => kindOf(contest) === kind);
-  const sweeps = richestFirst(ofKind("Dense batches"));
-  const { shown, more } = paged(sweeps.flatMap(({ panels }) => panels), 6, "chart");
-  const tables = Object.entries({
-    "Models": ofKind("Models"),
-    "Serving batches": ofKind("Serving batches"),
-    "Dense batches": sweeps.flatMap((sweep) => sweep.contests),
-  }).map(([kind, all]) => {
-    const own = sortedBy(all, ({ rivals }) => Number(!rivals.length));
-    return own.length > 0 && card(kind, "The winner of each problem, by runtime", table(kind, own));
-  });
-  return [el("div.columns", shown.map(panel)), more, tables];
-}
-
-/** Each sweep's contests and panels, the papers' grid first. @param {Contest[]} contests */
-function richestFirst(contests) {
-  const bySweep = groupBy(contests, ({ anchor }) => anchor.track.sweep);
-  const sweeps = bySweep.map((own) => ({ contests: own, panels: panelsOf(own) }));
-  return rankedBy(sweeps, ({ panels }) => [sum(panels.map(richness)), -panels.length]);
-}
-
-/**
- * Its bars beyond the first group, so that no number of lone shapes outweighs a grid. Papers lead
- * with the forward pass, which counts double.
- * @param {CasePoint[]} family
- */
-function richness(family) {
-  const timed = family.filter(isTimed);
-  const bars = timed.length - unique(timed.map((point) => point.case.impl)).length;
-  return family[0].case.pass_ === "forward" ? 2 * bars : bars;
-}
-
-/** @param {Contest[]} contests of one sweep */
-function panelsOf(contests) {
-  const anchors = new Map(contests.map(({ anchor, entries }) => [anchor, entries]));
-  const families = findFamilies([...anchors.keys()]);
-  const inFamily = new Set(families.flat());
-  const byQueries = groupBy(
-    [...anchors.keys()].filter((anchor) => !inFamily.has(anchor)),
-    ({ case: c }) => [c.device, c.family, c.features, c.heads, c.batch, c.kv_len],
+  const sweeps = groupBy(contests, (each) => [each.sweep, anchorOf(each).commit.index]).map(
+    panelsOf,
   );
-  return [...families, ...byQueries]
-    .map((family) => family.flatMap((anchor) => anchors.get(anchor) ?? []));
+  const panels = rankedBy(sweeps, (own) => [
+    anchorOf(own[0].contests[0]).commit.index,
+    sum(own.map(({ worth }) => worth)),
+    -own.length,
+  ]).flat();
+  const { shown, more } = paged(panels, 6, "chart");
+  const rows = unique(panels.flatMap((panel) => panel.contests)).flatMap(rowsOf);
+  return [
+    el("div.columns", shown.map((panel) => panel.draw())),
+    more,
+    card("Every problem", "Ours beside the fastest peer of the same commit", table(rows)),
+  ];
 }
 
-/**
- * What a panel's cases share, and its axis: N, or else the queries on one cache.
- * @param {CasePoint[]} family @returns {[string, Parameters<typeof groupedBars>[2]]}
- */
-function groupsOf(family) {
-  const [{ track, case: c }] = family;
-  const queries = sortedBy(unique(family.map((point) => point.case.seq_len)), Number);
-  if (lengths(family).length > 1 || queries.length === 1) {
-    const names = lengths(family).map(tokens);
-    return [describeFamily(family), {
-      title: "Sequence length N",
-      names,
-      of: (point) => tokens(lengthOf(point)),
-    }];
-  }
-  return [dotted(track.sweep, describeBatch(c), `${tokens(c.kv_len)} keys`), {
-    title: "Queries",
-    names: queries.map(String),
-    of: (point) => String(point.case.seq_len),
-  }];
+/** Those that differ in one size share a chart, and so do the rest. @param {Standing[]} contests of one sweep */
+function panelsOf(contests) {
+  const byAnchor = new Map(contests.map((contest) => [anchorOf(contest), contest]));
+  /** @param {CasePoint[]} anchors */
+  const contestsOf = (anchors) => anchors.flatMap((anchor) => byAnchor.get(anchor) ?? []);
+  const anchors = [...byAnchor.keys()];
+  const byLength = findFamilies(anchors);
+  const byQueries = groupBy(
+    anchors.filter((anchor) => !byLength.flat().includes(anchor)),
+    ({ case: c }) => [c.device, c.family, c.features, c.heads, c.batch, c.kv_len],
+  ).filter((family) => family.length > 1);
+  const families = [...byLength, ...byQueries];
+  const inFamily = new Set(families.flat());
+  const rest = contestsOf(anchors.filter((anchor) => !inFamily.has(anchor)));
+  /** @type {Panel[]} */
+  const grids = families.map(contestsOf).map((own) => ({
+    contests: own,
+    // Its bars beyond the first group. Papers lead with the forward pass, which counts double.
+    worth: own.slice(1).flatMap(({ points }) => points).filter(isTimed).length *
+      (own[0].points[0].case.pass_ === "forward" ? 2 : 1),
+    draw: () => grid(own),
+  }));
+  const lists = groupBy(rest, (each) => Math.floor(rest.indexOf(each) / ROWS_A_CHART));
+  return [
+    ...grids,
+    ...lists.map((own, at) => {
+      const title = dotted(own[0].sweep, lists.length > 1 && `part ${at + 1} of ${lists.length}`);
+      return { contests: own, worth: 0, draw: () => list(own, title) };
+    }),
+  ];
 }
 
-/** @param {CasePoint[]} family */
-function panel(family) {
-  const own = sortedBy(family, (point) => Number(point.track.is_peer));
-  const { family: title } = own[0].case;
-  const hasConcession = family.some((point) => point.concessions.length);
-  const [shared, groups] = groupsOf(own);
-  const subtitle = dotted(shared, hasConcession && "* with a looser check");
-  // A peer that is not installed would only take up room.
-  const tried = new Set(family.filter((p) => p.status !== "skipped").map((p) => p.case.impl));
-  const points = family.filter((point) => tried.has(point.case.impl) || !point.track.is_peer);
-  return card(title, subtitle, groupedBars(points, FLOPS, groups, title, subtitle));
+/** A peer that is not installed would only take up room. @param {Standing[]} contests */
+function entrants(contests) {
+  const points = contests.flatMap((contest) => contest.points);
+  const tried = new Set(points.filter((p) => p.status !== "skipped").map((p) => p.case.impl));
+  return points.filter((point) => tried.has(point.case.impl) || !point.track.is_peer);
+}
+
+/** @param {Metric} metric @param {CasePoint} point */
+const about = (metric, point) => describePoint(metric, point, [point.track.id, qualifiers(point)]);
+
+/** Throughput against N, or else against the queries on one cache. @param {Standing[]} contests */
+function grid(contests) {
+  const [points, anchors] = [entrants(contests), contests.map(anchorOf)];
+  const [{ track, case: c }] = anchors;
+  const isByLength = lengths(anchors).length > 1;
+  /** @param {CasePoint} point */
+  const sizeOf = (point) => (isByLength ? lengthOf(point) : point.case.seq_len);
+  const sizes = sortedBy(unique(anchors.map(sizeOf)), Number);
+  const subtitle = isByLength
+    ? describeFamily(anchors)
+    : dotted(track.sweep, describeBatch(c), `${tokens(c.kv_len)} keys`);
+  const most = maxBy(points, (point) => point.figures.flops || 0).figures.flops;
+  const [scale, symbol] = multipleFor(most, FLOPS.unit);
+  const plot = () => ({
+    data: groupedBars(points, (point) => ({
+      group: sizes.indexOf(sizeOf(point)),
+      size: point.figures.flops / scale,
+      text: isTimed(point) ? threeDigits(point.figures.flops / scale) : absence(point),
+      about: about(FLOPS, point),
+    })),
+    layout: {
+      xaxis: tickedAxis(isByLength ? "Sequence length N" : "Queries", [
+        ...sizes.map(tokens).entries(),
+      ]),
+      yaxis: {
+        title: { text: `${FLOPS.label} (${symbol})` },
+        autorangeoptions: { include: [1.12 * most / scale] },
+      },
+    },
+  });
+  const sheet = () => pointSheet(points, [FLOPS]);
+  return card(c.family, subtitle, chart({ title: c.family, subtitle, points, sheet, plot }));
+}
+
+/** Unlike problems have no common scale, so each is set against its own fastest. @param {Standing[]} contests @param {string} title */
+function list(contests, title) {
+  const points = entrants(contests);
+  const { shared, rests } = toldApart(contests.map((contest) => anchorOf(contest).case));
+  const labels = rests.map((words) => wrapped(words, innerWidth < 600 ? 20 : 32));
+  const plot = () => ({
+    data: groupedBars(points, (point) => {
+      const group = contests.findIndex((contest) => contest.points.includes(point));
+      const text = isTimed(point) ? show(TIME, point) : absence(point);
+      return {
+        group,
+        size: contests[group].points[0].figures.time / point.figures.time,
+        text: dotted(text, point.dense_mask && "dense mask"),
+        about: about(TIME, point),
+      };
+    }, false),
+    layout: {
+      xaxis: {
+        title: { text: "Speed, of the fastest" },
+        tickformat: ".0%",
+        tickvals: [0, 0.25, 0.5, 0.75, 1],
+        autorangeoptions: { include: [1.25] },
+      },
+      yaxis: { ...rowAxis(labels), tickfont: { size: 11 } },
+    },
+  });
+  const bars = unique(points.map((point) => point.case.impl)).length;
+  const height = 90 +
+    contests.length * 15 * (1 + Math.max(bars, ...labels.map((label) => label.split("\n").length)));
+  const sheet = () => pointSheet(points, [TIME, FLOPS]);
+  return card(title, shared, chart({ title, subtitle: shared, points, sheet, plot, height }));
+}
+
+/** One for each kernel of ours. Its first duel is with the best peer. @param {Standing} contest @returns {Row[]} */
+function rowsOf(contest) {
+  if (!contest.ours.length) return [{ contest }];
+  return contest.ours.map((ours) => ({
+    contest,
+    ours,
+    duel: contest.duels.find(({ one }) => one === ours),
+    baseline: contest.baseline.find(({ one }) => one === ours),
+  }));
 }
 
 /** @param {CasePoint | undefined} point */
@@ -123,74 +195,59 @@ function entry(point) {
   return [implName(point.case.impl), detail, el("small", qualifiers(point))];
 }
 
-/** @param {Point | undefined} ours @param {Point | undefined} other */
-const speedup = (ours, other) => (other?.figures.time ?? NaN) / (ours?.figures.time ?? NaN);
-
-/** @param {Contest} contest */
-const baselineOf = ({ rivals }) => rivals.find(({ track }) => track.is_baseline);
-
-/** @param {string} title @param {(contest: Contest) => CasePoint | undefined} otherOf @returns {Column<Contest>} */
-function ratioColumn(title, otherOf) {
-  return {
-    title,
-    kind: "number",
-    value: (contest) => speedup(contest.ours[0], otherOf(contest)),
-    show(contest) {
-      const [ours, other] = [contest.ours[0], otherOf(contest)];
-      const ratio = speedup(ours, other);
-      if (!other || !ratio) return null;
-      const tone = isTie(ours, other) ? "muted" : ratio > 1 ? "good" : "bad";
-      return [el(`b.${tone}`, speedText(ratio)), isTie(ours, other) && el("small", "within noise")];
-    },
-  };
+/** @param {Row} row */
+function others({ contest, ours, duel }) {
+  const rest = contest.points.filter((p) =>
+    p !== ours && p !== duel?.other && p.status !== "skipped"
+  );
+  return rest.map((point) => {
+    const notes = qualifiers(point) && ` (${qualifiers(point)})`;
+    return `${point.case.impl} ${isTimed(point) ? show(TIME, point) : absence(point)}${notes}`;
+  }).join(", ");
 }
 
-/** @param {string} kind @param {Contest[]} contests */
-function table(kind, contests) {
-  /** @param {string} title @param {(contest: Contest) => CasePoint | undefined} of @returns {Column<Contest>} */
-  const entryColumn = (title, of) => ({
-    title,
-    value: (c) => of(c)?.case.impl,
-    show: (c) => entry(of(c)),
-  });
-  /** @type {Column<Contest>[]} */
+/** @param {Row[]} rows */
+function table(rows) {
+  /** @param {Row} row */
+  const pointOf = ({ ours, contest }) => ours ?? anchorOf(contest);
+  /** @type {Column<Row>[]} */
   const columns = [
+    ...originColumns(pointOf),
+    exported("Case", (row) => pointOf(row).track.id),
     {
       title: "Problem",
       kind: "wide",
-      value: ({ entries: [{ case: c }] }) => c.title,
-      show({ entries, ours }) {
-        const { case: c, track } = ours[0] ?? entries[0];
-        const { model, requests } = c.features;
-        const parts = c.title.split(" · ");
-        const name = dotted(...parts.filter((part) => part === model || part === requests));
-        const rest = dotted(...parts.filter((part) => part !== model && part !== requests));
-        return [
-          name && el("b", `${name} `),
-          rest,
-          el("small", dotted(track.sweep, describeBatch(c))),
-        ];
-      },
+      value: (row) => pointOf(row).case.title,
+      show: (row) => [
+        pointOf(row).case.title,
+        el(
+          "small",
+          dotted(row.contest.sweep, describeBatch(pointOf(row).case)),
+          oldBadge(pointOf(row)),
+        ),
+      ],
     },
-    entryColumn("Winner", ({ entries }) => entries[0]),
-    entryColumn("Ours", ({ ours }) => ours[0]),
-    entryColumn("Best peer", ({ rivals }) => rivals[0]),
-    ratioColumn("Ours against it", ({ rivals }) => rivals[0]),
+    { title: "Ours", value: ({ ours }) => ours?.case.impl, show: ({ ours }) => entry(ours) },
+    exported("Runtime (seconds)", ({ ours }) => ours?.figures.time),
+    {
+      title: "Best peer",
+      value: ({ duel }) => duel?.other.case.impl,
+      show: ({ duel }) => entry(duel?.other),
+    },
+    ...duelColumns("Against it", (/** @type {Row} */ { duel }) => duel),
   ];
-  if (contests.some(baselineOf)) {
-    const names = unique(contests.flatMap((contest) => baselineOf(contest)?.case.impl ?? []));
-    columns.push(
-      ratioColumn(`Against ${names.length > 1 ? "the baseline" : names[0]}`, baselineOf),
-    );
+  const names = unique(rows.flatMap(({ baseline }) => baseline?.other.case.impl ?? []));
+  if (names.length) {
+    const title = `Against ${names.length > 1 ? "the baseline" : names[0]}`;
+    columns.push(...duelColumns(title, (/** @type {Row} */ { baseline }) => baseline));
   }
-  const contestOf = new Map(contests.flatMap((each) => each.entries.map((point) => [point, each])));
-  const sheet = () =>
-    pointSheet([...contestOf.keys()], [TIME, FLOPS], [
-      exported("Winner", (point) => contestOf.get(point)?.entries[0].case.impl),
-      exported("Best peer", (point) => contestOf.get(point)?.rivals[0]?.case.impl),
-      exported("Speed-up over it", (point) => speedup(point, contestOf.get(point)?.rivals[0])),
-    ]);
-  return dataTable(kind.toLowerCase().replace(" ", "-"), columns, contests, { limit: 25, sheet });
+  columns.push({
+    title: "The others",
+    kind: "wide",
+    value: others,
+    show: (r) => others(r) && el("small", others(r)),
+  });
+  return dataTable("leaderboard", columns, rows, { limit: 25 });
 }
 
 /** @type {View} */

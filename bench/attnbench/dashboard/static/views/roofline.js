@@ -1,24 +1,24 @@
 // How far each case is from the limits that were measured on its device.
-import { chart } from "dashboard/chart/chart.js";
-import { groupBy, maxBy, sortedBy } from "dashboard/collections.js";
+import { chart } from "dashboard/chart.js";
+import { groupBy, maxBy, sortedBy, unique } from "dashboard/collections.js";
 import { pointSheet } from "dashboard/csv.js";
 import { card, el, emptyView, tile } from "dashboard/dom.js";
 import { dotted, quantity, share, threeDigits } from "dashboard/format.js";
-import { BANDWIDTH, BYTES_SOURCES, ceilingOf, FLOPS, isTimed, show } from "dashboard/metrics.js";
+import { BANDWIDTH, ceilingOf, describePoint, FLOPS, isTimed } from "dashboard/metrics.js";
 import { fewVariants, implName } from "dashboard/palette.js";
 import { dataTable, metricColumn, numberColumn, pointColumns } from "dashboard/table.js";
+import { logAxis, scatter } from "dashboard/traces.js";
 
 const KEY = "Filled markers have bytes from hardware counters; hollow ones from a model or the " +
   "minimum. The roof is what torch's copy and matmul reached, so a kernel can pass it.";
-const RIDGES = ["circle", "up", "square", "star"];
 
 /** @param {Point} point */
 const intensity = (point) => point.flops / point.bytes;
 
 /** How much it reached of what its intensity allows, and which ceiling sets that. @param {Point} point */
 function limit(point) {
-  const compute = ceilingOf(FLOPS, point.track);
-  const memory = ceilingOf(BANDWIDTH, point.track) * intensity(point);
+  const compute = ceilingOf(FLOPS, point);
+  const memory = ceilingOf(BANDWIDTH, point) * intensity(point);
   const reached = point.figures.flops / Math.min(compute, memory);
   return { reached, by: reached ? (memory < compute ? "memory" : "compute") : null };
 }
@@ -34,62 +34,51 @@ const LIMIT_COLUMNS = [
 function render({ points }) {
   const timed = points.filter((point) => isTimed(point) && point.flops && point.bytes);
   if (!timed.length) return emptyView("Nothing to place", "This view needs timed attention cases.");
-  const byDevice = sortedBy(groupBy(timed, (point) => point.case.device), (each) => -each.length);
-  return [fastest(byDevice[0]), byDevice.map(panel)];
+  // Each dtype has a roof of its own.
+  const kinds = groupBy(timed, ({ case: c }) => [c.device, c.dtype]);
+  return [el("p.muted", KEY), sortedBy(kinds, (each) => -each.length).map(panel)];
 }
 
-/** Each implementation's fastest case. @param {CasePoint[]} points */
-function fastest(points) {
-  const peaks = groupBy(points, (p) => p.case.impl).map((own) =>
-    maxBy(own, (p) => p.figures.flops)
-  );
-  const tiles = sortedBy(peaks, (point) => -point.figures.flops).map((point) => {
-    const { reached } = limit(point);
-    const detail = reached ? `at best, ${share(reached)} of its roof` : "at best";
-    return tile(implName(point.case.impl), show(FLOPS, point), detail);
+/** The nearest that each implementation comes to its roof: the top of the table, for each. @param {CasePoint[]} points */
+function nearest(points) {
+  /** @param {Point} point */
+  const reached = (point) => limit(point).reached || 0;
+  const peaks = groupBy(points, (point) => point.case.impl).map((own) => maxBy(own, reached));
+  const tiles = sortedBy(peaks.filter(reached), (point) => -reached(point)).map((point) => {
+    const detail = dotted("of its roof, at best", ...point.concessions);
+    return tile(implName(point.case.impl), share(reached(point)), detail);
   });
   return el("div.tiles.small", tiles);
 }
 
-/** @param {CasePoint[]} points */
+/** @param {CasePoint[]} points of one device and dtype */
 function panel(points) {
-  const copy = ceilingOf(BANDWIDTH, points[0].track);
-  const peaks = groupBy(points, (point) => point.case.dtype)
-    .map(([{ track, case: { dtype } }]) => ({ dtype, peak: ceilingOf(FLOPS, track) }))
-    .filter(({ peak }) => peak && copy);
-  const spanned = [...points.map(intensity), ...peaks.map(({ peak }) => peak / copy)];
-  const [left, right] = [Math.min(...spanned) / 2, Math.max(...spanned) * 2];
-  /** @type {Series[]} */
-  const series = peaks.flatMap(({ dtype, peak }, at) => {
-    const look = {
-      symbol: RIDGES[at % RIDGES.length],
-      name: `${dtype} roof`,
-      color: "var(--text)",
-      dashed: at > 0,
+  const latest = maxBy(points, ({ commit }) => commit.index);
+  const [copy, peak] = [BANDWIDTH, FLOPS].map((metric) => ceilingOf(metric, latest));
+  const title = `${latest.case.dtype} on the ${latest.case.device === "cuda" ? "GPU" : "CPU"}`;
+  const subtitle = copy && peak
+    ? `Measured ceilings: copy ${quantity(copy, BANDWIDTH.unit)} · matmul ${
+      quantity(peak, FLOPS.unit)
+    }`
+    : "No ceilings were measured for it";
+  const plot = () => {
+    const spanned = [...points.map(intensity), peak / copy].filter(Boolean);
+    const x = unique([Math.min(...spanned) / 2, peak / copy, Math.max(...spanned) * 2]);
+    const y = x.map((each) => Math.min(each * copy, peak));
+    const roof = { name: "roof", mode: "lines", x, y, line: { color: "var(--text)", width: 1.5 } };
+    const marks = fewVariants(points).map((variant) => {
+      const trace = scatter(variant, "markers", (p) => [intensity(p), p.figures.flops], about);
+      const symbol = variant.points.map((point) =>
+        `${variant.symbol}${point.bytes_source === "counters" ? "" : "-open"}`
+      );
+      return { ...trace, marker: { ...trace.marker, symbol } };
+    });
+    const layout = {
+      xaxis: logAxis("FLOPs a byte of memory traffic", "", x),
+      yaxis: logAxis(FLOPS.label, FLOPS.unit, [...y, ...marks.flatMap((each) => each.y)]),
     };
-    const ridge = { x: peak / copy, y: peak };
-    return [
-      {
-        ...look,
-        style: "line",
-        marks: [{ x: left, y: left * copy }, ridge, { x: right, y: peak }],
-      },
-      {
-        ...look,
-        role: "ridge",
-        style: "markers",
-        marks: [{ ...ridge, size: 6, tip: () => [look.name, quantity(peak, FLOPS.unit)] }],
-      },
-    ];
-  });
-  for (const { points: own, ...look } of fewVariants(points)) {
-    series.push({ ...look, style: "markers", marks: own.map(markOf) });
-  }
-  const title = `Roofline of the ${points[0].case.device === "cuda" ? "GPU" : "CPU"}`;
-  const products = peaks.map(({ dtype, peak }) => `${dtype} matmul ${quantity(peak, FLOPS.unit)}`);
-  const subtitle = copy
-    ? `Measured ceilings: ${dotted(`copy ${quantity(copy, BANDWIDTH.unit)}`, ...products)}`
-    : "No ceilings were measured on this device";
+    return { data: copy && peak ? [roof, ...marks] : marks, layout };
+  };
   /** @type {Column<Point>[]} */
   const columns = [
     ...pointColumns(FLOPS),
@@ -97,39 +86,21 @@ function panel(points) {
     ...[FLOPS, BANDWIDTH].map(metricColumn),
     { title: "Bytes from", value: (point) => point.bytes_source },
   ];
+  const sheet = () => pointSheet(points, [FLOPS, BANDWIDTH], LIMIT_COLUMNS);
   return card(
     title,
     subtitle,
-    chart({
-      title,
-      subtitle,
-      points,
-      sheet: () => pointSheet(points, [FLOPS, BANDWIDTH], LIMIT_COLUMNS),
-      height: 400,
-      x: { title: "FLOPs a byte of memory traffic", log: true, range: [left, right] },
-      y: { title: FLOPS.label, unit: FLOPS.unit, log: true },
-      series,
-      zooms: true,
-    }),
-    el("p.muted.caption", KEY),
-    dataTable("roofline", columns, points, { limit: 10, sortBy: "Of the roof" }),
+    nearest(points),
+    chart({ title: `Roofline: ${title}`, subtitle, points, sheet, plot, height: 420 }),
+    dataTable("roofline", columns, points, { limit: 5, sortBy: "Of the roof" }),
   );
 }
 
-/** @param {CasePoint} point @returns {Mark} */
-function markOf(point) {
+/** @param {CasePoint} point */
+function about(point) {
   const { reached, by } = limit(point);
-  return {
-    x: intensity(point),
-    y: point.figures.flops,
-    hollow: point.bytes_source !== "counters",
-    tip: () => [
-      point.track.id,
-      dotted(show(FLOPS, point), show(BANDWIDTH, point)),
-      by && `${share(reached)} of the ${by} roof`,
-      `${quantity(point.bytes, "bytes")} from ${BYTES_SOURCES[point.bytes_source]}`,
-    ],
-  };
+  const roof = by ? `${share(reached)} of the ${by} roof` : "";
+  return describePoint(FLOPS, point, [point.track.id, roof, `bytes: ${point.bytes_source}`]);
 }
 
 /** @type {View} */

@@ -1,8 +1,9 @@
 // Time, memory and bandwidth against N, with the power of N that each follows.
-import { chart } from "dashboard/chart/chart.js";
+import { chart } from "dashboard/chart.js";
 import { groupBy, sortedBy, unique } from "dashboard/collections.js";
 import { paged } from "dashboard/controls.js";
 import { exported, pointSheet } from "dashboard/csv.js";
+import { isOld } from "dashboard/data.js";
 import { badge, card, el, emptyView } from "dashboard/dom.js";
 import {
   describeFamily,
@@ -13,20 +14,20 @@ import {
   lengthOf,
   lengths,
   powerText,
-  steppedAxis,
 } from "dashboard/families.js";
 import { dotted, tokens } from "dashboard/format.js";
 import { BANDWIDTH, describePoint, metricNamed, TIME } from "dashboard/metrics.js";
 import { variants } from "dashboard/palette.js";
 import { dataTable } from "dashboard/table.js";
+import { logAxis, scatter, tickedAxis, withFailures } from "dashboard/traces.js";
 
 const FITTED = [TIME, metricNamed("memory")];
 
-/** @typedef {Look & {name: string, points: CasePoint[]}} Curve */
+/** @typedef {Variant<CasePoint>} Curve */
 
 /** @param {Scene} scene */
 function render({ points }) {
-  const families = findFamilies(points);
+  const families = sortedBy(findFamilies(points), (family) => Number(family.some(isOld)));
   if (!families.length) {
     return emptyView(
       "Nothing to scale",
@@ -71,18 +72,18 @@ function plot(curves, metric, title, subtitle) {
     subtitle,
     points,
     sheet: () => pointSheet(points, [metric]),
-    x: steppedAxis("N", lengths(points)),
-    y: { title: metric.label, unit: metric.unit, log: true },
-    series: curves.map(({ points, ...look }) => ({
-      ...look,
-      style: "both",
-      marks: points.map((point) => ({
-        x: lengthOf(point),
-        y: point.figures[metric.name],
-        failed: point.status !== "ok",
-        tip: () => describePoint(metric, point),
-      })),
-    })),
+    plot() {
+      /** @param {CasePoint} point */
+      const about = (point) => describePoint(metric, point);
+      const data = curves.map((curve) =>
+        scatter(curve, "lines+markers", (p) => [lengthOf(p), p.figures[metric.name]], about)
+      );
+      const layout = {
+        xaxis: tickedAxis("N", lengths(points).map((n) => [n, tokens(n)]), true),
+        yaxis: logAxis(metric.label, metric.unit, data.flatMap(({ y }) => y)),
+      };
+      return withFailures({ data, layout }, curves, lengthOf, about);
+    },
   });
 }
 
@@ -116,7 +117,11 @@ function exponentTable(curves) {
       title: "Implementation",
       kind: "wide",
       value: ({ name }) => name,
-      show: ({ name, color }) => [el("span.swatch", { style: `background:${color}` }), name],
+      show: ({ name, color, points }) => [
+        el("span.swatch", { style: `background:${color}` }),
+        name,
+        unique(points.flatMap((p) => p.concessions)).map((each) => [" ", badge(each, "unsure")]),
+      ],
     },
     ...FITTED.map(exponentColumn),
     { title: "No result", value: (curve) => gaps(curve).length, show: gaps },

@@ -1,23 +1,17 @@
 // Memory traffic: the model against the counters, with runtime beside it.
-import { chart } from "dashboard/chart/chart.js";
+import { chart } from "dashboard/chart.js";
 import { groupBy, maxBy, sortedBy } from "dashboard/collections.js";
-import { entriesOf } from "dashboard/contests.js";
 import { dropdown, paged } from "dashboard/controls.js";
 import { pointSheet } from "dashboard/csv.js";
 import { card, el, emptyView, tile } from "dashboard/dom.js";
-import {
-  describeFamily,
-  findFamilies,
-  fitPower,
-  lengthOf,
-  powerText,
-  steppedAxis,
-} from "dashboard/families.js";
+import { describeFamily, findFamilies, fitPower, lengthOf, powerText } from "dashboard/families.js";
 import { dotted, factor, MISSING, quantity, times, tokens, variantOf } from "dashboard/format.js";
 import { BYTES_SOURCES, isTimed } from "dashboard/metrics.js";
 import { lookOf, variants } from "dashboard/palette.js";
+import { standings } from "dashboard/standings.js";
 import { setting } from "dashboard/state.js";
 import { dataTable, numberColumn, pointColumns, quantityColumn } from "dashboard/table.js";
+import { logAxis, quantityAxis, rowAxis, scatter, tickedAxis, tip } from "dashboard/traces.js";
 
 /** @typedef {(point: CasePoint) => number} Reader */
 /** @typedef {{label: string, unit: string, measured: Reader, model: Reader}} Level */
@@ -73,7 +67,8 @@ const COLUMNS = [
 const countedFirst = (groups) => sortedBy(groups, (group) => Number(!group.some(isCounted)));
 
 /** @param {Scene} scene */
-function render({ points }) {
+async function render(scene) {
+  const { points } = scene;
   const onGpu = points.filter((point) => point.case.device === "cuda" && isTimed(point));
   if (!onGpu.length) {
     return emptyView(
@@ -89,12 +84,18 @@ function render({ points }) {
     ...problems.flatMap(budgetLines).map((line) => () => budgetPanel(line)),
     ...countedFirst(findFamilies(known)).map((family) => () => lengthPanel(family)),
   ];
+  const wanted = new Set(known.map(({ track }) => track));
+  const contests = (await standings(scene, "contests")).map(({ points, sweep }) =>
+    points.filter((point) =>
+      wanted.has(point.track) && point.track.sweep === sweep && isTimed(point)
+    )
+  );
   const { shown, more } = paged(panels, 3, "panel");
   const rows = sortedBy(known, (point) => Number(!isCounted(point)));
   const table = dataTable("traffic", [...pointColumns(), ...COLUMNS], rows);
   return [
     !known.some(isCounted) && card("All of these bytes are modelled", advice),
-    arithmeticPanel(problems.map(entriesOf)),
+    arithmeticPanel(contests),
     shown.map((panel) => panel()),
     more,
     card("Model against counters", "A miss is how far the model is from the counters", table),
@@ -139,31 +140,32 @@ function lengthPanel(family) {
   );
 }
 
-/** @param {(Look & {name: string, points: CasePoint[]})[]} curves @param {Size} size @param {string} title */
+/** @param {Variant<CasePoint>[]} curves @param {Size} size @param {string} title */
 function charts(curves, size, title) {
   const points = curves.flatMap((curve) => curve.points);
   const sizes = sortedBy([...new Set(points.map(size.of))], Number);
   const plots = LEVELS.map((level) => {
-    /** @param {"model" | "measured"} role @param {Series["style"]} style @returns {Series[]} */
-    const seriesOf = (role, style) =>
-      curves.filter(({ points }) => points.some(level[role])).map(({ points, ...look }) => ({
-        ...look,
-        role,
-        style,
-        marks: points.map((point) => ({
-          x: size.of(point),
-          y: level[role](point),
-          tip: () => [
-            `${look.name}: ${quantity(level[role](point), level.unit)}, ${role}`,
+    /** @param {"model" | "measured"} role @param {string} mode */
+    const tracesOf = (role, mode) =>
+      curves.filter(({ points }) => points.some(level[role])).map((curve) => {
+        /** @param {CasePoint} point */
+        const about = (point) =>
+          tip(
+            `${curve.name}: ${quantity(level[role](point), level.unit)}, ${role}`,
             point.track.id,
-          ],
-        })),
-      }));
-    const series = [
-      ...seriesOf("model", "line"),
-      ...seriesOf("measured", level === RUNTIME ? "both" : "markers"),
+          );
+        const showlegend = role === "measured" || !curve.points.some(level.measured);
+        return {
+          ...scatter(curve, mode, (p) => [size.of(p), level[role](p)], about),
+          meta: role,
+          showlegend,
+        };
+      });
+    const data = [
+      ...tracesOf("model", "lines"),
+      ...tracesOf("measured", level === RUNTIME ? "lines+markers" : "markers"),
     ];
-    if (!series.length) return el("p.nothing", `No ${level.label} were counted or modelled.`);
+    if (!data.length) return el("p.nothing", `No ${level.label} were counted or modelled.`);
     return chart({
       title: `${level.label}. ${title}`,
       subtitle: dotted(
@@ -172,9 +174,13 @@ function charts(curves, size, title) {
       ),
       points,
       sheet: () => pointSheet(points, [], COLUMNS),
-      x: steppedAxis(size.title, sizes, size.label),
-      y: { title: level.label, unit: level.unit, log: true },
-      series,
+      plot: () => ({
+        data,
+        layout: {
+          xaxis: tickedAxis(size.title, sizes.map((each) => [each, size.label(each)]), true),
+          yaxis: logAxis(level.label, level.unit, data.flatMap(({ y }) => y)),
+        },
+      }),
     });
   });
   const key =
@@ -228,33 +234,39 @@ function arithmeticPanel(problems) {
  * @param {(point: Point) => string} source @param {number} [rule]
  */
 function bars(label, unit, points, of, source, rule) {
-  /** @type {Mark[]} */
-  const marks = points.map((point, y) => {
+  const text = points.map((point) => {
     const why = point.model ? "its tile sizes were not recorded" : "no model";
-    const [x, words] = of(point) ? [of(point), quantity(of(point), unit)] : [0, why];
-    return {
-      ...lookOf(point.case.impl),
-      x,
-      y,
-      box: [0, x, y - 0.35, y + 0.35],
-      label: { lines: [words], place: "after" },
-      tip: () => [words, point.track.id, source(point)],
-    };
+    return of(point) ? quantity(of(point), unit) : why;
   });
-  const most = Math.max(rule ?? 0, ...marks.map(({ x }) => x));
+  const x = points.map((point) => of(point) || 0);
+  const trace = {
+    type: "bar",
+    name: label,
+    orientation: "h",
+    x,
+    text,
+    textposition: "outside",
+    hovertext: points.map((point, at) => tip(text[at], point.track.id, source(point))),
+    marker: { color: points.map((point) => lookOf(point.case.impl).color) },
+  };
+  const line = { color: "var(--text)", width: 1, dash: "dot" };
+  const layout = {
+    showlegend: false,
+    xaxis: {
+      ...quantityAxis(label, unit),
+      nticks: 4,
+      autorangeoptions: { include: [1.45 * Math.max(rule ?? 0, ...x)] },
+    },
+    yaxis: rowAxis(points.map((point) => variantOf(point.case))),
+    shapes: rule ? [{ type: "line", x0: rule, x1: rule, yref: "paper", y0: 0, y1: 1, line }] : [],
+  };
   return chart({
     title: `${label}: ${points[0].case.title}`,
     subtitle: dotted(describeFamily(points), ...new Set(points.map(source))),
     points,
     sheet: () => pointSheet(points, [], [quantityColumn(label, unit, of)]),
-    height: 36 * points.length,
-    x: { title: label, unit, log: false, range: [0, 1.35 * most] },
-    y: {
-      range: [points.length - 0.5, -0.5],
-      ticks: points.map((p, at) => [at, variantOf(p.case)]),
-    },
-    series: [{ ...lookOf(), name: "", style: "boxes", marks }],
-    rules: rule ? [{ x: rule, color: "var(--text)" }] : [],
+    height: 60 + 36 * points.length,
+    plot: () => ({ data: [trace], layout }),
   });
 }
 
