@@ -187,20 +187,26 @@ def _points(track: Track, courses: dict[str, Course], rows: slice) -> Json:
         "kernel_seconds": kernel_seconds if any(kernel_seconds) else None,
         "facts": [index[id(facts)] for facts in track.facts[rows]],
         "distinct_facts": [_facts(facts, track.benchmark.case) for facts in distinct],
-        "figures": {name: _column(each, name not in _WHOLE) for name, each in figures.items()},
+        "figures": {
+            name: _column(each, None if name in _WHOLE else _DIGITS)
+            for name, each in figures.items()
+        },
         "margins": {
-            column: _margins(course, rows)
+            column: _margins(course, rows, _DIGITS if column == "value" else 3)
             for column, course in courses.items()
             if not np.isnan(figures[METRIC_OF[column].name]).all()
         },
     }
 
 
-def _margins(course: Course, rows: slice) -> list[Any]:
+def _margins(course: Course, rows: slice, digits: int) -> list[Any]:
     """Those of `Figure`, and its pace. As shares of the value, which seldom differ between rows."""
     value, *margins, pace = course.figures.at(rows)
     size = np.where(value == 0, 1, abs(value))
-    return [*(_column(each / size, True) for each in margins), _column(np.atleast_1d(pace), True)]
+    return [
+        *(_column(each / size, digits) for each in margins),
+        _column(np.atleast_1d(pace), digits),
+    ]
 
 
 def _facts(facts: Facts, case: Case | None) -> Json:
@@ -226,13 +232,13 @@ def _model(facts: Facts, case: Case) -> Json | None:
     return (asdict(cost) if cost else {}) | {"hbm_bytes": facts.estimated_bytes}
 
 
-def _column(values: Floats, shorten: bool) -> list[float | None] | float | None:
+def _column(values: Floats, digits: int | None) -> list[float | None] | float | None:
     """One figure stands for a whole column of it."""
     if np.isnan(values).all():
         return None
-    if shorten:
+    if digits:
         with np.errstate(all="ignore"):
-            power = _DIGITS - 1 - np.floor(np.log10(abs(values)))
+            power = digits - 1 - np.floor(np.log10(abs(values)))
             up, down = 10.0 ** np.maximum(power, 0), 10.0 ** np.maximum(-power, 0)
             short = np.round(values * up / down) * down / up
         values = np.where(np.isfinite(short), short, values)

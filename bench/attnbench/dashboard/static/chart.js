@@ -18,28 +18,35 @@ const CONFIG = {
   modeBarButtons: [["zoom2d", "pan2d", "autoScale2d"]],
 };
 
-/** @type {WeakMap<Element, Figure>} */
+/** @type {WeakMap<Element, () => Promise<Figure | string>>} */
 const figures = new WeakMap();
 /** @type {Element[]} */
 let drawn = [];
 
-/** Its place. It is drawn by `drawCharts`. @param {Figure} figure */
-export function chart(figure) {
-  const style = `height:${figure.height ?? 320}px`;
-  const plot = el("div.plot", { style, "aria-label": figure.title, "aria-busy": "true" });
-  figures.set(plot, figure);
-  const name = figure.title.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 100);
-  return el(
-    "div.chart",
-    plot,
-    el(
-      "footer",
+/**
+ * Its place, in which `drawCharts` draws it.
+ * @param {Figure | (() => Promise<Figure | string>)} source a figure, or what loads one or says why not
+ */
+export function chart(source) {
+  const [plot, footer] = [el("div.plot", { "aria-busy": "true" }), el("footer")];
+  /** @param {Figure | string} figure */
+  function furnish(figure) {
+    if (typeof figure === "string") return figure;
+    const name = figure.title.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 100);
+    plot.ariaLabel = figure.title;
+    if (figure.height) plot.style.height = `${figure.height}px`;
+    fill(
+      footer,
       el(`span.${figure.points.some(isOld) ? "unsure" : "muted"}`, footnote(figure.points)),
       el("button.button", { onclick: () => save(plot, figure, name, "svg") }, "SVG"),
       el("button.button", { onclick: () => save(plot, figure, name, "png") }, "PNG"),
       el("button.button", { onclick: () => saveCsv(name, figure.sheet()) }, "CSV"),
-    ),
-  );
+    );
+    return figure;
+  }
+  if (typeof source !== "function") furnish(source);
+  figures.set(plot, async () => (typeof source === "function" ? furnish(await source()) : source));
+  return el("div.chart", plot, footer);
 }
 
 /** Where its results are from, and what any of them was let off in the check. @param {Point[]} points */
@@ -58,9 +65,10 @@ export async function drawCharts(root) {
   loaded.then((Plotly) => old.forEach((plot) => Plotly.purge(plot)), () => {});
   for (const plot of plots) {
     try {
-      const Plotly = await loaded;
+      const [figure, Plotly] = await Promise.all([figures.get(plot)?.(), loaded]);
       if (drawn !== plots) return;
-      await draw(Plotly, plot, /** @type {Figure} */ (figures.get(plot)));
+      if (typeof figure === "object") await draw(Plotly, plot, figure);
+      else fill(plot, el("p.nothing", figure));
     } catch (error) {
       console.error(error);
       fill(plot, el("p.nothing", `This chart could not be drawn: ${error}`));

@@ -1,6 +1,5 @@
 // A chart across commits: lines, their bands, change points, failures and new environments.
 import { changeText, changeTone } from "dashboard/changes.js";
-import { chart } from "dashboard/chart.js";
 import { groupBy } from "dashboard/collections.js";
 import { pointSheet } from "dashboard/csv.js";
 import { day, dotted, setupChanges, shorten } from "dashboard/format.js";
@@ -11,10 +10,10 @@ import { logAxis, quantityAxis, scatter, tip, withFailures } from "dashboard/tra
 const MOST_MARKERS = 60; // more would hide the line
 const MOST_LABELS = 2;
 
-/** @param {Point[]} points @param {Metric} metric @param {string} title @param {string} subtitle */
+/** @param {Point[]} points @param {Metric} metric @param {string} title @param {string} subtitle @returns {Figure} */
 export function timeline(points, metric, title, subtitle) {
   const commits = points[0].track.machine.branch;
-  return chart({
+  return {
     title: `${metricFor(metric, points[0].track).label}: ${title}`,
     subtitle,
     points,
@@ -24,7 +23,7 @@ export function timeline(points, metric, title, subtitle) {
       const url = commits.find(({ short }) => short === x)?.url;
       if (url) open(url, "_blank", "noopener");
     },
-  });
+  };
 }
 
 /** @param {Point[]} points @param {Metric} metric @param {Commit[]} commits */

@@ -1,5 +1,6 @@
 // One chart a problem, across commits, with a line for each implementation.
 import { changeColumns, changeSize } from "dashboard/changes.js";
+import { chart } from "dashboard/chart.js";
 import { groupBy, rankedBy, unique } from "dashboard/collections.js";
 import { metricSwitch, paged } from "dashboard/controls.js";
 import { series } from "dashboard/data.js";
@@ -23,7 +24,7 @@ const KEY =
   "▲▼ change point, hollow if unconfirmed · band: middle half of the samples · dotted: an upgrade";
 
 /** @param {Scene} scene */
-async function render({ machine, tracks }) {
+function render({ machine, tracks }) {
   const metric = chosenMetric(tracks);
   /** @param {Track} track */
   const changesOf = (track) => track.changes.filter(({ readings }) => readings[metric.name]);
@@ -48,7 +49,7 @@ async function render({ machine, tracks }) {
       metricSwitch(tracks),
       el("p.muted", KEY),
     ),
-    el("div.columns", await Promise.all(shown.map((group) => panel(group, metric)))),
+    el("div.columns", shown.map((group) => panel(group, metric))),
     more,
     metric.followed && changeTable(tracks.flatMap(changesOf), metric),
   ];
@@ -62,24 +63,28 @@ function problemsOf(tracks) {
 }
 
 /** @param {Track[]} tracks @param {Metric} metric */
-async function panel(tracks, metric) {
-  const points = (await Promise.all(tracks.map(series))).flat();
+function panel(tracks, metric) {
   const title = tracks[0].case?.title ?? tracks[0].id;
-  const subtitle = describe(tracks, metric, points);
-  if (points.every((point) => Number.isNaN(point.figures[metric.name]))) {
-    const why = unique(points.map((point) => point.reason ?? absence(point))).join("; ");
-    return card(title, subtitle, el("p.nothing", `Nothing to plot: ${why}`));
-  }
-  return card(title, subtitle, timeline(points, metric, title, subtitle));
+  const subtitle = describe(tracks, metric);
+  const load = async () => {
+    const points = (await Promise.all(tracks.map(series))).flat();
+    if (points.some((point) => !Number.isNaN(point.figures[metric.name]))) {
+      return timeline(points, metric, title, subtitle);
+    }
+    return `Nothing to plot: ${unique(points.map((p) => p.reason ?? absence(p))).join("; ")}`;
+  };
+  return card(title, subtitle, chart(load));
 }
 
-/** @param {Track[]} tracks @param {Metric} metric @param {Point[]} points */
-function describe(tracks, metric, points) {
+/** @param {Track[]} tracks @param {Metric} metric */
+function describe(tracks, metric) {
   const [track] = tracks;
   const { better, unit } = metricFor(metric, track);
   const own = tracks.filter(({ is_peer }) => !is_peer);
   const noise = Math.max(...(own.length ? own : tracks).map((each) => noiseOf(metric, each)));
-  const counted = metric === BANDWIDTH ? points.filter(isTimed) : [];
+  const counted = metric === BANDWIDTH
+    ? tracks.flatMap(({ latest }) => latest ?? []).filter(isTimed)
+    : [];
   const sources = groupBy(counted, (point) => point.bytes_source).map((group) => {
     const impls = unique(group.map((point) => point.case?.impl)).join(", ");
     return `bytes: ${group[0].bytes_source} (${impls})`;
