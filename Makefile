@@ -10,9 +10,9 @@ PAIR_TESTS ?= tests/kernels
 .PHONY: bench test quick pair lint-python lint-scripts bytecode
 
 # The tests that start no worker, browser or compiler.
-QUICK := tests/sweep tests/test_git.py tests/workload/test_counts.py tests/workload/test_models.py \
+QUICK := tests/sweep tests/verdict tests/test_git.py tests/workload/test_counts.py tests/workload/test_models.py \
 	$(addprefix tests/gate/test_,decide.py plan.py reports.py) \
-	$(addprefix tests/history/test_,changes.py load.py short.py steps.py) \
+	$(addprefix tests/history/test_,changes.py findings.py load.py short.py) \
 	$(addprefix tests/measure/test_,card.py outcome.py trace.py turn.py) \
 	tests/asv_plugin/test_store.py tests/traffic/test_io_model.py tests/tune/test_table.py
 

@@ -24,20 +24,10 @@ PICTURES = {"leaderboard": (2, {}), "history": (1, {"d": 128, "case": "N4096"})}
 TRAFFIC_CARDS = {"paper": "Arithmetic, traffic and time", "sram": "Against the SRAM budget"}
 STYLE = """
   main { padding: 0 }
-  .card footer { display: none }
+  .card footer .button { display: none }
   .columns { grid-template: repeat(var(--rows), auto) / none; grid-auto-flow: column;
-             grid-auto-columns: 1fr; padding: 12px 12px 36px; position: relative; gap: 12px }
-  .columns > p { position: absolute; left: 14px; bottom: 8px }
+             grid-auto-columns: 1fr; padding: 12px; gap: 12px }
 """
-CAPTION = """async (grid, rows) => {
-  const { provenance } = await import("dashboard/data.js");
-  const { el } = await import("dashboard/dom.js");
-  const { drawCharts } = await import("dashboard/chart/chart.js");
-  const points = [...grid.querySelectorAll(".chart")].flatMap(({ figure }) => figure.points);
-  grid.append(el("p.muted", `Measured at ${provenance(points)}`));
-  grid.style.setProperty("--rows", rows);
-  drawCharts(grid);
-}"""
 
 
 def make_pictures(results: Path, sweep: str, out: Path) -> None:
@@ -46,17 +36,21 @@ def make_pictures(results: Path, sweep: str, out: Path) -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for view, (rows, filters) in PICTURES.items():
             page = browser.new_page(viewport={"width": 1500, "height": 1000}, offline=True)
+            open_view(page, index, "")
+            page.add_style_tag(content=f"{STYLE} :root {{ --rows: {rows} }}")
             open_view(page, index, urlencode({"view": view, "sweep": sweep, **filters}))
-            if not page.locator(".chart").count():
+            if not page.locator(".js-plotly-plot").count():
                 sys.exit(f"the {view} of {results} has no chart for the sweep {sweep!r}")
-            page.add_style_tag(content=STYLE)
-            page.locator(".columns").evaluate(CAPTION, rows)
             page.locator(".columns").screenshot(path=out / f"{view}.png")
             print(out / f"{view}.png")
+        page = browser.new_page(viewport={"width": 1200, "height": 640}, offline=True)
+        open_view(page, index, "")
+        page.screenshot(path=out / "overview.png")
+        print(out / "overview.png")
         for name, title in TRAFFIC_CARDS.items():
             page = browser.new_page(viewport={"width": 1200, "height": 1000}, offline=True)
             open_view(page, index, urlencode({"view": "traffic", "sweep": name}))
-            page.add_style_tag(content=".card footer { display: none }")
+            page.add_style_tag(content=".card footer .button { display: none }")
             page.locator(".card", has_text=title).screenshot(path=out / f"traffic-{name}.png")
             print(out / f"traffic-{name}.png")
 

@@ -7,15 +7,14 @@ from playwright.sync_api import sync_playwright
 
 from attnbench.dashboard.site import build_dashboard
 
-_SERIES = """(chart) => chart.figure.series.map(({ name, role, color, marks }) => ({
-  name, role, color,
-  x: marks.map(({ x }) => x),
-  y: marks.map(({ y }) => (Number.isNaN(y) ? null : y)),
-  bands: marks.map(({ band }) => band),
-  failed: marks.filter(({ failed }) => failed).map(({ x }) => x),
-  labels: marks.map(({ label }) => label?.lines.join(" ")),
-  tips: marks.map(({ tip }) => tip?.().filter(Boolean).join("; ")),
-}))"""
+# From plotly's own record of what it drew.
+_TRACES = """(plot) => plot._fullData.map((trace) => {
+  const known = (values) => values && [...values].map((each) => Number.isNaN(each) ? null : each);
+  const { type, legendgroup, meta, text, hovertext, marker, visible, yaxis } = trace;
+  const role = yaxis === "y2" ? "failed" : meta;
+  return { type, name: legendgroup, role, x: known(trace.x), y: known(trace.y), text, visible,
+           tips: hovertext, color: marker?.color };
+})"""
 
 
 class Site:
@@ -35,13 +34,14 @@ class Site:
         if not request.url.startswith(("file:", "data:", "blob:")):
             self.problems.append(f"asked for {request.url}")
 
-    def open(self, address=""):
+    def open(self, address="", *, charts=True):
         self.page.goto(f"{self.index}#{address}")
-        return self.settle()
+        return self.settle(charts=charts)
 
-    def settle(self):
+    def settle(self, *, charts=True):
         self.page.wait_for_function(
             "document.querySelector('main[aria-busy=false]')?.dataset.address === location.hash"
+            + " && !document.querySelector('[aria-busy=true]')" * charts
         )
         assert self.problems == []
         return self
@@ -56,16 +56,23 @@ class Site:
             yield tab.removeprefix("tab-")
 
     def series(self, chart=0, role=None):
-        """What a chart is drawn from, by the names of its series."""
-        found = self.page.locator(".chart").nth(chart).evaluate(_SERIES)
+        """A plotly chart's traces, by their names."""
+        found = self.page.locator(".js-plotly-plot").nth(chart).evaluate(_TRACES)
         return {each["name"]: each for each in found if each["role"] == role}
 
     def drawn(self, selector):
-        """The text of some of the charts' SVG elements."""
-        return self.page.locator(f".chart {selector}").all_text_contents()
+        """The text of some of the elements that plotly drew."""
+        return list(filter(None, self.page.locator(f".main-svg {selector}").all_text_contents()))
+
+    def findings(self, kind):
+        return self.page.locator(f"[data-kind={kind}] h3").all_text_contents()
 
     def save(self, kind, chart=0):
-        return self._download(self.page.locator(".chart").nth(chart).get_by_text(kind, exact=True))
+        return self._download(
+            self.page.locator(".chart:has(.js-plotly-plot)")
+            .nth(chart)
+            .get_by_text(kind, exact=True)
+        )
 
     def export(self, table):
         """The CSV of a table by its name, or of a chart by its number."""
@@ -73,7 +80,7 @@ class Site:
             path = self.save("CSV", table)
         else:
             whole = self.page.locator(f"[data-table={table}]").first
-            path = self._download(whole.get_by_text("Export CSV"))
+            path = self._download(whole.locator("button", has_text="Export CSV"))
         with path.open(encoding="utf-8-sig", newline="") as file:
             return list(csv.DictReader(file))
 

@@ -45,70 +45,80 @@ def site(open_site, results):
 
 
 @pytest.mark.parametrize(
-    ("sweep", "headline"),
+    ("sweep", "headline", "kind", "finding"),
     [
-        ("steady", "No regression found, and no case failing"),
-        ("slower", f"1 case: 5.00× slower since {short(1)} commit 1"),
-        ("just-slower", f"1 case, unconfirmed: 5.00× slower since {short(6)} commit 6"),
-        ("broken", f"1 case failing since {short(4)} commit 4"),
-        ("busy", "1 case too noisy to tell"),
-        ("peer", "1 case failing in a peer, or since the environment changed"),
+        ("steady", "No regression found, and no case failing", None, None),
+        ("slower", "1 thing to act on", "worse", "is 5.00× slower (1 case)"),
+        ("just-slower", "No verdict", "unconfirmed", "may be 5.00× slower (1 case)"),
+        ("broken", "1 thing to act on", "failing", "fails (error) (1 case)"),
+        ("fixed", "No regression found, and no case failing", "over", "failed (error) (1 case)"),
+        (
+            "reverted",
+            "No regression found, and no case failing",
+            "over",
+            "was 5.00× slower (1 case)",
+        ),
     ],
 )
-def test_the_headline(site, sweep, headline):
+def test_the_headline(site, sweep, headline, kind, finding):
     assert site.open(f"sweep={sweep}").text(".headline h2") == headline
+    if kind:
+        assert site.findings(kind) == [f"flash {sweep} {finding}"]
+    else:
+        assert site.page.locator(".finding").count() == 0
 
 
-def test_no_bad_news_hides_another_and_what_is_over_is_still_listed(site):
-    lines = site.open().page.locator(".headline h2").all_inner_texts()
-    assert [line.split()[-1] for line in lines] == ["4", "1", "6", "tell"]
-    (mended,) = site.export("recent-breaks")
-    assert (mended["Sweep"], mended["Commit"]) == ("fixed", hash_of(3))
-    assert mended["Notes"] == f"until {short(4)}"
-    undone = {row["Sweep"]: row["Commit"] for row in site.export("recent-regressions")}
-    assert undone["reverted"] == hash_of(2)
+def test_noise_and_a_peers_trouble_are_no_good_news(site):
+    assert (
+        site.open("sweep=busy").text(".headline").startswith("Among the filtered cases No verdict")
+    )
+    assert "1 case too noisy to tell" in site.text(".headline")
+    assert site.open("sweep=peer").text(".headline h2") == "Nothing to compare"
+    assert site.findings("excused") == ["sdpa peer fails (error) (1 case)"]
+
+
+def test_no_bad_news_hides_another(site):
+    kinds = (
+        site.open()
+        .page.locator(".finding:visible")
+        .evaluate_all("all => all.map(({ dataset }) => dataset.kind)")
+    )
+    assert kinds[:3] == ["failing", "worse", "unconfirmed"] and "excused" not in kinds
+    assert f"{short(4)} commit 4" in site.text("[data-kind=failing]")
 
 
 def test_more_memory_does_not_hide_a_smaller_slowdown_of_the_same_commit(open_site, tmp_path):
     for number, (milliseconds, megabytes) in enumerate([(20, 1)] * 3 + [(30, 4)] * 3):
         hungry = ran(20, n=64, peak_bytes=megabytes * 10**6)
         record(tmp_path, number, ran(milliseconds), hungry)
-    assert open_site(tmp_path).open().text(".headline h2") == (
-        f"1 case: 4.00× more memory; 1 case: 1.50× slower since {short(3)} commit 3"
-    )
-
-
-def test_the_headline_counts_the_commits_that_it_has_no_room_for(open_site, tmp_path):
-    for number in range(10):
-        slowed = [outcome(1 if number < at else 10 - at, n=64 * at) for at in (2, 4, 6, 8)]
-        record(tmp_path, number, *slowed)
-    lines = open_site(tmp_path).open().page.locator(".headline h2").all_inner_texts()
-    assert [line.split()[-1] for line in lines] == ["2", "4", short(8)]
-    assert lines[-1].startswith("2 cases worse since 2 other commits")
-
-
-def test_cases_with_different_suspects_keep_their_own_ranges(open_site, tmp_path):
-    record(tmp_path, 0, outcome(1), outcome(1, sweep="rare"))
-    record(tmp_path, 1, outcome(1))
-    record(tmp_path, 2, outcome(3), outcome(2, sweep="rare"))
-    site = open_site(tmp_path).open()
-    assert f"{short(0)}..{short(2)}" in site.text(".headline h2")
-    rows = site.page.locator("[data-table=open-regressions] tbody tr").all_inner_texts()
-    assert ["somewhere in 2 commits" in row for row in rows] == [False, True]
+    assert open_site(tmp_path).open().findings("worse") == [
+        "flash main is 50% slower for N=1k (1 case)",
+        "flash main takes 4.00× more memory for N=64 (1 case)",
+    ]
 
 
 def test_an_interrupted_run_is_no_good_news(open_site, tmp_path):
     record(tmp_path, 0, outcome(1), outcome(1, n=2048))
     record(tmp_path, 1, outcome(1))
-    assert (
-        open_site(tmp_path).open().text(".headline h2") == "The latest commit's run did not finish"
-    )
+    site = open_site(tmp_path).open()
+    assert site.text(".headline h2") == "No verdict"
+    assert "The latest commit's run did not finish" in site.text(".headline")
+
+
+def test_a_sweep_that_was_measured_once_has_nothing_to_compare(open_site, tmp_path):
+    record(tmp_path, 0, outcome(1))
+    record(tmp_path, 1, outcome(1), outcome(1, sweep="once"))
+    site = open_site(tmp_path)
+    assert site.open("sweep=once").text(".headline h2") == "Nothing to compare"
+    assert site.open("sweep=main").text(".headline h2").startswith("No regression found")
+    assert "1 case not compared: measured only once" in site.open().text(".headline")
+    assert site.page.locator(".headline .good").count() == 0
 
 
 def test_good_news_names_its_noise_and_trouble_on_another_machine(site):
-    assert "A slowdown under 1.11× could hide" in site.open("sweep=steady").text(".headline")
+    assert "a slowdown under 11% could hide" in site.open("sweep=steady").text(".headline")
     assert "on idle" not in site.text(".headline")
-    assert "worse or failing on box" in site.open("machine=idle").text(".headline")
+    assert "to look at on box" in site.open("machine=idle").text(".headline")
 
 
 def verdicts(site, head):
@@ -118,14 +128,10 @@ def verdicts(site, head):
 
 def test_compare_calls_the_same_only_what_it_can_tell(site):
     first = verdicts(site, 1)
-    assert (first["steady"], first["slower"], first["busy"]) == (
-        "same",
-        "worse",
-        "too noisy to tell",
-    )
-    later = verdicts(site, 5)
-    assert (later["broken"], later["peer"]) == ("still failing", "a peer moved")
-    assert verdicts(site, 4)["fixed"] == "fixed"
+    assert (first["steady"], first["slower"], first["busy"]) == ("same", "slower", "inconclusive")
+    assert verdicts(site, 6)["just-slower"] == verdicts(site, 5)["broken"] == "inconclusive"
+    fourth = verdicts(site, 4)
+    assert (fourth["fixed"], fourth["broken"]) == ("new", "broken")
 
 
 def test_a_link_to_compare_outlasts_a_new_commit_and_a_deleted_sweep_leaves_the_latest(
@@ -139,6 +145,7 @@ def test_a_link_to_compare_outlasts_a_new_commit_and_a_deleted_sweep_leaves_the_
 
     record(repo.path / "out", 2, outcome(1e-3))
     site = open_site(repo.path / "out")
-    assert f"{short(0)} → {short(1)}" in site.open(link).text()
+    heading = f"Base: {short(0)} commit 0 · on box Head: {short(1)} commit 1 · on box"
+    assert heading in site.open(link).text()
     assert [row["Sweep"] for row in site.open("view=roofline").export("roofline")] == ["main"]
     assert len(site.open(f"view=roofline&commit={short(1)}").export("roofline")) == 2

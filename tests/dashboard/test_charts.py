@@ -1,5 +1,6 @@
 """The charts that the field looks at, a user's own kernel among them, and saving each one."""
 
+import re
 import struct
 from dataclasses import replace
 from itertools import product
@@ -76,35 +77,39 @@ def test_the_leaderboard_has_a_panel_for_each_head_size_and_mask(site):
     teraflops = {name: bars["y"] for name, bars in site.series().items()}
     assert teraflops == {"flash": [1, 2], "fa3": [2, 4], "sdpa": [0.5, 1]}
     assert "Against sdpa" in site.text("thead")  # the sweep's baseline
-    assert site.text("tbody tr:first-child").endswith("2.00× slower 2.00× faster")
+    assert site.text("tbody tr:first-child").endswith("2.00× slower 2.00× faster sdpa 2 ms")
 
 
-def test_each_model_and_serving_batch_has_its_winner(site):
-    site.open("view=leaderboard")
-    model = site.text("[data-table=models] tbody")
-    assert model.startswith("llama3-8b") and model.endswith("1.50× faster")
-    assert site.text("[data-table=serving-batches] tbody").endswith("within noise")
-    flash, _ = site.export("models")
-    assert (flash["Winner"], flash["Best peer"], flash["Speed-up over it"]) == (
-        "flash",
-        "fa3",
-        "1.5",
+def test_models_and_serving_batches_have_a_chart_of_every_entrant(site):
+    for sweep, speed, verdict in (("models", 1 / 1.5, "faster"), ("serving", 1 / 1.005, "same")):
+        bars = site.open(f"view=leaderboard&sweep={sweep}").series()
+        assert {name: each["x"] for name, each in bars.items()} == {
+            "flash": [1],
+            "fa3": [approx(speed)],
+        }
+        (row,) = site.export("leaderboard")
+        assert (row["Best peer"], row["Against it: verdict"]) == ("fa3", verdict)
+
+
+def test_accuracy_leads_with_the_trade_and_claims_no_gain_from_rounding(open_site, tmp_path):
+    cache = {"features": (("kv_dtype", "fp8"),)}
+    runs = [(1e-3, 1e-4, {}), (5e-4, 1e-3, {"dtype": "fp8"}), (8e-4, 5e-5, cache)]
+    ours = [outcome(time, case=case, figures={"error": error}) for time, error, case in runs]
+    record(tmp_path, 0, *ours, outcome(3e-3, **FA3, figures={"error": 5e-5}))
+    site = open_site(tmp_path).open("view=accuracy")
+    assert site.text("[data-table=precisions] tbody") == (
+        "flash fp8 · 1 case 2.00× faster over 10.00× more error "
+        "flash fp8 cache · 1 case 1.25× faster error not known"
     )
-
-
-def test_error_against_speed(site):
-    points = site.open("view=accuracy&sweep=grid&case=N1024").series()
-    assert {name: (each["x"], each["y"]) for name, each in points.items()} == {
-        "flash": ([1e12], [3e-4]),
-        "sdpa": ([5e11], [1e-4]),
-        "fa3": ([2e12], [2e-4]),
-    }
+    assert site.text("[data-table=best-peer] tbody").endswith("3.00× faster 2.00× more error")
+    twin = site.series()["flash fp8"]
+    assert (twin["x"], twin["y"], site.page.locator(".chart").count()) == ([2], [approx(10)], 2)
 
 
 def test_time_by_kind_of_input(site):
     bars = site.open("view=inputs").series()
     assert (bars["flash"]["y"], bars["fa3"]["y"]) == ([1, 3], [2, 2])
-    assert site.drawn(".x") == ["peaked", "normal"]
+    assert site.drawn(".xtick") == ["normal", "peaked"]
     assert site.text("tbody tr:first-child").endswith("peaked 3 ms 3.00× slower")
 
 
@@ -127,25 +132,24 @@ def test_kernels_that_overlap_or_leave_gaps_never_contradict_the_calls_time(open
         kernels = (Kernel(name="main", seconds=15e-6), Kernel(name="merge", seconds=merge))
         record(tmp_path, number, outcome(20e-6, kernels=kernels))
     site = open_site(tmp_path).open("view=compare")
-    assert site.drawn(".label") == [
-        *("20 µs", "20 µs"),
-        *("75%", "15 µs · overlaps"),
-        *("10%", "17 µs · overlaps"),
-    ]
-    assert site.series()["2. merge"]["x"] == approx([15e-6, 0])
+    assert {name: (bars["y"], bars["text"]) for name, bars in site.series().items()} == {
+        "Whole call": ([0, 2], ["20 µs", "20 µs"]),
+        "1. main": ([1, 3], ["75%", "15 µs · overlaps"]),
+        "2. merge": ([1, 4], ["10%", "17 µs · overlaps"]),
+    }
     assert [row["Share"] for row in site.export("kernels") if row["Side"] == "Head"] == [""] * 3
     assert "Kernels overlap" in site.text()
     assert site.text("[data-table=kernels] tbody").endswith("may include waiting")
 
 
 @pytest.mark.parametrize(
-    ("address", "columns"), [("", ["2", "1"]), ("columns=BLOCK_M&rows=stages", ["128", "64"])]
+    ("address", "columns"), [("", ["1", "2"]), ("columns=BLOCK_M&rows=stages", ["64", "128"])]
 )
 def test_any_knobs_make_a_map_with_every_configuration_and_one_best(site, address, columns):
-    cells = site.open(f"view=blocks&case=N1024&{address}").series()[""]
+    cells = site.open(f"view=blocks&case=N1024&{address}").series()["settings"]
     assert len(set(zip(cells["x"], cells["y"], strict=True))) == len(TUNED)
-    assert [label for label in cells["labels"] if "★" in label] == ["500 µs ★ best"]
-    assert site.drawn(".x") == columns
+    assert [label for label in cells["text"] if "★" in label] == ["500 µs<br>★ best"]
+    assert site.drawn(".xtick") == columns
 
 
 def test_a_kernel_swept_only_with_knobs_meets_its_peers_at_its_best(site):
@@ -155,24 +159,48 @@ def test_a_kernel_swept_only_with_knobs_meets_its_peers_at_its_best(site):
     assert "mine, at its best" in site.open("view=leaderboard&sweep=tuned").series()
 
 
-def test_a_shape_that_two_sweeps_tune_has_one_best(open_site, tmp_path):
-    def setting(sweep, block, seconds, n=1024):
-        return outcome(seconds, impl="mine", n=n, sweep=sweep, case={"knobs": (("BLOCK", block),)})
+def setting(block, seconds=None, **options):
+    knobs = (("BLOCK", block),) if block else ()
+    return outcome(seconds, impl="mine", case={"knobs": knobs}, **{"sweep": "tuning", **options})
 
-    # 128 was the fastest, but its later result is the one that counts.
-    coarse = [
-        setting("coarse", block, 1e-3 * 128 / block, n)
-        for block, n in product((16, 128), (1024, 2048))
-    ]
-    record(tmp_path, 0, *coarse)
-    record(tmp_path, 1, setting("fine", 64, 2e-3), setting("fine", 128, 3e-3))
-    site = open_site(tmp_path).open("view=blocks&case=N1024")
-    assert site.drawn(".label").count("★ best") == 1
-    assert site.series()[""]["labels"] == ["8 ms 4.00× slower", "3 ms 1.50× slower", "2 ms ★ best"]
-    assert "from different commits" in site.text(".columns header")
-    rows = site.open("view=leaderboard").export("dense-batches")
-    assert [row["Case"].split("/")[-1] for row in rows] == ["BLOCK=64", "BLOCK=128"]
-    assert site.drawn(".x") == ["2k", "1k"]  # in one chart
+
+def stars(site):
+    return [text for text in site.series()["settings"]["text"] if "★" in text]
+
+
+def test_an_old_search_keeps_its_own_default_and_peers_and_says_that_it_is_old(open_site, tmp_path):
+    def main(seconds):
+        return setting(None, seconds, sweep="main"), outcome(seconds * 2, impl="sdpa")
+
+    record(tmp_path, 0, setting(16, 8e-3), setting(32, 3e-3), *main(4e-3))
+    record(tmp_path, 1, *main(1e-3))
+    site = open_site(tmp_path).open("view=blocks")
+    assert "default · 4 ms<br>1.33×" in site.series()["settings"]["text"]
+    assert f"{hash_of(0)[:8]} on box, before the latest commit" in site.text(".chart footer")
+    new, old = site.open("view=leaderboard").export("leaderboard")
+    assert (new["Commit"], old["Commit"]) == (hash_of(1), hash_of(0))
+    assert float(old["Against it (ratio of times)"]) == approx(3 / 8)
+    assert site.text("tbody").count("last measured at") == 1
+
+
+def test_the_star_heeds_the_default_and_no_filter(open_site, tmp_path):
+    crash = setting(64, status="error", reason="could not acquire the resource")
+    record(tmp_path, 0, setting(None, 1e-3), setting(16, 3.8e-3), setting(32, 5e-3), crash)
+    site = open_site(tmp_path)
+    for filters in ("", "case=BLOCK%3D32"):
+        assert stars(site.open(f"view=blocks&{filters}")) == ["default · 1 ms<br>★ best"]
+    assert "error" in site.series()["settings"]["text"]
+
+
+def test_a_skipped_default_hides_no_setting_and_naive_is_no_peer(open_site, tmp_path):
+    default = setting(None, status="skipped", reason="it needs a block size")
+    naive = outcome(1e-3, impl="naive", sweep="tuning")
+    absent = outcome(impl="fa2", sweep="tuning", status="skipped", reason="x is not installed")
+    record(tmp_path, 0, default, setting(16, 3e-3), setting(32, 2e-3), naive, absent)
+    site = open_site(tmp_path)
+    assert stars(site.open("view=blocks")) == ["2 ms<br>★ best"]
+    (row,) = site.open("view=leaderboard").export("leaderboard")
+    assert (row["Case"][-8:], row["Best peer"], row["The others"]) == ("BLOCK=32", "", "naive 1 ms")
 
 
 @pytest.mark.parametrize("view", ["history", "scaling", "roofline"])
@@ -182,21 +210,23 @@ def test_variants_have_names_and_colours_of_their_own(site, view):
     assert len(colours) == len(TUNED)
 
 
-def test_each_roof_has_a_mark_of_its_own(open_site, tmp_path):
-    peaks = {"bf16": 4e12, "fp16": 4.1e12, "fp8": 8e12}
-    ceilings = {"cuda": Ceilings(bytes_per_second=1e11, flops_per_second=peaks)}
+def test_each_dtype_has_its_own_roof_and_a_tile_that_tops_its_table(open_site, tmp_path):
+    ceilings = {
+        "cuda": Ceilings(bytes_per_second=1e11, flops_per_second={"bf16": 4e12, "fp8": 8e12})
+    }
     writer = RecordWriter(tmp_path, "box", "env", replace(run_record(0), ceilings=ceilings))
-    writer.add(*(outcome(1e-3, case={"dtype": dtype}) for dtype in peaks))
+    # The short case has the lower rate, but is nearer to its roof, which is the memory's.
+    writer.add(outcome(5e-4), outcome(1e-5, n=64), outcome(5e-4, case={"dtype": "fp8"}))
     site = open_site(tmp_path).open("view=roofline")
-    marks = site.page.locator(".legend[data-name$=roof] .marker").all()
-    assert len({mark.get_attribute("d").count("L") for mark in marks}) == 3  # by their corners
-    assert site.series(role="ridge")["fp8 roof"]["y"] == [8e12]
+    assert [site.series(chart)["roof"]["y"][-1] for chart in (0, 1)] == [4e12, 8e12]
+    tops = site.page.locator("tbody tr:first-child b").all_inner_texts()
+    assert site.page.locator(".tile strong").all_inner_texts() == tops == ["63%", "25%"]
 
 
 def test_scaling_fits_no_exponent_to_a_narrow_range_and_marks_a_crash(site):
     row = site.open("view=scaling&sweep=narrow").text("tbody")
     assert "4000 to 4097 is too narrow to fit" in row and "error at N=8k" in row
-    assert site.series()["flash"]["failed"] == [8192]
+    assert site.series(role="failed")["flash"]["x"] == [8192]
 
 
 def test_every_chart_saves_as_a_picture_and_as_its_cases(site):
@@ -214,6 +244,18 @@ def test_every_chart_saves_as_a_picture_and_as_its_cases(site):
         cases = [(row["Commit"], row["Sweep"], row["Case"], row.get("Kernel")) for row in rows]
         assert len(set(cases)) == len(cases), view
     assert without == ["overview"]
-    # The PNG is drawn from the SVG, at twice its size.
     size = struct.unpack(">II", site.save("PNG").read_bytes()[16:24])
     assert size == tuple(2 * int(picture.get(side)) for side in ("width", "height"))
+
+
+def test_a_hidden_series_leaves_no_trace_and_no_hole_in_a_saved_chart(site):
+    site.open("view=leaderboard&sweep=grid")
+    site.page.locator(".legend .traces", has_text="fa3").first.click()
+    site.page.wait_for_url("**/*hide-*")
+    picture = ElementTree.parse(site.save("SVG")).getroot()
+    assert "fa3" not in picture.itertext() and "sdpa" in picture.itertext()
+    bars = picture.iterfind(".//*[@class='trace bars']//{*}path")
+    edges = sorted(
+        tuple(map(float, re.match(r"M([\d.]+).*H([\d.]+)", bar.get("d")).groups())) for bar in bars
+    )
+    assert len(edges) == 4 and edges[0][1] == approx(edges[1][0], abs=0.1)

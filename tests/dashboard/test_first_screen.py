@@ -39,8 +39,8 @@ def test_compare_opens_on_the_latest_base_that_shares_cases_with_the_head(open_s
     site = open_site(tmp_path).open("view=compare")
     assert f"base={hash_of(1)[:8]}&head={hash_of(103)[:8]}" in site.page.url
     verdicts = [row["Verdict"] for row in site.export("compare")]
-    assert verdicts == ["better", "same", *["only in base"] * 3]
-    assert "Cannot tell 3 3 of them only in base" in site.text(".tiles")
+    assert verdicts == ["faster", "same", *["removed"] * 3]
+    assert "Not compared 1 of 3 own cases" in site.text(".tiles")
 
 
 def test_history_opens_on_our_own_bad_news_and_then_on_charts_with_a_history(open_site, tmp_path):
@@ -68,22 +68,32 @@ def test_no_subject_is_blamed_where_several_commits_are_suspect(open_site, tmp_p
     append(last.path, EndRecord())
     site = open_site(tmp_path).open()
     suspects = f"somewhere in 2 commits, {hash_of(0)[:8]}..{hash_of(2)[:8]}"
-    assert site.page.locator(".headline h2").all_inner_texts() == [
-        f"1 case failing, {suspects}",
-        f"1 case: 2.00× slower, {suspects}",
-    ]
-    assert site.text("[data-table=open-regressions] [data-label=Commit]") == suspects
-    assert "commit 2" not in site.text("tbody")
+    assert site.page.locator(".finding h3 + p").all_inner_texts() == [suspects] * 2
+    assert "commit 2" not in site.text(".finding")
 
 
-def test_larger_rises_in_memory_do_not_crowd_out_a_slowdown(open_site, tmp_path):
-    for number in range(10):
-        hungry = [
-            outcome(1e-3, n=64 * at, peak_bytes=10**7 * (1 if number < at else at))
-            for at in range(2, 8)
-        ]
-        record(tmp_path, number, *hungry, outcome(1e-3 if number < 8 else 1.2e-3))
-    site = open_site(tmp_path).open()
-    for place in (".headline h2", "[data-table=open-regressions] tbody tr"):
-        first, second, *_ = site.page.locator(place).all_inner_texts()
-        assert "1.20× slower" in first and "7.00× more memory" in second
+def test_a_finding_leads_to_its_cases_to_compare_and_to_bisect(open_site, tmp_path):
+    for number in (0, 1, 3):
+        slowed = [outcome(1 + (number > 1) * n / 10240, n=n) for n in (1024, 2048)]
+        late = outcome(1 + (number > 0), n=512)
+        record(tmp_path, number, *slowed, late, outcome(1, n=64), outcome(1, impl="sdpa"))
+    site = open_site(tmp_path, permissions=["clipboard-read", "clipboard-write"])
+    assert site.open("d=64").findings("worse")[1] == "flash main is 10 to 20% slower (2 cases)"
+    finding = site.page.locator(".finding").nth(1)
+    cases = [f"flash/forward/bf16/B1-H8-N{n}-d64" for n in (2048, 1024)]
+
+    finding.get_by_text("Copy bisect").click()
+    finding.get_by_text("Copied").wait_for()
+    assert site.page.evaluate("navigator.clipboard.readText()") == (
+        f"attnbench bisect {hash_of(1)[:12]} {hash_of(3)[:12]} main --case {cases[0]}"
+    )
+    finding.get_by_text("Compare").click()
+    rows = site.settle().export("compare")
+    assert [(row["Case"], row["Verdict"]) for row in rows] == [(each, "slower") for each in cases]
+    assert (rows[0]["Base commit"], rows[0]["Head commit"]) == (hash_of(1), hash_of(3))
+
+    site.open()
+    finding.get_by_text("Cases", exact=True).click()
+    assert [row["Case"] for row in site.settle().export("change-points")] == cases
+    assert [list(site.series(chart)) for chart in (0, 1)] == [["flash"]] * 2
+    assert "Only the cases of: flash main is 10 to 20% slower" in site.text("#filters")

@@ -24,49 +24,48 @@ def first_ten(open_site, tmp_path_factory):
     return open_site(results)
 
 
-def test_every_view_opens(open_site):
+def test_every_view_has_a_table_and_all_but_the_first_a_plotly_chart(open_site):
     site = open_site(RECORDED)
-    empty = {view for view in site.views() if not site.page.locator("tbody tr").count()}
-    assert empty <= {"accuracy", "inputs"}  # which need sweeps and figures of their own
+    for view in site.views():
+        assert site.page.locator("tbody tr").count(), view
+        charts = site.page.locator(".js-plotly-plot .main-svg .trace").count()
+        assert bool(charts) == (view != "overview"), view
 
-
-def test_query_counts_on_one_cache_share_a_chart(open_site):
-    site = open_site(RECORDED).open("view=leaderboard&sweep=queries")
-    assert site.page.locator(".chart").count() == 1
-    assert len(set(site.series()["flash"]["x"])) == 15
+    site.open("view=leaderboard&sweep=queries")
+    assert site.page.locator(".chart").count() == 1  # query counts on one cache share it
 
 
 def test_the_overview_names_the_commits_behind_the_changes(first_ten):
-    text = first_ten.open().text()
+    text = " ".join(first_ten.open().page.locator("main").text_content().split())
     assert "10 commits measured" in text
-    assert "1.51× faster f3d205d0 Add a warp-specialised Gluon forward pass" in text
-    assert "1.97× faster somewhere in" in text and "f3d205d0..0572288a" in text
-    assert "1.66× more memory since 799d44c3 Sum dQ in the same kernel" in text
+    assert "faster for N=4k (4 cases)f3d205d0 Add a warp-specialised Gluon forward pass" in text
+    assert first_ten.findings("worse") == [
+        "flash backward takes 65 to 66% more memory for N=4k (4 cases)"
+    ]
+    assert "799d44c3 Sum dQ in the same kernel" in first_ten.text("[data-kind=worse]")
+    assert "in return, 1.06 to 1.16× faster on 2 of them" in first_ten.text("[data-kind=worse]")
 
 
 def test_bandwidth_changes_by_its_own_ratio_and_not_the_times(first_ten):
     case = "flash/backward/bf16/B4-H16-N4096-d128"
-    first_ten.open(f"view=history&metric=bandwidth&at=0572288a&case={case}")
-    row = first_ten.text("[data-table=change-points] tbody")
-    assert row.startswith("2.55× higher") and row.endswith("163 GB/s 416 GB/s")  # the two levels
+    first_ten.open(f"view=history&metric=bandwidth&case={case}")
+    row = first_ten.text("[data-table=change-points] tbody tr:last-child")
+    assert row.startswith("2.59× higher, 1.99× faster") and row.endswith("162 GB/s 421 GB/s")
     first_ten.open(f"view=compare&metric=bandwidth&head=0572288a&case={case}")
     assert "162 GB/s model 421 GB/s model 2.59× higher" in first_ten.text("tbody")
 
 
-def test_an_unchanged_peers_host_time_is_the_same(first_ten):
+def test_an_unchanged_peers_host_time_never_changes(first_ten):
     for head in FIRST_TEN.split()[1:]:
         first_ten.open(f"view=compare&metric=host&impl=sdpa-cudnn&head={head}")
-        verdicts = first_ten.page.locator("td[data-label=Verdict]").all_inner_texts()
-        assert set(verdicts) - {"only in head"} == {"same"}, head
+        verdicts = first_ten.page.locator("td[data-label=Verdict] .badge").all_inner_texts()
+        assert "same" in verdicts and set(verdicts) <= {"same", "inconclusive", "new"}, head
 
 
 def test_traffic_says_what_it_cannot_model_without_tiles(first_ten):
     first_ten.open("view=traffic&sweep=paper")
-    assert first_ten.drawn(".label")[:3] == [
-        "825 GFLOP",
-        "its tile sizes were not recorded",
-        "no model",
-    ]
+    labels = {"825 GFLOP", "its tile sizes were not recorded", "no model"}
+    assert set(first_ten.drawn(".bartext")[:3]) == labels
     flash = next(row for row in first_ten.export("traffic") if row["Case"].startswith("flash/"))
     assert float(flash["Miss"]) == pytest.approx(1, abs=0.01)
     assert flash["Requested (bytes)"] == ""

@@ -4,12 +4,11 @@ flash halves its time at commit 2, fails at 3, and is 20% slower from 6. torch i
 """
 
 from itertools import pairwise
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import pytest
 from pytest import approx
 
-from attnbench.measure.results import Kernel
 from attnbench.store.records import CountersRecord
 from attnbench.units import significant
 from history.made_up import COMMIT_URL, commit, hash_of, outcome, record
@@ -32,13 +31,11 @@ def scaling_sweep():
 def block_sweep():
     def cell(m, n, seconds=None, **measured):
         knobs = {"head_dim": 128, "knobs": (("block_m", m), ("block_n", n))}
-        kernels = (Kernel(name="k", registers=m, shared_bytes=n),)
-        return outcome(seconds, sweep="blocks", case=knobs, kernels=kernels, **measured)
+        return outcome(seconds, sweep="blocks", case=knobs, **measured)
 
     yield from (cell(64, 32, 3e-3), cell(64, 64, 2.5e-3), cell(128, 32, 2e-3))
     yield cell(128, 64, status="skipped", reason="needs more shared memory")
-    default = (Kernel(name="k", registers=64, shared_bytes=64),)
-    yield outcome(2.5e-3, sweep="blocks", case={"head_dim": 128}, kernels=default)
+    yield outcome(2.5e-3, sweep="blocks", case={"head_dim": 128})
 
 
 @pytest.fixture(scope="module")
@@ -64,23 +61,17 @@ def site(open_site, results):
 
 def test_overview(site):
     site.open()
-    assert site.text(".headline").startswith(f"1 case: 1.20× slower since {hash_of(6)[:8]}")
+    assert site.text(".headline").startswith("1 thing to act on")
     assert f"Latest commit {hash_of(7)[:8]} commit 7" in site.text(".headline")
-    assert f"1.20× slower {hash_of(6)[:8]} commit 6" in site.text("[data-table=open-regressions]")
-    assert f"2.00× faster {hash_of(2)[:8]} commit 2" in site.text("[data-table=recent-gains]")
-    peers = sorted((row["Peer"], float(row["Speed-up"])) for row in site.export("peers"))
-    assert peers == [("naive", approx(4))] * 3 + [("sdpa-cudnn", approx(1.25))]
+    worse = f"flash main is 20% slower (1 case) {hash_of(6)[:8]} commit 6 noise 3%"
+    assert site.text("[data-kind=worse]").startswith(worse)
+    assert site.findings("better") == ["flash main is 2.00× faster (1 case)"]
+    peers = [(row["Peer"], float(row["Speed-up"])) for row in site.export("peers")]
+    assert peers == [("sdpa-cudnn", 1.25)]  # and never naive
     reasons = {row["Status"]: row["Reason"] for row in site.export("not-measured")}
     assert reasons["out of memory"] == "wanted 137 GB"
     assert reasons.keys() == {"out of memory", "skipped", "not timed"}
     assert site.page.get_by_text("asv's pages").get_attribute("href") == "asv/index.html"
-
-
-def test_a_regression_leads_to_its_history(site):
-    site.open().page.locator("[data-table=open-regressions] .case-id").click()
-    site.settle()
-    assert f"case={quote(FLASH, safe='')}" in site.page.url
-    assert list(site.series()) == ["flash"]
 
 
 def test_history(site):
@@ -88,35 +79,45 @@ def test_history(site):
     line = site.series()["flash"]
     assert line["y"] == [time and approx(time / 1000) for time in MILLISECONDS]
     assert "commit 6" in line["tips"][6]
-    assert line["bands"][1:4] == [approx([1.98e-3, 2.02e-3]), approx([0.99e-3, 1.01e-3]), None]
-    assert site.drawn(".label") == ["2.00× faster", "1.20× slower"]
-    assert line["failed"] == [3]
-    assert "off by 0.3" in line["tips"][3]
-    assert site.drawn(".rule") == ["torch 2.11 → 2.12"]
-    assert "1.2 ms" in site.drawn(".y")
+    band = site.series(role="band")["flash"]["y"]
+    assert band[:7] == approx([1.98e-3, 1.98e-3, 0.99e-3, 1.01e-3, 2.02e-3, 2.02e-3, None])
+    assert site.drawn(".textpoint") == ["2.00× faster", "1.20× slower"]
+    failed = site.series(role="failed")["flash"]
+    assert failed["x"] == [hash_of(3)[:8]] and "off by 0.3" in failed["tips"][0]
+    assert site.drawn(".shape-label-text") == ["torch 2.11 → 2.12"]
+    assert "1.2ms" in site.drawn(".ytick")
 
 
-def test_dragging_zooms_and_the_legend_hides_a_line(site):
+def test_zoom_and_hidden_series_are_in_the_link(site):
     page = site.open("view=history&sweep=main").page
-    markers = page.locator(".plot svg > .marker")
-    left, right = (markers.nth(at).bounding_box() for at in (4, 7))
-    page.mouse.move(left["x"] - 20, left["y"])
+    line = page.locator(".cartesianlayer .xy .trace:has(.js-line)").last.locator(".point")
+    left, right = (line.nth(at).bounding_box() for at in (4, 7))
+    page.mouse.move(left["x"] - 20, left["y"] - 40)
     page.mouse.down()
-    page.mouse.move(right["x"] + 20, left["y"])
+    page.mouse.move(right["x"] + 20, left["y"] - 40, steps=3)
     page.mouse.up()
-    assert site.drawn(".x") == [hash_of(number)[:7] for number in (7, 6, 5, 4)]
-    page.locator(".legend[data-name=flash] text").click()
-    assert markers.count() == 4
-    page.get_by_text("Zoom out").click()
-    assert markers.count() == 8
+    page.wait_for_url("**/*zoom-*")
+    page.locator(".legend .traces", has_text="flash").click()
+    page.wait_for_url("**/*hide-*")
+
+    page.reload()
+    assert site.settle().drawn(".xtick") == [hash_of(number)[:8] for number in (4, 5, 6, 7)]
+    assert {name: each["visible"] for name, each in site.series().items()} == {
+        "flash": "legendonly",
+        "sdpa-cudnn": True,
+    }
+    assert not site.drawn(".textpoint")  # its change points went with it
+    page.locator(".modebar-btn[data-title=Autoscale]").dispatch_event("click")
+    page.wait_for_url(lambda url: "zoom-" not in url)
+    assert len(site.drawn(".xtick")) == 8
 
 
 def test_a_point_shows_its_subject_and_opens_its_diff(site):
     site.open("view=history&sweep=main&impl=sdpa-cudnn")
     site.page.evaluate("() => { window.open = (url) => (window.opened = url) }")
-    point = site.page.locator(".plot svg > .marker").nth(4)
+    point = site.page.locator(".plot .point").nth(4)
     point.hover(force=True)
-    assert "commit 4" in site.text(".tip")
+    assert "commit 4" in site.page.locator(".hovertext").text_content()
     point.click(force=True)
     assert site.page.wait_for_function("window.opened").json_value() == COMMIT_URL + hash_of(4)
 
@@ -124,7 +125,7 @@ def test_a_point_shows_its_subject_and_opens_its_diff(site):
 def test_rates_rise_when_time_falls_and_say_where_bytes_come_from(site):
     site.open("view=history&sweep=main&metric=flops")
     assert site.series()["flash"]["y"][1:3] == approx([5e11, 1e12])
-    assert site.drawn(".label") == ["2.00× faster", "1.20× slower"]
+    assert site.drawn(".textpoint") == ["2.00× faster", "1.20× slower"]
 
     line = site.open("view=history&sweep=main&metric=bandwidth").series()["flash"]
     assert line["y"][6:] == [significant(size / 1.2e-3, 6) for size in (1e7, 2e7)]
@@ -135,7 +136,7 @@ def test_rates_rise_when_time_falls_and_say_where_bytes_come_from(site):
 
 def test_the_interpreters_time_is_never_shown(site):
     for view in site.views("sweep=cpu"):
-        assert site.page.locator(".chart").count() == 0
+        assert site.page.locator(".js-plotly-plot").count() == 0
         assert "9 s" not in site.text()
         if view == "traffic":  # no advice to count what a CPU cannot
             assert "attnbench traffic" not in site.text()
@@ -151,7 +152,7 @@ def test_scaling(site):
     assert "out of memory at N=8k" in site.text("[data-table=scaling]")
     assert site.series(1)["naive"]["y"] == [1e7, 4e7, 16e7, None]
     # On logarithmic axes, a power of N is a straight line with even steps.
-    markers = site.page.locator(".plot").first.locator("svg > .marker").all()[:4]
+    markers = site.page.locator(".plot").first.locator(".scatterlayer .point").all()[:4]
     steps = [
         (b["x"] - a["x"], b["y"] - a["y"]) for a, b in pairwise(m.bounding_box() for m in markers)
     ]
@@ -160,7 +161,7 @@ def test_scaling(site):
 
 def test_roofline(site):
     site.open("view=roofline&sweep=main")
-    roof = site.series()["bf16 roof"]
+    roof = site.series()["roof"]
     assert (roof["x"][1], roof["y"][1]) == (40, 4e12)
     flash = site.series()["flash"]
     assert (flash["x"], flash["y"]) == ([50], approx([1e9 / 1.2e-3]))
@@ -174,12 +175,13 @@ def test_roofline(site):
 
 def test_block_sizes(site):
     site.open("view=blocks")
-    cells = site.series()[""]
-    assert list(zip(cells["y"], cells["x"], cells["labels"], strict=True)) == [
-        (0, 0, "3 ms 1.50× slower"),
-        (0, 1, "2.5 ms 1.25× slower · default"),
-        (1, 0, "2 ms ★ best"),
-        (1, 1, "does not fit"),
+    cells = site.series()["settings"]
+    assert sorted(zip(cells["y"], cells["x"], cells["text"], strict=True)) == [
+        (0, 0, "3 ms<br>1.50×"),
+        (0, 1, "2.5 ms<br>1.25×"),
+        (1, 0, "2 ms<br>★ best"),
+        (1, 1, "skipped"),
+        (2, 0.5, "default · 2.5 ms<br>1.25×"),
     ]
 
 
@@ -192,13 +194,25 @@ def verdicts(site, address):
 
 def test_compare(site):
     gain = f"base={hash_of(1)[:8]}&head={hash_of(2)[:8]}"
-    assert verdicts(site, gain) == {"flash": ("0.5", "better"), "sdpa-cudnn": ("1", "same")}
-    assert verdicts(site, f"{gain}&metric=flops")["flash"] == ("2", "better")
+    assert verdicts(site, gain) == {"flash": ("0.5", "faster"), "sdpa-cudnn": ("1", "same")}
+    assert verdicts(site, f"{gain}&metric=flops")["flash"] == ("2", "faster")
     assert verdicts(site, f"head={hash_of(3)[:8]}")["flash"] == ("", "broken")
-    assert verdicts(site, "metric=bandwidth")["flash"][1] == "bytes differ in source"
+    ratio, verdict = verdicts(site, "metric=bandwidth")["flash"]  # only its bytes were counted anew
+    assert (float(ratio), verdict) == (approx(2, rel=1e-4), "same")
     ratio, verdict = verdicts(site, "machine=slow&base-machine=box")["flash"]
-    assert (float(ratio), verdict) == (approx(3), "worse")
+    assert (float(ratio), verdict) == (approx(3), "slower")
+    assert "commit 7 · on box Head:" in site.text(".card h2") and "on slow" in site.text(".card h2")
+    assert site.text("tbody .case-id").startswith("main: flash/")
     assert "No results for 0000" in site.open("view=compare&base=0000").text()
+
+
+def test_compare_never_runs_backwards(site):
+    first, second, last = (hash_of(number)[:8] for number in (1, 2, 7))
+    assert verdicts(site, f"base={second}&head={first}")["flash"] == ("0.5", "faster")
+    site.open("view=compare&sweep=main").page.select_option("#choose-head", second)
+    assert site.settle().page.input_value("#choose-base") == first
+    site.page.select_option("#choose-base", hash_of(4)[:8])
+    assert site.settle().page.input_value("#choose-head") == last
 
 
 def test_the_keyboard_filters_and_sorts(site):
@@ -209,7 +223,7 @@ def test_the_keyboard_filters_and_sorts(site):
     site.page.get_by_role("button", name="Head").focus()
     for first in ("sdpa-cudnn", "flash"):
         site.page.keyboard.press("Enter")
-        assert site.text("tbody tr").startswith(first)
+        assert site.text("tbody tr").startswith(f"main: {first}")
     site.page.focus("#tab-overview")
     site.page.keyboard.press("Enter")
     site.page.wait_for_url("**/*view=overview*sweep=main*")
@@ -264,3 +278,5 @@ def test_on_a_dark_phone_nothing_overflows_and_colours_stay(open_site, results):
     assert page.evaluate(background) == "rgb(14, 18, 23)"
     page.click("#theme")
     assert page.evaluate(background) == "rgb(245, 246, 248)"
+    paper = phone.settle().page.locator(".main-svg").first
+    assert paper.evaluate("svg => svg.style.background") == "rgb(255, 255, 255)"

@@ -49,6 +49,7 @@ def test_the_nightly_alarm(repo, attnbench):
     assert listed.returncode == 0
     assert f"change 5 (somewhere in 3 commits, {hashes[2][:8]}..{hashes[5][:8]})" in listed.stdout
     assert "1.50× slower" in listed.stdout
+    assert "To act on\n  flash main is 50% slower (1 case)" in listed.stdout
 
     unknown = attnbench(*ALARM, "--since", "nonsense")
     assert unknown.returncode == 2

@@ -52,6 +52,14 @@ def test_verdicts(before, after, verdict, status):
     )
 
 
+@pytest.mark.parametrize(("ours", "verdict"), [(1.04e-3, "inconclusive"), (1.1e-3, "slower")])
+def test_what_the_peers_share_of_a_change_is_the_machines(ours, verdict):
+    before = results(outcome("flash", 1e-3), outcome("sdpa", 1e-3))
+    row, _ = before.compare(results(outcome("flash", ours), outcome("sdpa", 1.02e-3))).rows
+    assert row["verdict"] == verdict
+    assert ("the machine itself was 1.02× slower" in (row["reason"] or "")) == (verdict != "slower")
+
+
 def test_real_noise_between_processes_is_never_a_change():
     recording = json.loads((ROOT / "tools" / "data" / "h100-same-code.json").read_text())
     for case in recording["cases"]:

@@ -6,7 +6,7 @@ static/types.d.ts describes these documents, which are always built together wit
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from itertools import pairwise, product
+from itertools import chain, pairwise, product
 from typing import Any, get_args
 
 import numpy as np
@@ -52,8 +52,6 @@ def documents(history: History, asv_link: str | None) -> Iterator[tuple[str, obj
         chunk: dict[int, str] = {}
         for commit, standings in enumerate(find_standings(machine, history.baselines)):
             for kind, found in standings.items():
-                for each in found.values():
-                    each["commit"] = commit
                 latest.setdefault(kind, {}).update(found if commit < machine.on_branch else {})
             chunk[commit] = compact(_listed(standings))
             if len(chunk) == _CHUNK["commits"] or commit == len(machine.commits) - 1:
@@ -65,7 +63,7 @@ def documents(history: History, asv_link: str | None) -> Iterator[tuple[str, obj
 
 
 def _listed(standings: Standings) -> Json:
-    return {kind: list(found.values()) for kind, found in standings.items()}
+    return {kind: list(chain(*found.values())) for kind, found in standings.items()}
 
 
 def _site(history: History) -> Json:

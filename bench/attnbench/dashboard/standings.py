@@ -3,6 +3,7 @@
 Results are named by the numbers of their tracks. No two that meet here are of different commits.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,8 @@ from attnbench.verdict.unpaired import Figure
 from attnbench.workload.case import Case
 
 Json = dict[str, Any]
-Standings = dict[str, dict[Hashable, Json]]  # by their kind, and by what each is about
+# By their kind, and then by what they are about, so that a later commit's can take their place.
+Standings = dict[str, dict[Hashable, list[Json]]]
 
 
 def find_standings(machine: Machine, baselines: dict[str, str]) -> Iterator[Standings]:
@@ -34,21 +36,25 @@ def find_standings(machine: Machine, baselines: dict[str, str]) -> Iterator[Stan
             for at, row in enumerate(rows[:, commit].tolist())
             if row >= 0
         }
-        found: Standings = {name: {} for name in ("contests", "searches", *twins)}
+        found: Standings = {name: defaultdict(list) for name in ("contests", "searches", *twins)}
         for contest in find_contests(entries.values()):
-            key = contest.sweep, contest.entries[0].problem
-            found["contests"][key] = _contest(contest, baselines.get(contest.sweep))
+            about = contest.sweep, problems[contest.entries[0].source]
+            standing = _contest(contest, baselines.get(contest.sweep))
+            found["contests"][about].append({"commit": commit, **standing})
         for best, *others in find_searches(list(entries.values())):
-            found["searches"][best.impl, best.problem] = {
-                "tracks": [each.source for each in (best, *others)],
-                "duels": [_duel(each, best) for each in others],
-            }
+            standing = _standing(commit, [best, *others], others, best)
+            found["searches"][best.impl, problems[best.source]].append(standing)
         for name, pairs in twins.items():
-            for at in pairs.keys() & entries.keys():
+            for at in filter(entries.__contains__, pairs):
                 plain = (entries[twin] for twin in pairs[at] if twin in entries)
-                if twin := next((each for each in plain if each.time), None):
-                    found[name][at] = {"tracks": [at], "duels": [_duel(entries[at], twin)]}
+                twin, own = next((each for each in plain if each.time), None), [entries[at]]
+                found[name][at] = [_standing(commit, own, own, twin)] if twin else []
         yield found
+
+
+def _standing(commit: int, entries: list[Entry], judged: list[Entry], against: Entry) -> Json:
+    duels = [_duel(each, against) for each in judged]
+    return {"commit": commit, "tracks": [each.source for each in entries], "duels": duels}
 
 
 def _entry(at: int, track: Track, row: int, problem: Hashable, time: list[float]) -> Entry:

@@ -106,11 +106,12 @@ def _first_size(change: Change) -> float:
 
 
 def _size(event: Event) -> float:
-    """As much of a change as is left today."""
+    """As much of a regression as is left today."""
     if isinstance(event, Failure):
         return math.inf
     low, high = sorted((event.before, event.now))
-    return min(_first_size(event), high / low if event.open and low > 0 else math.inf)
+    is_left = event.open and event.worse and low > 0
+    return min(_first_size(event), high / low if is_left else math.inf)
 
 
 def _finding(

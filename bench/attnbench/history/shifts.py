@@ -38,6 +38,7 @@ def course_of(series: Series, noise: Noise) -> Course:
     if len(scaled) >= LONG and is_followed:  # spikes count too, if they are common
         strays = np.where(noise.exact, 0, scaled - levels)
         width = max(width, float(np.ptp(np.percentile(strays, [2.5, 97.5]))))
+    width = max(width, noise.bar) if noise.exact.any() else width
     is_noisy = width > max(_NOISY * series.floor, 3 * series.usual_spread)
 
     values, rough = series.figures.value, series.rows[~noise.exact]
@@ -52,7 +53,7 @@ def course_of(series: Series, noise: Noise) -> Course:
         level[rough], doubts[rough] = series.unscaled(levels)[~noise.exact], 0
     figures = with_doubt(series.figures, np.expm1(doubts))
     figures = figures._replace(
-        near=np.where(is_noisy & ~is_exact, np.nan, figures.near),
+        near=np.where((is_noisy and is_followed) & ~is_exact, np.nan, figures.near),
         under=np.maximum(figures.under, values - level + figures.near),
         over=np.maximum(figures.over, level - values + figures.near),
     )

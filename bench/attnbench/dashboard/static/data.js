@@ -20,7 +20,8 @@ function linkUp(summary) {
       // A plain asv project has no sweeps, so its top modules stand in for them.
       const sweep = track.case ? track.name : track.name.split(".")[0];
       Object.assign(track, { index, machine, sweep, changes: [] });
-      track.latest = track.recent && pointOf(track, track.recent, track.recent.commits.length - 1);
+      const { recent } = track;
+      track.latest = recent && asLatest(pointOf(track, recent, recent.commits.length - 1));
     }
     for (const event of [...machine.changes, ...machine.findings]) {
       for (const key of ["base", "commit", "end"]) event[key] = machine.commits[event[key]];
@@ -147,10 +148,13 @@ export function findCommit(machine, hash) {
   return hash ? machine.commits.find((commit) => commit.hash.startsWith(hash)) : undefined;
 }
 
-/** Whether the branch has gone on since the track's last result. @param {Point} point */
-export function isOld({ track: { latest, machine }, commit }) {
-  return commit === latest?.commit && commit.index < machine.branch.length - 1;
+/** As one that is shown for the latest, which must say if it is older. @param {Point} point */
+export function asLatest(point) {
+  return { ...point, is_old: point.commit.index < point.track.machine.branch.length - 1 };
 }
+
+/** @param {Point} point */
+export const isOld = (point) => Boolean(point.is_old);
 
 /** The machines and commits that the points are of. @param {Point[]} points */
 export function provenance(points) {

@@ -1,6 +1,7 @@
 // How one commit's results stand against each other. dashboard/standings.py has judged them.
 import { groupBy, unique } from "dashboard/collections.js";
-import { snapshot, standingsAt } from "dashboard/data.js";
+import { exported } from "dashboard/csv.js";
+import { asLatest, snapshot, standingsAt } from "dashboard/data.js";
 import { el } from "dashboard/dom.js";
 import { describeKnobs, dotted, factor } from "dashboard/format.js";
 import { TIME } from "dashboard/metrics.js";
@@ -19,7 +20,9 @@ export async function standings({ machine, tracks, commit }, kind) {
     const numbers = some.flatMap(({ tracks, duels }) => [...tracks, ...duels.map(([, at]) => at)]);
     const wanted = unique(numbers).map((at) => machine.tracks[at]);
     const found = await snapshot(wanted, machine.commits[some[0].commit]);
-    const points = Object.fromEntries(found.map((point) => [point.track.index, point]));
+    const points = Object.fromEntries(
+      found.map((point) => [point.track.index, commit ? point : asLatest(point)]),
+    );
     /** @param {number} at */
     const pointOf = (at) => /** @type {CasePoint} */ (points[at]);
     /** @param {StoredDuel} duel @returns {Duel} */
@@ -41,11 +44,11 @@ export async function standings({ machine, tracks, commit }, kind) {
 }
 
 /** @param {Duel} duel */
-export const verdictOf = ({ verdict }) =>
+const verdictOf = ({ verdict }) =>
   verdict === "lower" ? TIME.words[0] : verdict === "higher" ? TIME.words[1] : verdict;
 
 /** Such as "1.40× faster", or "1.01× slower" over "same". @param {Duel | undefined} duel */
-export function showDuel(duel) {
+function showDuel(duel) {
   if (!duel?.verdict) return null;
   const tone = { lower: "good", higher: "bad", same: "", inconclusive: "" }[duel.verdict];
   const size = el(tone ? `b.${tone}` : "span.muted", factor(duel.ratio, TIME.words));
@@ -57,11 +60,12 @@ export function showDuel(duel) {
  * @returns {Column<Row>[]}
  */
 export function duelColumns(title, of) {
-  /** @param {Row} row */
-  const verdict = (row) => {
-    const duel = of(row);
-    return duel && verdictOf(duel);
-  };
+  /** @param {string} part @param {(duel: Duel) => string | null} read @returns {Column<Row>} */
+  const inSheet = (part, read) =>
+    exported(`${title}: ${part}`, (row) => {
+      const duel = of(row);
+      return duel && read(duel);
+    });
   return [
     {
       title,
@@ -70,7 +74,8 @@ export function duelColumns(title, of) {
       value: (row) => of(row)?.ratio,
       show: (row) => showDuel(of(row)),
     },
-    { title: `${title}: verdict`, only: "csv", value: verdict },
+    inSheet("verdict", verdictOf),
+    inSheet("other", ({ other: { track } }) => `${track.sweep}: ${track.id}`),
   ];
 }
 

@@ -150,6 +150,7 @@ interface Point extends Facts {
   track: Track;
   commit: Commit;
   case: Case | null;
+  is_old?: boolean;
   figures: Record<string, number>;
   /** `near`, `under` and `over` as shares of the figure, and `pace`: see verdict/unpaired.py. */
   margins(column: string): number[];

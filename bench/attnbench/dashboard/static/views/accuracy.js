@@ -143,7 +143,6 @@ function trade(name, title, subtitle, every, kindOf) {
 const DUEL_COLUMNS = [
   ...originColumns((/** @type {Duel} */ { one }) => one),
   exported("Case", ({ one }) => one.track.id),
-  exported("Against", ({ other }) => other.track.id),
   ...duelColumns("Runtime", (/** @type {Duel} */ duel) => duel),
   exported("Error (ratio)", errorRatio),
 ];

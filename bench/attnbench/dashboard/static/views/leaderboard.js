@@ -84,9 +84,7 @@ function panelsOf(contests) {
   /** @type {Panel[]} */
   const grids = families.map(contestsOf).map((own) => ({
     contests: own,
-    // Its bars beyond the first group. Papers lead with the forward pass, which counts double.
-    worth: own.slice(1).flatMap(({ points }) => points).filter(isTimed).length *
-      (own[0].points[0].case.pass_ === "forward" ? 2 : 1),
+    worth: worthOf(own.flatMap(({ points }) => points).filter(isTimed)),
     draw: () => grid(own),
   }));
   const lists = groupBy(rest, (each) => Math.floor(rest.indexOf(each) / ROWS_A_CHART));
@@ -97,6 +95,12 @@ function panelsOf(contests) {
       return { contests: own, worth: 0, draw: () => list(own, title) };
     }),
   ];
+}
+
+/** Its bars beyond the first group. Papers lead with the forward pass, which counts double. @param {CasePoint[]} timed */
+function worthOf(timed) {
+  const bars = timed.length - unique(timed.map((point) => point.case.impl)).length;
+  return timed[0].case.pass_ === "forward" ? 2 * bars : bars;
 }
 
 /** A peer that is not installed would only take up room. @param {Standing[]} contests */
