@@ -192,9 +192,10 @@ def test_the_star_heeds_the_default_and_no_filter(open_site, tmp_path):
     assert "error" in site.series()["settings"]["text"]
 
 
-def test_a_skipped_default_hides_no_setting_and_naive_is_no_peer(open_site, tmp_path):
+@pytest.mark.parametrize("library", [None, "attnbench 0.2.0"], ids=["in our clone", "installed"])
+def test_a_skipped_default_hides_no_setting_and_naive_is_no_peer(open_site, tmp_path, library):
     default = setting(None, status="skipped", reason="it needs a block size")
-    naive = outcome(1e-3, impl="naive", sweep="tuning")
+    naive = outcome(1e-3, impl="naive", sweep="tuning", library=library)
     absent = outcome(impl="fa2", sweep="tuning", status="skipped", reason="x is not installed")
     record(tmp_path, 0, default, setting(16, 3e-3), setting(32, 2e-3), naive, absent)
     site = open_site(tmp_path)

@@ -12,7 +12,7 @@ import numpy as np
 
 from attnbench.grouping import grouped
 from attnbench.history.model import CAPTURED_INPUTS, Machine, Track
-from attnbench.verdict.peers import Contest, Entry, find_contests, find_searches
+from attnbench.verdict.peers import NAIVE, Contest, Entry, find_contests, find_searches
 from attnbench.verdict.unpaired import Figure
 from attnbench.workload.case import Case
 
@@ -79,8 +79,8 @@ def _duel(one: Entry, other: Entry) -> tuple[int, int, str | None]:
 def _contest(contest: Contest, baseline_name: str | None) -> Json:
     """Each of our kernels meets the best peer, then the other peers, and the sweep's baseline."""
     own = [entry for entry in contest.entries if not entry.is_peer]
-    # `naive` is there to be beaten, unless nothing else of ours has a time, as on a CPU.
-    ours = [entry for entry in own if entry.impl not in ("naive", baseline_name)]
+    # `naive` and the baseline stand in only if nothing else of ours has a time, as on a CPU.
+    ours = [entry for entry in own if entry.impl not in (NAIVE, baseline_name)]
     if not any(entry.time for entry in ours):
         ours += [entry for entry in own if entry not in ours and entry.time]
     peers = contest.peers

@@ -13,6 +13,8 @@ from attnbench.measure.outcome import Outcome
 from attnbench.measure.subject import NOT_INSTALLED
 from attnbench.verdict.unpaired import Figure, Verdict, judge, time_figure
 
+NAIVE = "naive"  # there to be beaten, so it is nobody's rival
+
 
 class Entry(NamedTuple):
     source: Any  # what it was made from
@@ -38,6 +40,11 @@ class Entry(NamedTuple):
             time=time_figure(measurement),
         )
 
+    @property
+    def is_rival(self) -> bool:
+        """In a user's project `naive` is installed code, and so a peer in all other ways."""
+        return self.is_peer and self.impl != NAIVE
+
     def against(self, other: "Entry") -> Verdict | None:
         """It is "higher" if it is the slower of the two. None if either has no time."""
         return judge(other.time, self.time) if self.time and other.time else None
@@ -56,7 +63,7 @@ class Contest(NamedTuple):
         One that was given a dense mask did needless work. But to leave it out where it beats the
         peers that have a kernel for the mask would flatter us.
         """
-        timed = [entry for entry in self.entries if entry.is_peer and entry.time]
+        timed = [entry for entry in self.entries if entry.is_rival and entry.time]
         fair = [entry for entry in timed if not entry.dense_mask]
         return [timed[0], *fair] if fair and timed[0].dense_mask else fair
 
@@ -80,8 +87,8 @@ def find_contests(entries: Iterable[Entry]) -> Iterator[Contest]:
     """A sweep that has no peer of its own meets those that ran its problem in other sweeps."""
     for problem in grouped(entries, lambda entry: entry.problem).values():
         for sweep, own in grouped(problem, lambda entry: entry.sweep).items():
-            is_alone = not any(entry.is_peer for entry in own)
-            guests = [entry for entry in problem if entry.is_peer] if is_alone else []
+            is_alone = not any(entry.is_rival for entry in own)
+            guests = [entry for entry in problem if entry.is_rival] if is_alone else []
             by_impl = grouped(own + guests, lambda entry: entry.impl).values()
             yield Contest(sweep, fastest_first(map(_representative, by_impl)))
 
