@@ -38,6 +38,17 @@ def test_peers_on_the_same_problem_are_the_witnesses(tmp_path, ours, peer, blame
     assert regressions(tmp_path) == blamed
 
 
+@pytest.mark.parametrize("torch", ["2.11", "2.12"], ids=["alone", "with an upgrade"])
+@pytest.mark.parametrize(("peer", "is_in_doubt"), [(1.005, True), (1.03, False)])
+def test_the_machine_clears_a_commit_only_if_most_of_the_change_is_its_own(
+    tmp_path, torch, peer, is_in_doubt
+):
+    record(tmp_path, 0, outcome(1), outcome(1, impl="sdpa"))
+    record(tmp_path, 1, outcome(1.035), outcome(peer, impl="sdpa"), torch=torch)
+    (change,) = analysis(tmp_path).changes
+    assert (change.is_regression, change.is_in_doubt) == (False, is_in_doubt)
+
+
 def test_a_peer_that_changed_its_way_is_no_witness(tmp_path):
     for number, (seconds, way) in enumerate([(1, "cudnn"), (2, "math")]):
         record(tmp_path, number, outcome(seconds), outcome(seconds, impl="sdpa", backend=way))

@@ -176,7 +176,8 @@ def _less_the_machine(change: Change, series: Series, course: Course, paces: Flo
             if is_busy
             else change
         )
-    is_alike = abs(size - share) < series.floor
+    # A small share can push a change under the noise, but does not explain it.
+    is_alike = abs(size - share) < series.floor and 2 * share > size
     if change.cause == "environment":
         return replace(change, may_be_the_commit=change.may_be_the_commit and not is_alike)
     if change.open and size - share_at(latest) >= series.floor and is_beyond_it(latest, change.now):
