@@ -97,6 +97,16 @@ def test_more_memory_does_not_hide_a_smaller_slowdown_of_the_same_commit(open_si
     ]
 
 
+def test_an_upgrade_that_slowed_our_kernel_is_no_good_news(open_site, tmp_path):
+    for number, (torch, seconds) in enumerate([("2.11", 1), ("2.11", 1), ("2.12", 2), ("2.12", 2)]):
+        commit = (0, 1, 1, 2)[number]  # one is measured on both sides of it
+        record(tmp_path, commit, outcome(seconds), torch=torch, started=number + 1)
+    headline = open_site(tmp_path).open().text(".headline")
+    assert headline.startswith(
+        "No commit is at fault, but not all is well flash main is 2.00× slower (1 case)"
+    )
+
+
 def test_an_interrupted_run_is_no_good_news(open_site, tmp_path):
     record(tmp_path, 0, outcome(1), outcome(1, n=2048))
     record(tmp_path, 1, outcome(1))

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from pytest import approx
 
-from attnbench.measure.results import Ceilings, Kernel
+from attnbench.measure.results import Ceilings, Conditions, Kernel
 from attnbench.store.files import RecordWriter
 from history.made_up import hash_of, outcome, record, run_record
 from support import Repo
@@ -89,6 +89,12 @@ def test_models_and_serving_batches_have_a_chart_of_every_entrant(site):
         }
         (row,) = site.export("leaderboard")
         assert (row["Best peer"], row["Against it: verdict"]) == ("fa3", verdict)
+
+
+def test_query_counts_on_one_cache_share_a_chart(open_site, tmp_path):
+    record(tmp_path, 0, *(outcome(1e-3, n=n, case={"kv_len": 8192}) for n in (1, 16, 64)))
+    site = open_site(tmp_path).open("view=leaderboard")
+    assert site.drawn(".xtick") == ["1", "16", "64"] and site.drawn(".xtitle") == ["Queries"]
 
 
 def test_accuracy_leads_with_the_trade_and_claims_no_gain_from_rounding(open_site, tmp_path):
@@ -190,6 +196,13 @@ def test_the_star_heeds_the_default_and_no_filter(open_site, tmp_path):
     for filters in ("", "case=BLOCK%3D32"):
         assert stars(site.open(f"view=blocks&{filters}")) == ["default · 1 ms<br>★ best"]
     assert "error" in site.series()["settings"]["text"]
+
+
+def test_a_disturbed_setting_is_not_the_same_as_the_best(open_site, tmp_path):
+    shared = setting(64, 5e-3, conditions=Conditions(other_processes=1))
+    record(tmp_path, 0, setting(16, 1e-3), setting(32, 1.01e-3), shared)
+    labels = open_site(tmp_path).open("view=blocks").series()["settings"]["text"]
+    assert labels == ["1 ms<br>★ best", "1.01 ms<br>same", "5 ms<br>5.00×?"]
 
 
 @pytest.mark.parametrize("library", [None, "attnbench 0.2.0"], ids=["in our clone", "installed"])

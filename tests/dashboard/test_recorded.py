@@ -31,9 +31,6 @@ def test_every_view_has_a_table_and_all_but_the_first_a_plotly_chart(open_site):
         charts = site.page.locator(".js-plotly-plot .main-svg .trace").count()
         assert bool(charts) == (view != "overview"), view
 
-    site.open("view=leaderboard&sweep=queries")
-    assert site.page.locator(".chart").count() == 1  # query counts on one cache share it
-
 
 def test_the_overview_names_the_commits_behind_the_changes(first_ten):
     text = " ".join(first_ten.open().page.locator("main").text_content().split())

@@ -58,3 +58,12 @@ def test_a_peer_that_fails_from_the_start_is_nothing_to_act_on(tmp_path):
     ran = outcome(1, impl="fa4", library="flash-attn-4 4.0")
     record(tmp_path, 0, ran, outcome(impl="fa4", n=64, status="wrong", reason="off"))
     assert (len(findings(tmp_path, "failing")), len(findings(tmp_path, "excused"))) == (0, 1)
+
+
+def test_what_is_in_doubt_comes_after_all_that_is_sure(tmp_path):
+    for number, (ours, peer) in enumerate([(1, 1), (1.035, 1.005)]):
+        hungry = outcome(ours, peak_bytes=(1 + number) * 10**6)
+        record(tmp_path, number, hungry, outcome(peer, impl="sdpa"))
+    (machine,) = load_history(tmp_path).machines
+    every = find_findings(machine, analyse(machine).changes)
+    assert [each.kind for each in every] == ["worse", "unconfirmed"]

@@ -88,6 +88,12 @@ def test_it_ends_with_the_winners_and_the_geometric_means():
     ]
 
 
+def test_a_lead_over_a_disturbed_rival_is_not_called_noise():
+    shared = outcome("sdpa", 5e-3, conditions=Conditions(other_processes=1))
+    lines = table(outcome("flash", 1e-3), shared)
+    assert lines[lines.index("Fastest") + 1].endswith("5.00× faster than sdpa, inconclusive")
+
+
 def test_without_sdpa_the_first_that_ran_is_the_baseline():
     skip = outcome("sdpa", None, status="skipped", reason="no")
     ran = outcome("flex", 4e-3), outcome("flash", 1e-3)

@@ -20,6 +20,7 @@ Event = Change | Failure
 # "excused" is a peer's, the machine's, or known to be an upgrade's.
 Kind = Literal["failing", "worse", "upgrade", "unconfirmed", "excused", "better", "over"]
 _PRESSING = get_args(Kind)[:4]
+_SURE = _PRESSING[:3]
 RECENT = 20  # measured commits, for which good news stays news
 
 
@@ -39,7 +40,7 @@ class Finding:
 
 
 def find_findings(machine: Machine, events: Sequence[Event]) -> list[Finding]:
-    """By metric and kind, and then by their size today. What asks for nothing comes last."""
+    """By metric and kind, and then by their size today. What is in doubt or over comes last."""
     gains = [each for each in events if isinstance(each, Change) and _is_gain(each)]
     gains_of = grouped(gains, lambda gain: _impl(machine.tracks[gain.track]))
     listed = [(kind, event) for event in events if (kind := _kind(machine, event))]
@@ -51,7 +52,7 @@ def find_findings(machine: Machine, events: Sequence[Event]) -> list[Finding]:
     return sorted(
         found,
         key=lambda one: (
-            0 if one.kind in _PRESSING else get_args(Kind).index(one.kind),
+            0 if one.kind in _SURE else get_args(Kind).index(one.kind),
             list(METRIC_OF).index(one.column),
             get_args(Kind).index(one.kind),
             -_size(one.events[0]),
@@ -129,7 +130,7 @@ def _finding(
         news = _news(machine, kind, changes)
         details = list(_about_size(changes))
     if changes and kind in _PRESSING:
-        details += _trades(machine, changes, gains)
+        details.append(_trade(machine, changes, gains))
     notes = [set(words.notes(machine, event)) for event in events]
     details += [
         note
@@ -191,37 +192,43 @@ def _how(machine: Machine, change: Change) -> str:
 
 
 def _amount(changes: Sequence[Change], size: Callable[[Change], float]) -> str:
-    """Empty for a change from nothing. Only a rise is in per cent: 2× less is not 100% less."""
-    if not (known := [ratio for ratio in map(size, changes) if ratio < math.inf]):
-        return ""
-    in_percent = max(known) < 1.995 and changes[0].after > changes[0].before
+    """Empty for a change from nothing."""
+    known = [ratio for ratio in map(size, changes) if ratio < math.inf]
+    return _span(known, is_rise=changes[0].after > changes[0].before) if known else ""
+
+
+def _span(ratios: Sequence[float], *, is_rise: bool) -> str:
+    """Only a rise is in per cent: 2× less is not 100% less."""
+    in_percent = is_rise and max(ratios) < 1.995
     least, most = (
         f"{100 * (ratio - 1):.0f}" if in_percent else f"{ratio:.2f}"
-        for ratio in (min(known), max(known))
+        for ratio in (min(ratios), max(ratios))
     )
     return f"{most if least == most else f'{least} to {most}'}{'%' if in_percent else '×'}"
 
 
 def _about_size(changes: Sequence[Change]) -> Iterator[str]:
-    yield f"noise {_amount(changes, lambda change: change.noise)}"
+    yield f"noise {_span([change.noise for change in changes], is_rise=True)}"
     if any(_first_size(change) > change.noise * _size(change) for change in changes):
         yield f"at first {_amount(changes, _first_size)}"
 
 
-def _trades(machine: Machine, changes: Sequence[Change], gains: Sequence[Change]) -> Iterator[str]:
+def _trade(machine: Machine, changes: Sequence[Change], gains: Sequence[Change]) -> str:
     """What the same kernel gained in the same commits: on these cases, or else on others."""
     base, end = min(each.base for each in changes), max(each.end for each in changes)
     own = {change.track for change in changes}
     meanwhile = [gain for gain in gains if base <= gain.base and gain.end <= end]
     here = [gain for gain in meanwhile if gain.track in own]
     if not meanwhile:
-        yield "nothing gained in the same commits"
+        return "nothing gained in the same commits"
+    parts = []
     for how, group in grouped(here or meanwhile, lambda gain: _how(machine, gain)).items():
         count, gain = len({each.track for each in group}), _amount(group, _first_size)
         if here:
-            yield f"in return, {gain} {how}" + f" on {count} of them" * (count < len(own))
+            parts.append(f"{gain} {how}" + f" on {count} of them" * (count < len(own)))
         else:
-            yield f"meanwhile {gain} {how} on {counted(count, 'other case')}"
+            parts.append(f"{gain} {how} on {counted(count, 'other case')}")
+    return f"{'in return,' if here else 'meanwhile'} {', and '.join(parts)}"
 
 
 def _bisect(machine: Machine, track: Track, base: int | None, end: int) -> str | None:

@@ -28,7 +28,9 @@ def winners(rows: Sequence[Comparison]) -> Iterator[tuple[str, str, str]]:
             lead = second.time.value / best.time.value
             notes = [f"{lead:.2f}× faster than {contender(second.source.case)}"]
             notes += ["which had a dense mask"] * second.dense_mask
-            notes += ["within the noise"] * (best.against(second) != "lower")
+            verdict = best.against(second)
+            notes += ["within the noise"] * (verdict == "same")
+            notes += ["inconclusive"] * (verdict == "inconclusive")
             notes += best.source.measurement.concessions
         yield problem, contender(best.source.case), ", ".join(notes)
 

@@ -20,7 +20,7 @@ export async function peerCard(scene) {
   const duels = groupBy(every, (duel) => [sides(duel), duel.one.case.problem, duel.one.basis])
     .map((same) => maxBy(same, ({ one }) => one.commit.index));
   if (!duels.length) return null;
-  const subtitle = "Geometric means of the runtime. A tie cannot be told from the noise. " +
+  const subtitle = "Geometric means of the runtime. A tie is same or inconclusive. " +
     "SDPA with a dense mask is left out";
   const matches = rankedBy(groupBy(duels, sides), (match) => [match.length]);
   const options = { limit: 6, sheet: () => sheetOf(DUEL_COLUMNS, matches.flat()) };

@@ -12,7 +12,7 @@ import { logAxis, tip } from "dashboard/traces.js";
 
 const ERROR = metricNamed("error");
 const ROUNDING = "Error is against float64 on the same stored values, so it leaves out what " +
-  "rounding the inputs costs. So FP8's true error lies above its arrow.";
+  "rounding the inputs costs. FP8's true error lies above its ▲.";
 
 /** @param {Duel} duel */
 const errorRatio = ({ one, other }) => one.figures.error / other.figures.error;
@@ -96,7 +96,7 @@ function trade(name, title, subtitle, every, kindOf) {
     data: groups.map((group) => {
       const { case: c } = group[0].one;
       const symbol = isFloor(group[0])
-        ? "arrow-up"
+        ? `arrow-up${c.features.kv_dtype ? "-open" : ""}`
         : ["circle", "square", "diamond", "cross"][kinds.indexOf(kindOf(c)) % 4];
       return {
         name: `${c.impl} ${kindOf(c)}`,

@@ -4,7 +4,7 @@ import { groupBy, naturally, present, rankedBy, sortedBy, unique } from "dashboa
 import { dropdown, paged } from "dashboard/controls.js";
 import { originColumns, pointSheet } from "dashboard/csv.js";
 import { card, el, emptyView } from "dashboard/dom.js";
-import { describeBatch, describeKnobs, dotted, factor } from "dashboard/format.js";
+import { describeBatch, describeKnobs, dotted, times } from "dashboard/format.js";
 import { absence, describePoint, FLOPS, isTimed, show, TIME } from "dashboard/metrics.js";
 import { swatch } from "dashboard/palette.js";
 import { duelColumns, standings } from "dashboard/standings.js";
@@ -65,7 +65,8 @@ async function render(scene) {
 function standing({ point, duel }) {
   if (!isTimed(point)) return absence(point);
   if (!duel) return "★ best";
-  return duel.verdict === "higher" ? factor(duel.ratio, TIME.words) : "ties with the best";
+  if (duel.verdict === "same") return "same";
+  return `${times(duel.ratio)}${duel.verdict === "inconclusive" ? "?" : ""}`;
 }
 
 /** The knob along the columns, and those that share the rows. @param {Cell[]} cells */
@@ -164,10 +165,7 @@ function panel(search) {
 function label(cell) {
   const time = isTimed(cell.point) &&
     `${show(TIME, cell.point)}${cell.point.concessions.length ? "*" : ""}`;
-  return present([
-    dotted(!hasKnobs(cell) && "default", time),
-    standing(cell).split(/ slower| with/)[0],
-  ]).join("\n");
+  return present([dotted(!hasKnobs(cell) && "default", time), standing(cell)]).join("\n");
 }
 
 /** @param {number | null} paleness @param {Point} point */

@@ -155,7 +155,8 @@ function list(contests, title) {
   const plot = () => ({
     data: groupedBars(points, (point) => {
       const group = contests.findIndex((contest) => contest.points.includes(point));
-      const text = isTimed(point) ? show(TIME, point) : absence(point);
+      // With no bar, there is no colour to say whose it is.
+      const text = isTimed(point) ? show(TIME, point) : `${point.case.impl}: ${absence(point)}`;
       return {
         group,
         size: contests[group].points[0].figures.time / point.figures.time,
@@ -195,7 +196,7 @@ function rowsOf(contest) {
 function entry(point) {
   if (!point) return null;
   const figures = isTimed(point) ? dotted(show(TIME, point), show(FLOPS, point)) : absence(point);
-  const detail = el("small", { title: point.reason }, figures);
+  const detail = el("small.figures", { title: point.reason }, figures);
   return [implName(point.case.impl), detail, el("small", qualifiers(point))];
 }
 

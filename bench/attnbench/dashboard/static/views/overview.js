@@ -74,6 +74,7 @@ const isGrave = ({ kind }) => KINDS[kind][1] === "bad";
 function headline(machine, findings, own, { noisy, uncompared }) {
   const grave = findings.filter(isGrave).length;
   const unsure = findings.filter(({ kind }) => KINDS[kind][1] === "unsure").length;
+  const excused = findings.filter(({ kind }) => kind === "excused");
   const compared = own.filter(({ track }) => track.has_history);
   const caveats = present([
     unsure && `${count(unsure, "possible regression")} to settle`,
@@ -87,9 +88,10 @@ function headline(machine, findings, own, { noisy, uncompared }) {
   if (!grave) {
     if (!compared.length) verdict = el("h2.unsure", "Nothing to compare");
     else if (caveats.length) verdict = el("h2.unsure", "No verdict");
-    else verdict = el("h2.good", "No regression found, and no case failing");
+    else if (excused.length) {
+      verdict = el("h2.unsure", "No commit is at fault, but not all is well");
+    } else verdict = el("h2.good", "No regression found, and no case failing");
   }
-  const noise = Math.max(...compared.filter(isTimed).map(({ track }) => noiseOf(TIME, track)));
   const commit = machine.branch[machine.branch.length - 1];
   const facts = dotted(
     commit.subject,
@@ -101,16 +103,18 @@ function headline(machine, findings, own, { noisy, uncompared }) {
     isFiltered() && el("span.label", "Among the filtered cases"),
     verdict,
     caveats.length > 0 && el("p.unsure", dotted(...caveats)),
-    !grave && !unsure && noise > 1 &&
-      el(
-        "p",
-        `Nothing got worse among ${
-          count(compared.length, "compared case")
-        }, though a slowdown under ${noiseText(noise)} could hide in the noise.`,
-      ),
+    !grave && !unsure && (excused.length ? el("p", excused[0].title) : allClear(compared)),
     site.machines.filter((other) => other !== machine).map(troubleOn),
     el("p.muted", "Latest commit ", commitLink(commit), ` ${facts}`),
   );
+}
+
+/** @param {Point[]} compared */
+function allClear(compared) {
+  const noise = Math.max(...compared.filter(isTimed).map(({ track }) => noiseOf(TIME, track)));
+  const good = `Nothing got worse among ${count(compared.length, "compared case")}`;
+  return noise > 1 &&
+    el("p", `${good}, though a slowdown under ${noiseText(noise)} could hide in the noise.`);
 }
 
 /** @param {Machine} machine */
