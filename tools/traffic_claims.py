@@ -1,29 +1,28 @@
-"""Holds the IO model to the counters, case by case. docs/evidence.md sums it up.
+"""Holds today's IO model to the latest stored counters. docs/evidence.md sums it up.
 
-    attnbench traffic traffic sram paper --json > traffic.json
-    python tools/traffic_claims.py traffic.json
+    attnbench traffic traffic sram paper
+    python tools/traffic_claims.py reports/results
 
-The model is today's, not the one in the file. Exits with 1 if a claim fails or lacks its cases.
+With no folder it reads reports/recorded. Exits with 1 if a claim fails or lacks its cases.
 """
 
 import argparse
-import json
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import linear_regression
 from typing import Any
 
 from attnbench import units
-from attnbench.sweep.load import load_sweep
-from attnbench.sweep.model import Job
-from attnbench.traffic.io_model import Cost
+from attnbench.implementations import BUILT_IN
+from attnbench.measure.outcome import Outcome
+from attnbench.store.files import find_records, read_records
+from attnbench.traffic.io_model import Cost, model_cost
 
-SWEEPS = ("traffic", "sram", "paper")
-CONFIGS = Path(__file__).parents[1] / "configs" / "extra"
+RECORDS = Path(__file__).parents[1] / "reports" / "recorded"
 SHARED_SHAPE = re.compile("bf16/|B4-H64-|-d128")  # most cases have these
 FOUR_L2S = 200e6
 ALLOWED_MISS = {"forward": 0.10, "backward": 0.25}
@@ -31,71 +30,74 @@ ALLOWED_MISS = {"forward": 0.10, "backward": 0.25}
 
 @dataclass(frozen=True)
 class Row:
-    job: Job
-    found: dict[str, Any]
+    outcome: Outcome
+    hbm_bytes: int
+    l2_bytes: int
 
     @property
     def model(self) -> Cost | None:
-        return Cost(**self.found["model"]) if self.found["model"] else None
+        case = self.outcome.case
+        return model_cost(case, BUILT_IN[case.impl].algorithm, self.outcome.measurement.tiles)
 
     @property
     def miss(self) -> float | None:
-        return self.model.hbm_bytes / self.found["bytes"] - 1 if self.model else None
+        return self.model.hbm_bytes / self.hbm_bytes - 1 if self.model else None
 
     def cells(self) -> list[str]:
         model = self.model
         return [
-            f"`{SHARED_SHAPE.sub('', self.job.case.id)}`",
-            units.seconds(self.found["seconds"]),
-            units.size(self.found["bytes"]),
+            f"`{SHARED_SHAPE.sub('', self.outcome.case.id)}`",
+            units.seconds(self.outcome.measurement.seconds),
+            units.size(self.hbm_bytes),
             units.size(model.hbm_bytes if model else None),
             units.MISSING if self.miss is None else f"{self.miss:+.1%}",
-            units.size(self.found["l2_bytes"]),
+            units.size(self.l2_bytes),
             units.size(model.requested_bytes if model else None),
         ]
 
 
-def read_rows(path: Path) -> list[Row]:
-    sweeps = [load_sweep(CONFIGS / f"{name}.yaml", has_gpu=True) for name in SWEEPS]
-    jobs = {job.name: job for sweep in sweeps for job in sweep.jobs}
+def read_rows(results: Path) -> list[Row]:
+    counted = [file for file in map(read_records, find_records(results)) if file and file.counters]
+    if not counted:
+        return []
+    latest = max(counted, key=lambda file: file.commit.date)
     return [
-        Row(jobs[name], found)
-        for found in json.loads(path.read_text())["cases"]
-        if (name := f"{found['sweep']}/{found['id']}") in jobs
-        and found["bytes_source"] == "counters"
+        Row(latest.outcomes[key], found.hbm_read_bytes + found.hbm_write_bytes, found.l2_bytes)
+        for key, found in sorted(latest.counters.items())
     ]
 
 
-def power(rows: Sequence[Row], size: Callable[[Row], Any], key: str) -> float:
-    if len(rows) < 2:
+def power(points: Sequence[tuple[Any, Any]]) -> float:
+    if len(points) < 2:
         return math.nan
-    logs = [math.log(size(row)) for row in rows], [math.log(row.found[key]) for row in rows]
-    return linear_regression(*logs).slope
+    return linear_regression(
+        *([math.log(each) for each in axis] for axis in zip(*points, strict=True))
+    ).slope
 
 
 def claims(rows: Sequence[Row]) -> Iterator[tuple[str, float, float, float]]:
     """Each one's name, its figure, and the bounds of that."""
     for impl, exponent in (("naive", 2), ("flash", 1)):
-        own = [row for row in rows if row.job.case.impl == impl]
+        own = [row for row in rows if row.outcome.case.impl == impl]
         for pass_, allowed in ALLOWED_MISS.items():
-            large = [r for r in own if r.job.case.pass_ == pass_ and r.found["bytes"] >= FOUR_L2S]
+            large = [r for r in own if r.outcome.case.pass_ == pass_ and r.hbm_bytes >= FOUR_L2S]
             worst = max((row.miss or 0.0 for row in large), key=abs, default=math.nan)
             yield f"{impl} {pass_}: the worst miss of {len(large)} cases", worst, -allowed, allowed
-        plain = f"traffic/{impl}/forward/bf16/B4-H64-N{{}}-d128"
-        line = [row for row in own if row.job.name == plain.format(row.job.case.seq_len)]
-        found = power(line, lambda row: row.job.case.seq_len, "peak_bytes")
+        plain = f"{impl}/forward/bf16/B4-H64-N{{}}-d128"
+        line = [r.outcome for r in own if r.outcome.case.id == plain.format(r.outcome.case.seq_len)]
+        found = power([(one.case.seq_len, one.measurement.peak_bytes) for one in line])
         yield f"{impl}: peak memory's power of N", found, exponent - 0.1, exponent + 0.1
-    budgets = [row for row in rows if row.job.sweep == "sram" and row.job.case.knobs]
-    found = power(budgets, lambda row: dict(row.job.case.knobs)["sram_kb"], "l2_bytes")
+    budgets = [row for row in rows if row.outcome.sweep == "sram" and row.outcome.case.knobs]
+    found = power([(dict(row.outcome.case.knobs)["sram_kb"], row.l2_bytes) for row in budgets])
     yield "flash-v1: L2 bytes' power of M", found, -1.2, -0.8
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("report", type=Path)
-    rows = read_rows(parser.parse_args().report)
+    parser.add_argument("results", type=Path, nargs="?", default=RECORDS)
+    rows = read_rows(parser.parse_args().results)
     print("| case | time | HBM | model | miss | L2 | requested |", "|---" * 7 + "|", sep="\n")
-    for row in sorted(rows, key=lambda row: (row.job.sweep, row.job.case.impl, row.job.case.pass_)):
+    for row in rows:
         print(f"| {' | '.join(row.cells())} |")
     print()
     held = []

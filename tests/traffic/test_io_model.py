@@ -1,6 +1,7 @@
 """The model, against the operations that torch runs, and against tiles counted one by one."""
 
 import math
+import runpy
 from itertools import product
 
 import pytest
@@ -15,6 +16,7 @@ from attnbench.workload.case import Case
 from attnbench.workload.counts import least_bytes, useful_flops
 from attnkernels import naive_attention
 from history.made_up import tiling
+from support import ROOT
 
 
 def case(impl="flash", n=4096, **fields):
@@ -144,10 +146,7 @@ def test_there_is_no_model_without_tiles_or_for_a_feature():
     assert model_cost(case(features=(("softcap", 5.0),)), "naive") is None
 
 
-@pytest.mark.parametrize(
-    ("n", "causal", "counted"),  # by Nsight Compute on an H100
-    [(2048, False, 2.33e9), (2048, True, 3.25e9), (8192, False, 15.1e9)],
-)
-def test_the_fused_backward_pass_overflows_l2(n, causal, counted):
-    shape = {"batch": 4, "heads": 64, "kv_heads": 64, "head_dim": 128, "causal": causal}
-    assert cost(n=n, pass_="backward", **shape).hbm_bytes == approx(counted, rel=0.25)
+def test_the_model_holds_to_the_recorded_counters():
+    tool = runpy.run_path(str(ROOT / "tools" / "traffic_claims.py"))
+    claims = list(tool["claims"](tool["read_rows"](tool["RECORDS"])))
+    assert [name for name, figure, low, high in claims if not low <= figure <= high] == []

@@ -19,7 +19,7 @@ FP32 = 4
 L2_BYTES = 25 * 2**20
 MULTIPROCESSORS = 132
 GEMM_BLOCK = 128
-# How far persistent thread blocks drift apart, in waves for each wave. Fitted: docs/evidence.md.
+# How far thread blocks on a fixed schedule drift apart, in waves a wave. Fitted: docs/evidence.md.
 DRIFT = 0.015
 
 
@@ -107,7 +107,11 @@ def _stream_keys(case: Case, tiling: Tiling, *, products: int) -> Cost:
     passed = walk(case, tiling)
     requested = 2 * passed.rows * _row_bytes(case)
     held = 2 * _tensor_bytes(case)[1]
-    return Cost(_misses(case, held, requested), requested, passed.flops(case, products))
+    misses = _misses(case, held, requested)
+    if tiling.sums == "o" and misses == held:
+        tiles = case.heads // case.kv_heads * -(-case.seq_len // tiling.block_m)
+        misses = max(min(round(held * _overflow(case, tiles, held, DRIFT)), requested), held)
+    return Cost(misses, requested, passed.flops(case, products))
 
 
 def _stream_queries(case: Case, tiling: Tiling, *, products: int, sums_row: int = 0) -> Cost:
@@ -117,22 +121,23 @@ def _stream_queries(case: Case, tiling: Tiling, *, products: int, sums_row: int 
     queries = case.batch * case.heads * case.seq_len
     misses = _misses(case, queries * row, passed.rows * row)
     if sums_row and misses == queries * row:
-        misses = round(misses * _overflow(case, tiling, row))
+        tiles = -(-case.kv_len // tiling.block_m)
+        a_head_each = misses * case.kv_heads // case.heads  # a group's heads pass one by one
+        misses = round(misses * _overflow(case, tiles, a_head_each, drift=0))  # drawn in order
     written_back = misses * sums_row // row
     return Cost(misses + written_back, passed.rows * row, passed.flops(case, products))
 
 
-def _overflow(case: Case, tiling: Tiling, row: int) -> float:
-    """How many times over the queries that the fused pass has in flight fill L2, or else 1.
+def _overflow(case: Case, tiles: int, streamed: int, drift: float) -> float:
+    """How many times over the streamed bytes in flight fill L2, or else 1.
 
-    A wave of key tiles spans several heads, and ends within one more.
+    Each KV head has this many tiles. A wave of them spans several heads, and ends within one more.
     """
-    tiles = -(-case.kv_len // tiling.block_m)
+    heads = case.batch * case.kv_heads
     a_wave = MULTIPROCESSORS * (2 if case.causal else 1)  # causal tiles go in pairs
-    waves = case.batch * case.kv_heads * tiles / a_wave
-    heads = min(a_wave / tiles * (1 + DRIFT * waves) + 1, case.batch * case.kv_heads)
-    # Under a window, a tile is done with its few queries before its neighbours can drift away.
-    return 1.0 if case.window else max(heads * case.seq_len * row / L2_BYTES, 1.0)
+    in_flight = min(a_wave / tiles + drift * heads + 1, heads)
+    # Under a window, a tile is done with its few rows before its neighbours have moved on.
+    return 1.0 if case.window else max(in_flight * streamed / heads / L2_BYTES, 1.0)
 
 
 def _misses(case: Case, held: int, requested: int) -> int:
