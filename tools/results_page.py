@@ -44,7 +44,8 @@ For every case, open [the dashboard](dashboard.md) with
 - A row in which SDPA had to be given a dense mask is in no count or mean, unless it beat a peer.
 - Means are geometric. Bandwidth comes from modelled bytes, or from inputs plus outputs.
 - Errors are RMS, against float64 on the same stored values. Rounding them to FP8 costs more.
-- `cliffs` lacks its last three shapes, and `fa3` on 34 others: that run was cut short.
+- Two runs were cut short. `cliffs` lacks three shapes, and `fa3` on 34 others. `fp32` lacks
+  [our slowest case](kernel.md#speed).
 - Older commits ran on other H100 machines, where peers too differ by up to 4%.
 - [Sweeps](sweeps.md) explains the sweeps, and names such as `64q1s2k`.
 - `python tools/capture_pythia.py` writes the `pythia` sweep, from a real model's twelve layers.
