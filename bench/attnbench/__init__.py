@@ -7,13 +7,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["AttnbenchError", "Results", "UsageError", "capture", "load", "run"]
+__all__ = ["AttnbenchError", "Case", "Results", "UsageError", "capture", "load", "run"]
 
 if TYPE_CHECKING:
     from attnbench.api.capturing import capture
     from attnbench.api.results import Results, load
     from attnbench.api.running import run
     from attnbench.errors import AttnbenchError, UsageError
+    from attnbench.workload.case import Case
 
     __version__: str
 else:
@@ -21,6 +22,7 @@ else:
     _HOMES = {
         "capture": "api.capturing",
         "run": "api.running",
+        "Case": "workload.case",
         **dict.fromkeys(("Results", "load"), "api.results"),
         **dict.fromkeys(("AttnbenchError", "UsageError"), "errors"),
     }

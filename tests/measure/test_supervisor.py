@@ -75,15 +75,15 @@ def test_an_old_commit_skips_what_it_lacks_but_not_what_is_broken():
         assert old.measure(job("broken_import:forward")).status == "error"
 
 
-def test_a_commit_without_the_packed_call_skips_features_and_runs_the_rest():
+def test_a_commit_without_the_packed_call_skips_packed_batches_and_runs_the_rest():
     entry = Implementation(call="featured:attention", packed_call="featured:added_later")
     with Supervisor(replace(SUBJECT, skip_missing=True)) as old:
-        plain, scaled, capped = (
+        plain, capped, paged = (
             old.measure(replace(job("mine", features=features), implementation=entry), quick=True)
-            for features in ((), (("scale", 0.3),), (("softcap", 20.0),))
+            for features in ((), (("softcap", 20.0),), (("page_size", 16),))
         )
-    assert (plain.status, scaled.status, capped.status) == ("ok", "ok", "skipped")
-    assert "featured has no added_later" in capped.reason
+    assert (plain.status, capped.status, paged.status) == ("ok", "ok", "skipped")
+    assert "featured has no added_later" in paged.reason
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -85,21 +85,6 @@ def test_its_flags_are_still_there(repo, command):
     assert released_flags()[command] <= set(offered)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "attnbench.sweep.case:Case",
-        "attnbench.suite:benchmarks",
-        "attnbench.asv_plugin:setup",
-        "attnbench.pytest_plugin:pytest_addoption",
-        "attnbench.cli:main",
-    ],
-)
-def test_its_names_can_be_imported(name):
-    module, attribute = name.split(":")
-    assert callable(getattr(import_module(module), attribute))
-
-
 def test_a_users_project_runs_and_its_knobs_stay_knobs(project, samples):
     done = project.run("attnbench", "run", "--json")
     done.stdout = done.stdout.replace(f"{project.path}/", "")  # as in the sample

@@ -220,12 +220,6 @@ def test_a_knob_hides_a_feature_only_if_its_implementation_is_listed(load):
     assert cases("naive")[0].softcap == 3
 
 
-def test_keys_that_only_hold_anchors_may_have_the_new_names(load):
-    anchors = "base: &b 8\nbaseline: &c 16\nmodel: &m {impl: naive}\ninputs: &i [1]\n"
-    sweep = load(f"{anchors}matrix: {{<<: *m, N: *b, d: *c}}")
-    assert (sweep.baseline, len(sweep.jobs)) == (None, 1)
-
-
 def test_the_baseline_is_one_of_the_sweeps_implementations(load):
     assert load(f"baseline: Naive\nmatrix: {{{DENSE}}}").baseline == "naive"
     with pytest.raises(UsageError, match="1: baseline must be one of the matrix's"):

@@ -69,7 +69,7 @@ def test_file_names(load, name):
 
 def test_anchors_and_merges(load):
     anchored = """
-        common: &common {impl: sdpa, head_dim: 32, causal: true}
+        base: &common {impl: sdpa, head_dim: 32, causal: true}
         x-lengths: &short [128, 256]
         matrix:
           <<: *common

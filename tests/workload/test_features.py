@@ -163,14 +163,14 @@ def test_flash_is_given_each_feature_through_the_function_that_takes_it(measure,
     assert failures(measure("flash", f"{axes}, heads: 2, kv_heads: 1", device)) == []
 
 
-def test_a_models_window_skips_a_kernel_without_one_and_a_plain_window_is_an_error(measure):
+def test_a_window_skips_a_kernel_without_one(measure):
     layers = measure("'featured:scaled'", "model: gemma3-27b, tp: 16, N: 9, kv_len: 2000")
     assert {(each.status, each.reason) for each in layers} == {
         ("ok", None),
         ("skipped", "mine does not support window"),
     }
     (plain,) = measure("'featured:scaled'", "window: 8, causal: true")
-    assert plain.status == "error" and "takes no argument window" in plain.reason
+    assert (plain.status, plain.reason) == ("skipped", "mine does not support window")
 
 
 def test_prepare_gets_the_keywords_of_what_it_supports(measure):

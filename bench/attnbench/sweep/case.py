@@ -1,5 +1,24 @@
-"""The name under which users import `Case`."""
+"""A case as a sweep speaks of it: its values by axis, and the patterns that match them."""
 
-from attnbench.workload.case import Case
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-__all__ = ["Case"]
+from attnbench.workload.case import Case, KnobValue
+from attnbench.workload.features import FEATURES
+
+
+def axis_values(case: Case) -> dict[str, KnobValue | None]:
+    """The case's values, by the lower-case names that a matrix gives its axes."""
+    on = {name: value for name, value in case.axes.items() if value or name not in FEATURES}
+    return on | {name.lower(): value for name, value in case.knobs}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pattern:
+    """Matches a case whose value on each of these axes is one of those listed."""
+
+    axes: Mapping[str, tuple[KnobValue | None, ...]]
+
+    def matches(self, case: Case) -> bool:
+        values = axis_values(case)
+        return all(values.get(axis) in wanted for axis, wanted in self.axes.items())

@@ -10,11 +10,12 @@ from attnbench.errors import UsageError
 from attnbench.implementations import BUILT_IN, Implementation
 from attnbench.sweep import values
 from attnbench.sweep.axes import ALIASES, STANDS_FOR, Reader, Value
+from attnbench.sweep.case import Pattern
 from attnbench.sweep.document import MAX_BYTES, read_document
 from attnbench.sweep.grid import Readers, axis_readers, impl_reader, read_entry
 from attnbench.sweep.matrix import expand_matrix, listed_functions, listed_implementations
-from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, GateSettings, Job, Pattern, Sweep
-from attnbench.sweep.nodes import Mistake, Node, Scalar, fold, is_null, named_pairs, text_of
+from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, GateSettings, Job, Sweep
+from attnbench.sweep.nodes import Mistake, Node, fold, is_null, named_pairs, text_of
 from attnbench.sweep.sections import AcceptSection, ImplementationSection, SweepFile
 from attnbench.workload.case import Device
 from attnbench.workload.features import FEATURES
@@ -79,14 +80,12 @@ def make_sweep(path: Path, file: SweepFile, device: Device) -> Sweep:
     )
 
 
-def _baseline(pair: tuple[Scalar, Node] | None, jobs: Sequence[Job]) -> str | None:
-    if pair is None or is_null(node := pair[1]):
+def _baseline(node: Node | None, jobs: Sequence[Job]) -> str | None:
+    if node is None or is_null(node):
         return None
     try:
         return impl_reader(dict.fromkeys(job.case.impl for job in jobs))(node)
     except Mistake as mistake:
-        if pair[0].holds_anchor:  # which may be all that the key is there for
-            return None
         raise Mistake(
             node.line, f"baseline must be one of the matrix's `impl`: {mistake}"
         ) from None

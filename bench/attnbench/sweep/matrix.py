@@ -12,8 +12,8 @@ from typing import NamedTuple
 from attnbench.implementations import Implementation
 from attnbench.sweep import values
 from attnbench.sweep.axes import ALIASES, REQUIRED, Value
+from attnbench.sweep.case import axis_values
 from attnbench.sweep.grid import Grid, Readers, impl_reader, knobs_of, read_entry, read_grid
-from attnbench.sweep.model import axis_values
 from attnbench.sweep.nodes import Mistake, Node, Scalar, fold, is_null, items_of, named_pairs
 from attnbench.sweep.points import expand_point, find_objection, make_case
 from attnbench.workload.case import Case, Device

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench.implementations import Implementation
+from attnbench.sweep.case import Pattern
 from attnbench.sweep.values import TARGET_PATTERN
-from attnbench.workload.case import Case, Device, KnobValue
-from attnbench.workload.features import FEATURES
+from attnbench.workload.case import Case, Device
 
 DEFAULT_THRESHOLDS: dict[Device, float] = {"cuda": 0.02, "cpu": 0.10}
 ONE_OFF = "one-off"  # the name of a sweep that has no file
@@ -40,23 +40,6 @@ class Job:
     @property
     def name(self) -> str:
         return f"{self.sweep}/{self.case.id}"
-
-
-def axis_values(case: Case) -> dict[str, KnobValue | None]:
-    """The case's values, by the lower-case names that a matrix gives its axes."""
-    on = {name: value for name, value in case.axes.items() if value or name not in FEATURES}
-    return on | {name.lower(): value for name, value in case.knobs}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Pattern:
-    """Matches a case whose value on each of these axes is one of those listed."""
-
-    axes: Mapping[str, tuple[KnobValue | None, ...]]
-
-    def matches(self, case: Case) -> bool:
-        values = axis_values(case)
-        return all(values.get(axis) in wanted for axis, wanted in self.axes.items())
 
 
 @dataclass(frozen=True, kw_only=True)

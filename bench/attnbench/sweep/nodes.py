@@ -62,11 +62,13 @@ def show(node: Node) -> str:
 
 
 def closest(typed: str, choices: Collection[str]) -> str | None:
-    return next(iter(get_close_matches(typed[:_SHOWN_CHARACTERS].lower(), choices, n=1)), None)
+    """The choice that it may be a slip for."""
+    likely = [choice for choice in choices if _may_be_a_typo(typed, choice)]
+    return next(iter(get_close_matches(typed[:_SHOWN_CHARACTERS].lower(), likely, n=1)), None)
 
 
 def suggest(typed: str, choices: Collection[str]) -> str:
-    close = closest(typed, [choice for choice in choices if _may_be_a_typo(typed, choice)])
+    close = closest(typed, choices)
     return f"did you mean {close!r}?" if close else f"use one of: {', '.join(choices)}"
 
 

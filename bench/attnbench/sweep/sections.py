@@ -100,7 +100,6 @@ def _only_holds_anchors(key: Scalar, known: list[str]) -> bool:
     """Such as `common: &common`. A key that looks misspelt is never passed over."""
     if fold(key.text).startswith("x_"):
         return True
-    known = [name for name in known if name != "baseline"]  # `base: &base` is no slip for it
     return key.holds_anchor and not closest(key.text, known) and fold(key.text) not in _RESERVED
 
 
@@ -127,7 +126,7 @@ class Section(BaseModel):
         given: dict[str, Any] = {"line": node.line}
         for name, key, value in named_pairs(node, {}):
             if name in known:
-                given[name] = (key, value) if name == "baseline" else value
+                given[name] = value
             elif cls is SweepFile and _only_holds_anchors(key, known):
                 continue
             elif name in ("impl", *AXES, *ALIASES, "include", "exclude"):

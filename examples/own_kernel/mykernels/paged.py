@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from attnbench.sweep.case import Case
+from attnbench import Case
 
 
 def decode(q: Tensor, k_pages: Tensor, v_pages: Tensor, page_table: Tensor) -> Tensor:

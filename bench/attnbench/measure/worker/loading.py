@@ -33,19 +33,14 @@ def load_implementation(
             os.environ.setdefault(name, value)
     if library or entry.optional:
         _import_or_skip(subject, entry.subject_module, must_be_it=bool(library))
-    # A model or a capture brings its window unasked. In a plain case, lacking it is an error.
-    optional = {"window"}.intersection(keywords if job.case.active_features else ())
-    required = [keyword for keyword in keywords if keyword not in optional]
     if is_users := entry not in BUILT_IN.values():
         take_on_changes(subject.caller.changes)
-    function = resolve(subject, entry.target, required)
     features = [feature for feature in job.case.active_features if feature.needs_support]
-    if entry.packed_call and any(feature.name != "scale" for feature in features):
-        # A commit from before this function has none of these features.
-        packed = resolve(subject, entry.packed_call, required)
-        function = packed if any(feature.packs_requests for feature in features) else function
+    is_packed = any(feature.packs_requests for feature in features)
+    target = entry.packed_call if is_packed and entry.packed_call else entry.target
+    function = resolve(subject, target, [keyword for keyword in keywords if keyword != "window"])
     lacking = [what for each in features if (what := _lacks(job, function, each))]
-    lacking += unknown_keywords(function, optional) or ()
+    lacking += unknown_keywords(function, keywords) or ()
     if lacking:
         raise CaseFailed("skipped", f"{job.case.impl} does not support {' or '.join(lacking)}")
     if is_users:
