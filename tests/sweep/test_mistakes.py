@@ -97,6 +97,7 @@ WHOLE_FILES = {
     "a second document": f"{WHOLE}---\n{WHOLE}",
     "merge conflict": f"<<<<<<< HEAD\n{WHOLE}=======\n>>>>>>> theirs\n",
     "save the file as UTF-8": f"{WHOLE}# 5 µs".encode("cp1252"),
+    "or save the file as UTF-8": WHOLE.encode("utf-16-le"),
     "larger than 1 MB": WHOLE + "#" * 1_000_000,
     "100,000 values": alias_bomb(),
     "nested more than": "matrix: " + "[" * 100 + "]" * 100,

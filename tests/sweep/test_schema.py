@@ -6,6 +6,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from attnbench.sweep.schema import schema_text
+from attnbench.sweep.sections import SweepFile
 from support import ROOT
 
 WHOLE = Path(__file__).with_name("whole.yaml")
@@ -15,7 +16,7 @@ VALIDATOR = Draft202012Validator(json.loads(PUBLISHED))
 
 def test_the_published_schema_is_current():
     Draft202012Validator.check_schema(VALIDATOR.schema)
-    assert json.loads(schema_text()) == VALIDATOR.schema, "run: attnbench plan --schema"
+    assert json.loads(schema_text(SweepFile)) == VALIDATOR.schema, "run: attnbench plan --schema"
 
 
 @pytest.mark.parametrize(

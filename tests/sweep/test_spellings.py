@@ -53,9 +53,7 @@ def test_keys_in_any_letter_case(load, change):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_encodings(load, encoding, newline):
     assert load(WHOLE.replace("\n", newline).encode(encoding)) == load(WHOLE)
 

@@ -31,8 +31,9 @@ def command(
     """Validate sweeps, or axes, and list their cases."""
     if schema:
         from attnbench.sweep.schema import schema_text
+        from attnbench.sweep.sections import SweepFile
 
-        print(schema_text(), end="")
+        print(schema_text(SweepFile), end="")
         return
     project = find_project()
     names, axes = split_axes(words or ())

@@ -1,6 +1,5 @@
 """From a file's bytes to nodes. Only YAML's parser is used, so no tag can build an object."""
 
-import codecs
 import re
 from collections.abc import Iterator
 
@@ -23,12 +22,6 @@ MAX_NODES = 100_000  # with aliases expanded
 MAX_DEPTH = 20
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's, which it starts with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "seq", "map")}
 # Text pasted from a web page has these in place of spaces.
 _NO_BREAK_SPACES = str.maketrans("\u00a0\u202f", "  ")
@@ -38,24 +31,29 @@ def read_document(data: bytes) -> Node:
     if len(data) > MAX_BYTES:
         raise Mistake(1, "the file is larger than 1 MB: split it into several sweeps")
     text = decode(data)
-    if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
-        line = text.count("\n", 0, control.start()) + 1
-        raise Mistake(line, f"control character {control[0]!r}: remove it")
     try:
         return _Composer(yaml.parse(text, Loader=_Parser)).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_mistake(error, text.split("\n")) from None
 
 
+class _Reader(yaml.reader.Reader):
+    def check_printable(self, data: str) -> None:
+        """PyYAML's own error has no line."""
+        if control := self.NON_PRINTABLE.search(data):
+            line = data.count("\n", 0, control.start()) + 1
+            advice = "remove it, or save the file as UTF-8"
+            raise Mistake(line, f"control character {control[0]!r}: {advice}")
+
+
 def decode(data: bytes) -> str:
-    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark))
-    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
     try:
-        text = data.decode(next(marked, unmarked))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        text: str = _Reader(data).prefix(len(data))
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
         raise Mistake(line, f"this is not {error.encoding} text: save the file as UTF-8") from None
-    return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff")).translate(_NO_BREAK_SPACES)
+    # The reader leaves in the byte order mark, and ends the text with a null.
+    return re.sub(r"\r\n?", "\n", text.strip("\ufeff\0")).translate(_NO_BREAK_SPACES)
 
 
 def _syntax_mistake(error: yaml.MarkedYAMLError, lines: list[str]) -> Mistake:

@@ -93,11 +93,11 @@ def _baseline(node: Node | None, jobs: Sequence[Job]) -> str | None:
 
 def _implementation(section: ImplementationSection) -> Implementation:
     if bool(section.call) == bool(section.prepare):
-        raise Mistake(section.line, "an implementation needs `call` or `prepare`: give just one")
+        raise section.mistake("an implementation needs `call` or `prepare`: give just one")
     knobs = {fold(knob): knob for knob in section.knobs}
     for knob in section.knobs:
         if knob in section.kwargs:
-            raise Mistake(section.line, f"{knob} is in both `knobs` and `kwargs`: keep one")
+            raise section.mistake(f"{knob} is in both `knobs` and `kwargs`: keep one")
     return Implementation(
         call=section.call or None,
         prepare=section.prepare or None,
@@ -126,7 +126,7 @@ def _accept(section: AcceptSection, readers: Readers) -> Accept:
         any_name = {"impl": lambda node: text_of(node, "a name").lower()}
         readers = replace(readers, by_name={**named, **readers.by_name, **either, **any_name})
     elif section.metric != "new" and not section.up_to:
-        raise Mistake(section.line, "an accepted regression needs a bound: add `up_to: 5%`")
+        raise section.mistake("an accepted regression needs a bound: add `up_to: 5%`")
     match = read_entry(section.match, readers)
     for axis, resolved in STANDS_FOR.items():
         if axis in match.axes:

@@ -1,21 +1,47 @@
-"""The JSON Schema of a sweep file, for editors. It knows the usual spellings, not every one."""
+"""What editors are told of a matrix. They know the usual spellings, and not every one."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from pydantic import BaseModel, Field, WithJsonSchema, create_model
 from pydantic.json_schema import GenerateJsonSchema
+from typing_extensions import TypeAliasType
 
 from attnbench.implementations import BUILT_IN
 from attnbench.sweep.axes import ALIASES, all_axes
-from attnbench.sweep.sections import SweepFile
+from attnbench.sweep.values import KnobValue
 from attnbench.workload.features import FEATURES
 
-_LISTS = (
-    ("ImplementationSection", "knobs"),
-    ("ImplementationSection", "supports"),
-    ("GateSection", "accept"),
+
+class _Knobs(BaseModel, extra="allow", defer_build=True):
+    __pydantic_extra__: dict[str, KnobValue | list[KnobValue | None] | None]
+
+
+def _one_or_more(name: str, item: Any, description: str) -> Any:
+    """With a name, so that the schema spells it out only once."""
+    either = Annotated[item | list[item], Field(description=description)]
+    return TypeAliasType(name, either), None
+
+
+def _axis_fields() -> dict[str, Any]:
+    built_in: Any = Literal[*BUILT_IN]
+    described = "Built in, named in `implementations`, or module:function."
+    fields = {"impl": _one_or_more("impl", built_in | str, described)}
+    for name, axis in all_axes(Path()).items():
+        value: Any = Annotated[object, WithJsonSchema(dict(axis.schema))]
+        if name in FEATURES:  # a knob may have taken the name
+            value |= KnobValue | None
+        fields[name] = _one_or_more(name, value, axis.description)
+    return fields | {alias: fields[name] for alias, name in (ALIASES | {"N": "seq_len"}).items()}
+
+
+Entry = create_model("Entry", __base__=_Knobs, **_axis_fields())
+Matrix = create_model(
+    "Matrix",
+    __base__=Entry,
+    exclude=_one_or_more("exclude", Entry, "Drops the cases that match."),
+    include=_one_or_more("include", Entry, "Adds cases, which inherit the other axes."),
 )
 
 
@@ -29,60 +55,6 @@ class _Generator(GenerateJsonSchema):
         return self.generate_inner(schema["schema"])
 
 
-def schema_text() -> str:
-    schema = SweepFile.model_json_schema(schema_generator=_Generator)
-    sections = schema["$defs"]
-    for section in (schema, *sections.values()):
-        del section["title"]
-    schema["patternProperties"] = {"^x-": {"description": "Only holds anchors."}}
-    for section, key in _LISTS:
-        listed = sections[section]["properties"][key]
-        del listed["type"]
-        listed |= _one_or_more(listed.pop("items"))
-    short_form = sections["ImplementationSection"]["properties"]["call"]
-    own = schema["properties"]["implementations"]
-    own["additionalProperties"] = {"anyOf": [short_form, own["additionalProperties"]]}
-
-    sections |= _matrix_definitions()
-    schema["properties"]["matrix"] = _reference("Matrix")
-    sections["AcceptSection"]["properties"]["match"] = _reference("Entry")
-    heading = {"$schema": _Generator.schema_dialect, "title": "attnbench sweep"}
-    return json.dumps(heading | schema, indent=2) + "\n"
-
-
-def _matrix_definitions() -> dict[str, Any]:
-    impl = {"anyOf": [{"enum": list(BUILT_IN)}, {"type": "string"}]}
-    axes = {
-        "impl": {
-            "description": "Built in, named in `implementations`, or module:function.",
-            **_one_or_more(impl),
-        },
-        **{
-            name: {"description": axis.description, **_one_or_more(axis.schema)}
-            for name, axis in all_axes(Path()).items()
-        },
-    }
-    names = {name: name for name in axes} | ALIASES | {"N": "seq_len"}
-    knob = {"type": ["string", "number", "boolean", "null"]}
-    for name in FEATURES:  # a knob may have taken the name
-        axes[name]["anyOf"] += _one_or_more(knob)["anyOf"]
-    entry: dict[str, Any] = {
-        "type": "object",
-        "properties": {name: _reference(axis) for name, axis in names.items()},
-        "additionalProperties": {"description": "A knob.", **_one_or_more(knob)},
-    }
-    entries = {"anyOf": [_reference("Entry"), {"type": "array", "items": _reference("Entry")}]}
-    lists = {
-        "exclude": {"description": "Drops the cases that match.", **entries},
-        "include": {"description": "Adds cases, which inherit the other axes.", **entries},
-    }
-    matrix = {**entry, "properties": {**entry["properties"], **lists}}
-    return {**axes, "Entry": entry, "Matrix": matrix}
-
-
-def _one_or_more(item: Mapping[str, Any]) -> dict[str, Any]:
-    return {"anyOf": [item, {"type": "array", "items": item}]}
-
-
-def _reference(name: str) -> dict[str, str]:
-    return {"$ref": f"#/$defs/{name}"}
+def schema_text(model: type[BaseModel]) -> str:
+    schema = model.model_json_schema(schema_generator=_Generator)
+    return json.dumps({"$schema": _Generator.schema_dialect, **schema}, indent=2) + "\n"

@@ -1,20 +1,21 @@
 """The keys of a sweep file. These models read it, and give its JSON Schema."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainValidator,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 from pydantic import WithJsonSchema as Schema
-from pydantic.json_schema import SkipJsonSchema
 
 from attnbench.implementations import BUILT_IN
 from attnbench.metrics import METRICS
@@ -35,6 +36,7 @@ from attnbench.sweep.nodes import (
     text_of,
     unknown_key,
 )
+from attnbench.sweep.schema import Entry, Matrix
 from attnbench.sweep.values import FLAG_SCHEMA
 from attnbench.workload.features import FEATURES
 
@@ -53,8 +55,11 @@ def _one_of(kind: str, *names: str, **synonyms: str) -> BeforeValidator:
     return BeforeValidator(values.choice(kind, {name: name for name in names} | synonyms))
 
 
-def _listed(read: Callable[[Node], Any] = lambda node: node) -> BeforeValidator:
-    return BeforeValidator(lambda node: [] if is_null(node) else list(map(read, items_of(node))))
+def _listed(item: Any, read: Callable[[Node], Any] = lambda node: node) -> BeforeValidator:
+    return BeforeValidator(
+        lambda node: [] if is_null(node) else list(map(read, items_of(node))),
+        json_schema_input_type=item | list[item],
+    )
 
 
 def _version(node: Node) -> int:
@@ -96,11 +101,19 @@ def _own_implementations(node: Node) -> dict[str, Node]:
     return entries
 
 
-def _only_holds_anchors(key: Scalar, known: list[str]) -> bool:
+def _only_holds_anchors(key: Scalar, known: Collection[str]) -> bool:
     """Such as `common: &common`. A key that looks misspelt is never passed over."""
     if fold(key.text).startswith("x_"):
         return True
-    return key.holds_anchor and not closest(key.text, known) and fold(key.text) not in _RESERVED
+    is_taken = fold(key.text) in _RESERVED or closest(fold(key.text), known)
+    return key.holds_anchor and not is_taken
+
+
+def _stray_key(name: str, key: Scalar, known: Collection[str]) -> Mistake:
+    if name not in ("impl", *AXES, *ALIASES, "include", "exclude"):
+        return unknown_key(key, known)
+    parent = "match" if "match" in known else "matrix"
+    return Mistake(key.line, f"{show(key)} is out of place: indent it under `{parent}:`")
 
 
 Percentage = Annotated[
@@ -111,33 +124,34 @@ Target = Annotated[
 ]
 Flag = Annotated[bool, BeforeValidator(values.flag), Schema(FLAG_SCHEMA)]
 # Which axes there are depends on the implementations, so these are read afterwards.
-Axes = Any
+MatrixNode = Annotated[Any, PlainValidator(lambda node: node, json_schema_input_type=Matrix)]
+EntryNode = Annotated[Any, PlainValidator(lambda node: node, json_schema_input_type=Entry)]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class Section(BaseModel, extra="forbid"):
+    _line: int = 1
 
-    line: SkipJsonSchema[int] = 1
-
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _from_node(cls, node: Node) -> dict[str, Any]:
-        known = [name for name in cls.model_fields if name != "line"]
-        given: dict[str, Any] = {"line": node.line}
-        for name, key, value in named_pairs(node, {}):
-            if name in known:
-                given[name] = value
-            elif cls is SweepFile and _only_holds_anchors(key, known):
-                continue
-            elif name in ("impl", *AXES, *ALIASES, "include", "exclude"):
-                parent = "match" if "match" in known else "matrix"
-                raise Mistake(key.line, f"{show(key)} is out of place: indent it under `{parent}:`")
-            else:
-                raise unknown_key(key, known)
-        for name in known:
-            if cls.model_fields[name].is_required() and name not in given:
-                raise Mistake(node.line, f"`{name}:` is missing: add it")
-        return given
+    def _from_node(cls, node: Node, validate: Callable[[Any], Self]) -> Self:
+        pairs = {
+            name: (key, value)
+            for name, key, value in named_pairs(node, {})
+            if not (cls is SweepFile and _only_holds_anchors(key, cls.model_fields))
+        }
+        try:
+            section = validate({name: value for name, (_, value) in pairs.items()})
+        except ValidationError as invalid:
+            # An unknown key may be the one that is missing, misspelt.
+            errors = sorted(invalid.errors(), key=lambda error: error["type"] == "missing")
+            if (name := str(errors[0]["loc"][0])) not in pairs:
+                raise Mistake(node.line, f"`{name}:` is missing: add it") from None
+            raise _stray_key(name, pairs[name][0], cls.model_fields) from None
+        section._line = node.line
+        return section
+
+    def mistake(self, message: str) -> Mistake:
+        return Mistake(self._line, message)
 
     @field_validator("*", mode="wrap")
     @classmethod
@@ -156,7 +170,7 @@ class ImplementationSection(Section):
         "", description="function(case, q, k, v) is not timed, and returns what to time."
     )
     layout: Annotated[Literal["bhsd", "bshd"], _one_of("layout", "bhsd", "bshd")] = "bhsd"
-    knobs: Annotated[list[str], _listed(_knob_name)] = Field(
+    knobs: Annotated[list[str], _listed(str, _knob_name)] = Field(
         [], description="The matrix axes that it takes as keyword arguments."
     )
     kwargs: Annotated[dict[str, Any], BeforeValidator(_kwargs)] = Field(
@@ -165,7 +179,7 @@ class ImplementationSection(Section):
     tolerance: Annotated[float, BeforeValidator(values.factor)] = Field(
         1.0, description="Times the usual error against float64."
     )
-    supports: Annotated[list[str], _listed(values.choice("feature", _SUPPORTS))] = Field(
+    supports: Annotated[list[str], _listed(str, values.choice("feature", _SUPPORTS))] = Field(
         [], description="The features that it runs. For `call`, its signature tells by default."
     )
     optional: Flag = Field(False, description="A missing library is a skip, not an error.")
@@ -181,7 +195,7 @@ class MeasureSection(Section):
 
 
 class AcceptSection(Section):
-    match: Axes
+    match: EntryNode
     metric: Annotated[
         str,
         _one_of("metric", *_ACCEPTABLE),
@@ -194,22 +208,29 @@ class AcceptSection(Section):
 class GateSection(Section):
     enabled: Flag = True
     threshold: Percentage = Field(0.0, description="Default: 2% on cuda, 10% on cpu.")
-    accept: Annotated[list[AcceptSection], _listed()] = Field(
+    accept: Annotated[list[AcceptSection], _listed(AcceptSection)] = Field(
         [], description="Regressions that the change adding the entry may make."
     )
 
 
-class SweepFile(Section):
+class SweepFile(Section, title="attnbench sweep"):
+    model_config = ConfigDict(
+        json_schema_extra={"patternProperties": {"^x-": {"description": "Only holds anchors."}}}
+    )
+
     version: Annotated[Literal[1], BeforeValidator(_version)] = 1
     device: Annotated[
         Literal["cuda", "cpu", "any"], _one_of("device", "cuda", "cpu", "any", gpu="cuda")
     ] = "cuda"
     implementations: Annotated[
-        Mapping[str, ImplementationSection], BeforeValidator(_own_implementations)
+        Mapping[str, ImplementationSection],
+        BeforeValidator(
+            _own_implementations, json_schema_input_type=dict[str, Target | ImplementationSection]
+        ),
     ] = Field({}, description="Your own kernels, by the name that `impl` lists.")
     baseline: Annotated[Any, Schema({"type": "string"})] = Field(
         None, description="The implementation that speed-ups are over. Default: sdpa."
     )
-    matrix: Axes
+    matrix: MatrixNode
     measure: MeasureSection = MeasureSection.model_construct()
     gate: GateSection = GateSection.model_construct()

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.text import Text
+from rich.cells import cell_len
+from rich.text import Span, Text
 
+from attnbench.columns import aligned
 from attnbench.gate.reports import cells
 from attnbench.gate.verdicts import RED, CaseReport, Report
 
@@ -35,13 +37,13 @@ def _table(cases: Sequence[CaseReport], width: int) -> Iterator[Text]:
     rows: list[tuple[str, ...]] = [("case", "verdict", *cells.FIGURES)]
     rows += [(cells.name_of(case), cells.label_of(case), *cells.figures_of(case)) for case in cases]
     styles = ["bold", *(STYLES.get(case.verdict, "") for case in cases)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    fits = sum(widths) + len(GAP) * len(widths) <= width
-    for (name, label, *numbers), style in zip(rows, styles, strict=True):
-        figures = GAP.join(map(str.rjust, numbers, widths[2:]))
-        if fits:
-            name, label = name.ljust(widths[0]), label.ljust(widths[1])
-        yield Text.assemble(name, GAP, (label, style), GAP if fits else f"\n{GAP}", figures)
+    lines = aligned(rows, right=range(2, len(rows[0])))
+    if max(map(cell_len, lines)) > width:
+        figures = aligned([row[2:] for row in rows], right=range(len(cells.FIGURES)))
+        lines = [f"{GAP.join(row[:2])}\n{GAP}{own}" for row, own in zip(rows, figures, strict=True)]
+    for line, (name, label, *_), style in zip(lines, rows, styles, strict=True):
+        start = line.index(label, len(name))
+        yield Text(line, spans=[Span(start, start + len(label), style)])
 
 
 def _reasons(report: Report) -> Iterator[Text]:
