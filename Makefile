@@ -29,6 +29,7 @@ lint-python: $(VENV)/.installed-dev
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
+	$(BIN)/python -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-cache
 
 lint-scripts: $(VENV)/.installed-dev
 	$(DENO) fmt --quiet --check

@@ -8,7 +8,7 @@ from itertools import count
 
 import pytest
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.project.build import built
 from attnbench.project.build_command import BuildFailed
 from attnbench.project.checkout import check_out, work_tree

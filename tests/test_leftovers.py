@@ -5,8 +5,8 @@ import sys
 import time
 from pathlib import Path
 
-from attnbench.children import run_to_end
-from attnbench.drafts import replacing, replacing_folder
+from attnbench.core.children import run_to_end
+from attnbench.core.drafts import replacing, replacing_folder
 
 # As ninja does, it starts its compiler in a process group of its own.
 BUILD = """import subprocess, sys
@@ -32,7 +32,7 @@ def python(code):
 
 def test_all_that_a_child_started_dies_when_we_are_killed():
     code = f"""import sys
-from attnbench.children import started
+from attnbench.core.children import started
 with started([sys.executable, "-c", {BUILD!r}], stdout=-1) as build:
     print(int(build.stdout.readline()), flush=True)
     build.wait()"""
@@ -49,7 +49,7 @@ def test_what_a_finished_child_left_running_is_ended_and_not_waited_for():
 
 def test_the_draft_of_a_killed_run_goes_and_that_of_a_live_one_stays(tmp_path):
     code = f"""import pathlib, time
-from attnbench.drafts import replacing
+from attnbench.core.drafts import replacing
 with replacing(pathlib.Path({str(tmp_path)!r}, "page")) as draft:
     draft.write_text("half")
     print(draft, flush=True)

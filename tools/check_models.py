@@ -25,9 +25,9 @@ import torch
 import transformers
 from transformers.masking_utils import AttentionMaskInterface, eager_mask
 
-from attnbench.workload.models import Layer, read_model
-from attnbench.workload.models.families import FAMILIES, FLAT_WRAPPERS, WRAPPERS
-from attnbench.workload.models.patterns import CHUNKED, FULL, LINEAR, SLIDING
+from attnbench.models import Layer, read_model
+from attnbench.models.families import FAMILIES, FLAT_WRAPPERS, WRAPPERS
+from attnbench.models.patterns import CHUNKED, FULL, LINEAR, SLIDING
 
 TOKENS = 12
 FLUX = "FluxTransformer2DModel"

@@ -15,8 +15,7 @@ from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
 
-from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import Ceilings, Environment, Kernel, Measurement, Tiling
+from attnbench.core.results import Ceilings, Environment, Kernel, Measurement, Tiling
 from attnbench.project.git import Commit
 from attnbench.store.files import RecordWriter
 from attnbench.store.records import RunRecord
@@ -59,7 +58,7 @@ def write_history(results: Path, commits: int, cases: int | None = None) -> None
             commit_url="https://example.invalid/commit/",
         )
         RecordWriter(results, "synthetic-gpu", f"driver{driver}", run).add(
-            *(Outcome.of(job, _measure(job, age, index == commits // 5, noise)) for job in jobs)
+            *(job.result(_measure(job, age, index == commits // 5, noise)) for job in jobs)
         )
 
 
@@ -73,7 +72,7 @@ def _jobs(repeat: bool) -> Iterator[Job]:
 
 
 def _measure(job: Job, age: float, is_reverted: bool, noise: random.Random) -> Measurement:
-    case, work = job.case, Outcome.of(job, Measurement(status="ok"))
+    case, work = job.case, job.result(Measurement(status="ok"))
     ours = case.impl in ("flash", "flash-portable")
     blocks = {"block_m": 128, "block_n": 128 if case.impl == "flash" else 64} | dict(case.knobs)
     block_m, block_n = int(blocks["block_m"]), int(blocks["block_n"])

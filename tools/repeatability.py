@@ -10,12 +10,12 @@ import time
 from dataclasses import asdict
 from statistics import median
 
-from attnbench import units
-from attnbench.implementations import BUILT_IN
 from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
+from attnbench.operators.softmax.case import Case
+from attnbench.operators.softmax.peers import BUILT_IN
 from attnbench.sweep.model import Job
-from attnbench.workload.case import Case
+from attnbench.text import units
 
 PROCESSES = 5
 # Batch, heads and length.

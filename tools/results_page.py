@@ -11,16 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from attnbench import units
-from attnbench.grouping import grouped
+from attnbench.core.grouping import grouped
+from attnbench.core.results import Result
 from attnbench.history.words import size_of, status_words
-from attnbench.measure.outcome import Outcome
+from attnbench.operators.softmax.case import Case
+from attnbench.operators.softmax.features.model import MOST_DECODE_QUERIES
 from attnbench.store.files import StoredFile, find_records, read_records
+from attnbench.text import units
+from attnbench.text.wording import counted, printable
 from attnbench.verdict.peers import Entry, find_contests
-from attnbench.wording import counted, printable
-from attnbench.workload.case import Case
-from attnbench.workload.features.model import MOST_DECODE_QUERIES
-from attnbench.workload.titles import title
 
 ROOT = Path(__file__).parents[1]
 RECORDS, PAGE = ROOT / "reports" / "recorded", ROOT / "docs" / "results.md"
@@ -55,8 +54,8 @@ For every case, open [the dashboard](dashboard.md) with
 class Contest:
     """One problem: our result, and those of the peers that have a time, the fastest first."""
 
-    ours: Outcome
-    peers: Sequence[Outcome]
+    ours: Result
+    peers: Sequence[Result]
 
     @property
     def speedup(self) -> float | None:
@@ -82,25 +81,23 @@ def read_sweeps(records: Path) -> list[Sweep]:
     """Those in which our kernel met a peer on a GPU."""
     stored = filter(None, map(read_records, find_records(records)))
     files = sorted(stored, key=lambda file: (file.commit.date, file.runs[-1].started))
-    latest = {name: file for file in files for name, _ in file.outcomes}
+    latest = {name: file for file in files for name, _ in file.results}
     sweeps = []
     for name, last in sorted(latest.items()):
         own = [
             file
             for file in files
             if (file.commit.hash, file.machine) == (last.commit.hash, last.machine)
-            and any(sweep == name for sweep, _ in file.outcomes)
+            and any(sweep == name for sweep, _ in file.results)
         ]
-        outcomes = {
-            key: one for file in own for key, one in file.outcomes.items() if key[0] == name
-        }
+        outcomes = {key: one for file in own for key, one in file.results.items() if key[0] == name}
         contests = list(_contests(outcomes.values()))
         if any(contest.peers for contest in contests):
             sweeps.append(Sweep(name, own, contests))
     return sweeps
 
 
-def _contests(outcomes: Iterable[Outcome]) -> Iterator[Contest]:
+def _contests(outcomes: Iterable[Result]) -> Iterator[Contest]:
     plain = [one for one in outcomes if one.case.device == "cuda" and not one.case.knobs]
     for contest in find_contests(map(Entry.of, plain)):
         peers = [entry.source for entry in contest.peers]
@@ -147,7 +144,7 @@ def _against_each_peer(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
         for sweep in sorted(sweeps, key=lambda sweep: sweep.files[-1].commit.date)
         for contest in sweep.contests
         for peer in contest.peers
-        if not peer.measurement.dense_mask
+        if not peer.dense_mask
     }
     groups = grouped(duels.values(), lambda one: (one.peers[0].case.impl, one.ours.case.pass_))
     return ([f"`{peer}`", pass_, *_tally(own)] for (peer, pass_), own in sorted(groups.items()))
@@ -159,13 +156,11 @@ def _host_times(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
         for sweep in sweeps
         for contest in sweep.contests
         for peer in contest.peers
-        if peer.case.impl == HOST_PEER
-        and contest.ours.measurement.host_seconds
-        and peer.measurement.host_seconds
+        if peer.case.impl == HOST_PEER and contest.ours.host_seconds and peer.host_seconds
     ]
     for pass_, own in grouped(pairs, lambda pair: pair[0].case.pass_).items():
         sides = zip(*own, strict=True)
-        times = (median(one.measurement.host_seconds for one in side) for side in sides)
+        times = (median(one.host_seconds for one in side) for side in sides)
         yield [pass_, *map(units.seconds, times)]
 
 
@@ -177,8 +172,8 @@ def _refusals(sweeps: Sequence[Sweep]) -> Iterator[str]:
     wrong = {
         one.case.id
         for file in _files(sweeps)
-        for one in file.outcomes.values()
-        if one.measurement.status == "wrong"
+        for one in file.results.values()
+        if one.status == "wrong"
     }
     if wrong:
         yield f"These gave wrong results, so have no time: `{'`, `'.join(sorted(wrong))}`.\n"
@@ -189,7 +184,7 @@ def _setups(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
         environment = vars(file.runs[-1].environment)
         names = ("driver", "cuda", "cudnn", "torch", "triton")
         software = [f"{name} {environment[name]}" for name in names if environment[name]]
-        software += sorted({one.measurement.library or "" for one in file.outcomes.values()} - {""})
+        software += sorted({one.library or "" for one in file.results.values()} - {""})
         yield [f"`{file.commit.hash[:8]}`", _cell(environment["gpu"]), _cell(", ".join(software))]
 
 
@@ -251,7 +246,7 @@ def _tally(contests: Sequence[Contest]) -> list[str]:
     results = Counter(one.result for one in contests)
     speedups = [one.speedup for one in contests if one.speedup]
     unrun = sum(bool(one.peers and not one.speedup) for one in contests)
-    eased = sorted({each for one in contests for each in one.ours.measurement.concessions})
+    eased = sorted({each for one in contests for each in one.ours.concessions})
     notes = [f"{unrun} not run"] * bool(unrun) + eased
     score = "–".join(str(results[each]) for each in ("won", "tied", "lost"))
     return [
@@ -261,13 +256,13 @@ def _tally(contests: Sequence[Contest]) -> list[str]:
     ]
 
 
-def _seconds(outcome: Outcome | None) -> float:
+def _seconds(outcome: Result | None) -> float:
     """Zero if it has no time."""
-    return (outcome and outcome.flops_per_second and outcome.measurement.seconds) or 0
+    return (outcome and outcome.flops_per_second and outcome.seconds) or 0
 
 
-def _time(outcome: Outcome) -> str:
-    found = outcome.measurement
+def _time(outcome: Result) -> str:
+    found = outcome
     time = units.seconds(found.seconds) if _seconds(outcome) else status_words(found.status)
     notes = [*found.concessions, *["dense mask"] * found.dense_mask]
     if "fp8" in (outcome.case.dtype, outcome.case.feature("kv_dtype")) and "error" in found.figures:
@@ -277,7 +272,7 @@ def _time(outcome: Outcome) -> str:
     return ", ".join([time, *notes])
 
 
-def _rates(outcomes: Sequence[Outcome]) -> str:
+def _rates(outcomes: Sequence[Result]) -> str:
     timed = list(filter(_seconds, outcomes))
     if all(one.flops < MEMORY_BOUND * one.bytes for one in timed):
         show, rates = units.bandwidth, [one.bytes / _seconds(one) for one in timed]
@@ -293,7 +288,7 @@ def _speed(speedup: float | None) -> str:
 
 def _words(case: Case) -> list[str]:
     is_dense = not case.feature("requests")
-    words = title(case, with_lengths=is_dense).split(" · ")
+    words = case.title(with_lengths=is_dense).split(" · ")
     return [*words, *[f"batch {case.batch}"] * is_dense, counted(case.heads, "head")]
 
 
@@ -301,7 +296,7 @@ def _group_words(case: Case) -> list[str]:
     """A group is a model's layers, or one shape at several lengths."""
     model = case.feature("model")
     words = (
-        [model, case.pass_, case.dtype] if model else title(case, with_lengths=False).split(" · ")
+        [model, case.pass_, case.dtype] if model else case.title(with_lengths=False).split(" · ")
     )
     # The calls of one captured file are a model's layers too.
     return [_phase(case) if word == "forward" else word.partition("#")[0] for word in words]

@@ -27,9 +27,9 @@ from pathlib import Path
 from typing import Any
 
 import attnbench
-from attnbench import units
 from attnbench.measure.environment import probe_environment
 from attnbench.project.git import git
+from attnbench.text import units
 
 ON_GPU = probe_environment().gpu is not None
 DEVICE = "cuda" if ON_GPU else "cpu"

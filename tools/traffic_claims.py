@@ -17,10 +17,10 @@ from pathlib import Path
 from statistics import linear_regression
 from typing import Any
 
-from attnbench import units
+from attnbench.core.results import Cost
 from attnbench.sweep.load import load_sweep
 from attnbench.sweep.model import Job
-from attnbench.traffic.io_model import Cost
+from attnbench.text import units
 
 SWEEPS = ("traffic", "sram", "paper")
 CONFIGS = Path(__file__).parents[1] / "configs" / "extra"

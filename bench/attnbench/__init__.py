@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING
 __all__ = ["AttnbenchError", "Case", "Results", "UsageError", "capture", "load", "run"]
 
 if TYPE_CHECKING:
-    from attnbench.api.capturing import capture
     from attnbench.api.results import Results, load
     from attnbench.api.running import run
-    from attnbench.errors import AttnbenchError, UsageError
-    from attnbench.workload.case import Case
+    from attnbench.core.errors import AttnbenchError, UsageError
+    from attnbench.operators.softmax.capturing import capture
+    from attnbench.operators.softmax.case import Case
 
     __version__: str
 else:
     # Each is imported at first use: a worker loads this package with nothing but torch installed.
     _HOMES = {
-        "capture": "api.capturing",
+        "capture": "operators.softmax.capturing",
         "run": "api.running",
-        "Case": "workload.case",
+        "Case": "operators.softmax.case",
         **dict.fromkeys(("Results", "load"), "api.results"),
-        **dict.fromkeys(("AttnbenchError", "UsageError"), "errors"),
+        **dict.fromkeys(("AttnbenchError", "UsageError"), "core.errors"),
     }
 
     def __getattr__(name: str) -> object:

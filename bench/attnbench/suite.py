@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import chdir
 from pathlib import Path
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.project.config import Project, read_project
 from attnbench.project.work_tree import can_run, load_sweeps
 from attnbench.store.asv_form import METRICS, Metric, benchmark_name, describe

@@ -119,7 +119,7 @@ def test_whatever_ends_a_run_has_its_finished_cases(tmp_path, monkeypatch, stop)
     def measure(supervisor, job):
         if job.case.seq_len > 5:
             raise stop
-        return outcome("sdpa", 1e-3).measurement
+        return outcome("sdpa", 1e-3)
 
     monkeypatch.setattr("attnbench.measure.supervisor.Supervisor.measure", measure)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))

@@ -17,9 +17,8 @@ from torch.utils.flop_counter import FlopCounterMode
 import attnbench
 from attnbench.measure.subject import Subject
 from attnbench.measure.worker.workload import Workload
+from attnbench.operators.softmax import captured
 from attnbench.sweep.one_off import one_off_sweep
-from attnbench.workload import captured
-from attnbench.workload.probes import timed_probe
 from support import ROOT
 
 RELEASED = ROOT / "tests" / "released" / "6a99311"
@@ -45,7 +44,8 @@ def jobs_of(*paths, impl="sdpa"):
 
 def replayed(job):
     workload = Workload(Subject(), job)
-    return workload.bind(workload.layout.arguments(workload.draw(0, timed_probe(job.case))))()
+    ruler = workload.ruler
+    return workload.bind(ruler.arguments(ruler.draw(0, ruler.timed_probe)))()
 
 
 def assert_replays(path, outputs):
@@ -194,7 +194,7 @@ def test_calls_on_a_gpu_are_recorded_and_keep_their_gradients(path):
 
 
 def test_a_full_disk_is_reported_after_the_model_has_run(path, monkeypatch):
-    full = "attnbench.api.capturing.recorder.TemporaryFile"
+    full = "attnbench.operators.softmax.capturing.recorder.TemporaryFile"
     monkeypatch.setattr(full, lambda dir: open("/dev/full", "wb"))  # noqa: PTH123, SIM115
     with pytest.raises(attnbench.AttnbenchError, match="No space"), strictly(path):
         output = sdpa(Q, K, V)

@@ -70,10 +70,10 @@ class Project(Repo):
         """The standing measurements, by sequence length."""
         commit = self.git("rev-parse", commit)
         return {
-            outcome.case.seq_len: outcome.measurement
+            outcome.case.seq_len: outcome
             for stored in read_results(self.results)
             if stored.commit.hash == commit
-            for outcome in stored.outcomes.values()
+            for outcome in stored.results.values()
             if outcome.sweep == sweep
         }
 

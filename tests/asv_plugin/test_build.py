@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from asv_plugin.projects import Project, kernel, sweep
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.project.build_command import BuildFailed, run_build
 from attnbench.project.config import read_project
 from attnbench.project.outside import can_trace
@@ -29,7 +29,7 @@ def test_the_compiled_example_is_built_at_each_commit(tmp_path):
     printed = project.asv("run", "ALL", "-b", "'c/", status=2)
 
     found = {
-        stored.commit.hash: [outcome.measurement for outcome in stored.outcomes.values()]
+        stored.commit.hash: list(stored.results.values())
         for stored in read_results(project.results)
     }
     assert {commit: [one.status for one in cases] for commit, cases in found.items()} == {

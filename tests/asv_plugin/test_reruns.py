@@ -94,13 +94,13 @@ def test_shards_of_an_extra_sweep_merge_into_one_history(project, tmp_path):
         shard = {"ATTNBENCH_SWEEPS": "configs/extra", "ATTNBENCH_SHARD": f"{index}/2"}
         project.asv("run", "--machine", "pool", "-b", "long-ones", **shard)
         (stored,) = read_results(project.path / f"part{index}")
-        parts.append(stored.outcomes)
+        parts.append(stored.results)
         shutil.copytree(project.path / f"part{index}", project.results, dirs_exist_ok=True)
     project.configure(results_dir="reports/results")
 
     assert [len(part) for part in parts] == [2, 2]
     (merged,) = (one for one in read_results(project.results) if one.machine.startswith("pool-"))
-    assert merged.outcomes == parts[0] | parts[1] and len(merged.outcomes) == 4
+    assert merged.results == parts[0] | parts[1] and len(merged.results) == 4
     table = project.asv("compare", "HEAD", "HEAD", "--machine", "pool")
     assert table.count("long-ones.track_time") == 4 and "n/a" not in table
     assert "attention.track_time" in (project.results / "benchmarks.json").read_text()

@@ -1,37 +1,41 @@
 """The records' format, and which line stands."""
 
 import json
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from attnbench.implementations import Implementation
-from attnbench.measure.results import Conditions, Kernel, Measurement
+from attnbench.core.implementation import Implementation
+from attnbench.core.results import Conditions, Kernel, Measurement, Seen
+from attnbench.operators.softmax.case import Case
 from attnbench.store.files import RecordWriter
 from attnbench.store.packing import kernel_key, pack, unpack
 from attnbench.store.recorder import Recorder
 from attnbench.store.records import decode, encode
 from attnbench.sweep.model import Job
-from attnbench.workload.case import Case
 from history.made_up import tiling
 from support import read_results
 
 # Never regenerate this: it stands for what users have stored.
 (VERSION_1,) = read_results(Path(__file__).with_name("records-v1"), pytest.fail)
 RUN = replace(VERSION_1.runs[0], shard=None)
-FLASH, NAIVE, SDPA = VERSION_1.outcomes.values()
+FLASH, NAIVE, SDPA = VERSION_1.results.values()
 
 
 def taking(seconds, outcome=FLASH):
-    return replace(outcome, measurement=replace(outcome.measurement, samples=(seconds,)))
+    return replace(outcome, samples=(seconds,))
+
+
+def measured(result):
+    return Measurement(**{each.name: getattr(result, each.name) for each in fields(Measurement)})
 
 
 def standing(results, warn=pytest.fail):
     (stored,) = read_results(results, warn)
-    return [outcome.measurement.seconds for outcome in stored.outcomes.values()]
+    return [outcome.seconds for outcome in stored.results.values()]
 
 
 def test_version_1_still_opens():
@@ -44,7 +48,7 @@ def test_version_1_still_opens():
     sizes = {"batch": 4, "heads": 16, "kv_heads": 4, "seq_len": 4096, "kv_len": 8192}
     options = {"head_dim": 128, "causal": True, "window": 512, "knobs": (("block_m", 64),)}
     assert FLASH.case == Case(impl="flash", device="cuda", dtype="bf16", **sizes, **options)
-    assert FLASH.measurement == Measurement(
+    assert measured(FLASH) == Measurement(
         status="ok",
         timer="cupti",
         samples=pytest.approx((0.99e-3, 1e-3, 1.025e-3)),
@@ -69,7 +73,7 @@ def test_version_1_still_opens():
         ),
     )
     assert (FLASH.flops_per_second, FLASH.bytes_per_second) == pytest.approx((5e14, 2.5e11))
-    assert NAIVE.measurement == Measurement(status="oom", reason="out of memory")
+    assert measured(NAIVE) == Measurement(status="oom", reason="out of memory")
     assert (SDPA.case.device, VERSION_1.quick) == ("cpu", {("cpu", SDPA.case.id)})
     assert VERSION_1.counters["prefill", FLASH.case.id].l2_bytes == 3e9
 
@@ -85,22 +89,33 @@ def test_version_1_still_opens():
 def test_an_outcome_survives_its_line(samples, knob, reason, causal, times):
     case = replace(NAIVE.case, causal=causal, knobs=(("causal_first", knob),))
     kernels = tuple(Kernel(name=f"k{n}", launches=2, seconds=each) for n, each in enumerate(times))
-    measurement = replace(FLASH.measurement, samples=tuple(samples), reason=reason, kernels=kernels)
-    outcome = replace(FLASH, case=case, measurement=measurement)
+    outcome = replace(FLASH, case=case, samples=tuple(samples), reason=reason, kernels=kernels)
     line = encode(pack(outcome))
     found = unpack(decode(line), {kernel_key(kernel): kernel.untimed for kernel in kernels})
 
     assert line.count(b"\n") == 1 and found.case.id == case.id
-    near = pytest.approx(tuple(samples), rel=1e-5, abs=measurement.seconds / 10_000)
-    assert found == replace(outcome, measurement=replace(measurement, samples=near))
+    near = pytest.approx(tuple(samples), rel=1e-5, abs=outcome.seconds / 10_000)
+    assert found == replace(outcome, samples=near)
 
 
 @pytest.mark.parametrize("heads", [None, 1, 4])
 def test_the_heads_in_a_tile_are_stored_where_they_are_known(heads):
     tiles = (tiling(heads=heads),)
-    line = encode(pack(replace(NAIVE, measurement=replace(NAIVE.measurement, tiles=tiles))))
+    line = encode(pack(replace(NAIVE, tiles=tiles)))
     assert json.loads(line)["tiles"][0].get("heads") == heads
-    assert unpack(decode(line), {}).measurement.tiles == tiles
+    assert unpack(decode(line), {}).tiles == tiles
+
+
+def test_a_record_has_its_axes_and_what_a_mask_let_through():
+    masked = replace(FLASH, seen=Seen(pairs=5, keys=3))
+    line = encode(pack(masked))
+    assert json.loads(line)["axes"] == {
+        **{"impl": "flash", "pass": "forward", "dtype": "bf16", "batch": 4, "heads": 16},
+        **{"kv_heads": 4, "seq_len": 4096, "kv_len": 8192, "head_dim": 128},
+        **{"causal": True, "window": 512},
+    }
+    found = unpack(decode(line), {})
+    assert (found.case, found.seen) == (masked.case, masked.seen)
 
 
 def test_the_latest_full_measurement_stands(tmp_path):
@@ -131,6 +146,9 @@ def test_a_missing_shard_is_named(tmp_path):
         (b'{"version":2,"kind":"case"}\n', "needs a newer attnbench"),
         (encode(pack(FLASH)).replace(b"0.001,", b"NaN,"), "finite"),
         (encode(pack(FLASH)).replace(b"/B4-", b"/B?-"), "not a case's id"),
+        (encode(pack(FLASH)).replace(b'"batch":4', b'"batch":5'), "its axes give"),
+        (encode(pack(FLASH)).replace(b'"id":', b'"op":"later","id":'), "'later' needs a newer"),
+        (encode(pack(FLASH)).replace(b'"ok"', b'"fine"'), "status: "),
     ],
 )
 def test_a_bad_line_is_named_and_costs_only_itself(tmp_path, damage, problem):
@@ -161,7 +179,7 @@ def test_only_unchanged_cases_of_an_unfinished_run_resume(tmp_path):
     def job(outcome, call="a:b"):
         return Job(sweep=outcome.sweep, case=outcome.case, implementation=Implementation(call=call))
 
-    crashed = replace(SDPA, measurement=Measurement(status="error", reason="killed"))
+    crashed = replace(SDPA, **vars(Measurement(status="error", reason="killed")))
     jobs = [job(FLASH), job(NAIVE), job(crashed)]
     interrupted = recorder()
     interrupted.begin(RUN.commit, supervisor=None, jobs=[])

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from attnbench.core.results import Conditions
 from attnbench.doctor import findings
 from attnbench.doctor.compiler import compiler_finding
 from attnbench.doctor.counters import counters_finding
 from attnbench.doctor.findings import Noise
 from attnbench.doctor.repository import git_finding, sweeps_finding
 from attnbench.measure.environment import probe_environment
-from attnbench.measure.results import Conditions
 
 
 def examine(project, **env):

@@ -9,6 +9,7 @@ def test_plan_lists_every_sweep_at_the_top(shared_project):
     assert document["cases"][0] == {
         "sweep": "card",
         "id": "sdpa/forward/bf16/B1-H8-N256-d64",
+        "op": "softmax",
         "impl": "sdpa",
         "device": "cuda",
         "pass": "forward",

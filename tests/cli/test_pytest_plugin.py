@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from attnbench.pytest_sweeps import ReplayClock
+from attnbench.pytest_plugin.sweeps import ReplayClock
 
 GOOD = "mixed::good/forward/fp32/B1-H2-N32-d16"
 

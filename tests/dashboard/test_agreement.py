@@ -5,12 +5,12 @@ from itertools import pairwise, product
 
 import pytest
 
-from attnbench.grouping import grouped
+from attnbench.core.grouping import grouped
 from attnbench.history.listing import find_listed, listing_document
 from attnbench.history.load import load_history
 from attnbench.runs.differences import Differences
-from attnbench.runs.document import Measured, SavedRun
 from attnbench.store.files import find_records, read_records
+from attnbench.store.saved_runs import SavedRun
 from attnbench.verdict.peers import Entry
 from support import ROOT
 
@@ -58,7 +58,7 @@ def neighbours(history):
 
 def saved_run(file):
     ceilings = {device: peak for run in file.runs for device, peak in run.ceilings.items()}
-    cases = list(map(Measured, file.outcomes.values()))
+    cases = list(file.results.values())
     environment = file.runs[-1].environment
     return SavedRun(environment=environment, ceilings=ceilings, baselines={}, cases=cases)
 
@@ -186,9 +186,9 @@ def test_the_other_views_judge_two_times_as_a_run_does(site, files, view, table,
     for row in judged:
         keys = (row["Sweep"], row["Case"]), tuple(row[f"{column}: other"].split(": ", 1))
         verdicts = {
-            Entry.of(file.outcomes[keys[0]]).against(Entry.of(file.outcomes[keys[1]]))
+            Entry.of(file.results[keys[0]]).against(Entry.of(file.results[keys[1]]))
             for file in files[row["Commit"]]
-            if set(keys) <= file.outcomes.keys()
+            if set(keys) <= file.results.keys()
         }
         assert row[f"{column}: verdict"] in {WORDS.get(each, each) for each in verdicts}
     assert judged

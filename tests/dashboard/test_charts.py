@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from pytest import approx
 
-from attnbench.measure.results import Ceilings, Conditions, Kernel
+from attnbench.core.results import Ceilings, Conditions, Kernel
 from attnbench.store.files import RecordWriter
 from history.made_up import hash_of, outcome, record, run_record
 from support import Repo

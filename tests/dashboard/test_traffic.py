@@ -3,8 +3,8 @@
 import pytest
 from pytest import approx
 
+from attnbench.operators.softmax.io_model import model_cost
 from attnbench.store.records import CountersRecord
-from attnbench.traffic.io_model import model_cost
 from history.made_up import hash_of, outcome, record, tiling
 
 MINE = "<i>mine</i>"

@@ -1,7 +1,7 @@
 import shlex
 from xml.etree import ElementTree
 
-from attnbench.measure.results import Conditions, Kernel
+from attnbench.core.results import Conditions, Kernel
 from history.made_up import commit, hash_of, outcome, record, record_series, write_asv, write_units
 
 MARKUP = '</script><a href="x">link</a><img src=x> &amp; %{y} {{ 1 }}'

@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 
 from attnbench.store.records import CountersRecord
-from attnbench.units import significant
+from attnbench.text.units import significant
 from history.made_up import COMMIT_URL, commit, hash_of, outcome, record
 
 FLASH = "flash/forward/bf16/B1-H8-N1024-d64"

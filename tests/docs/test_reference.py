@@ -13,9 +13,9 @@ from asv.commands import make_argparser
 import attnbench
 from attnbench.cli import COMMANDS
 from attnbench.cli.axes import split_axes
-from attnbench.implementations import BUILT_IN
+from attnbench.operators import DEFAULT_OPERATOR
+from attnbench.operators.softmax.peers import BUILT_IN
 from attnbench.project.work_tree import load_sweeps
-from attnbench.sweep.axes import AXES
 from attnbench.sweep.load import load_sweep
 from attnbench.sweep.select import select_jobs
 from docs.pages import PAGES, blocks, prose
@@ -88,7 +88,11 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     ("names", "pages"),
-    [(AXES, ["sweeps"]), (BUILT_IN, ["sweeps", "peers"]), (COMMANDS, ["commands"])],
+    [
+        (DEFAULT_OPERATOR.all_axes(), ["sweeps"]),
+        (BUILT_IN, ["sweeps", "peers"]),
+        (COMMANDS, ["commands"]),
+    ],
 )
 def test_everything_is_described(names, pages):
     text = "".join(map(prose, pages))

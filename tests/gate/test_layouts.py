@@ -10,7 +10,7 @@ import pytest
 import typer
 
 from attnbench.cli.gate import command
-from attnbench.errors import AttnbenchError
+from attnbench.core.errors import AttnbenchError
 from attnbench.measure import process
 from attnbench.project.outside import can_trace
 from gate.layouts import (

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
+from attnbench.core.results import CaseFailed
 from attnbench.gate.comparison import prepare_comparison
 from attnbench.gate.pins import find_pins
 from attnbench.gate.selection import Selection
 from attnbench.gate.side import Side
-from attnbench.measure.results import CaseFailed
 from attnbench.project.checkout import lay_out
 from attnbench.project.config import find_project
 from attnbench.sweep.select import Shard

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from attnbench.compare.recording import Recording, ShardOf, Version, dump_recording, read_recording
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.gate.decide import decide
 from attnbench.gate.reports.markdown import MARKER
 from attnbench.gate.shards import read_recordings

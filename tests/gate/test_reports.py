@@ -5,11 +5,11 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
+from attnbench.core.results import Kernel, Measurement
 from attnbench.gate.reports.document import render_document
 from attnbench.gate.reports.junit import render_junit
 from attnbench.gate.reports.markdown import COMMENT_BYTES, render_markdown
 from attnbench.gate.reports.terminal import render_terminal
-from attnbench.measure.results import Kernel, Measurement
 from gate_support import ended, make_case, report_on
 
 NASTY = "</details><img src=x> @team [a](b) `x` | \x1b[2J\x00\n# y"

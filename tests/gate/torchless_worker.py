@@ -15,7 +15,7 @@ channel, lifeline = map(int, sys.argv[1:])
 boot["die_with_parent"](lifeline)
 boot["load_harness"]()
 
-from attnbench.measure.results import Ceilings, Measurement  # noqa: E402
+from attnbench.core.results import Ceilings, Measurement  # noqa: E402
 from attnbench.measure.worker.files_used import newly_used_files  # noqa: E402
 from attnbench.measure.worker.pinning import resolve  # noqa: E402
 

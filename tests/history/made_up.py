@@ -3,12 +3,11 @@
 import hashlib
 import json
 
-from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import Ceilings, Environment, Measurement, Tiling
+from attnbench.core.results import Ceilings, Environment, Result, Tiling
+from attnbench.operators.softmax.case import Case
 from attnbench.project.git import Commit
 from attnbench.store.files import RecordWriter
 from attnbench.store.records import RunRecord
-from attnbench.workload.case import Case
 
 DAY = 86_400
 COMMIT_URL = "https://example.invalid/commit/"
@@ -40,10 +39,10 @@ def outcome(seconds=None, *, impl="flash", n=1024, sweep="main", case=None, **me
         samples = tuple(seconds * factor for factor in (0.98, 0.99, 1, 1.01, 1.02))
         figures = {"samples": samples, "peak_bytes": 10**6, "host_seconds": 2e-5}
         measured = {"status": "ok", "timer": "cupti", **figures, **measured}
-    return Outcome(
+    return Result(
         sweep=sweep,
         case=Case(impl=impl, **shape),
-        measurement=Measurement(**measured),
+        **measured,
         flops=10**9 * n**2 // 1024**2,
         bytes=10**7 * n // 1024,
         bytes_source="model" if impl in ("naive", "flash", "flash-v1") else "minimum",

@@ -5,10 +5,10 @@ from operator import mul
 
 import pytest
 
+from attnbench.core.results import Conditions
 from attnbench.history.changes import analyse
 from attnbench.history.load import load_history
 from attnbench.measure.environment import environment_name
-from attnbench.measure.results import Conditions
 from attnbench.store.files import RecordWriter
 from history.made_up import outcome, record, record_series, run_record
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from attnbench.core.results import Ceilings, Conditions
 from attnbench.history.changes import analyse
 from attnbench.history.load import load_history
-from attnbench.measure.results import Ceilings, Conditions
 from attnbench.store.files import RecordWriter
 from attnbench.verdict.unpaired import judge
 from history.made_up import outcome, record, run_record, write_asv, write_units

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from attnbench.errors import Exit
+from attnbench.core.errors import Exit
+from attnbench.core.results import Conditions
 from attnbench.history.collate import collate
 from attnbench.history.from_records import run_of
 from attnbench.history.listing import alarm, find_listed
 from attnbench.history.load import History
 from attnbench.history.order import Graph
 from attnbench.history.plan import Plan
-from attnbench.measure.results import Conditions
 from attnbench.store.files import StoredFile
 from history.made_up import outcome, run_record
 
@@ -29,7 +29,7 @@ def judge(*cases, torch=None):
             machine="box",
             environment_name="env",
             runs=(run_record(number, torch=torch[number] if torch else "2.11"),),
-            outcomes={(one.sweep, one.case.id): one for one in outcomes},
+            results={(one.sweep, one.case.id): one for one in outcomes},
             counters={},
         )
         for number, outcomes in enumerate(zip(*cases, strict=True))

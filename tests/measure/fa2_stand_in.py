@@ -2,10 +2,10 @@
 
 import torch
 
-import attnbench.implementations.fa2
+import attnbench.operators.softmax.peers.fa2
 from attnkernels import naive_attention
 
-attnbench.implementations.fa2.need_gpu = lambda *_: None
+attnbench.operators.softmax.peers.fa2.need_gpu = lambda *_: None
 
 
 def _options(

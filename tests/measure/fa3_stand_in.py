@@ -2,10 +2,10 @@
 
 import time
 
-import attnbench.implementations.fa3
+import attnbench.operators.softmax.peers.fa3
 from attnkernels import naive_attention
 
-attnbench.implementations.fa3.need_gpu = lambda *_: None
+attnbench.operators.softmax.peers.fa3.need_gpu = lambda *_: None
 
 SLOW_SPLITS, SLOW_WHOLE, WRONG_SPLITS, WRONG_OR_REFUSED = 20, 21, 22, 23
 

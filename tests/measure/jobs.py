@@ -1,9 +1,10 @@
 from pathlib import Path
 
-from attnbench.implementations import BUILT_IN, Implementation
+from attnbench.core.implementation import Implementation
 from attnbench.measure.subject import Subject
+from attnbench.operators.softmax.case import Case
+from attnbench.operators.softmax.peers import BUILT_IN
 from attnbench.sweep.model import Job
-from attnbench.workload.case import Case
 
 SUBJECT = Subject.at([Path(__file__).parent / "subjects"])
 

@@ -7,9 +7,9 @@ from uuid import UUID
 import pynvml
 import pytest
 
+from attnbench.core.results import Conditions
 from attnbench.measure import card
 from attnbench.measure.gpu_noise import is_held_down
-from attnbench.measure.results import Conditions
 
 SLOW, FAST, SLICE = (str(UUID(bytes=letter * 16)) for letter in (b"s", b"f", b"m"))
 NAMES = {f"GPU-{SLOW}": "Slow", f"GPU-{FAST}": "Fast", f"MIG-{SLICE}": "Fast MIG 1g.10gb"}

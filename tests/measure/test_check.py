@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from attnbench.implementations import Implementation
+from attnbench.core.implementation import Implementation
 from attnbench.measure.supervisor import Supervisor
-from attnbench.workload.parts import sample_parts
+from attnbench.operators.softmax.parts import sample_parts
 from measure.jobs import SUBJECT, job
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

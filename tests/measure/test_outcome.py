@@ -2,8 +2,7 @@ from itertools import product
 
 import pytest
 
-from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import Measurement
+from attnbench.core.results import Measurement
 from measure.jobs import job
 
 
@@ -15,19 +14,17 @@ def test_causal_flops_equal_a_count_of_the_mask(window):
             for row, key in product(range(seq_len), range(kv_len))
         )
         case = job("flash", batch=3, heads=2, seq_len=seq_len, kv_len=kv_len, window=window)
-        assert Outcome.of(case, Measurement(status="skipped")).flops == 4 * 3 * 2 * 64 * pairs
+        assert case.result(Measurement(status="skipped")).flops == 4 * 3 * 2 * 64 * pairs
 
 
 def test_bytes_say_where_they_come_from():
     timed = Measurement(status="ok", timer="wall", samples=(1.0, 2.0, 9.0))
-    unknown, naive = (Outcome.of(job(name, causal=False), timed) for name in ("sdpa", "naive"))
+    unknown, naive = (job(name, causal=False).result(timed) for name in ("sdpa", "naive"))
     tensor = scores = 2 * 64 * 64 * 4
     assert (unknown.bytes_source, unknown.bytes_per_second) == ("minimum", 4 * tensor / 2)
     assert (naive.bytes_source, naive.bytes) == ("model", 4 * tensor + 4 * scores)
 
 
 def test_an_interpreted_time_gives_no_rate():
-    outcome = Outcome.of(
-        job("flash"), Measurement(status="ok", timer="interpreter", samples=(1.0,))
-    )
+    outcome = job("flash").result(Measurement(status="ok", timer="interpreter", samples=(1.0,)))
     assert (outcome.bytes_per_second, outcome.flops_per_second) == (None, None)

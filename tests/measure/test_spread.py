@@ -14,9 +14,9 @@ import typer
 
 import attnbench
 from attnbench.cli.gate import command as gate
+from attnbench.core.results import Conditions
 from attnbench.measure import card, environment, process, supervisor
 from attnbench.measure.energy import PowerMeter
-from attnbench.measure.results import Conditions
 from support import ROOT
 
 WATTS = 700

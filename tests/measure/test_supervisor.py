@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from attnbench.implementations import Implementation
+from attnbench.core.implementation import Implementation
 from attnbench.measure.supervisor import Supervisor
 from measure.jobs import SUBJECT, job
 from support import ROOT

@@ -8,7 +8,6 @@ import torch
 import triton
 import triton.language as tl
 
-from attnbench.measure.outcome import Outcome
 from attnbench.measure.supervisor import Supervisor
 from attnbench.measure.worker.timers import CuptiTimer
 from measure.jobs import SUBJECT, job
@@ -69,7 +68,7 @@ def test_the_profiler_does_not_add_to_host_time(supervisor, monkeypatch):
 def test_inputs_that_fit_in_l2_still_come_from_memory(supervisor):
     shape = {"heads": 32, "kv_heads": 8, "seq_len": 1, "kv_len": 4096, "head_dim": 128}
     case = job("flash", "cuda", **shape)
-    achieved = Outcome.of(case, supervisor.measure(case)).bytes_per_second
+    achieved = case.result(supervisor.measure(case)).bytes_per_second
     assert achieved < supervisor.ceilings("cuda").bytes_per_second
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from torch._C._autograd import DeviceType
 
-from attnbench.measure.results import CaseFailed, Kernel
+from attnbench.core.results import CaseFailed, Kernel
 from attnbench.measure.worker.ceilings import COPY_BYTES, measure_ceilings
 from attnbench.measure.worker.launches import describe_kernels
 from attnbench.measure.worker.timers import BurstTimer, CuptiTimer

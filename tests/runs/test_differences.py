@@ -6,7 +6,7 @@ from statistics import median
 import pytest
 
 import attnbench
-from attnbench.measure.results import Conditions, Kernel
+from attnbench.core.results import Conditions, Kernel
 from runs.made_up import MACHINE, outcome, results
 from support import ROOT
 
@@ -167,9 +167,9 @@ def test_a_run_of_the_first_release_opens_whole_however_it_was_saved(tmp_path):
         (lambda run: run.update(version=2), "needs a newer attnbench"),
         (lambda run: run.pop("environment"), "environment: Field required"),
         (lambda run: run["cases"][1].update(samples=[math.nan]), "cases.1.samples.0"),
-        (lambda run: run["cases"][1].update(samples=[]), "cases.1.samples"),
+        (lambda run: run["cases"][1].update(samples=[]), "cases.1: samples"),
         (lambda run: run["cases"][0].update(id="x"), "'x' is not a case's id"),
-        (lambda run: run["cases"][0].update(error={"rms": "x"}), "cases.0.error"),
+        (lambda run: run["cases"][0].update(error={"rms": "x"}), "cases.0.figures.error"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, edit, message):

@@ -6,8 +6,8 @@ import io
 import pytest
 
 from attnbench import UsageError
-from attnbench.measure.results import Conditions, Tiling
-from attnbench.runs.baselines import compare
+from attnbench.core.results import Conditions, Tiling
+from attnbench.store.baselines import compare
 from runs.made_up import outcome, results
 
 NASTY = "=HYPERLINK(0) <img src=x> \x1b[2J"
@@ -35,8 +35,13 @@ def test_a_row_has_its_speed_up_and_its_shares_of_the_ceilings():
 def test_the_baseline_is_sdpa_or_else_the_fastest_back_end_on_the_same_problem():
     flash, elsewhere = outcome("flash", 1.0), outcome("flash", 1.0, seq_len=8)
     pinned = [outcome("sdpa-cudnn", 2.0), outcome("sdpa-math", 8.0)]
-    assert [row.speedup for row in compare([flash, *pinned, elsewhere], {})] == [2, 1, 0.25, None]
-    assert compare([flash, outcome("sdpa", 4.0), *pinned], {})[0].speedup == 4
+    assert [row.speedup for row in compare([flash, *pinned, elsewhere], {}, {})] == [
+        2,
+        1,
+        0.25,
+        None,
+    ]
+    assert compare([flash, outcome("sdpa", 4.0), *pinned], {}, {})[0].speedup == 4
     assert "The speed-ups are over sdpa-cudnn" in table(flash, *pinned)
 
 

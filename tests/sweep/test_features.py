@@ -7,9 +7,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.store.files import read_records
-from attnbench.workload.titles import title
 from history.made_up import outcome, record
 
 DENSE = "impl: naive, N: 64, d: 16"
@@ -110,7 +109,7 @@ def test_a_draw_depends_on_its_seed_alone(load):
     )
     many = drawn("draw: lognormal, count: 999, median: 100, sigma: 2, min: 20, max: 900")
     assert re.fullmatch(r".*/\+requests=\w{8}", many.id)
-    assert title(many).endswith("999 requests of 20 to 900 keys")
+    assert many.title().endswith("999 requests of 20 to 900 keys")
     assert sorted(run.keys for run in many.runs for _ in range(run.requests))[499] in range(85, 115)
 
 
@@ -250,4 +249,4 @@ def test_records_keep_the_resolved_axes_even_of_a_later_release(load, tmp_path):
     cases = [{name: value for name, value in vars(job.case).items() if name != "impl"}, later]
     written = [outcome(1e-3, case=case) for case in cases]
     stored = read_records([record(tmp_path, 0, *written).path], pytest.fail)
-    assert [one.case for one in stored.outcomes.values()] == [one.case for one in written]
+    assert [one.case for one in stored.results.values()] == [one.case for one in written]

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from attnbench.implementations import Implementation
+from attnbench.core.implementation import Implementation
 
 WHOLE = Path(__file__).with_name("whole.yaml").read_text()
 SMALL = "impl: flash, seq_len: 128, head_dim: 64"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.sweep.load import load_sweep
 
 WHOLE = Path(__file__).with_name("whole.yaml").read_text()

@@ -7,7 +7,7 @@ import pytest
 
 from attnbench.api.functions import Functions
 from attnbench.cli.axes import split_axes
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.sweep.one_off import one_off_sweep
 
 

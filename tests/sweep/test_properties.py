@@ -6,8 +6,8 @@ from pathlib import Path
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from attnbench.errors import UsageError
-from attnbench.workload.counts import useful_flops
+from attnbench.core.errors import UsageError
+from attnbench.operators.softmax.cost import useful_flops
 
 WHOLE = Path(__file__).with_name("whole.yaml").read_text()
 TOKENS = re.findall(r"[\w.%]+|\s+|.", WHOLE)

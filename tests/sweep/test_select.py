@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.sweep.load import load_sweep
 from attnbench.sweep.select import Shard, all_sweeps, find_sweeps, select_jobs, shipped_configs
 

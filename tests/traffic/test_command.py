@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from attnbench.traffic.ncu import find_ncu
+from attnbench.measure.ncu import find_ncu
 from support import ROOT, Repo, read_results
 
 KERNELS = """\
@@ -74,7 +74,7 @@ def test_counts_are_stored_with_the_commit_and_one_profiler_serves_the_sweep(pro
     (stored,) = read_results(project.path / "results")
     assert stored.commit.hash == report["commit"] == project.git("rev-parse", "HEAD")
     assert stored.machine.startswith("pool-")
-    assert stored.counters.keys() == stored.outcomes.keys()
+    assert stored.counters.keys() == stored.results.keys()
     assert stored.counters["fine", first["id"]].l2_bytes == 640_000
     log = project.path / "results" / stored.machine / "ncu.log"
     assert log.read_text().count("Connected to") == 1
@@ -85,7 +85,7 @@ def test_counts_are_stored_with_the_commit_and_one_profiler_serves_the_sweep(pro
     assert "NVreg_RestrictProfilingToAdminUsers=0" in done.stderr
     assert "~ " in done.stdout.splitlines()[1]
     (again,) = read_results(project.path / "results")
-    assert (again.outcomes, again.counters) == (stored.outcomes, stored.counters)
+    assert (again.results, again.counters) == (stored.results, stored.counters)
 
 
 def test_a_bad_case_costs_only_itself_and_edits_are_not_stored_under_a_commit(project):
@@ -109,7 +109,7 @@ def test_without_a_working_ncu_it_says_what_to_do(project):
     assert "unrecognised option" in done.stderr
     (stored,) = read_results(project.path / "results")
     assert not stored.counters
-    assert {outcome.bytes_source for outcome in stored.outcomes.values()} == {"minimum"}
+    assert {outcome.bytes_source for outcome in stored.results.values()} == {"minimum"}
 
     nowhere = {"PATH": str(project.path), "CUDA_HOME": str(project.path / "src")}
     done = project.run(sys.executable, "-m", "attnbench", "traffic", env=nowhere)

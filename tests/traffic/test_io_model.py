@@ -9,10 +9,10 @@ from pytest import approx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from attnbench.traffic.io_model import model_cost
-from attnbench.traffic.tiling import walk
-from attnbench.workload.case import Case
-from attnbench.workload.counts import least_bytes, useful_flops
+from attnbench.operators.softmax.case import Case
+from attnbench.operators.softmax.cost import least_bytes, useful_flops
+from attnbench.operators.softmax.io_model import model_cost
+from attnbench.operators.softmax.tiling import walk
 from attnkernels import naive_attention
 from history.made_up import tiling
 

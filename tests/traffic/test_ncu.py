@@ -1,6 +1,6 @@
 import pytest
 
-from attnbench.traffic.ncu import METRICS, Counts, errors_in, read_counts
+from attnbench.measure.ncu import METRICS, Counts, errors_in, read_counts
 
 HEADER = '"ID","Kernel Name","Stream","Metric Name","Metric Unit","Metric Value"'
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from attnbench.cli.tune import command
-from attnbench.measure.results import Measurement
+from attnbench.core.results import Measurement
 
 KERNEL = """\
 import time

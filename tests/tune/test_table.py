@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from attnbench.compare.evidence import Difference
+from attnbench.core.results import Measurement
 from attnbench.measure.environment import probe_environment
-from attnbench.measure.results import Measurement
 from attnbench.tune.confirm import Result
 from attnbench.tune.screen import Screening
 from attnbench.tune.space import plan_searches, with_setting

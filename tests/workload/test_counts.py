@@ -5,11 +5,12 @@ from itertools import product
 from hypothesis import assume, given, seed, settings
 from hypothesis import strategies as st
 
-from attnbench.sweep.points import expand_point, find_objection, make_case
-from attnbench.workload.counts import least_bytes, useful_flops
-from attnbench.workload.inputs import Inputs
-from attnbench.workload.lengths import Run, format_runs
-from attnbench.workload.visibility import evaluate_seen
+from attnbench.core.lengths import Run, format_runs
+from attnbench.operators import DEFAULT_OPERATOR
+from attnbench.operators.softmax.cost import least_bytes, useful_flops
+from attnbench.operators.softmax.inputs import Inputs
+from attnbench.operators.softmax.visibility import evaluate_seen
+from attnbench.sweep.points import expand_point
 
 lengths = st.integers(1, 12)
 runs = st.lists(st.builds(Run, st.integers(1, 3), lengths, lengths), min_size=1, max_size=3)
@@ -85,9 +86,9 @@ def test_flops_and_bytes_equal_a_count_by_hand(shape, option):
         option["page_size"] = 1
     if option.keys() & {"page_size", "kv_dtype"} or option.get("dtype") == "fp8":
         option["pass"] = "forward"
-    ((point, _),) = expand_point(shape | option)
-    case = make_case(point, "cpu", "any", {})
-    assume(not find_objection(case))
+    ((point, _),) = expand_point(DEFAULT_OPERATOR, shape | option)
+    case = DEFAULT_OPERATOR.make_case(point, "cpu", "any", {})
+    assume(not DEFAULT_OPERATOR.objection(case))
     expected = count_by_hand(case)
     if case.mask != "users:mask":
         assert (useful_flops(case), least_bytes(case)) == expected

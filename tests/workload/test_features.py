@@ -8,10 +8,9 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 import attnbench
 from attnbench.measure.supervisor import Supervisor
 from attnbench.measure.worker.workload import Workload
+from attnbench.operators.softmax.features import FEATURES
 from attnbench.sweep.load import load_sweep
 from attnbench.sweep.one_off import one_off_sweep
-from attnbench.workload.features import FEATURES
-from attnbench.workload.probes import timed_probe
 from measure.jobs import SUBJECT
 from support import HAS_GPU
 
@@ -244,7 +243,7 @@ def test_a_replay_computes_what_the_model_did(supervisor, tmp_path):
         assert failures([supervisor.measure(job, quick=True)]) == []
         if number:  # the first one's output has been through a projection
             workload = Workload(SUBJECT, job)
-            arguments = workload.layout.arguments(workload.draw(0, timed_probe(job.case)))
+            arguments = workload.ruler.arguments(workload.ruler.draw(0, workload.ruler.timed_probe))
             torch.testing.assert_close(workload.bind(arguments)().view_as(output), output)
 
 

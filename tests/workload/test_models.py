@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attnbench.workload import models
-from attnbench.workload.models import PRESETS, Layer, read_model
-from attnbench.workload.models.families import FAMILIES, WRAPPERS
-from attnbench.workload.models.reader import read_layers
+from attnbench import models
+from attnbench.models import PRESETS, Layer, read_model
+from attnbench.models.families import FAMILIES, WRAPPERS
+from attnbench.models.reader import read_layers
 
 SIZE = {
     "hidden_size": 2048,

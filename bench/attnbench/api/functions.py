@@ -7,8 +7,8 @@ from itertools import count, islice
 from typing import Any
 
 from attnbench.api.fingerprints import Survey
-from attnbench.errors import UsageError
-from attnbench.implementations import BUILT_IN
+from attnbench.core.errors import UsageError
+from attnbench.operators import DEFAULT_OPERATOR
 from attnbench.sweep.matrix import MAX_CASES
 from attnbench.sweep.model import Axes
 
@@ -24,7 +24,10 @@ class Functions:
         self._names: dict[int, tuple[str, Callable[..., Any]]] = {}
         given = dict(axes)
         declared = given.get("implementations", {})
-        self._taken = {*BUILT_IN, *(declared if isinstance(declared, Mapping) else ())}
+        self._taken = {
+            *DEFAULT_OPERATOR.implementations,
+            *(declared if isinstance(declared, Mapping) else ()),
+        }
         self._entries: dict[str, str] = {}
         self.axes = [
             (key, self._named(value, is_impl=key in ("impl", "baseline"))) for key, value in axes

@@ -16,7 +16,7 @@ from types import CellType, CodeType
 from typing import Any, NamedTuple
 
 from attnbench.api.fingerprints import Fingerprint, Survey, full_name, is_users, parts_of
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.measure.caller import Change
 from attnbench.measure.sending import pickled
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from attnbench.api.saving import holds_times
-from attnbench.drafts import write_text
-from attnbench.errors import UsageError
-from attnbench.overwriting import check_outputs
+from attnbench.core.drafts import write_text
+from attnbench.core.errors import UsageError
+from attnbench.project.overwriting import check_outputs
 from attnbench.runs import flat
-from attnbench.runs.blocks import as_html, as_text
-from attnbench.runs.document import read_document
 from attnbench.runs.table import blocks_of
+from attnbench.store.saved_runs import read_document
+from attnbench.text.blocks import as_html, as_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame

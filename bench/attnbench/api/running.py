@@ -15,18 +15,17 @@ from typing import Any, Literal
 from attnbench.api.functions import Functions
 from attnbench.api.results import Results
 from attnbench.api.saving import Saving
-from attnbench.errors import AttnbenchError, UsageError
-from attnbench.implementations import BUILT_IN
+from attnbench.core.errors import AttnbenchError, UsageError
+from attnbench.core.results import Ceilings, Result
 from attnbench.measure.caller import Caller, read_torch
 from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import probe_environment, require_torch
-from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import Ceilings
 from attnbench.measure.spread import count_cards, on_each_card
 from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
-from attnbench.overwriting import files_read
+from attnbench.operators import operator_of
 from attnbench.project.config import find_project
+from attnbench.project.overwriting import files_read
 from attnbench.project.work_tree import (
     NO_GPU,
     can_run,
@@ -34,7 +33,7 @@ from attnbench.project.work_tree import (
     load_sweeps,
     work_tree_subject,
 )
-from attnbench.runs.document import Measured, SavedRun, write_document
+from attnbench.store.saved_runs import SavedRun, write_document
 from attnbench.sweep.model import Axes, Job, Sweep
 from attnbench.sweep.select import Shard, all_sweeps, select_jobs
 
@@ -118,7 +117,7 @@ class Run:
             note("No usable GPU, so this runs on the CPU: N=256 takes seconds, and N=4k minutes.")
         self.jobs = select_jobs(self._sweeps, case_globs=case_globs, shard=shard)
         self._cards = count_cards(gpus)
-        self._done: dict[tuple[str, str], tuple[Outcome, int | None]] = {}
+        self._done: dict[tuple[str, str], Result] = {}
         self._ceilings: dict[str, Ceilings] = {}
 
     @property
@@ -132,7 +131,7 @@ class Run:
 
         survey = self._functions.survey
         for job in self.jobs:
-            is_built_in = job.implementation in BUILT_IN.values()
+            is_built_in = job.implementation in operator_of(job.case).implementations.values()
             survey.follow(
                 job.modules - ({job.implementation.subject_module} if is_built_in else set())
             )
@@ -177,20 +176,20 @@ class Run:
         sweeps = {sweep.name: sweep for sweep in self._sweeps}
         words = {name: self._words_for(sweeps[name]) for name in {job.sweep for job in jobs}}
         cases = [
-            Measured(*self._done[job.key], _command(words[job.sweep], job))
+            replace(self._done[job.key], command=_command(words[job.sweep], job))
             for job in jobs
             if job.key in self._done
         ]
         is_open = any(sweep.takes_all_comers for sweep in self._sweeps)
         kept = list(_without_bystanders(cases)) if is_open else cases
-        listed = {each.outcome.case.id for each in kept}
+        listed = {each.case.id for each in kept}
         saved = SavedRun(
             complete=len(cases) == len(self.jobs),
             shard=str(self._shard) if self._shard else None,
             environment=probe_environment(),
             ceilings=self._ceilings,
             baselines={name: sweep.baseline for name, sweep in sweeps.items() if sweep.baseline},
-            left_out=sorted({each.outcome.case.id for each in cases} - listed),
+            left_out=sorted({each.case.id for each in cases} - listed),
             cases=kept,
         )
         return write_document(saved)
@@ -206,10 +205,12 @@ class Run:
             for job in _taken_from(queue):
                 tell(job)
                 device = job.case.device
-                outcome = Outcome.of(job, supervisor.measure(job) if can_run(device) else NO_GPU)
-                self._done[job.key] = outcome, subject.card if device == "cuda" else None
+                result = job.result(supervisor.measure(job) if can_run(device) else NO_GPU)
+                self._done[job.key] = replace(
+                    result, card=subject.card if device == "cuda" else None
+                )
                 tell(job)
-                devices |= {device} if outcome.flops_per_second else set()
+                devices |= {device} if result.flops_per_second else set()
             # Taken last, as they heat the card.
             for device in sorted(devices - self._ceilings.keys()):
                 try:
@@ -241,8 +242,8 @@ def _command(words: Sequence[str], job: Job) -> str | None:
     return shlex.join(["attnbench", "run", *words, "--case", job.case.id]) if words else None
 
 
-def _without_bystanders(cases: Sequence[Measured]) -> Iterator[Measured]:
+def _without_bystanders(cases: Sequence[Result]) -> Iterator[Result]:
     """Nobody asked for those that skip a problem. If all do, their reasons are the answer."""
-    for _, group in groupby(cases, lambda each: each.outcome.case.problem):
+    for _, group in groupby(cases, lambda each: each.case.problem):
         peers = list(group)
-        yield from [each for each in peers if each.outcome.measurement.status != "skipped"] or peers
+        yield from [each for each in peers if each.status != "skipped"] or peers

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from attnbench.drafts import write_text
-from attnbench.errors import AttnbenchError
+from attnbench.core.drafts import write_text
+from attnbench.core.errors import AttnbenchError
 from attnbench.runs.flat import Sheet
 
 if TYPE_CHECKING:

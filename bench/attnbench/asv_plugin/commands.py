@@ -30,10 +30,10 @@ from asv.util import ProcessError, UserError
 
 from attnbench.asv_plugin.derive import derive_all, up_to_date
 from attnbench.asv_plugin.runner import SweepRunner
-from attnbench.drafts import replacing_folder
-from attnbench.errors import AttnbenchError, UsageError
+from attnbench.core.drafts import replacing_folder
+from attnbench.core.errors import AttnbenchError, UsageError
+from attnbench.core.scratch import Scratch
 from attnbench.measure.environment import name_this_machine
-from attnbench.scratch import Scratch
 from attnbench.store.asv_form import VERSION
 from attnbench.suite import CONFIG_VARIABLE, NO_PROFILE, asv_project
 

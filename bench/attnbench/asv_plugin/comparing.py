@@ -6,10 +6,10 @@ from typing import Any
 
 from asv.console import log
 
-from attnbench.measure.outcome import Outcome
+from attnbench.core.results import Result
 from attnbench.store.asv_form import METRICS, benchmark_name
 from attnbench.store.files import find_records, locate, read_records
-from attnbench.wording import printable
+from attnbench.text.wording import printable
 
 
 def print_table(
@@ -25,7 +25,7 @@ def print_table(
             for case in (params[0] if params else ())
         }
     worsened, improved = stock(conf, before, after, **options)
-    old, new = (dict(_outcomes(Path(conf.results_dir), commit)) for commit in (before, after))
+    old, new = (dict(_stored(Path(conf.results_dir), commit)) for commit in (before, after))
     for key in sorted(old.keys() & new.keys()):
         machine, environment, sweep, case = key
         names = {(machine, environment, benchmark_name(sweep, one), repr(case)) for one in METRICS}
@@ -35,7 +35,7 @@ def print_table(
             else machine == options["machine"]
             and environment in (options["env_names"] or [environment])
         )
-        was, now = old[key].measurement, new[key].measurement
+        was, now = old[key], new[key]
         if is_shown and was.status == "ok" and now.status in ("skipped", "oom"):
             log.error(printable(f"{sweep}/{case} no longer runs ({now.status}): {now.reason}"))
             worsened = True
@@ -45,8 +45,8 @@ def print_table(
     return worsened, improved
 
 
-def _outcomes(results: Path, commit: str) -> Iterator[tuple[tuple[str, ...], Outcome]]:
+def _stored(results: Path, commit: str) -> Iterator[tuple[tuple[str, ...], Result]]:
     for paths in find_records(results, commit):
         stored = read_records(paths, log.warning)
-        for key, outcome in stored.outcomes.items() if stored else ():
-            yield (*locate(paths[0])[:2], *key), outcome
+        for key, result in stored.results.items() if stored else ():
+            yield (*locate(paths[0])[:2], *key), result

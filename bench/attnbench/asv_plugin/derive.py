@@ -17,10 +17,9 @@ from asv.runner import BenchmarkResult
 
 from attnbench.asv_plugin.files import set_aside
 from attnbench.asv_plugin.machine import describe_machine
-from attnbench.errors import AttnbenchError
-from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import Measurement
-from attnbench.scratch import Scratch
+from attnbench.core.errors import AttnbenchError
+from attnbench.core.results import Measurement, Result
+from attnbench.core.scratch import Scratch
 from attnbench.store.asv_form import METRICS, asv_value, benchmark_name, describe
 from attnbench.store.files import CaseKey, StoredFile, find_records, locate, read_records
 
@@ -28,18 +27,18 @@ from attnbench.store.files import CaseKey, StoredFile, find_records, locate, rea
 STAMP = "attnbench"
 
 
-def put_outcomes(
+def put_measured(
     results: Results,
-    outcomes: Mapping[CaseKey, Outcome],
+    measured: Mapping[CaseKey, Result],
     planned: Iterable[CaseKey] = (),
     *,
     keep_samples: bool = False,
     started: datetime | None = None,
 ) -> list[dict[str, Any]]:
-    """Returns the benchmarks that it set. A planned case with no outcome is no failure."""
+    """Returns the benchmarks that it set. A planned case with no result is no failure."""
     sweeps: dict[str, dict[str, Measurement | None]] = defaultdict(dict)
-    for key in (*planned, *outcomes):
-        sweeps[key[0]][key[1]] = outcomes[key].measurement if key in outcomes else None
+    for key in (*planned, *measured):
+        sweeps[key[0]][key[1]] = measured.get(key)
     benchmarks = []
     for sweep, cases in sweeps.items():
         for metric in METRICS:
@@ -111,13 +110,13 @@ def _derive_result_file(results_dir: Path, paths: list[Path]) -> dict[str, list[
     if stamp.get("sizes") == sizes and is_named:
         return dict(stamp["cases"])
     stored = read_records(paths, log.warning)
-    if stored is None or not stored.outcomes:
+    if stored is None or not stored.results:
         return {}
     description = describe_machine(machine, stored.runs[-1].environment)
     util.write_json(machine_file, description, Machine.api_version)
     path = _save(results_dir, stored, description)
     cases = defaultdict(list)
-    for sweep, case_id in stored.outcomes:
+    for sweep, case_id in stored.results:
         cases[sweep].append(case_id)
     stamped = {**util.load_json(path), STAMP: {"sizes": sizes, "cases": cases}}
     util.write_json(path, stamped, compact=True)
@@ -131,14 +130,14 @@ def _save(results_dir: Path, stored: StoredFile, machine: dict[str, str]) -> Pat
     results = Results(params, {}, run.commit.hash, date, python, stored.environment_name, {})
     results.load_data(str(results_dir))  # it may hold ordinary asv benchmarks too
     started = datetime.fromtimestamp(run.started, UTC)
-    put_outcomes(results, stored.outcomes, _listed(results, stored), started=started)
+    put_measured(results, stored.results, _listed(results, stored), started=started)
     results.save(str(results_dir))
     return Path(results_dir, results._filename)
 
 
 def _listed(results: Results, stored: StoredFile) -> Iterator[CaseKey]:
     """The cases in asv's file. Those that a run did not select are in no record."""
-    for sweep in dict.fromkeys(sweep for sweep, _ in stored.outcomes):
+    for sweep in dict.fromkeys(sweep for sweep, _ in stored.results):
         if (name := benchmark_name(sweep, METRICS[0])) in results.get_all_result_keys():
             cases = results.get_result_params(name)[0]
             yield from ((sweep, literal_eval(case)) for case in cases)

@@ -10,7 +10,8 @@ from asv.console import log
 from asv.environment import Environment
 from asv.repo import get_repo
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
+from attnbench.core.scratch import Scratch
 from attnbench.measure.environment import environment_name, probe_environment
 from attnbench.measure.subject import Subject, top_level_modules
 from attnbench.project.build import built
@@ -18,7 +19,6 @@ from attnbench.project.build_command import BuildFailed
 from attnbench.project.checkout import Checkout, check_out
 from attnbench.project.config import CONFIG_NAME
 from attnbench.project.git import Commit, read_commit
-from attnbench.scratch import Scratch
 from attnbench.suite import asv_project
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

@@ -8,8 +8,8 @@ from asv.console import log
 from asv.results import Results
 from asv.util import UserError
 
-from attnbench.drafts import replacing
-from attnbench.errors import AttnbenchError
+from attnbench.core.drafts import replacing
+from attnbench.core.errors import AttnbenchError
 from attnbench.store.files import find_records, locate
 
 

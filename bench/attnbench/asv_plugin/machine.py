@@ -4,8 +4,8 @@ from typing import Self
 
 from asv.machine import Machine
 
+from attnbench.core.results import Environment
 from attnbench.measure.environment import name_this_machine, probe_environment
-from attnbench.measure.results import Environment
 
 
 class ProbedMachine(Machine):

@@ -10,7 +10,7 @@ from typing import Any
 from asv.environment import ExistingEnvironment, get_environments
 
 from attnbench.asv_plugin.environment import CheckoutEnvironment
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.project.work_tree import can_run
 from attnbench.store.asv_form import METRICS, benchmark_name
 from attnbench.suite import NO_PROFILE, SWEEPS_VARIABLE

@@ -7,26 +7,25 @@ from asv.console import log
 from asv.results import Results
 from asv.runner import log_benchmark_result
 
-from attnbench.asv_plugin.derive import put_outcomes
-from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import FAULTS, Measurement
+from attnbench.asv_plugin.derive import put_measured
+from attnbench.core.results import FAULTS, Measurement, Result
 from attnbench.store.files import CaseKey
-from attnbench.wording import printable
+from attnbench.text.wording import printable
 
 CASES_NAMED = 4
 
 
-def print_sweep(outcomes: Mapping[CaseKey, Outcome], selected: Container[str]) -> None:
+def print_sweep(measured: Mapping[CaseKey, Result], selected: Container[str]) -> None:
     results = Results.unnamed()
-    for benchmark in put_outcomes(results, outcomes):
+    for benchmark in put_measured(results, measured):
         if benchmark["name"] in selected:
             log.step()
             log.info(benchmark["name"], reserve_space=True)
             log_benchmark_result(results, benchmark)
     remarks = defaultdict(list)
-    for (_, case_id), outcome in outcomes.items():
-        if remark := _remark(outcome.measurement):
-            remarks[outcome.measurement.status in FAULTS, remark].append(case_id)
+    for (_, case_id), result in measured.items():
+        if remark := _remark(result):
+            remarks[result.status in FAULTS, remark].append(case_id)
     for (is_fault, remark), case_ids in sorted(remarks.items()):
         others = len(case_ids) - CASES_NAMED
         named = [*case_ids[:CASES_NAMED], f"and {others} more"] if others > 1 else case_ids

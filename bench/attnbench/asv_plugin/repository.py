@@ -6,7 +6,7 @@ from pathlib import Path
 
 from asv.console import log
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.measure.subject import FilesUsed, Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.project.checkout import Checkout
@@ -15,7 +15,7 @@ from attnbench.project.git import git
 from attnbench.project.leaks import leak_from_work_tree
 from attnbench.project.provenance import uncommitted_edits
 from attnbench.sweep.model import Job
-from attnbench.wording import first_few
+from attnbench.text.wording import first_few
 
 FILES_NAMED = 3
 

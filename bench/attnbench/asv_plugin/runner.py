@@ -16,17 +16,16 @@ from asv.benchmarks import Benchmarks
 from asv.console import log
 from asv.results import Results
 
-from attnbench.asv_plugin.derive import put_outcomes
+from attnbench.asv_plugin.derive import put_measured
 from attnbench.asv_plugin.environment import CheckoutEnvironment
 from attnbench.asv_plugin.options import refuse_misfits
 from attnbench.asv_plugin.printing import print_sweep
 from attnbench.asv_plugin.repository import check_files, check_pinned, warn_of_edits
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
+from attnbench.core.results import FAULTS, Measurement, Result
 from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import name_this_machine
-from attnbench.measure.outcome import Outcome
 from attnbench.measure.process import listeners
-from attnbench.measure.results import FAULTS, Measurement
 from attnbench.measure.supervisor import Supervisor
 from attnbench.project.config import Project
 from attnbench.project.git import Commit
@@ -87,12 +86,12 @@ class SweepRunner:
         # A measurement has rounds of its own, so it waits for the last of asv's.
         if sweeps and 1 in (options.get("run_rounds") or [1]):
             commit = env.commit if isinstance(env, CheckoutEnvironment) else None
-            outcomes = self._measure(self._select(benchmarks, commit), env, commit, benchmarks)
+            measured = self._measure(self._select(benchmarks, commit), env, commit, benchmarks)
             stored = self.recorder.standing(commit) if commit and self.stores else None
             planned = [job.key for sweep in sweeps for job in sweep.jobs]
-            standing = stored.outcomes if stored else outcomes
-            put_outcomes(results, standing, planned, keep_samples=self._keeps_samples)
-            _report_faults(results, outcomes.values())
+            standing = stored.results if stored else measured
+            put_measured(results, standing, planned, keep_samples=self._keeps_samples)
+            _report_faults(results, measured.values())
             for name, seconds in self._seconds.items():  # one measurement gives all its metrics
                 results.duration[benchmark_name(name, METRICS[0])] = seconds
             if self._is_search:
@@ -113,7 +112,7 @@ class SweepRunner:
             skipped = {
                 key
                 for key, one in self.recorder.already_measured(commit, jobs).items()
-                if (self._skips_failed if one.measurement.status in FAULTS else self._skips_passed)
+                if (self._skips_failed if one.status in FAULTS else self._skips_passed)
             }
             jobs = [job for job in jobs if job.key not in skipped]
         return jobs
@@ -124,16 +123,16 @@ class SweepRunner:
 
     def _measure(
         self, jobs: list[Job], env: Any, commit: Commit | None, benchmarks: Benchmarks
-    ) -> dict[CaseKey, Outcome]:
+    ) -> dict[CaseKey, Result]:
         if commit:
             check_pinned(env.subject, jobs, env.repo_path)
             self._warn_of_edits()
         code = nullcontext(env.subject) if commit else work_tree_subject(self._project, [])
         build_failure = env.build_failure if commit else None
         store_as = commit if self.stores else None
-        outcomes = self.recorder.resumable(store_as, jobs) if store_as else {}
-        to_do = [job for job in jobs if job.key not in outcomes]
-        resumed = f"; an interrupted run measured the other {len(outcomes)}" if outcomes else ""
+        measured = self.recorder.resumable(store_as, jobs) if store_as else {}
+        to_do = [job for job in jobs if job.key not in measured]
+        resumed = f"; an interrupted run measured the other {len(measured)}" if measured else ""
         log.info(f"Measuring {len(to_do)} of {len(jobs)} cases in {env.name}{resumed}")
         load, self._seconds = CpuLoad(), defaultdict(float)
         with code as subject, _on_cpus(self._cpus), Supervisor(subject) as supervisor, log.indent():
@@ -143,25 +142,25 @@ class SweepRunner:
             for _, own in groupby(jobs, key=lambda job: job.sweep):
                 keys = {job.key: job for job in own}
                 for key, job in keys.items():
-                    if key not in outcomes:
-                        outcomes[key] = self._outcome(job, supervisor, build_failure)
+                    if key not in measured:
+                        measured[key] = self._result(job, supervisor, build_failure)
                         if commit:
                             check_files(env.checkout, supervisor)
                         if store_as:
-                            self.recorder.add(job, outcomes[key])
+                            self.recorder.add(job, measured[key])
                         log.dot()
-                print_sweep({key: outcomes[key] for key in keys}, benchmarks)
+                print_sweep({key: measured[key] for key in keys}, benchmarks)
         if to_do and (busy := load.warning()):
             log.warning(busy)
-        return outcomes
+        return measured
 
-    def _outcome(self, job: Job, supervisor: Supervisor, build_failure: str | None) -> Outcome:
+    def _result(self, job: Job, supervisor: Supervisor, build_failure: str | None) -> Result:
         if build_failure:
-            return Outcome.of(job, Measurement(status="error", reason=build_failure))
+            return job.result(Measurement(status="error", reason=build_failure))
         began = time.monotonic()
         measurement = supervisor.measure(job, quick=self.recorder.quick)
         self._seconds[job.sweep] += time.monotonic() - began
-        return Outcome.of(job, measurement)
+        return job.result(measurement)
 
 
 @contextmanager
@@ -208,9 +207,9 @@ def _step_over_skips(results: Results) -> None:
     ]
 
 
-def _report_faults(results: Results, outcomes: Iterable[Outcome]) -> None:
+def _report_faults(results: Results, measured: Iterable[Result]) -> None:
     """asv's exit status comes from these codes, and `asv find` takes a timeout for slowness."""
-    for outcome in outcomes:
-        if outcome.measurement.status in FAULTS:
-            code = util.TIMEOUT_RETCODE if outcome.measurement.status == "timeout" else 1
-            results.errcode.update(dict.fromkeys(_names(outcome.sweep), code))
+    for result in measured:
+        if result.status in FAULTS:
+            code = util.TIMEOUT_RETCODE if result.status == "timeout" else 1
+            results.errcode.update(dict.fromkeys(_names(result.sweep), code))

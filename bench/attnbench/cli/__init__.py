@@ -10,7 +10,7 @@ import typer
 
 import attnbench
 from attnbench.cli.streams import forgive_failed_writes, stdout_failure
-from attnbench.errors import AttnbenchError, Exit
+from attnbench.core.errors import AttnbenchError, Exit
 
 COMMANDS = (
     "plan",

@@ -7,11 +7,11 @@ import typer
 from attnbench.cli.gate_options import DEFAULT_BUDGET, Budget, Threshold
 from attnbench.cli.options import CaseGlobs, JsonFlag, SweepNames
 from attnbench.cli.output import err, out, print_json
-from attnbench.errors import Exit
+from attnbench.core.errors import Exit
+from attnbench.core.scratch import Scratch
 from attnbench.project.config import Project, require_project
 from attnbench.project.git import read_commit
-from attnbench.scratch import Scratch
-from attnbench.wording import printable
+from attnbench.text.wording import printable
 
 if TYPE_CHECKING:
     from attnbench.gate.bisection import Bisection, Step

@@ -7,21 +7,21 @@ import typer
 
 from attnbench.cli.options import JsonFlag
 from attnbench.cli.output import note, out, print_json
-from attnbench.columns import aligned
+from attnbench.core.case import Device
+from attnbench.core.errors import AttnbenchError, Exit
+from attnbench.core.results import CaseFailed
 from attnbench.doctor import findings
 from attnbench.doctor.compiler import compiler_finding
 from attnbench.doctor.counters import counters_finding
 from attnbench.doctor.findings import Finding, Noise
 from attnbench.doctor.repository import git_finding, sweeps_finding
 from attnbench.doctor.trial import run_trial
-from attnbench.errors import AttnbenchError, Exit
 from attnbench.measure.card import find_card, gpu_turn
 from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import probe_environment
-from attnbench.measure.results import CaseFailed
 from attnbench.sweep.model import DEFAULT_THRESHOLDS
-from attnbench.wording import printable
-from attnbench.workload.case import Device
+from attnbench.text.columns import aligned
+from attnbench.text.wording import printable
 
 _STYLES = {"ok": "", "warn": "yellow", "fail": "red"}
 

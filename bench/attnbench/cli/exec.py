@@ -10,14 +10,14 @@ import typer
 
 from attnbench.cli.axes import split_axes
 from attnbench.cli.output import note
-from attnbench.errors import Exit, UsageError
+from attnbench.core.errors import Exit, UsageError
+from attnbench.core.results import FAULTS, CaseFailed
 from attnbench.measure.bare import run_bare
-from attnbench.measure.results import FAULTS, CaseFailed
 from attnbench.measure.subject import Subject, top_level_modules
-from attnbench.overwriting import check_outputs, files_read
 from attnbench.project.build import built
 from attnbench.project.checkout import check_out, resolve_commit
 from attnbench.project.config import Project, find_project, require_project
+from attnbench.project.overwriting import check_outputs, files_read
 from attnbench.project.work_tree import (
     NO_GPU,
     can_run,
@@ -28,7 +28,7 @@ from attnbench.project.work_tree import (
 )
 from attnbench.sweep.model import Axes, Job, Sweep
 from attnbench.sweep.select import all_sweeps, find_sweeps, select_jobs
-from attnbench.wording import printable
+from attnbench.text.wording import printable
 
 MATCHES_SHOWN = 10
 

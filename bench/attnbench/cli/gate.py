@@ -10,13 +10,13 @@ import typer
 from attnbench.cli.gate_options import DEFAULT_BUDGET, Budget, Threshold
 from attnbench.cli.options import CaseGlobs, GpusOption, JsonFlag, ShardOption, SweepNames
 from attnbench.cli.output import note, out, print_json
-from attnbench.errors import UsageError
+from attnbench.core.case import Device
+from attnbench.core.errors import UsageError
+from attnbench.core.scratch import Scratch
 from attnbench.project.config import Project, require_project
 from attnbench.project.git import top_of
-from attnbench.scratch import Scratch
 from attnbench.sweep.select import all_sweeps
-from attnbench.wording import counted
-from attnbench.workload.case import Device
+from attnbench.text.wording import counted
 
 if TYPE_CHECKING:
     from attnbench.compare.recording import Recording

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from attnbench.errors import UsageError
-from attnbench.sweep.nodes import Mistake, Node, Scalar
-from attnbench.sweep.values import duration, percentage
+from attnbench.core.errors import UsageError
+from attnbench.core.nodes import Mistake, Node, Scalar
+from attnbench.core.values import duration, percentage
 
 DEFAULT_BUDGET = 600.0
 

@@ -5,15 +5,15 @@ from itertools import groupby
 
 from rich.text import Text
 
-from attnbench import units
-from attnbench.grouping import grouped
+from attnbench.core.grouping import grouped
 from attnbench.history import words
 from attnbench.history.changes import Change
 from attnbench.history.coverage import BEHIND, NO_BASE
 from attnbench.history.findings import Event, find_findings
 from attnbench.history.listing import Listing
 from attnbench.history.model import Machine, Track
-from attnbench.wording import counted, printable
+from attnbench.text import units
+from attnbench.text.wording import counted, printable
 
 _REMEDIES = {
     BEHIND: "`asv run` measures it",

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 
-from attnbench.wording import printable
+from attnbench.text.wording import printable
 
 JSON_VERSION = 1
 

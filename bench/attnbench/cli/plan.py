@@ -8,13 +8,13 @@ import typer
 from attnbench.cli.axes import SweepsOrAxes, split_axes
 from attnbench.cli.options import CaseGlobs, JsonFlag, ShardOption
 from attnbench.cli.output import note, print_json
-from attnbench.measure.results import CaseFailed
+from attnbench.core.results import CaseFailed
+from attnbench.operators import operator_of
 from attnbench.project.config import Project, find_project
 from attnbench.project.work_tree import load_sweeps, work_tree_subject
 from attnbench.sweep.model import Job, Sweep
 from attnbench.sweep.select import select_jobs
-from attnbench.wording import counted, printable
-from attnbench.workload.counts import needs_counting, useful_flops
+from attnbench.text.wording import counted, printable
 
 SchemaFlag = Annotated[
     bool, typer.Option("--schema", help="Print the JSON Schema of a sweep file instead.")
@@ -40,7 +40,7 @@ def command(
     sweeps = load_sweeps(names, project, axes)
     jobs = select_jobs(sweeps, case_globs=case_globs or (), shard=shard)
     if as_json:
-        from attnbench.runs.document import planned_case
+        from attnbench.store.saved_runs import planned_case
 
         flops = _count_flops(project, sweeps, jobs)
         print_json({"cases": [planned_case(job.sweep, job.case, flops[job.key]) for job in jobs]})
@@ -59,8 +59,10 @@ def _count_flops(
     project: Project | None, sweeps: Sequence[Sweep], jobs: Sequence[Job]
 ) -> dict[tuple[str, str], int | None]:
     """A user's mask is code, so a worker evaluates it. If that fails, the count is unknown."""
-    flops: dict[tuple[str, str], int | None] = {job.key: useful_flops(job.case) for job in jobs}
-    if not (masked := [job for job in jobs if needs_counting(job.case)]):
+    flops: dict[tuple[str, str], int | None] = {
+        job.key: operator_of(job.case).flops(job.case) for job in jobs
+    }
+    if not (masked := [job for job in jobs if operator_of(job.case).needs_counting(job.case)]):
         return flops
     from attnbench.measure.supervisor import Supervisor
 
@@ -68,7 +70,9 @@ def _count_flops(
     with work_tree_subject(project, sweeps) as subject, Supervisor(subject) as supervisor:
         for job in {job.case.problem: job for job in masked}.values():
             try:
-                by_problem[job.case.problem] = useful_flops(job.case, supervisor.evaluate_mask(job))
+                by_problem[job.case.problem] = operator_of(job.case).flops(
+                    job.case, supervisor.evaluate_mask(job)
+                )
             except CaseFailed as failure:
                 by_problem[job.case.problem] = None
                 note(f"{job.case.problem}: its FLOPs are unknown: {failure.reason}")

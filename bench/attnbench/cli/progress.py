@@ -6,7 +6,7 @@ from itertools import count
 
 from attnbench.cli.output import err, note
 from attnbench.sweep.model import Job
-from attnbench.wording import printable
+from attnbench.text.wording import printable
 
 
 def with_progress(jobs: Sequence[Job]) -> Iterator[Job]:

@@ -10,9 +10,9 @@ from attnbench.cli.options import CaseGlobs, GpusOption, JsonFlag, ShardOption
 from attnbench.cli.output import note, out, print_json
 from attnbench.cli.progress import progress
 from attnbench.cli.streams import stdout_failure
-from attnbench.errors import Exit
-from attnbench.measure.results import FAULTS
-from attnbench.overwriting import check_outputs
+from attnbench.core.errors import Exit
+from attnbench.core.results import FAULTS
+from attnbench.project.overwriting import check_outputs
 from attnbench.project.work_tree import NO_GPU
 
 if TYPE_CHECKING:

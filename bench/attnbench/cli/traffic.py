@@ -7,13 +7,13 @@ import typer
 from attnbench.cli.options import CaseGlobs, JsonFlag, SweepNames
 from attnbench.cli.output import note
 from attnbench.cli.progress import with_progress
-from attnbench.errors import Exit, UsageError
-from attnbench.measure.results import FAULTS
+from attnbench.core.errors import Exit, UsageError
+from attnbench.core.results import FAULTS
+from attnbench.measure.ncu import HOW_TO_INSTALL, NoCounters, find_ncu
 from attnbench.project.config import find_project
 from attnbench.project.work_tree import can_run, load_sweeps, work_tree_subject
 from attnbench.sweep.model import Job
 from attnbench.sweep.select import select_jobs
-from attnbench.traffic.ncu import HOW_TO_INSTALL, NoCounters, find_ncu
 
 Machine = Annotated[
     str | None,

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
-from attnbench import units
 from attnbench.cli.output import out, print_json
-from attnbench.columns import aligned
+from attnbench.core.results import Cost
 from attnbench.measure.environment import probe_environment
-from attnbench.traffic.io_model import Cost, model_cost
-from attnbench.traffic.ncu import Counts
+from attnbench.measure.ncu import Counts
+from attnbench.operators import operator_of
+from attnbench.text import units
+from attnbench.text.columns import aligned
+from attnbench.text.wording import change, printable
 from attnbench.traffic.survey import Traffic
-from attnbench.wording import change, printable
 
 HEADINGS = ("case", "time", "HBM", "model", "miss", "bandwidth", "L2", "requested")
 LEGEND = (
@@ -30,8 +31,8 @@ def print_traffic(found: Sequence[Traffic], commit: str | None, *, as_json: bool
 
 
 def _cost(traffic: Traffic) -> Cost | None:
-    job = traffic.job
-    return model_cost(job.case, job.implementation.algorithm, traffic.measurement.tiles)
+    case, algorithm = traffic.job.case, traffic.job.implementation.algorithm
+    return operator_of(case).model_cost(case, algorithm, traffic.measurement.tiles)
 
 
 def _as_row(traffic: Traffic) -> tuple[str, ...]:
@@ -46,26 +47,21 @@ def _as_row(traffic: Traffic) -> tuple[str, ...]:
         units.size(counts.hbm_bytes if counts else None),
         ("" if cost else "≥ ") + units.size(modelled),
         change(modelled / comparable) if comparable else units.MISSING,
-        ("" if counts else "~ ") + units.bandwidth(traffic.outcome.bytes_per_second),
+        ("" if counts else "~ ") + units.bandwidth(traffic.result.bytes_per_second),
         units.size(counts.l2_bytes if counts else None),
         units.size(cost.requested_bytes if cost else None),
     )
 
 
 def _as_json(traffic: Traffic) -> dict[str, Any]:
-    outcome, measurement, cost = traffic.outcome, traffic.measurement, _cost(traffic)
+    result, cost = traffic.result, _cost(traffic)
     uncounted = dict.fromkeys(field.name for field in fields(Counts))
     return {
-        "sweep": outcome.sweep,
-        "id": outcome.case.id,
-        "status": measurement.status,
-        "reason": measurement.reason,
-        "seconds": measurement.seconds,
-        "peak_bytes": measurement.peak_bytes,
-        "flops": outcome.flops,
-        "bytes": outcome.bytes,
-        "bytes_source": outcome.bytes_source,
-        "bytes_per_second": outcome.bytes_per_second,
+        "sweep": result.sweep,
+        "id": result.case.id,
+        **{key: getattr(result, key) for key in ("status", "reason", "seconds", "peak_bytes")},
+        **{key: getattr(result, key) for key in ("flops", "bytes", "bytes_source")},
+        "bytes_per_second": result.bytes_per_second,
         **(asdict(traffic.counts) if traffic.counts else uncounted),
         "model": asdict(cost) if cost else None,
     }

@@ -6,12 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from attnbench import units
 from attnbench.cli.output import out, print_json
-from attnbench.columns import aligned
-from attnbench.measure.results import FAULTS, Measurement
+from attnbench.core.results import FAULTS, Measurement
+from attnbench.text import units
+from attnbench.text.columns import aligned
+from attnbench.text.wording import change, printable
 from attnbench.tune.confirm import Result
-from attnbench.wording import change, printable
 
 HEADINGS = ("case", "dropped", "fastest setting", "default", "tuned", "change", "verdict")
 VERDICTS = {

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from attnbench import units
-from attnbench.measure.results import Kernel, Measurement
-from attnbench.wording import printable
+from attnbench.core.results import Kernel, Measurement
+from attnbench.text import units
+from attnbench.text.wording import printable
 
 # A kernel's time is named if it moved by this share of itself, and by this share of the call.
 OF_ITSELF, OF_THE_CALL = 0.02, 0.005

@@ -10,14 +10,13 @@ from statistics import median
 from typing import Protocol
 
 from attnbench.compare.recording import SIDES, CaseLog, Pair, PairedRound, SideName
-from attnbench.measure.results import CaseFailed, Conditions, Measurement, Round
+from attnbench.core.case import SUSTAINED, Device
+from attnbench.core.metrics import METRICS
+from attnbench.core.results import CaseFailed, Conditions, Measurement, Round
 from attnbench.measure.subject import FilesUsed, Subject
 from attnbench.measure.supervisor import Supervisor
-from attnbench.metrics import METRICS
 from attnbench.sweep.model import Job
-from attnbench.units import significant
-from attnbench.workload.case import Device
-from attnbench.workload.features.timing import SUSTAINED
+from attnbench.text.units import significant
 
 # Rounds come in blocks of two, each side going first in one. Short calls are the noisy ones and
 # also the cheap ones, so they get more blocks, until each side has been timed for long enough.

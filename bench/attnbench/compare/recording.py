@@ -9,8 +9,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from attnbench.errors import UsageError
-from attnbench.measure.results import Conditions, Measurement, Timer
+from attnbench.core.errors import UsageError, first_fault
+from attnbench.core.results import Conditions, Measurement, Timer
 from attnbench.sweep.model import DEFAULT_THRESHOLDS
 from attnbench.verdict.paired import Summary, summarise_rounds
 
@@ -167,8 +167,6 @@ def read_recording(path: Path) -> Recording:
     try:
         return Recording.model_validate(document)
     except ValidationError as error:
-        fault = error.errors()[0]
-        where = ".".join(map(str, fault["loc"]))
         raise UsageError(
-            f"{path} is not a file that `gate --save` wrote: {where}: {fault['msg']}"
+            f"{path} is not a file that `gate --save` wrote: {first_fault(error)}"
         ) from None

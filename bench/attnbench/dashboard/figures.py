@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from attnbench import units
 from attnbench.history.changes import Change
 from attnbench.history.model import METRIC_OF, Facts, Floats, Track
 from attnbench.history.words import size_of, words_of
+from attnbench.text import units
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,14 @@ static/types.d.ts describes these documents, which are always built together wit
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import chain, pairwise, product
 from typing import Any, get_args
 
 import numpy as np
 
+from attnbench.core.case import Case
+from attnbench.core.results import FAULTS, Status
 from attnbench.dashboard.figures import describe_metrics, describe_units, figures_of, readings_of
 from attnbench.dashboard.standings import Standings, find_standings
 from attnbench.history import words
@@ -20,14 +22,9 @@ from attnbench.history.findings import Finding, find_findings
 from attnbench.history.load import History
 from attnbench.history.model import CAPTURED_INPUTS, METRIC_OF, Facts, Floats, Machine, Track
 from attnbench.history.shifts import Course
-from attnbench.implementations import BUILT_IN
-from attnbench.measure.results import FAULTS, Status
-from attnbench.traffic.io_model import model_cost
+from attnbench.operators import OPERATORS, built_in, operator_of
 from attnbench.verdict.noise import OTHER_CARD
 from attnbench.verdict.unpaired import judge_statuses, margin
-from attnbench.workload.case import Case, find_feature
-from attnbench.workload.features import FEATURES
-from attnbench.workload.titles import title, traits
 
 Json = dict[str, Any]
 
@@ -76,7 +73,9 @@ def _site(history: History) -> Json:
         "chunk": _CHUNK,
         "units": describe_units(),
         "metrics": describe_metrics(),
-        "features": [name for name in FEATURES if name in features],
+        "features": [
+            name for each in OPERATORS.values() for name in each.features if name in features
+        ],
         "status_verdicts": {
             f"{before} to {after}": judge_statuses(statuses[before], statuses[after])
             for before, after in product(statuses, repeat=2)
@@ -164,11 +163,11 @@ def _finding(finding: Finding) -> Json:
 def _case(case: Case) -> Json:
     return {
         **vars(case),
-        "features": {name: find_feature(name).spell(value) for name, value in case.features},
+        "features": {feature.name: feature.spell(value) for feature, value in case.settings},
         "problem": case.problem,
-        "title": title(case),
-        "family": title(case, with_lengths=False),  # what cases of other lengths share with it
-        "traits": traits(replace(case, knobs=())),
+        "title": case.title(),
+        "family": case.title(with_lengths=False),  # what cases of other lengths share with it
+        "traits": case.traits,
     }
 
 
@@ -225,8 +224,8 @@ def _model(facts: Facts, case: Case) -> Json | None:
     """HBM bytes as they were modelled for that result, and the rest from the tiles that it ran."""
     if not facts.is_modelled:
         return None
-    entry = BUILT_IN.get(case.impl)
-    cost = entry and model_cost(case, entry.algorithm, facts.tiles)
+    entry = built_in(case)
+    cost = entry and operator_of(case).model_cost(case, entry.algorithm, facts.tiles)
     return (asdict(cost) if cost else {}) | {"hbm_bytes": facts.estimated_bytes}
 
 

@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 import jinja2
 
+from attnbench.core.drafts import replacing, replacing_folder
+from attnbench.core.errors import UsageError
 from attnbench.dashboard.payload import compact, documents
-from attnbench.drafts import replacing, replacing_folder
-from attnbench.errors import UsageError
 from attnbench.history.load import History, load_history
 
 ASSETS = "attnbench-assets"

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from attnbench.grouping import grouped
+from attnbench.core.case import Case
+from attnbench.core.grouping import grouped
 from attnbench.history.model import CAPTURED_INPUTS, Machine, Track
 from attnbench.verdict.peers import NAIVE, Contest, Entry, find_contests, find_searches
 from attnbench.verdict.unpaired import Figure
-from attnbench.workload.case import Case
 
 Json = dict[str, Any]
 # By their kind, and then by what they are about, so that a later commit's can take their place.

@@ -6,9 +6,9 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-from attnbench.children import run_to_end
+from attnbench.core.children import run_to_end
+from attnbench.core.scratch import Scratch
 from attnbench.doctor.findings import Finding, Level
-from attnbench.scratch import Scratch
 
 TIMEOUT = 60
 

@@ -4,10 +4,10 @@ import os
 import subprocess
 import sys
 
-from attnbench.children import run_to_end
+from attnbench.core.children import run_to_end
+from attnbench.core.scratch import Scratch
 from attnbench.doctor.findings import Finding
-from attnbench.scratch import Scratch
-from attnbench.traffic.ncu import (
+from attnbench.measure.ncu import (
     HOW_TO_INSTALL,
     HOW_TO_PERMIT,
     REFUSAL,

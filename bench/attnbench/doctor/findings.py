@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from attnbench import units
+from attnbench.core.results import Conditions, Environment, Measurement
 from attnbench.measure.gpu_noise import POWER_CAP, is_held_down
-from attnbench.measure.results import Conditions, Environment, Measurement
+from attnbench.text import units
 
 # "warn" costs a feature or some precision. After a "fail", no time can be believed.
 Level = Literal["ok", "warn", "fail"]

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from attnbench.core.errors import UsageError
 from attnbench.doctor.findings import Finding
-from attnbench.errors import UsageError
 from attnbench.project.checkout import DEEPEN
 from attnbench.project.config import CONFIG_NAME, find_project
 from attnbench.project.git import git, is_shallow

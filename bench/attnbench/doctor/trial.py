@@ -5,14 +5,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import median
 
+from attnbench.core.case import Device
+from attnbench.core.results import Conditions, Measurement, Timer
 from attnbench.doctor.findings import Noise
-from attnbench.implementations import BUILT_IN
-from attnbench.measure.results import Conditions, Measurement, Timer
 from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
+from attnbench.operators import DEFAULT_OPERATOR
 from attnbench.sweep.model import Job
-from attnbench.sweep.points import make_case
-from attnbench.workload.case import Device
 
 PROCESSES = 3
 ROUNDS = 4
@@ -54,5 +53,5 @@ def run_trial(device: Device) -> Trial:
 
 def _job(impl: str, device: Device, seq_len: int) -> Job:
     point = {"seq_len": seq_len, "head_dim": 128, "heads": 8 if device == "cuda" else 2}
-    case = make_case(point, device, impl, knobs={})
-    return Job(sweep="doctor", case=case, implementation=BUILT_IN[impl])
+    case = DEFAULT_OPERATOR.make_case(point, device, impl, knobs={})
+    return Job(sweep="doctor", case=case, implementation=DEFAULT_OPERATOR.implementations[impl])

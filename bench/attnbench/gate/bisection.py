@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Literal
 
 from attnbench.compare.recording import CaseLog, Recording
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
+from attnbench.core.metrics import RED
 from attnbench.gate.comparison import Comparison, Effort, prepare_comparison
 from attnbench.gate.decide import decide
 from attnbench.gate.renames import find_renames
 from attnbench.gate.selection import Selection, read_sweeps
 from attnbench.gate.side import Side
-from attnbench.gate.verdicts import RED, CaseReport, Report
+from attnbench.gate.verdicts import CaseReport, Report
 from attnbench.project.checkout import DEEPEN, check_out, resolve_commit
 from attnbench.project.config import Project
 from attnbench.project.git import git, is_shallow, top_of

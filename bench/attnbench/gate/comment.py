@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any, Self
 from urllib.request import Request, urlopen
 
-from attnbench.errors import AttnbenchError, UsageError
+from attnbench.core.errors import AttnbenchError, UsageError
 from attnbench.gate.reports.markdown import MARKER
 
 VARIABLES = ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_TOKEN")

@@ -14,22 +14,14 @@ from attnbench.compare.evidence import (
     host_timings,
 )
 from attnbench.compare.recording import CaseLog, Recording
+from attnbench.core.metrics import METRICS, RED
 from attnbench.gate.disturbances import cause_of_doubt, low_clocks, moved_control
 from attnbench.gate.failures import base_answered, rule_on_failure, way_out
 from attnbench.gate.gaps import gaps_among, note_on_unloaded
 from attnbench.gate.limits import rule_on_host, rule_on_readings, rule_on_time
 from attnbench.gate.shards import missing_shards
-from attnbench.gate.verdicts import (
-    CASE_VERDICTS,
-    RED,
-    CaseReport,
-    GateVerdict,
-    Report,
-    Ruling,
-    badness,
-)
-from attnbench.metrics import METRICS
-from attnbench.wording import counted
+from attnbench.gate.verdicts import CASE_VERDICTS, CaseReport, GateVerdict, Report, Ruling, badness
+from attnbench.text.wording import counted
 
 TESTS_A_CASE = 2  # device time and host time
 

@@ -5,7 +5,7 @@ import math
 from attnbench.compare.evidence import Timing
 from attnbench.compare.recording import CaseLog
 from attnbench.measure.gpu_noise import is_held_down
-from attnbench.wording import change, counted
+from attnbench.text.wording import change, counted
 
 
 def low_clocks(case: CaseLog) -> str | None:

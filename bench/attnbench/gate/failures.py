@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from attnbench.compare.recording import CaseLog, SideName
+from attnbench.core.results import FAULTS, Measurement
 from attnbench.gate.verdicts import Ruling
-from attnbench.measure.results import FAULTS, Measurement
 from attnbench.measure.subject import ABSENT
 
 _PHRASES = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from attnbench.compare.recording import Recording
 from attnbench.gate.verdicts import CaseReport
-from attnbench.wording import first_few
+from attnbench.text.wording import first_few
 
 FILES_NAMED = 10
 

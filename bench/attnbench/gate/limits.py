@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from statistics import median
 
-from attnbench import units
 from attnbench.compare.evidence import Readings, Timing
 from attnbench.compare.recording import CaseLog
+from attnbench.core.metrics import METRICS, Metric
 from attnbench.gate.verdicts import Ruling
-from attnbench.metrics import METRICS, Metric
+from attnbench.text import units
+from attnbench.text.wording import change, percent
 from attnbench.verdict.paired import PAIRS_FOR_RED, Finding, compare
-from attnbench.wording import change, percent
 
 TIME, HOST = METRICS["time"], METRICS["host"]
 # A likely speed-up is green already, so only this many pairs go into confirming it.

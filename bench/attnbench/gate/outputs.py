@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench.compare.recording import Recording, dump_recording
-from attnbench.drafts import naming_failures, write_text
+from attnbench.core.drafts import naming_failures, write_text
 from attnbench.gate.reports.junit import render_junit
 from attnbench.gate.reports.markdown import render_markdown
 from attnbench.gate.verdicts import Report
-from attnbench.overwriting import check_outputs
+from attnbench.project.overwriting import check_outputs
 
 
 @dataclass(frozen=True, kw_only=True)

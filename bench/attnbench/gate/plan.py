@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from attnbench.compare.recording import Acceptance, CaseLog, Lister, ShardOf
+from attnbench.core.digest import digest
+from attnbench.core.results import CaseFailed
 from attnbench.gate.selection import Selection
 from attnbench.gate.side import Side
-from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
-from attnbench.store.packing import digest
 from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, Job, Sweep
 from attnbench.sweep.select import select_jobs
-from attnbench.wording import counted, percent
+from attnbench.text.wording import counted, percent
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,14 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from attnbench.sweep.model import Job
-from attnbench.workload.features.mask import is_users_mask
-from attnbench.workload.features.score import ALIBI
 
 
 def renamed_functions(olds: Sequence[Job], news: Sequence[Job]) -> dict[str, str]:
     """Old names to new. A function keeps its name as its module moves, or is the only one to go."""
     renamed: dict[str, str] = {}
-    for axis in ("mask", "score"):
+    for axis in sorted({axis for job in olds for axis in job.case.functions}):
         before, after = _functions(olds, axis), _functions(news, axis)
         gone, come = sorted(before - after), sorted(after - before)
         for old in gone:
@@ -32,5 +30,4 @@ def with_functions(job: Job, names: Mapping[Any, str]) -> Job:
 
 
 def _functions(jobs: Sequence[Job], axis: str) -> set[str]:
-    cases = (job.case for job in jobs if axis != "mask" or is_users_mask(job.case))
-    return {case.feature(axis) for case in cases} - {None, ALIBI}
+    return {name for job in jobs if (name := job.case.functions.get(axis))}

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from attnbench.core.values import KnobValue
 from attnbench.gate.renamed_functions import renamed_functions, with_functions
 from attnbench.gate.side import JobKey, Side
 from attnbench.measure.subject import top_level_modules
 from attnbench.sweep.model import Accept, Job
-from attnbench.workload.case import KnobValue
 
 Name = tuple[str, str]  # of a sweep, and of an implementation in it
 

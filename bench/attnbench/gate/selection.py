@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench.errors import UsageError
+from attnbench.core.case import Device
+from attnbench.core.errors import UsageError
 from attnbench.gate.sweep_files import load_in_checkout
 from attnbench.project.checkout import Checkout
 from attnbench.sweep.model import Sweep
 from attnbench.sweep.select import Shard, all_sweeps, find_sweeps
-from attnbench.workload.case import Device
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from attnbench.compare.recording import Recording, read_recording
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 
 
 def saved_files(paths: Sequence[Path]) -> list[Path]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from attnbench.compare.recording import Version
+from attnbench.core.results import CaseFailed
 from attnbench.gate.selection import Found
 from attnbench.measure.environment import probe_environment
-from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import ABSENT, Subject, top_level_modules
 from attnbench.project.build import built
 from attnbench.project.build_command import BuildFailed

@@ -6,16 +6,13 @@ from typing import Literal
 
 from attnbench.compare.evidence import Difference
 from attnbench.compare.recording import CaseLog, Version
-from attnbench.errors import Exit
-from attnbench.metrics import METRICS
+from attnbench.core.errors import Exit
+from attnbench.core.metrics import BEYOND_A_LIMIT
 
-# Each metric names the verdict beyond its limit. They rank together, by how much the metric grew.
-_BEYOND_A_LIMIT = tuple(dict.fromkeys(filter(None, (each.limit.red for each in METRICS.values()))))
-RED = frozenset({"broken", *_BEYOND_A_LIMIT})
 # Worst first.
 CASE_VERDICTS = (
     "broken",
-    *_BEYOND_A_LIMIT,
+    *BEYOND_A_LIMIT,
     "inconclusive",
     "accepted",
     "faster",
@@ -70,5 +67,5 @@ class Report:
 
 def badness(verdict: str, ratio: float) -> tuple[int, float]:
     """Sorts the worst first."""
-    rank = CASE_VERDICTS.index("slower" if verdict in _BEYOND_A_LIMIT else verdict)
+    rank = CASE_VERDICTS.index("slower" if verdict in BEYOND_A_LIMIT else verdict)
     return rank, ratio if verdict == "faster" else -ratio

@@ -11,7 +11,7 @@ from attnbench.history.model import METRIC_OF, Cause, Floats, Machine, setup_dif
 from attnbench.history.pace import find_paces
 from attnbench.history.series import Series, estimate_noise
 from attnbench.history.shifts import Course, course_of
-from attnbench.units import significant
+from attnbench.text.units import significant
 from attnbench.verdict.steps import Shift
 from attnbench.verdict.unpaired import is_above
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
+from attnbench.core.results import FAULTS
 from attnbench.history.load import History
 from attnbench.history.model import CAPTURED_INPUTS, Machine, Track
-from attnbench.measure.results import FAULTS
 from attnbench.project.git import git
 
 BEHIND = "no result for the latest code"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
+from attnbench.core.results import FAULTS
 from attnbench.history.model import Cause, Facts, Machine, Track, setup_difference
-from attnbench.measure.results import FAULTS
 
 
 @dataclass(frozen=True, kw_only=True)

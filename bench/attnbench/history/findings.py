@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Literal, get_args
 
-from attnbench.grouping import grouped
+from attnbench.core.grouping import grouped
 from attnbench.history import words
 from attnbench.history.changes import Change
 from attnbench.history.failures import Failure
 from attnbench.history.model import METRIC_OF, Machine, Track
-from attnbench.wording import counted, first_few
-from attnbench.workload.titles import title, traits
+from attnbench.text.wording import counted, first_few
 
 Event = Change | Failure
 # The gravest first. An "upgrade" came with new commits, and either may be the cause. What is
@@ -161,7 +160,9 @@ def _name(machine: Machine, tracks: list[Track]) -> tuple[str, str]:
         return "Part of the suite", f" in {first_few(modules, 3)}"
 
     def shared(some: list[Track]) -> list[str]:
-        first, *others = (traits(each) for track in some if (each := track.benchmark.case))
+        first, *others = (
+            [*each.traits, *each.knob_words] for track in some if (each := track.benchmark.case)
+        )
         return [word for word in first if all(word in own for own in others)]
 
     sweeps = sorted({track.benchmark.name for track in tracks})
@@ -169,7 +170,7 @@ def _name(machine: Machine, tracks: list[Track]) -> tuple[str, str]:
     usual, own = shared(siblings), shared(tracks)
     apart = [word for word in own if word not in usual]
     # The batch and the heads mostly follow from the other sizes.
-    telling = [word for word in apart if word in title(case).split(" · ") or "=" in word]
+    telling = [word for word in apart if word in case.title().split(" · ") or "=" in word]
     where = ", ".join(telling or apart * (len(sweeps) == 1))
     where = where and f" for {where}"
     if len(sweeps) == 1:

@@ -140,5 +140,7 @@ def _item(row: Json, column: str, index: int) -> float | None:
 
 def _facts(value: float | None, setup: Setup) -> Facts:
     if value is None or math.isinf(value):
-        return Facts("error", setup, _NO_REASON)
-    return Facts("skipped", setup, _NO_REASON) if math.isnan(value) else Facts("ok", setup)
+        return Facts(status="error", setup=setup, reason=_NO_REASON)
+    if math.isnan(value):
+        return Facts(status="skipped", setup=setup, reason=_NO_REASON)
+    return Facts(status="ok", setup=setup)

@@ -4,10 +4,12 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 
+from attnbench.core.results import Environment, Measurement, Result
 from attnbench.history.model import (
     CAPTURED_INPUTS,
     COLUMNS,
@@ -20,8 +22,6 @@ from attnbench.history.model import (
     shared,
 )
 from attnbench.measure.gpu_noise import is_held_down
-from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import Environment, Measurement
 from attnbench.store.files import StoredFile, Warn, find_records, read_records
 from attnbench.store.records import CountersRecord
 from attnbench.verdict.peers import is_peer
@@ -29,6 +29,8 @@ from attnbench.verdict.unpaired import quartiles, time_figure
 
 _FILES_A_TASK = 32
 _OTHER_METRICS = [metric for column, metric in METRIC_OF.items() if column != "value"]
+_VARYING = {"samples", "host_seconds", "peak_bytes", "figures", "conditions", "kernels"}
+_STEADY = [field.name for field in fields(Measurement) if field.name not in _VARYING]
 _HARDWARE = ("host", "cpu", "gpu")  # the rest of an environment is versions
 
 
@@ -50,14 +52,14 @@ def read_record_runs(results_dir: Path, warn: Warn) -> Iterator[Run]:
 def _read_run(paths: Sequence[Path]) -> tuple[Run | None, list[str]]:
     warnings: list[str] = []
     stored = read_records(paths, warnings.append)
-    return run_of(stored) if stored and stored.outcomes else None, warnings
+    return run_of(stored) if stored and stored.results else None, warnings
 
 
 def run_of(stored: StoredFile) -> Run:
     latest = stored.runs[-1]
     setup = _setup(latest.environment)
-    outcomes = stored.outcomes
-    numbers = [_numbers(outcome.measurement) for outcome in outcomes.values()]
+    results = stored.results
+    numbers = [_numbers(result) for result in results.values()]
     return Run(
         machine=stored.machine,
         environment=stored.environment_name,
@@ -68,13 +70,13 @@ def run_of(stored: StoredFile) -> Run:
         gpu=latest.environment.gpu,
         lacks_shards=bool(stored.missing_shards),
         is_unfinished=stored.is_unfinished,
-        benchmarks=[shared(Benchmark(*key, one.case)) for key, one in outcomes.items()],
+        benchmarks=[shared(Benchmark(*key, one.case)) for key, one in results.items()],
         facts=[
             shared(_facts(one, stored.counters.get(key), setup, key in stored.quick))
-            for key, one in outcomes.items()
+            for key, one in results.items()
         ],
         numbers=np.array(numbers, dtype=float).reshape(-1, len(COLUMNS)),
-        kernel_seconds=[_kernel_seconds(one.measurement) for one in outcomes.values()],
+        kernel_seconds=[_kernel_seconds(one) for one in results.values()],
     )
 
 
@@ -83,38 +85,30 @@ def _setup(environment: Environment) -> Setup:
     return tuple((name, value) for name, value in versions if value and name not in _HARDWARE)
 
 
-def _facts(outcome: Outcome, counters: CountersRecord | None, setup: Setup, quick: bool) -> Facts:
-    measurement = outcome.measurement
-    conditions = measurement.conditions
+def _facts(result: Result, counters: CountersRecord | None, setup: Setup, quick: bool) -> Facts:
+    conditions = result.conditions
     crowded = ("other processes on the card",) if conditions.other_processes else ()
     unseen = tuple(f"{what} unknown" for what in conditions.unknown)
-    if measurement.library:  # so that its upgrade is marked in this series, and in no other
-        name, _, version = measurement.library.partition(" ")
+    if result.library:  # so that its upgrade is marked in this series, and in no other
+        name, _, version = result.library.partition(" ")
         setup = (*setup, (name, version))
-    if measurement.seen:  # an edit of a mask's function changes the workload, and not the id
-        setup = (*setup, ("the mask's pairs", f"{measurement.seen.pairs:,}"))
-    if outcome.case.inputs_digest:  # nor does a new capture under the old name
-        setup = (*setup, (CAPTURED_INPUTS, outcome.case.inputs_digest))
+    if result.seen:  # an edit of a mask's function changes the workload, and not the id
+        setup = (*setup, ("the mask's pairs", f"{result.seen.pairs:,}"))
+    if result.case.inputs_digest:  # nor does a new capture under the old name
+        setup = (*setup, (CAPTURED_INPUTS, result.case.inputs_digest))
     return Facts(
-        status=measurement.status,
-        setup=(*setup, ("timer", measurement.timer)) if measurement.timer else setup,
-        reason=measurement.reason,
-        timer=measurement.timer,
-        backend=measurement.backend,
-        dense_mask=measurement.dense_mask,
-        kernels=tuple(kernel.untimed for kernel in measurement.kernels),
+        **{name: getattr(result, name) for name in _STEADY},
+        setup=(*setup, ("timer", result.timer)) if result.timer else setup,
+        kernels=tuple(kernel.untimed for kernel in result.kernels),
         disturbances=conditions.throttled + crowded + unseen + (("a quick run",) if quick else ()),
         is_held_down=is_held_down(conditions),
-        way=measurement.way,
-        flops=outcome.flops,
-        bytes=counters.hbm_read_bytes + counters.hbm_write_bytes if counters else outcome.bytes,
-        bytes_source="counters" if counters else outcome.bytes_source,
-        estimated_bytes=outcome.bytes,
+        flops=result.flops,
+        bytes=counters.hbm_read_bytes + counters.hbm_write_bytes if counters else result.bytes,
+        bytes_source="counters" if counters else result.bytes_source,
+        estimated_bytes=result.bytes,
         l2_bytes=counters.l2_bytes if counters else None,
-        is_modelled=outcome.bytes_source == "model",
-        tiles=measurement.tiles,
-        concessions=measurement.concessions,
-        is_peer=is_peer(outcome),
+        is_modelled=result.bytes_source == "model",
+        is_peer=is_peer(result),
     )
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from attnbench.errors import Exit, UsageError
+from attnbench.core.errors import Exit, UsageError
 from attnbench.history.changes import Change, analyse
 from attnbench.history.coverage import Uncompared, find_uncompared
 from attnbench.history.failures import Failure

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.history.collate import collate
 from attnbench.history.from_asv import read_asv_runs
 from attnbench.history.from_records import read_record_runs

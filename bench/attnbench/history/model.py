@@ -7,13 +7,12 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from attnbench.measure.outcome import BytesSource
-from attnbench.measure.results import Ceilings, Kernel, Status, Tiling, Timer
-from attnbench.metrics import METRICS
+from attnbench.core.case import Case
+from attnbench.core.metrics import METRICS
+from attnbench.core.results import BytesSource, Ceilings, Measurement
 from attnbench.project.git import Commit
 from attnbench.verdict.jumps import Floats as Floats
 from attnbench.verdict.unpaired import Figure
-from attnbench.workload.case import Case
 
 Better = Literal["lower", "higher"] | None  # None when the unit does not tell
 Cause = Literal["code", "environment"]
@@ -49,27 +48,19 @@ class Benchmark(NamedTuple):
     better: Better = "lower"
 
 
-class Facts(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Facts(Measurement):
     """The parts of a result that seldom change between commits, so that results share them."""
 
-    status: Status
     setup: Setup
-    reason: str | None = None
-    timer: Timer | None = None
-    backend: str | None = None
-    dense_mask: bool = False
-    kernels: tuple[Kernel, ...] = ()  # without their times, which no two results share
     disturbances: tuple[str, ...] = ()  # throttling, other processes on the card, a quick run
     is_held_down: bool = False  # the clocks were so low that the time says little
-    way: tuple[str | None, ...] = ()  # see `Measurement.way`
     flops: int | None = None
     bytes: int | None = None
     bytes_source: BytesSource | None = None
     estimated_bytes: int | None = None  # what `bytes` would be without counters
     l2_bytes: int | None = None
     is_modelled: bool = False  # `estimated_bytes` is more than inputs plus outputs
-    tiles: tuple[Tiling, ...] = ()
-    concessions: tuple[str, ...] = ()
     is_peer: bool = False  # no commit under test changes its code
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.history.model import Revision, Run
 from attnbench.project.git import Commit, git, is_shallow
 

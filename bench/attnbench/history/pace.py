@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from attnbench.grouping import grouped
+from attnbench.core.grouping import grouped
 from attnbench.history.model import Floats, Machine, Track
 from attnbench.verdict.machine import ceiling_move, machine_moves
 

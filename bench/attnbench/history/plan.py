@@ -5,15 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from attnbench.errors import UsageError
+from attnbench.core.case import Device
+from attnbench.core.errors import UsageError
 from attnbench.history.model import Benchmark
-from attnbench.implementations import BUILT_IN
 from attnbench.measure.subject import Subject
+from attnbench.operators import DEFAULT_OPERATOR
 from attnbench.project.config import Project
 from attnbench.sweep.load import load_sweep
 from attnbench.sweep.model import Sweep
 from attnbench.sweep.select import SUFFIXES
-from attnbench.workload.case import Device
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def read_plan(project: Project | None, measured: Collection[tuple[str, Device]])
             plan.baselines[sweep.name] = sweep.baseline
         plan.installed[sweep.name] = {
             name
-            for name, entry in BUILT_IN.items()
+            for name, entry in DEFAULT_OPERATOR.implementations.items()
             if sweep.implementations[name] is entry and not subject.owns(entry.subject_module)
         }
     return plan

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from attnbench.grouping import grouped
+from attnbench.core.grouping import grouped
 from attnbench.history.model import METRIC_OF, Facts, Floats, Track
 from attnbench.measure.gpu_noise import POWER_CAP
-from attnbench.units import significant
+from attnbench.text.units import significant
 from attnbench.verdict.jumps import LONG, bar_for_jumps, is_restless, large_jumps, repeatability
 from attnbench.verdict.noise import (
     ASV_NOISE,

@@ -1,10 +1,10 @@
 """Changes and failures in words, for the terminal and the dashboard alike."""
 
+from attnbench.core.metrics import METRICS
+from attnbench.core.results import Status
 from attnbench.history.changes import Change
 from attnbench.history.failures import Failure
 from attnbench.history.model import METRIC_OF, Benchmark, Machine
-from attnbench.measure.results import Status
-from attnbench.metrics import METRICS
 
 _STATUS_WORDS: dict[Status, str] = {
     "oom": "out of memory",

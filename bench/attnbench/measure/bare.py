@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from attnbench.drafts import writing
+from attnbench.core.drafts import writing
 from attnbench.measure.process import WorkerProcess
 from attnbench.measure.subject import Subject
 from attnbench.sweep.model import Job

@@ -14,13 +14,13 @@ from typing import Any
 
 import pynvml
 
-from attnbench.errors import AttnbenchError
+from attnbench.core.case import Device
+from attnbench.core.errors import AttnbenchError
+from attnbench.core.results import Conditions
 from attnbench.measure import cuda_device
 from attnbench.measure.energy import PowerMeter
 from attnbench.measure.gpu_noise import POWER_CAP, is_too_slow
-from attnbench.measure.results import Conditions
 from attnbench.measure.turn import Turn
-from attnbench.workload.case import Device
 
 # NVML's clock event bits, less those for idling and for clocks that were set on purpose.
 THROTTLES = {

@@ -11,10 +11,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
+from attnbench.core.results import FIRST_VERSION, Environment
 from attnbench.measure import versions
 from attnbench.measure.card import find_card
-from attnbench.measure.results import FIRST_VERSION, Environment
 
 
 @cache

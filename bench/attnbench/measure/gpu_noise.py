@@ -1,6 +1,6 @@
 """What a healthy card does to a time, as measured on an H100, and what goes beyond that."""
 
-from attnbench.measure.results import Conditions
+from attnbench.core.results import Conditions
 
 POWER_CAP = "power cap"  # any large kernel meets it
 POWER_CAP_COST = 0.15  # about the most that it then adds to a time

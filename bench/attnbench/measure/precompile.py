@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from attnbench.errors import AttnbenchError
+from attnbench.core.errors import AttnbenchError
+from attnbench.core.results import FAULTS, CaseFailed
 from attnbench.measure.process import WorkerProcess
-from attnbench.measure.results import FAULTS, CaseFailed
 from attnbench.measure.subject import Subject
 from attnbench.sweep.model import Job
 

@@ -12,13 +12,13 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
-from attnbench.children import started
-from attnbench.errors import AttnbenchError
+from attnbench.core.case import Device
+from attnbench.core.children import started
+from attnbench.core.errors import AttnbenchError
+from attnbench.core.results import CaseFailed
 from attnbench.measure.card import Watch, find_card, gpu_turn, own_workers
 from attnbench.measure.environment import require_torch
-from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
-from attnbench.workload.case import Device
 
 BOOT_SCRIPT = Path(__file__).parent / "worker" / "boot.py"
 START_TIMEOUT = 300.0  # importing torch from a network file system can take minutes

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.measure.card import find_cards
 from attnbench.measure.process import interrupted
 

@@ -8,19 +8,25 @@ from functools import partial
 from statistics import median
 from typing import Any, Self
 
-from attnbench.errors import AttnbenchError
+from attnbench.core.case import SUSTAINED, Device
+from attnbench.core.errors import AttnbenchError
+from attnbench.core.results import (
+    FAULTS,
+    CaseFailed,
+    Ceilings,
+    Conditions,
+    Measurement,
+    Round,
+    Seen,
+)
 from attnbench.measure.card import Watch
 from attnbench.measure.energy import PowerMeter
 from attnbench.measure.gpu_noise import POWER_CAP
 from attnbench.measure.precompile import precompile
-from attnbench.measure.results import FAULTS, CaseFailed, Ceilings, Conditions, Measurement, Round
 from attnbench.measure.subject import FilesUsed, Subject
 from attnbench.measure.ways import each_way, fastest_way
 from attnbench.measure.workers import Workers
 from attnbench.sweep.model import Job
-from attnbench.workload.case import Device
-from attnbench.workload.counts import Seen
-from attnbench.workload.features.timing import SUSTAINED
 
 # Short kernels are the noisy ones, and cheap: they get more rounds, while time allows.
 FEWEST_ROUNDS, MOST_ROUNDS, ROUNDS_SECONDS = 4, 12, 0.1

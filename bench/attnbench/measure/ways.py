@@ -6,8 +6,8 @@ from dataclasses import replace
 from math import inf
 from threading import Lock
 
-from attnbench.implementations.entry import WAY
-from attnbench.measure.results import FAULTS, Measurement
+from attnbench.core.implementation import WAY
+from attnbench.core.results import FAULTS, Measurement
 from attnbench.measure.subject import Subject
 from attnbench.sweep.model import Job
 

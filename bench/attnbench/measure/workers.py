@@ -4,10 +4,10 @@ Implementations share one for each device, until one of them changes a process-w
 worker is then its own, and the others get a fresh one.
 """
 
+from attnbench.core.case import Device
+from attnbench.core.results import CaseFailed
 from attnbench.measure.process import START_TIMEOUT, WorkerProcess
-from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import Subject
-from attnbench.workload.case import Device
 
 MOST_KEPT_APART = 4  # each holds a CUDA context
 

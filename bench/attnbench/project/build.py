@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.measure.environment import probe_environment
 from attnbench.project import outside
 from attnbench.project.build_cache import cached_build, temporary_build

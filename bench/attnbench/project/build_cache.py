@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from attnbench.errors import UsageError
+from attnbench.core.digest import digest
+from attnbench.core.errors import UsageError
+from attnbench.core.scratch import Scratch
 from attnbench.project.config import CONFIG_NAME, Project
 from attnbench.project.outside import can_trace, is_unchanged, read_trace, tracer
-from attnbench.scratch import Scratch
-from attnbench.store.packing import digest
 
 CACHE_VARIABLE = "ATTNBENCH_BUILD_CACHE"
 BUILDS_KEPT = 8

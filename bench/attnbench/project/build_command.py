@@ -8,10 +8,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from attnbench.children import run_to_end
-from attnbench.errors import AttnbenchError, Exit, UsageError
+from attnbench.core.children import run_to_end
+from attnbench.core.errors import AttnbenchError, Exit, UsageError
+from attnbench.core.scratch import Scratch
 from attnbench.project.config import CONFIG_NAME, Project
-from attnbench.scratch import Scratch
 
 DEFAULT_TIMEOUT = 600.0  # asv's own
 LINES_SHOWN = 12

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from attnbench.errors import AttnbenchError, Exit, UsageError
+from attnbench.core.errors import AttnbenchError, Exit, UsageError
 from attnbench.measure.subject import Subject
 from attnbench.measure.worker.pinning import CopiedSubject
 from attnbench.project.config import CONFIG_NAMES, Project, read_project

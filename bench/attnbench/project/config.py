@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 
 CONFIG_NAME = "asv.conf.json"
 CONFIG_NAMES = (CONFIG_NAME, "asv.conf.jsonc")

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from attnbench.core.scratch import Scratch
 from attnbench.project.git import as_list, git, git_list
 from attnbench.project.tree import LINK, Part, Tree, as_git_would_store, in_store
-from attnbench.scratch import Scratch
 
 
 def left_out_of_work_tree(tree: Tree) -> set[str]:

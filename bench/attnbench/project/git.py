@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.project.checkout import FOR_A_COMPILER, Checkout, changed_files
 from attnbench.project.git import git
 from attnbench.project.leaks import HARNESS, PACKAGE_FOLDERS, is_tool

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from attnbench.children import run_to_end
+from attnbench.core.children import run_to_end
 
 # They tell one shell or job from the next, and say nothing of what to build.
 _IDLE_VARIABLE = re.compile(

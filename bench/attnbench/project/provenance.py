@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.project.config import Project
 from attnbench.project.git import git
 

@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.project.config import CONFIG_NAME, config_in, read_project
 from attnbench.project.git import top_of
 from attnbench.project.workflows import Layout

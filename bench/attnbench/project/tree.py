@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.project.git import git, git_list
 
 SUBMODULE, LINK, PROGRAM, FILE = "160000", "120000", "100755", "100644"

@@ -6,16 +6,16 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from attnbench.errors import UsageError
+from attnbench.core.case import Device
+from attnbench.core.errors import UsageError
+from attnbench.core.results import Measurement
 from attnbench.measure.environment import probe_environment
-from attnbench.measure.results import Measurement
 from attnbench.measure.subject import Subject, top_level_modules
 from attnbench.project import checkout
 from attnbench.project.build import built
 from attnbench.project.config import Project
 from attnbench.sweep.model import Axes, Sweep
 from attnbench.sweep.select import find_sweeps, shipped_configs
-from attnbench.workload.case import Device
 
 NO_GPU = Measurement(status="skipped", reason="the sweep needs a GPU, and none is usable here")
 

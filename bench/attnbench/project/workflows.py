@@ -8,7 +8,7 @@ from importlib import metadata, resources
 from posixpath import normpath
 from textwrap import indent
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 
 REQUIREMENTS = ".github/attnbench.txt"
 # `run` exits with 3 if every sweep needs a GPU, which is no fault of the change.

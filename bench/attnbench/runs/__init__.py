@@ -1,1 +1,1 @@
-"""What `run` measured: its saved form, its tables, and how two runs differ."""
+"""What `run` measured: its tables, and how two runs differ."""

@@ -9,30 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from attnbench import units
 from attnbench.compare.causes import find_causes
-from attnbench.errors import Exit
-from attnbench.gate.verdicts import RED
-from attnbench.grouping import grouped
-from attnbench.implementations import BUILT_IN
-from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import Measurement
+from attnbench.core.errors import Exit
+from attnbench.core.grouping import grouped
+from attnbench.core.metrics import METRICS, RED
+from attnbench.core.results import Measurement, Result
 from attnbench.measure.subject import NOT_INSTALLED
-from attnbench.metrics import METRICS
-from attnbench.runs.blocks import Block, Line, as_html, as_text
-from attnbench.runs.document import Measured, SavedRun
+from attnbench.operators import built_in
+from attnbench.store.saved_runs import SavedRun
 from attnbench.sweep.model import ONE_OFF
+from attnbench.text import units
+from attnbench.text.blocks import Block, Line, as_html, as_text
+from attnbench.text.wording import counted, percent
 from attnbench.verdict import unpaired
 from attnbench.verdict.machine import ceiling_move, machine_moves
 from attnbench.verdict.noise import BUSY_CPU, OTHER_CARD, metric_noise, time_noise
 from attnbench.verdict.peers import is_peer
-from attnbench.wording import counted, percent
 
 _STYLES = {**dict.fromkeys(RED, "red"), "inconclusive": "yellow", "faster": "green", "same": ""}
 _WORDS = METRICS["time"].words
 _HEADER = ("", "before", "after", "change", "noise", "verdict")
 
-Pair = tuple[Measured | None, Measured | None]
+Pair = tuple[Result | None, Result | None]
 Ruling = tuple[str, str | None]  # a verdict, and its reason
 
 
@@ -92,17 +90,14 @@ class Differences:
 
 
 def _setup(run: SavedRun) -> dict[str, str | None]:
-    libraries = (each.outcome.measurement.library for each in run.cases)
+    libraries = (each.library for each in run.cases)
     versions = (library.partition(" ") for library in libraries if library)
     return asdict(run.environment) | {name: version for name, _, version in versions}
 
 
 def _matched(before: SavedRun, after: SavedRun) -> Iterator[Pair]:
     """By sweep and id, or else by id alone: a one-off may repeat a sweep's case."""
-    old, new = (
-        {(each.outcome.sweep, each.outcome.case.id): each for each in run.cases}
-        for run in (before, after)
-    )
+    old, new = ({(each.sweep, each.case.id): each for each in run.cases} for run in (before, after))
     spare = {key[1]: key for key in old if key not in new}
     for key, each in new.items():
         yield old.pop(key if key in old else spare.get(key[1], key), None), each
@@ -112,19 +107,19 @@ def _matched(before: SavedRun, after: SavedRun) -> Iterator[Pair]:
 def _paces(pairs: list[Pair], before: SavedRun, after: SavedRun) -> Iterator[float]:
     """For each case of the project's own, how much slower the machine was in the second run."""
     witnesses = [
-        (new.outcome.case, np.log([seconds / earlier]))
+        (new.case, np.log([seconds / earlier]))
         for old, new in pairs
         if old and new and (earlier := _seconds(old)) and (seconds := _seconds(new))
-        if is_peer(new.outcome) and old.outcome.measurement.way == new.outcome.measurement.way
+        if is_peer(new) and old.way == new.way
     ]
     by_problem = grouped(witnesses, lambda each: (each[0].device, each[0].problem))
     for _, new in pairs:
-        if new is None or is_peer(new.outcome):
+        if new is None or is_peer(new):
             yield 1.0
             continue
-        one, case = new.outcome, new.outcome.case
+        case = new.case
         peers = [move for _, move in by_problem.get((case.device, case.problem), [])]
-        ceiling = ceiling_move(before.ceilings, after.ceilings, case, one.flops, one.bytes)
+        ceiling = ceiling_move(before.ceilings, after.ceilings, case, new.flops, new.bytes)
         yield math.exp(machine_moves(peers, np.array([ceiling]))[0])
 
 
@@ -136,11 +131,11 @@ def _gaps(pairs: list[Pair]) -> Iterator[str]:
     for before, after in pairs:
         latest = after or before
         assert latest
-        name = latest.outcome.case.impl
+        name = latest.case.impl
         is_timed = [_seconds(each) is not None for each in (before, after)]
         # Peers and `optional` kernels may not be installed, and a CPU only interprets ours.
-        entry = BUILT_IN.get(name)
-        is_absent = (latest.outcome.measurement.reason or "").endswith(NOT_INSTALLED)
+        entry = built_in(latest.case)
+        is_absent = (latest.reason or "").endswith(NOT_INSTALLED)
         is_users = entry is None and (any(is_timed) or not is_absent)
         if is_users or (entry and entry.subject_module == "attnkernels" and any(is_timed)):
             own.add(name)
@@ -150,54 +145,50 @@ def _gaps(pairs: list[Pair]) -> Iterator[str]:
         yield f"Not compared: no case of {', '.join(left)} was timed in both runs."
 
 
-def _seconds(case: Measured | None) -> float | None:
-    measurement = case.outcome.measurement if case else None
-    return measurement.seconds if measurement and measurement.timer != "interpreter" else None
+def _seconds(case: Result | None) -> float | None:
+    return case.seconds if case and case.timer != "interpreter" else None
 
 
-def _as_skipped(case: Measured | None, run: SavedRun) -> Measured | None:
+def _as_skipped(case: Result | None, run: SavedRun) -> Result | None:
     """A run that names no `impl` leaves out those that skip, which must not hide a loss."""
-    if case is None or case.outcome.case.id not in run.left_out:
+    if case is None or case.case.id not in run.left_out:
         return None
     skip = Measurement(status="skipped", reason="it no longer runs this case")
-    return case._replace(outcome=replace(case.outcome, measurement=skip))
+    return replace(case, **vars(skip))
 
 
 def _row(
-    before: Measured | None, after: Measured | None, same_box: bool, pace: float
+    before: Result | None, after: Result | None, same_box: bool, pace: float
 ) -> dict[str, Any]:
     latest = after or before
     assert latest
-    old, new = (each.outcome.measurement if each else None for each in (before, after))
     times = [_seconds(before), _seconds(after)]
     ratio = share = None
     if before and after and times[0] and times[1]:
         ratio, same_card = times[1] / times[0], same_box and (before.card or 0) == (after.card or 0)
-        more_noise = 0 if same_card or before.outcome.measurement.timer == "wall" else OTHER_CARD
-        share = time_noise(min(times[0], times[1]), before.outcome.measurement.timer) + more_noise
-        verdict, reason = _rule_on_figures(before.outcome, after.outcome, more_noise, pace)
+        more_noise = 0 if same_card or before.timer == "wall" else OTHER_CARD
+        share = time_noise(min(times[0], times[1]), before.timer) + more_noise
+        verdict, reason = _rule_on_figures(before, after, more_noise, pace)
     else:
-        verdict, reason = _rule_on_statuses(old, new)
-    outcome = latest.outcome
+        verdict, reason = _rule_on_statuses(before, after)
     return {
-        "sweep": outcome.sweep,
-        "id": outcome.case.id,
+        "sweep": latest.sweep,
+        "id": latest.case.id,
         "before": times[0],
         "after": times[1],
         "ratio": ratio,
         "noise": share,
         "verdict": verdict,
         "reason": reason,
-        "causes": [] if verdict == "same" else find_causes(old, new),
+        "causes": [] if verdict == "same" else find_causes(before, after),
         "command": _command(latest),
     }
 
 
-def _command(case: Measured) -> str | None:
-    outcome = case.outcome
-    if case.command or outcome.sweep == ONE_OFF:
-        return case.command
-    return shlex.join(["attnbench", "run", outcome.sweep, "--case", outcome.case.id])
+def _command(result: Result) -> str | None:
+    if result.command or result.sweep == ONE_OFF:
+        return result.command
+    return shlex.join(["attnbench", "run", result.sweep, "--case", result.case.id])
 
 
 def _rule_on_statuses(old: Measurement | None, new: Measurement | None) -> Ruling:
@@ -210,13 +201,12 @@ def _rule_on_statuses(old: Measurement | None, new: Measurement | None) -> Rulin
     return verdict, "interpreted, so its time means nothing" if verdict == "skipped" else None
 
 
-def _rule_on_figures(before: Outcome, after: Outcome, more_noise: float, pace: float) -> Ruling:
-    old, new = before.measurement, after.measurement
+def _rule_on_figures(old: Result, new: Result, more_noise: float, pace: float) -> Ruling:
     if old.timer != new.timer:
         return "inconclusive", f"the runs had different timers: {old.timer} and {new.timer}"
-    if before.case.has_other_inputs(after.case):
+    if old.case.has_other_inputs(new.case):
         return "inconclusive", "the runs replayed different captures"
-    if before.flops != after.flops:
+    if old.flops != new.flops:
         return "inconclusive", "the runs' masks let different pairs through"
     verdict, reason = _rule_on_time(old, new, more_noise, pace)
     for metric in METRICS.values():

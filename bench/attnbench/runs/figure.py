@@ -7,34 +7,21 @@ from typing import Any
 
 from plotly.graph_objects import Bar, Figure
 
-from attnbench.errors import UsageError
-from attnbench.runs.document import SavedRun
+from attnbench.core.errors import UsageError
 from attnbench.runs.summary import contender
-from attnbench.workload.titles import title
+from attnbench.store.saved_runs import SavedRun
 
 _UNITS = {"seconds": "s", "bytes": "B", "joules": "J", "speedup": "×"}
 _UNITS |= {"flops_per_second": "FLOP/s", "bytes_per_second": "B/s"}
 
 
 def bar_chart(run: SavedRun, rows: Sequence[Mapping[str, Any]], y: str) -> Figure:
-    timed = [
-        (each.outcome, row)
-        for each, row in zip(run.cases, rows, strict=True)
-        if each.outcome.flops_per_second
-    ]
+    timed = [(one, row) for one, row in zip(run.cases, rows, strict=True) if one.flops_per_second]
     numeric = {name: None for _, row in timed for name in row if type(row[name]) in (int, float)}
     if y not in numeric:
         known = f"use one of: {', '.join(numeric)}" if numeric else "no case was timed"
         raise UsageError(f"cannot plot {y!r}: {known}")
-    words = {
-        (one.sweep, one.case.problem): [
-            one.sweep,
-            f"batch {one.case.batch}",
-            f"{one.case.heads} heads",
-            *title(one.case).split(" · "),
-        ]
-        for one, _ in timed
-    }
+    words = {(one.sweep, one.case.problem): [one.sweep, *one.case.traits] for one, _ in timed}
     # What every problem has goes into the heading, and the rest under its bars.
     shared = [word for word in next(iter(words.values())) if all(word in w for w in words.values())]
     labels = {key: [word for word in own if word not in shared] for key, own in words.items()}

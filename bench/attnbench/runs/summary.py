@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from statistics import geometric_mean
 
-from attnbench.runs.baselines import Comparison
+from attnbench.core.case import Case
+from attnbench.store.baselines import Comparison
+from attnbench.text.wording import counted
 from attnbench.verdict.peers import Entry, fastest_first
-from attnbench.wording import counted
-from attnbench.workload.case import Case
 
 
 def contender(case: Case) -> str:
     """The implementation with its knobs."""
-    return case.id.replace(f"/{case.problem}", "", 1).replace("/", " ")
+    return " ".join([case.impl, *case.knob_words])
 
 
 def winners(rows: Sequence[Comparison]) -> Iterator[tuple[str, str, str]]:
     """Each problem that had rivals, its fastest, and by how much."""
-    for problem, group in groupby((row.outcome for row in rows), lambda one: one.case.problem):
+    for problem, group in groupby((row.result for row in rows), lambda one: one.case.problem):
         entries = fastest_first(map(Entry.of, group))
         if len(entries) < 2 or not entries[0].time:
             continue
@@ -31,7 +31,7 @@ def winners(rows: Sequence[Comparison]) -> Iterator[tuple[str, str, str]]:
             verdict = best.against(second)
             notes += ["within the noise"] * (verdict == "same")
             notes += ["inconclusive"] * (verdict == "inconclusive")
-            notes += best.source.measurement.concessions
+            notes += best.source.concessions
         yield problem, contender(best.source.case), ", ".join(notes)
 
 
@@ -39,10 +39,10 @@ def mean_speedups(rows: Sequence[Comparison]) -> Iterator[tuple[str, str, str]]:
     """Geometric means. Speed-ups over different baselines are never mixed."""
     speedups: dict[tuple[str, str], list[float]] = defaultdict(list)
     for row in rows:
-        if not (row.speedup and row.baseline) or row.baseline is row.outcome:
+        if not (row.speedup and row.baseline) or row.baseline is row.result:
             continue
-        if not (row.outcome.measurement.dense_mask or row.baseline.measurement.dense_mask):
-            speedups[contender(row.baseline.case), contender(row.outcome.case)].append(row.speedup)
+        if not (row.result.dense_mask or row.baseline.dense_mask):
+            speedups[contender(row.baseline.case), contender(row.result.case)].append(row.speedup)
     for (baseline, name), own in sorted(
         speedups.items(), key=lambda item: (item[0][0], -geometric_mean(item[1]))
     ):

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from attnbench import units
-from attnbench.measure.results import FAULTS, Measurement
-from attnbench.runs.baselines import Comparison
-from attnbench.runs.blocks import Block, Line
-from attnbench.runs.document import SavedRun
+from attnbench.core.results import FAULTS, Measurement
+from attnbench.operators import operator_of
 from attnbench.runs.summary import contender, mean_speedups, winners
-from attnbench.wording import counted
+from attnbench.store.baselines import Comparison
+from attnbench.store.saved_runs import SavedRun
+from attnbench.text import units
+from attnbench.text.blocks import Block, Line
+from attnbench.text.wording import counted
 
 _LATER_HEADINGS = ("host", "memory", "error", "compute", "bandwidth", "bytes", "")
 _FIGURES = range(2, 9)
@@ -31,29 +32,27 @@ _MEANINGS = {
 
 
 def blocks_of(run: SavedRun) -> Iterator[Block]:
-    commands = {id(each.outcome): each.command for each in run.cases}
-    by_sweep = [list(rows) for _, rows in groupby(run.comparisons, lambda row: row.outcome.sweep)]
+    by_sweep = [list(rows) for _, rows in groupby(run.comparisons, lambda row: row.result.sweep)]
     for rows in by_sweep:
-        sweep, on_gpu = rows[0].outcome.sweep, rows[0].outcome.case.device == "cuda"
+        sweep, on_gpu = rows[0].result.sweep, rows[0].result.case.device == "cuda"
         device = (run.environment.gpu or "no GPU") if on_gpu else run.environment.cpu
         lines = [Line(("", "back end", "time", _versus(rows, run), *_LATER_HEADINGS), "dim")]
-        for problem, peers in groupby(rows, key=lambda row: row.outcome.case.problem):
+        for problem, peers in groupby(rows, key=lambda row: row.result.case.problem):
             lines.append(Line([problem], "cyan"))
             for row in peers:
-                measurement, command = row.outcome.measurement, commands[id(row.outcome)]
-                lines.append(Line(_cells(row), _style(measurement), indent=1))
-                if command and measurement.status in FAULTS:
+                lines.append(Line(_cells(row), _style(row.result), indent=1))
+                if (command := row.result.command) and row.result.status in FAULTS:
                     lines.append(Line([f"reproduce: {command}"], indent=2))
         notes = list(_legend(rows, run.baselines.get(sweep)))
         yield Block(lines, _FIGURES, f"{sweep}: {device}", notes)
-    statuses = Counter(each.outcome.measurement.status for each in run.cases)
+    statuses = Counter(each.status for each in run.cases)
     summary = ", ".join(f"{number} {status}" for status, number in statuses.most_common())
     absent = ", ".join(dict.fromkeys(case_id.partition("/")[0] for case_id in run.left_out))
     left_out = f"Left out where they cannot run: {absent}. Name one in `impl` to see why."
     count = Line([f"{counted(len(run.cases), 'case')}: {summary}"])
     yield Block([count], notes=[left_out] if run.left_out else [])
     for rows in by_sweep:
-        of_sweep = f" in {rows[0].outcome.sweep}" if len(by_sweep) > 1 else ""
+        of_sweep = f" in {rows[0].result.sweep}" if len(by_sweep) > 1 else ""
         for heading, found in (("Fastest", winners(rows)), ("Mean speed-up", mean_speedups(rows))):
             if lines := [Line(cells, indent=1) for cells in found]:
                 yield Block(lines, heading=heading + of_sweep)
@@ -61,32 +60,33 @@ def blocks_of(run: SavedRun) -> Iterator[Block]:
 
 def _versus(rows: Sequence[Comparison], run: SavedRun) -> str:
     names = {row.baseline.case.impl for row in rows if row.baseline}
-    if named := run.baselines.get(rows[0].outcome.sweep):
+    if named := run.baselines.get(rows[0].result.sweep):
         return f"vs {named}"
-    if all(name.startswith("sdpa") for name in names):
-        return "vs SDPA"
+    operator = operator_of(rows[0].result.case)
+    if names <= set(operator.baselines):
+        return f"vs {operator.baseline_title}"
     return f"vs {min(names)}" if len(names) == 1 else "speed-up"
 
 
 def _cells(row: Comparison) -> list[str]:
-    outcome, measurement = row.outcome, row.outcome.measurement
-    name = contender(outcome.case)
-    if measurement.status != "ok":
-        return [name, f"{measurement.status}: {measurement.reason}"]
-    interpreted = measurement.timer == "interpreter"
-    time = units.seconds(measurement.seconds)
+    result = row.result
+    name = contender(result.case)
+    if result.status != "ok":
+        return [name, f"{result.status}: {result.reason}"]
+    interpreted = result.timer == "interpreter"
+    time = units.seconds(result.seconds)
     return [
         name,
-        measurement.backend or units.MISSING,
+        result.backend or units.MISSING,
         f"({time})" if interpreted else time,
         f"{row.speedup:.2f}×" if row.speedup else units.MISSING,
-        units.seconds(measurement.host_seconds if outcome.case.device == "cuda" else None),
-        units.size(measurement.peak_bytes),
-        _error(measurement),
-        units.flop_rate(outcome.flops_per_second) + _percent(row.flops_share),
-        units.bandwidth(outcome.bytes_per_second) + _percent(row.bytes_share),
-        "" if interpreted else outcome.bytes_source,
-        ", ".join([*_energy(measurement), *_warnings(measurement), *_preparation(measurement)]),
+        units.seconds(result.host_seconds if result.case.device == "cuda" else None),
+        units.size(result.peak_bytes),
+        _error(result),
+        units.flop_rate(result.flops_per_second) + _percent(row.flops_share),
+        units.bandwidth(result.bytes_per_second) + _percent(row.bytes_share),
+        "" if interpreted else result.bytes_source,
+        ", ".join([*_energy(result), *_warnings(result), *_preparation(result)]),
     ]
 
 
@@ -133,22 +133,22 @@ def _style(measurement: Measurement) -> str:
 
 
 def _legend(rows: Sequence[Comparison], baseline: str | None) -> Iterator[str]:
-    timed = [row for row in rows if row.outcome.flops_per_second]
+    timed = [row for row in rows if row.result.flops_per_second]
     if timed and (ceilings := timed[0].ceilings):
         products = [
             f"{dtype} matmul {units.flop_rate(rate)}"
             for dtype, rate in ceilings.flops_per_second.items()
-            if any(row.outcome.case.dtype == dtype for row in timed)
+            if any(row.result.case.dtype == dtype for row in timed)
         ]
         copy = f"copy {units.bandwidth(ceilings.bytes_per_second)}"
         yield f"%: of this device's measured ceilings ({', '.join([*products, copy])})"
     baselines = sorted({row.baseline.case.impl for row in timed if row.baseline})
-    if not baseline and baselines and baselines != ["sdpa"]:
+    if not baseline and baselines and baselines != [operator_of(rows[0].result.case).baselines[0]]:
         yield f"The speed-ups are over {' or '.join(baselines)}"
-    if any("error" in row.outcome.measurement.figures for row in rows):
+    if any("error" in row.result.figures for row in rows):
         yield "error: the RMS error against float64, and in brackets its ratio to naive attention's"
-    words: set[str] = {row.outcome.bytes_source for row in timed}
-    words |= {text for row in rows for text in _warnings(row.outcome.measurement)}
+    words: set[str] = {row.result.bytes_source for row in timed}
+    words |= {text for row in rows for text in _warnings(row.result)}
     for word, meaning in _MEANINGS.items():
         if any(text.startswith(word) for text in words):
             yield f"{word}: {meaning}"

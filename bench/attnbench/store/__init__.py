@@ -1,1 +1,1 @@
-"""The stored truth: append-only records, and the form that asv sees them in."""
+"""The stored truth: append-only records, their form for asv, and saved runs."""

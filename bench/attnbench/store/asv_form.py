@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from attnbench import metrics
-from attnbench.measure.results import FAULTS, Measurement
-from attnbench.metrics import Metric as Metric
-from attnbench.metrics.base import AsvForm
-from attnbench.store.packing import digest
+from attnbench.core import metrics
+from attnbench.core.digest import digest
+from attnbench.core.metrics import Metric as Metric
+from attnbench.core.metrics.base import AsvForm
+from attnbench.core.results import FAULTS, Measurement
 
 # Left to itself, asv hashes a benchmark's source, and drops its history when that is edited.
 VERSION = "attnbench-1"

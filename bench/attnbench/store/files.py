@@ -7,15 +7,14 @@ import fcntl
 import os
 import re
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench.errors import AttnbenchError
-from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import Kernel
+from attnbench.core.errors import AttnbenchError, first_fault
+from attnbench.core.grouping import grouped
+from attnbench.core.results import Kernel, Result
 from attnbench.project.git import Commit
 from attnbench.store.packing import kernel_key, pack, unpack
 from attnbench.store.records import (
@@ -42,9 +41,9 @@ class StoredFile:
     machine: str
     environment_name: str
     runs: tuple[RunRecord, ...]  # oldest first; never empty
-    outcomes: dict[CaseKey, Outcome]
+    results: dict[CaseKey, Result]
     counters: dict[CaseKey, CountersRecord]
-    quick: frozenset[CaseKey] = frozenset()  # the outcomes that only `--quick` has measured
+    quick: frozenset[CaseKey] = frozenset()  # the results that only `--quick` has measured
     is_unfinished: bool = False  # a run was interrupted, or is still going
 
     @property
@@ -65,10 +64,8 @@ def print_warning(message: str) -> None:
 
 def find_records(results_dir: Path, commit: str = "") -> list[list[Path]]:
     """Groups of files for `read_records`. They are independent, and may be read in parallel."""
-    groups = defaultdict(list)
-    for path in sorted(results_dir.glob(f"*/records/{commit[:12]}*.jsonl")):
-        groups[locate(path)].append(path)
-    return list(groups.values())
+    paths = sorted(results_dir.glob(f"*/records/{commit[:12]}*.jsonl"))
+    return list(grouped(paths, locate).values())
 
 
 def locate(path: Path) -> tuple[str, str, str]:
@@ -80,18 +77,18 @@ def locate(path: Path) -> tuple[str, str, str]:
 def read_records(paths: Sequence[Path], warn: Warn = print_warning) -> StoredFile | None:
     """A case's latest measurement stands. What cannot be read is named and stepped over."""
     runs: list[RunRecord] = []
-    standing: dict[CaseKey, tuple[tuple[bool, float], Outcome]] = {}
+    standing: dict[CaseKey, tuple[tuple[bool, float], Result]] = {}
     counters: dict[CaseKey, CountersRecord] = {}
     unfinished: set[Path] = set()
     for path in paths:
         started = 0.0
-        for record, outcome in _read_lines(path, warn):
-            if isinstance(record, CaseRecord) and outcome:
+        for record, result in _read_lines(path, warn):
+            if isinstance(record, CaseRecord) and result:
                 key, rank = (record.sweep, record.id), (not record.quick, started)
                 if key not in standing or rank >= standing[key][0]:
-                    if key in standing and outcome.case.has_other_inputs(standing[key][1].case):
+                    if key in standing and result.case.has_other_inputs(standing[key][1].case):
                         counters.pop(key, None)  # they were counted on the old values
-                    standing[key] = rank, outcome
+                    standing[key] = rank, result
                 if not record.quick:
                     unfinished.add(path)
             elif isinstance(record, EndRecord):
@@ -111,7 +108,7 @@ def read_records(paths: Sequence[Path], warn: Warn = print_warning) -> StoredFil
         machine=machine,
         environment_name=environment_name,
         runs=tuple(sorted(runs, key=lambda run: run.started)),
-        outcomes={key: outcome for key, (_, outcome) in standing.items()},
+        results={key: result for key, (_, result) in standing.items()},
         counters=counters,
         quick=frozenset(key for key, ((is_full, _), _) in standing.items() if not is_full),
         is_unfinished=bool(unfinished),
@@ -121,21 +118,21 @@ def read_records(paths: Sequence[Path], warn: Warn = print_warning) -> StoredFil
     return stored
 
 
-def read_unfinished(path: Path) -> list[tuple[CaseRecord, Outcome]]:
+def read_unfinished(path: Path) -> list[tuple[CaseRecord, Result]]:
     """The full measurements that were stored since the last run that came to its end."""
-    cases: list[tuple[CaseRecord, Outcome]] = []
+    cases: list[tuple[CaseRecord, Result]] = []
     with suppress(OSError):
         if path.read_bytes().endswith(encode(EndRecord())):  # as nearly all do
             return cases
-    for record, outcome in _read_lines(path, warn=lambda _: None):
+    for record, result in _read_lines(path, warn=lambda _: None):
         if isinstance(record, EndRecord):
             cases.clear()
-        elif isinstance(record, CaseRecord) and outcome and not record.quick:
-            cases.append((record, outcome))
+        elif isinstance(record, CaseRecord) and result and not record.quick:
+            cases.append((record, result))
     return cases
 
 
-def _read_lines(path: Path, warn: Warn) -> Iterator[tuple[Record | None, Outcome | None]]:
+def _read_lines(path: Path, warn: Warn) -> Iterator[tuple[Record | None, Result | None]]:
     kernels: dict[str, Kernel] = {}
     problems = []
     try:
@@ -145,11 +142,11 @@ def _read_lines(path: Path, warn: Warn) -> Iterator[tuple[Record | None, Outcome
                     record = decode(line) if line.strip() else None
                     if isinstance(record, KernelRecord):
                         kernels[record.key] = record.kernel
-                    outcome = unpack(record, kernels) if isinstance(record, CaseRecord) else None
+                    result = unpack(record, kernels) if isinstance(record, CaseRecord) else None
                 except ValueError as error:
-                    problems.append(f"line {number} ({error})")
+                    problems.append(f"line {number} ({first_fault(error)})")
                 else:
-                    yield record, outcome
+                    yield record, result
     except OSError as error:
         warn(f"stepped over {path}: {error.strerror}")
     if problems:
@@ -178,13 +175,13 @@ class RecordWriter:
         self._kernels: set[Kernel] = set()
         append(self.path, run)
 
-    def add(self, *outcomes: Outcome, quick: bool = False, recipe: str = "") -> None:
-        kernels = {each.untimed: None for one in outcomes for each in one.measurement.kernels}
+    def add(self, *results: Result, quick: bool = False, recipe: str = "") -> None:
+        kernels = {each.untimed: None for one in results for each in one.kernels}
         new = [kernel for kernel in kernels if kernel not in self._kernels]
         append(
             self.path,
             *(KernelRecord(key=kernel_key(kernel), kernel=kernel) for kernel in new),
-            *(pack(outcome, quick=quick, recipe=recipe) for outcome in outcomes),
+            *(pack(result, quick=quick, recipe=recipe) for result in results),
         )
         self._kernels.update(new)
 

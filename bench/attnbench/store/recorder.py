@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from attnbench.errors import AttnbenchError
+from attnbench.core.digest import digest
+from attnbench.core.errors import AttnbenchError
+from attnbench.core.results import FAULTS, Ceilings, Result
 from attnbench.measure.environment import environment_name, probe_environment
-from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import FAULTS, Ceilings
 from attnbench.measure.supervisor import Supervisor
 from attnbench.project.git import Commit
 from attnbench.store.files import (
@@ -23,7 +23,6 @@ from attnbench.store.files import (
     read_unfinished,
     records_path,
 )
-from attnbench.store.packing import digest
 from attnbench.store.records import CountersRecord, EndRecord, RunRecord
 from attnbench.sweep.model import Job
 
@@ -49,20 +48,20 @@ class Recorder:
                 return read_records(paths, self.warn)
         return None
 
-    def already_measured(self, commit: Commit, jobs: Sequence[Job]) -> dict[CaseKey, Outcome]:
+    def already_measured(self, commit: Commit, jobs: Sequence[Job]) -> dict[CaseKey, Result]:
         """The jobs' full results, except those of inputs that have since been captured again."""
         stored = self.standing(commit)
         return {
-            job.key: outcome
+            job.key: result
             for job in jobs
-            if stored and job.key not in stored.quick and (outcome := stored.outcomes.get(job.key))
-            if not outcome.case.has_other_inputs(job.case)
+            if stored and job.key not in stored.quick and (result := stored.results.get(job.key))
+            if not result.case.has_other_inputs(job.case)
         }
 
     def is_unfinished(self, commit_hash: str) -> bool:
         return bool(read_unfinished(self._path(commit_hash)))
 
-    def resumable(self, commit: Commit, jobs: Sequence[Job]) -> dict[CaseKey, Outcome]:
+    def resumable(self, commit: Commit, jobs: Sequence[Job]) -> dict[CaseKey, Result]:
         """Faults are tried again: whatever interrupted the run may have caused them."""
         if self.quick:
             return {}
@@ -71,13 +70,11 @@ class Recorder:
         resumed = {}
         for job in jobs:
             if found := left.get(job.key):
-                record, outcome = found
-                is_same = (record.recipe, record.inputs_digest) == (
-                    _recipe(job),
-                    job.case.inputs_digest,
-                )
-                if is_same and record.status not in FAULTS:
-                    resumed[job.key] = outcome
+                record, result = found
+                is_same = record.recipe == _recipe(job)
+                is_same &= record.inputs_digest == job.case.inputs_digest
+                if is_same and result.status not in FAULTS:
+                    resumed[job.key] = result
         if left:
             self._begun.add(path)
         return resumed
@@ -104,8 +101,8 @@ class Recorder:
         self._writer = RecordWriter(self.results_dir, self.machine, self._environment_name, run)
         self._begun.add(self._writer.path)
 
-    def add(self, job: Job, outcome: Outcome) -> None:
-        self._writer.add(outcome, quick=self.quick, recipe=_recipe(job))
+    def add(self, job: Job, result: Result) -> None:
+        self._writer.add(result, quick=self.quick, recipe=_recipe(job))
 
     def add_counters(self, counters: CountersRecord) -> None:
         self._writer.add_counters(counters)

@@ -2,27 +2,20 @@
 
 Fields at their defaults are left out, and unknown ones are ignored: so add fields with defaults,
 rename none, and change no default. Times are in seconds and sizes in bytes. A key with no comment
-is as in `attnbench run --json`, and `measure/results.py` describes the nested objects.
+is as in `attnbench run --json`, and `core/results.py` describes a result's own.
 """
 
 import json
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from attnbench.measure.outcome import BytesSource
-from attnbench.measure.results import (
-    Ceilings,
-    Conditions,
-    Environment,
-    Kernel,
-    Status,
-    Tiling,
-    Timer,
-)
+from attnbench.core.case import Device, Settings
+from attnbench.core.errors import first_fault
+from attnbench.core.results import Ceilings, Environment, Kernel
+from attnbench.core.values import KnobValue
 from attnbench.project.git import Commit
-from attnbench.workload.case import Device, KnobValue
 
 FORMAT_VERSION = 1
 LAST_SECOND = 253_402_300_799  # of the year 9999, where Python's dates end
@@ -52,37 +45,23 @@ class KernelRecord:
     kernel: Kernel
 
 
-@dataclass(frozen=True, kw_only=True)
-class CaseRecord:
-    """An `Outcome`, packed by `store.packing`."""
+class CaseRecord(BaseModel, extra="allow", frozen=True, allow_inf_nan=False):
+    """A `Result`. These keys hold its case and what is packed; the others are its own fields."""
 
     version: Literal[1] = 1
     kind: Literal["case"] = "case"
     sweep: str
     id: str
-    knobs: tuple[tuple[str, KnobValue], ...] = ()  # as [name, value], since the id lacks types
-    features: tuple[tuple[str, KnobValue], ...] = ()  # those that are on, resolved
+    op: str = "softmax"
+    axes: dict[str, KnobValue] = {}  # but for those below; older records have them only in the id
+    knobs: Settings = ()  # as [name, value], since the id lacks types
+    features: Settings = ()  # those that are on, resolved
     inputs_digest: str = ""  # of the captured tensors that it replayed; older records lack it
     device: Device = "cuda"
-    status: Status
-    reason: str | None = None
-    timer: Timer | None = None
     seconds: Annotated[float, Field(ge=0)] | None = None  # the median
     offsets: tuple[int, ...] = ()  # in order, each sample is seconds * (1 + offset / 10000)
-    host_seconds: float | None = None
-    peak_bytes: int | None = None
-    flops: int
-    bytes: int
-    bytes_source: BytesSource
-    backend: str | None = None
-    dense_mask: bool = False  # SDPA was given one; 0.1 did not record it
     kernels: tuple[str, ...] = ()  # the keys of `kernel` lines earlier in the file
     kernel_seconds: tuple[Annotated[float, Field(ge=0)] | None, ...] = ()  # in the same order
-    conditions: Conditions = Conditions()  # noqa: RUF009 (it is frozen)
-    tiles: tuple[Tiling, ...] = ()
-    library: str | None = None
-    tolerance: float = 1.0
-    bounded_scores: bool = False
     # As [name, value]: error, error_max, error_naive, prepare_seconds, prepare_bytes, launches
     # and joules.
     figures: tuple[tuple[str, int | float], ...] = ()
@@ -134,7 +113,7 @@ def decode(line: bytes) -> Record | None:
     try:
         return _RECORD.validate_json(line)
     except ValidationError as invalid:
-        error = invalid.errors()[0]
+        error, fault = invalid.errors()[0], first_fault(invalid)
     if error["type"] == "json_invalid":
         raise ValueError("not JSON")
     fields = json.loads(line)
@@ -142,4 +121,4 @@ def decode(line: bytes) -> Record | None:
         raise ValueError(f"format version {fields['version']!r} needs a newer attnbench")
     if error["type"] == "union_tag_invalid":
         return None
-    raise ValueError(f"{'.'.join(map(str, error['loc'])) or 'record'}: {error['msg']}")
+    raise ValueError(fault)

@@ -4,24 +4,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench.implementations import BUILT_IN, Implementation
-from attnbench.implementations.entry import WAY
-from attnbench.sweep import values
-from attnbench.sweep.axes import ALIASES, AXES, STANDS_FOR, Reader, Value, all_axes
-from attnbench.sweep.nodes import (
-    Mistake,
-    Node,
-    Scalar,
-    fold,
-    items_of,
-    named_pairs,
-    unknown_key,
-)
-from attnbench.workload.features import FEATURES
+from attnbench.core import values
+from attnbench.core.axis import Reader, Value
+from attnbench.core.implementation import WAY, Implementation
+from attnbench.core.nodes import Mistake, Node, Scalar, fold, items_of, named_pairs, unknown_key
+from attnbench.core.operator import Operator
 
 
 @dataclass(frozen=True)
 class Grid:
+    operator: Operator
     line: int
     axes: Mapping[str, tuple[Value, ...]]  # by folded name
     lines: Mapping[str, int]
@@ -29,49 +21,55 @@ class Grid:
 
     @property
     def problem_axes(self) -> dict[str, tuple[Value, ...]]:
-        return {name: self.axes[name] for name in AXES if name in self.axes.keys() - self.knobs}
+        own = self.axes.keys() - self.knobs
+        return {name: self.axes[name] for name in self.operator.all_axes() if name in own}
 
     def covered(self, name: str) -> set[str]:
         """The axes that this one gives, or takes the place of."""
-        if name not in FEATURES or name in self.knobs:
-            return {STANDS_FOR.get(name, name)}
+        if not (feature := self.operator.features.get(name)) or name in self.knobs:
+            return {self.operator.stands_for.get(name, name)}
         on = (value for value in self.axes[name] if value is not None)
-        return {name, *(axis for value in on for axis in FEATURES[name].stands_for(value))}
+        return {name, *(axis for value in on for axis in feature.stands_for(value))}
 
     def inheriting(self, parent: "Grid") -> "Grid":
         mine = {axis for name in self.axes for axis in self.covered(name)}
         inherited = {
             name: listed
             for name, listed in parent.axes.items()
-            if STANDS_FOR.get(name, name) not in mine
+            if self.operator.stands_for.get(name, name) not in mine
         }
         axes = {**inherited, **self.axes}
         knobs = frozenset(axes.keys() & (self.knobs | parent.knobs))
-        return Grid(self.line, axes, {**parent.lines, **self.lines}, knobs)
+        return Grid(self.operator, self.line, axes, {**parent.lines, **self.lines}, knobs)
 
 
 @dataclass(frozen=True)
 class Readers:
     """How to read each axis that a sweep may have."""
 
+    operator: Operator
     by_name: Mapping[str, Reader]
     knobs: frozenset[str]
 
 
 def axis_readers(
-    implementations: Mapping[str, Implementation], listed: Collection[str], folder: Path
+    operator: Operator,
+    implementations: Mapping[str, Implementation],
+    listed: Collection[str],
+    folder: Path,
 ) -> Readers:
     """A knob of a listed implementation hides the feature of its name, as it came first."""
-    own = {
-        name: entry for name, entry in implementations.items() if entry is not BUILT_IN.get(name)
-    }
+    built_in = operator.implementations
+    own = {name: one for name, one in implementations.items() if one is not built_in.get(name)}
     hiding = knobs_of(entry for name, entry in own.items() if name in listed)
-    knobs: dict[str, Reader] = dict.fromkeys(knobs_of(BUILT_IN.values()), values.optional_count)
+    knobs: dict[str, Reader] = dict.fromkeys(knobs_of(built_in.values()), values.optional_count)
     for name in (WAY, *knobs_of(own.values())):
-        if name in hiding or name not in FEATURES:
+        if name in hiding or name not in operator.features:
             knobs[name] = values.knob
-    axes = {name: axis.read for name, axis in all_axes(folder).items()}
-    return Readers({"impl": impl_reader(implementations), **axes, **knobs}, frozenset(knobs))
+    axes = {name: axis.read for name, axis in operator.all_axes(folder).items()}
+    return Readers(
+        operator, {"impl": impl_reader(implementations), **axes, **knobs}, frozenset(knobs)
+    )
 
 
 def impl_reader(names: Iterable[str]) -> Callable[[Node], str]:
@@ -86,7 +84,7 @@ def read_grid(node: Node, readers: Readers, other_keys: tuple[str, ...] = ()) ->
     """`other_keys` may stand among the axes, and are left to the caller."""
     axes: dict[str, tuple[Value, ...]] = {}
     lines: dict[str, int] = {}
-    for name, key, value in named_pairs(node, ALIASES):
+    for name, key, value in named_pairs(node, readers.operator.aliases):
         if name in other_keys:
             continue
         if name not in readers.by_name:
@@ -98,10 +96,10 @@ def read_grid(node: Node, readers: Readers, other_keys: tuple[str, ...] = ()) ->
         except Mistake as mistake:
             raise Mistake(mistake.line, f"{name}: {mistake}") from None
         lines[name] = key.line
-    for one, other in STANDS_FOR.items():
+    for one, other in readers.operator.stands_for.items():
         if one in axes and other in axes:
             raise Mistake(max(lines[one], lines[other]), f"{one} sets {other}: keep one of the two")
-    return Grid(node.line, axes, lines, readers.knobs.intersection(axes))
+    return Grid(readers.operator, node.line, axes, lines, readers.knobs.intersection(axes))
 
 
 def read_entry(node: Node, readers: Readers) -> Grid:

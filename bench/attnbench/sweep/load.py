@@ -6,20 +6,20 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from attnbench.errors import UsageError
-from attnbench.implementations import BUILT_IN, Implementation
-from attnbench.sweep import values
-from attnbench.sweep.axes import ALIASES, STANDS_FOR, Reader, Value
+from attnbench.core import values
+from attnbench.core.axis import Reader, Value
+from attnbench.core.case import Device
+from attnbench.core.document import MAX_BYTES, read_document
+from attnbench.core.errors import UsageError
+from attnbench.core.files import noting_files
+from attnbench.core.implementation import Implementation
+from attnbench.core.nodes import Mistake, Node, fold, is_null, named_pairs, text_of
+from attnbench.operators import DEFAULT_OPERATOR
 from attnbench.sweep.case import Pattern
-from attnbench.sweep.document import MAX_BYTES, read_document
 from attnbench.sweep.grid import Readers, axis_readers, impl_reader, read_entry
 from attnbench.sweep.matrix import expand_matrix, listed_functions, listed_implementations
 from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, GateSettings, Job, Sweep
-from attnbench.sweep.nodes import Mistake, Node, fold, is_null, named_pairs, text_of
 from attnbench.sweep.sections import AcceptSection, ImplementationSection, SweepFile
-from attnbench.workload.case import Device
-from attnbench.workload.features import FEATURES
-from attnbench.workload.features.base import noting_files
 
 
 def load_sweep(path: Path, *, has_gpu: bool | Callable[[], bool]) -> Sweep:
@@ -53,10 +53,10 @@ def make_sweep(path: Path, file: SweepFile, device: Device) -> Sweep:
     # A user's name wins over a built-in one, so that a new built-in never breaks a sweep.
     own = {name: _implementation(section) for name, section in file.implementations.items()}
     functions = {target: Implementation(call=target) for target in listed_functions(file.matrix)}
-    implementations = {**BUILT_IN, **own, **functions}
+    implementations = {**DEFAULT_OPERATOR.implementations, **own, **functions}
     name, timeout = path.stem, file.measure.timeout
     listed = listed_implementations(file.matrix, implementations)
-    readers = axis_readers(implementations, listed, path.parent)
+    readers = axis_readers(DEFAULT_OPERATOR, implementations, listed, path.parent)
     with noting_files() as files:
         cases = expand_matrix(file.matrix, device, implementations, readers)
     jobs = tuple(
@@ -98,17 +98,10 @@ def _implementation(section: ImplementationSection) -> Implementation:
     for knob in section.knobs:
         if knob in section.kwargs:
             raise section.mistake(f"{knob} is in both `knobs` and `kwargs`: keep one")
-    return Implementation(
-        call=section.call or None,
-        prepare=section.prepare or None,
-        layout=section.layout,
-        knobs=tuple(knobs.values()),
-        kwargs=section.kwargs,
-        tolerance=section.tolerance,
-        supports=tuple(section.supports) if "supports" in section.model_fields_set else None,
-        optional=section.optional,
-        bounded_scores=section.bounded_scores,
-    )
+    given = {name: getattr(section, name) for name in section.model_fields_set}
+    lists = {"supports": tuple(section.supports)} if "supports" in given else {}
+    given |= lists | {"knobs": tuple(knobs.values())}
+    return Implementation(**given)
 
 
 def _or_a_knob(read: Reader, node: Node) -> Value:
@@ -119,16 +112,17 @@ def _or_a_knob(read: Reader, node: Node) -> Value:
 
 
 def _accept(section: AcceptSection, readers: Readers) -> Accept:
+    operator = readers.operator
     if section.metric == "removed":
         # What was removed may have taken its implementation and its knobs with it.
-        named = {name: values.knob for name, _, _ in named_pairs(section.match, ALIASES)}
-        either = {name: partial(_or_a_knob, readers.by_name[name]) for name in FEATURES}
+        named = {name: values.knob for name, _, _ in named_pairs(section.match, operator.aliases)}
+        either = {name: partial(_or_a_knob, readers.by_name[name]) for name in operator.features}
         any_name = {"impl": lambda node: text_of(node, "a name").lower()}
         readers = replace(readers, by_name={**named, **readers.by_name, **either, **any_name})
     elif section.metric != "new" and not section.up_to:
         raise section.mistake("an accepted regression needs a bound: add `up_to: 5%`")
     match = read_entry(section.match, readers)
-    for axis, resolved in STANDS_FOR.items():
+    for axis, resolved in operator.stands_for.items():
         if axis in match.axes:
             raise Mistake(match.lines[axis], f"cases do not keep {axis}: match on {resolved}")
     return Accept(

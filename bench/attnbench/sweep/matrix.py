@@ -9,15 +9,15 @@ from itertools import islice, product
 from math import prod
 from typing import NamedTuple
 
-from attnbench.implementations import Implementation
-from attnbench.sweep import values
-from attnbench.sweep.axes import ALIASES, REQUIRED, Value
+from attnbench.core import values
+from attnbench.core.axis import Value
+from attnbench.core.case import Case, Device
+from attnbench.core.feature import Objection
+from attnbench.core.implementation import Implementation
+from attnbench.core.nodes import Mistake, Node, Scalar, fold, is_null, items_of, named_pairs
 from attnbench.sweep.case import axis_values
 from attnbench.sweep.grid import Grid, Readers, impl_reader, knobs_of, read_entry, read_grid
-from attnbench.sweep.nodes import Mistake, Node, Scalar, fold, is_null, items_of, named_pairs
-from attnbench.sweep.points import expand_point, find_objection, make_case
-from attnbench.workload.case import Case, Device
-from attnbench.workload.features.base import Objection
+from attnbench.sweep.points import expand_point
 
 MAX_CASES = 100_000
 _TOO_MANY = f"more than {MAX_CASES:,} cases, before `exclude`: shorten an axis"
@@ -48,7 +48,7 @@ def listed_functions(node: Node) -> list[str]:
 
 
 def _impl_values(node: Node) -> Iterator[Node]:
-    for name, _, value in named_pairs(node, ALIASES):
+    for name, _, value in named_pairs(node, {}):
         if name == "impl":
             yield from items_of(value)
         for entry in items_of(value) if name == "include" else ():
@@ -63,7 +63,7 @@ def expand_matrix(
     matrix = read_grid(node, readers, other_keys=("exclude", "include"))
     entries = {
         name: [read_entry(entry, readers) for entry in items_of(value)]
-        for name, _, value in named_pairs(node, ALIASES)
+        for name, _, value in named_pairs(node, {})
         if name in ("exclude", "include") and not is_null(value)
     }
     includes = entries.get("include", [])
@@ -86,7 +86,11 @@ def expand_matrix(
     if not candidates:
         raise Mistake(entries["exclude"][0].line, "exclude leaves no case: narrow it")
     for case, _, grid, objection in candidates:
-        if found := objection or find_objection(case) or _keyword_clash(case, implementations):
+        if (
+            found := objection
+            or grid.operator.objection(case)
+            or _keyword_clash(case, implementations)
+        ):
             where = "" if objection else f", in {case.id}"
             line = grid.lines.get(found.axis, grid.line)
             raise Mistake(line, f"{found}{where}: change that, or exclude it")
@@ -111,7 +115,7 @@ def _told_apart(cases: Sequence[Case]) -> Iterator[Case]:
 
 def _missing_axes(grid: Grid) -> list[str]:
     given = {axis for name in grid.axes for axis in grid.covered(name)}
-    return [name for name in REQUIRED if name not in given]
+    return [name for name in ("impl", *grid.operator.required) if name not in given]
 
 
 def _keyword_clash(case: Case, implementations: Implementations) -> Objection | None:
@@ -163,11 +167,12 @@ def _expand(grid: Grid, device: Device, implementations: Implementations) -> Ite
         for knobs in _points(_knob_axes(grid, implementations[str(impl)]))
     ]
     for given in _points(grid.problem_axes):
-        for point, objection in expand_point(given):
-            if missing := [name for name in REQUIRED[1:] if name not in point]:
+        for point, objection in expand_point(grid.operator, given):
+            if missing := [name for name in grid.operator.required if name not in point]:
                 raise _lack_of(missing, grid)
             for impl, knobs in variants:
-                yield _Candidate(make_case(point, device, impl, knobs), given, grid, objection)
+                case = grid.operator.make_case(point, device, impl, knobs)
+                yield _Candidate(case, given, grid, objection)
 
 
 def _points(axes: Mapping[str, tuple[Value, ...]]) -> Iterator[dict[str, Value]]:

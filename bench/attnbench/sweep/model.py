@@ -1,14 +1,15 @@
 """A sweep once it has been read: its jobs and its gate's settings."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from attnbench.implementations import Implementation
+from attnbench.core.case import Case, Device
+from attnbench.core.implementation import Implementation
+from attnbench.core.results import Measurement, Result
+from attnbench.operators import operator_of
 from attnbench.sweep.case import Pattern
-from attnbench.sweep.values import TARGET_PATTERN
-from attnbench.workload.case import Case, Device
 
 DEFAULT_THRESHOLDS: dict[Device, float] = {"cuda": 0.02, "cpu": 0.10}
 ONE_OFF = "one-off"  # the name of a sweep that has no file
@@ -33,13 +34,25 @@ class Job:
     @property
     def modules(self) -> set[str]:
         """Those that it names: the implementation's, and a mask's or a score function's."""
-        named = (str(value) for _, value in self.case.features)
-        functions = [text for text in named if re.fullmatch(TARGET_PATTERN, text)]
+        functions = self.case.functions.values()
         return {self.implementation.subject_module, *(each.partition(":")[0] for each in functions)}
 
     @property
     def name(self) -> str:
         return f"{self.sweep}/{self.case.id}"
+
+    def result(self, measurement: Measurement) -> Result:
+        case, operator, seen = self.case, operator_of(self.case), measurement.seen
+        cost = operator.model_cost(case, self.implementation.algorithm, measurement.tiles)
+        fields: dict[str, Any] = {
+            **vars(measurement),
+            "sweep": self.sweep,
+            "case": case,
+            "flops": operator.flops(case, seen),
+            "bytes": cost.hbm_bytes if cost else operator.least_bytes(case, seen),
+            "bytes_source": "model" if cost else "minimum",
+        }
+        return Result(**fields)
 
 
 @dataclass(frozen=True, kw_only=True)

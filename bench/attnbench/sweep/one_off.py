@@ -7,17 +7,16 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from attnbench.errors import UsageError
-from attnbench.implementations import BUILT_IN
-from attnbench.sweep import values
-from attnbench.sweep.axes import ALIASES
-from attnbench.sweep.document import read_document
+from attnbench.core import values
+from attnbench.core.case import Device
+from attnbench.core.document import read_document
+from attnbench.core.errors import UsageError
+from attnbench.core.nodes import Items, Mistake, Node, Scalar, Table, fold
+from attnbench.operators import DEFAULT_OPERATOR
 from attnbench.sweep.load import make_sweep
 from attnbench.sweep.model import ONE_OFF, Axes, Sweep
-from attnbench.sweep.nodes import Items, Mistake, Node, Scalar, Table, fold
 from attnbench.sweep.sections import MeasureSection, SweepFile
-from attnbench.wording import printable
-from attnbench.workload.case import Device
+from attnbench.text.wording import printable
 
 TIMEOUT = 300.0  # nobody has tried these cases, and a peer may compile for a minute
 
@@ -55,7 +54,7 @@ def _sweep(given: dict[str, tuple[Scalar, Node]], has_gpu: bool) -> Sweep:
 
 
 def _installed(device: Device) -> Iterable[str]:
-    for name, entry in BUILT_IN.items():
+    for name, entry in DEFAULT_OPERATOR.implementations.items():
         is_interpreted = device == "cpu" and entry.algorithm in ("flash", "flash-v1")
         library = entry.library.module.partition(".")[0] if entry.library else None
         if not is_interpreted and (library is None or find_spec(library)):
@@ -67,7 +66,7 @@ def _laid_out(sweep: Sweep, node: Node) -> Sweep:
     own = {
         name: replace(entry, layout=layout)  # type: ignore[arg-type]
         for name, entry in sweep.implementations.items()
-        if entry is not BUILT_IN.get(name)
+        if entry is not DEFAULT_OPERATOR.implementations.get(name)
     }
     if not own:
         raise Mistake(node.line, "it is the layout of your own functions, and impl names none")
@@ -79,7 +78,7 @@ def _laid_out(sweep: Sweep, node: Node) -> Sweep:
 def _nodes(axes: Axes) -> dict[str, tuple[Scalar, Node]]:
     given: dict[str, tuple[Scalar, Node]] = {}
     for line, (key, value) in enumerate(axes, start=1):
-        name = ALIASES.get(fold(key), fold(key))
+        name = DEFAULT_OPERATOR.aliases.get(fold(key), fold(key))
         if name in given:
             raise Mistake(line, f"{name} is given twice: list its values as {key}=A,B")
         node = _typed(value, line) if isinstance(value, str) else _node(value, line)

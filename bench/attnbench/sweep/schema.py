@@ -1,17 +1,15 @@
 """What editors are told of a matrix. They know the usual spellings, and not every one."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, WithJsonSchema, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypeAliasType
 
-from attnbench.implementations import BUILT_IN
-from attnbench.sweep.axes import ALIASES, all_axes
-from attnbench.sweep.values import KnobValue
-from attnbench.workload.features import FEATURES
+from attnbench.core.operator import Operator
+from attnbench.core.values import KnobValue
+from attnbench.operators import DEFAULT_OPERATOR
 
 
 class _Knobs(BaseModel, extra="allow", defer_build=True):
@@ -24,19 +22,21 @@ def _one_or_more(name: str, item: Any, description: str) -> Any:
     return TypeAliasType(name, either), None
 
 
-def _axis_fields() -> dict[str, Any]:
-    built_in: Any = Literal[*BUILT_IN]
+def _axis_fields(operator: Operator) -> dict[str, Any]:
+    built_in: Any = Literal[*operator.implementations]
     described = "Built in, named in `implementations`, or module:function."
     fields = {"impl": _one_or_more("impl", built_in | str, described)}
-    for name, axis in all_axes(Path()).items():
+    for name, axis in operator.all_axes().items():
         value: Any = Annotated[object, WithJsonSchema(dict(axis.schema))]
-        if name in FEATURES:  # a knob may have taken the name
+        if name in operator.features:  # a knob may have taken the name
             value |= KnobValue | None
         fields[name] = _one_or_more(name, value, axis.description)
-    return fields | {alias: fields[name] for alias, name in (ALIASES | {"N": "seq_len"}).items()}
+    for alias, name in operator.aliases.items():
+        fields[alias] = fields[alias.upper()] = fields[name]
+    return fields
 
 
-Entry = create_model("Entry", __base__=_Knobs, **_axis_fields())
+Entry = create_model("Entry", __base__=_Knobs, **_axis_fields(DEFAULT_OPERATOR))
 Matrix = create_model(
     "Matrix",
     __base__=Entry,

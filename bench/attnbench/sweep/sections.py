@@ -17,11 +17,9 @@ from pydantic import (
 )
 from pydantic import WithJsonSchema as Schema
 
-from attnbench.implementations import BUILT_IN
-from attnbench.metrics import METRICS
-from attnbench.sweep import values
-from attnbench.sweep.axes import ALIASES, AXES, DENSE_AXES
-from attnbench.sweep.nodes import (
+from attnbench.core import values
+from attnbench.core.metrics import METRICS
+from attnbench.core.nodes import (
     Mistake,
     Node,
     Scalar,
@@ -36,17 +34,24 @@ from attnbench.sweep.nodes import (
     text_of,
     unknown_key,
 )
+from attnbench.core.values import FLAG_SCHEMA
+from attnbench.operators import DEFAULT_OPERATOR
 from attnbench.sweep.schema import Entry, Matrix
-from attnbench.sweep.values import FLAG_SCHEMA
-from attnbench.workload.features import FEATURES
 
 FORMAT_VERSION = 1
+_MATRIX_KEYS = {
+    "impl",
+    "include",
+    "exclude",
+    *DEFAULT_OPERATOR.all_axes(),
+    *DEFAULT_OPERATOR.aliases,
+}
 # A feature's name is not among these: a knob may hide it, and a key that holds anchors may take it.
-_RESERVED = {"impl", "include", "exclude", "device", *DENSE_AXES, *ALIASES}
+_RESERVED = {"device", *_MATRIX_KEYS} - DEFAULT_OPERATOR.features.keys()
 _ACCEPTABLE = [*(name for name, metric in METRICS.items() if metric.limit.red), "removed", "new"]
 _SUPPORTS = {
     name: feature.name
-    for feature in FEATURES.values()
+    for feature in DEFAULT_OPERATOR.features.values()
     for name in (feature.name, *feature.synonyms)
 }
 
@@ -82,7 +87,7 @@ def _kwargs(node: Node) -> dict[str, Any]:
     for key, _ in pairs_of(node):
         if not key.text.isidentifier():
             raise Mistake(key.line, f"{show(key)} is no argument name: write {{num_splits: 4}}")
-        if key.text in ("causal", "window"):
+        if key.text in DEFAULT_OPERATOR.keywords:
             raise Mistake(key.line, f"{key.text} changes the answer: set it in the matrix")
     return {key.text: values.plain_data(value) for key, value in pairs_of(node)}
 
@@ -94,7 +99,7 @@ def _own_implementations(node: Node) -> dict[str, Node]:
         if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
             advice = "use letters, digits, dots, hyphens and underscores"
             raise Mistake(key.line, f"{show(key)} cannot stand in a case's id: {advice}")
-        if folded.startswith("sdpa") and folded in map(fold, BUILT_IN):
+        if folded in map(fold, DEFAULT_OPERATOR.baselines):
             raise Mistake(key.line, f"{name} is what others are compared with: pick another name")
         short = isinstance(value, Scalar)
         entries[name] = Table(key.line, [(Scalar(key.line, "call"), value)]) if short else value
@@ -110,7 +115,7 @@ def _only_holds_anchors(key: Scalar, known: Collection[str]) -> bool:
 
 
 def _stray_key(name: str, key: Scalar, known: Collection[str]) -> Mistake:
-    if name not in ("impl", *AXES, *ALIASES, "include", "exclude"):
+    if name not in _MATRIX_KEYS:
         return unknown_key(key, known)
     parent = "match" if "match" in known else "matrix"
     return Mistake(key.line, f"{show(key)} is out of place: indent it under `{parent}:`")
@@ -196,11 +201,7 @@ class MeasureSection(Section):
 
 class AcceptSection(Section):
     match: EntryNode
-    metric: Annotated[
-        str,
-        _one_of("metric", *_ACCEPTABLE),
-        Schema({"enum": _ACCEPTABLE}),
-    ] = "time"
+    metric: Annotated[str, _one_of("metric", *_ACCEPTABLE), Schema({"enum": _ACCEPTABLE})] = "time"
     up_to: Percentage = Field(0.0, description="The most that the metric may grow by.")
     reason: Annotated[str, BeforeValidator(lambda node: text_of(node, "the reason, in words"))]
 

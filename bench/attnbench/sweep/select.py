@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Self
 from zlib import crc32
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
+from attnbench.core.nodes import fold, suggest
 from attnbench.sweep.model import Job, Sweep
-from attnbench.sweep.nodes import fold, suggest
 
 SUFFIXES = (".yaml", ".yml")
 

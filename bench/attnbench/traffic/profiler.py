@@ -5,13 +5,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
-from attnbench.errors import AttnbenchError
+from attnbench.core.case import Device
+from attnbench.core.errors import AttnbenchError
+from attnbench.core.results import CaseFailed
 from attnbench.measure.bare import EXIT_TIMEOUT
-from attnbench.measure.process import START_TIMEOUT, WorkerProcess
-from attnbench.measure.results import CaseFailed
-from attnbench.measure.subject import Subject
-from attnbench.sweep.model import Job
-from attnbench.traffic.ncu import (
+from attnbench.measure.ncu import (
     HOW_TO_PERMIT,
     REFUSAL,
     Counts,
@@ -20,7 +18,9 @@ from attnbench.traffic.ncu import (
     launcher,
     read_counts,
 )
-from attnbench.workload.case import Device
+from attnbench.measure.process import START_TIMEOUT, WorkerProcess
+from attnbench.measure.subject import Subject
+from attnbench.sweep.model import Job
 
 # ncu stops the card at every kernel, and some implementations launch thousands.
 TIMEOUT_FACTOR = 5

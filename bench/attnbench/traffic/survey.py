@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
+from attnbench.core.results import CaseFailed, Measurement, Result
 from attnbench.measure.environment import name_this_machine
-from attnbench.measure.outcome import Outcome
-from attnbench.measure.results import CaseFailed, Measurement
+from attnbench.measure.ncu import Counts
 from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.measure.ways import with_way
@@ -18,7 +18,6 @@ from attnbench.store.files import CaseKey, Warn
 from attnbench.store.recorder import Recorder
 from attnbench.store.records import CountersRecord
 from attnbench.sweep.model import Job
-from attnbench.traffic.ncu import Counts
 from attnbench.traffic.profiler import Profiler
 
 
@@ -29,11 +28,11 @@ class Traffic:
     counts: Counts | None = None
 
     @property
-    def modelled(self) -> Outcome:
-        return Outcome.of(self.job, self.measurement)
+    def modelled(self) -> Result:
+        return self.job.result(self.measurement)
 
     @property
-    def outcome(self) -> Outcome:
+    def result(self) -> Result:
         if self.counts is None:
             return self.modelled
         return replace(self.modelled, bytes=self.counts.hbm_bytes, bytes_source="counters")
@@ -123,9 +122,7 @@ class Survey:
         if not (destination := self._destination):
             return {}
         stored = destination.recorder.already_measured(destination.commit, jobs)
-        return {
-            key: one.measurement for key, one in stored.items() if one.measurement.status == "ok"
-        }
+        return {key: one for key, one in stored.items() if one.status == "ok"}
 
     def _add_counts(self, job: Job, result: Counts | CaseFailed) -> None:
         key = job.key

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from attnbench.core.results import Measurement
 from attnbench.measure.precompile import precompile
-from attnbench.measure.results import Measurement
 from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.sweep.model import Job

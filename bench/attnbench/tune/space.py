@@ -1,12 +1,12 @@
 """What is tuned, and which settings are tried for it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
+from attnbench.core.grouping import grouped
+from attnbench.core.values import KnobValue
 from attnbench.sweep.model import Job
-from attnbench.workload.case import KnobValue
 
 Setting = tuple[tuple[str, KnobValue], ...]
 
@@ -30,13 +30,10 @@ def with_setting(job: Job, setting: Setting) -> Job:
 
 def plan_searches(jobs: Sequence[Job]) -> list[Search]:
     """One for each implementation and problem: the sweep's own settings, or else the usual ones."""
-    peers: dict[tuple[str, str], list[Job]] = defaultdict(list)
-    for job in jobs:
-        # flash's knobs shape its forward pass alone.
-        if job.implementation.algorithm != "flash" or job.case.pass_ == "forward":
-            peers[job.case.impl, job.case.problem].append(job)
+    # flash's knobs shape its forward pass alone.
+    kept = (j for j in jobs if j.implementation.algorithm != "flash" or j.case.pass_ == "forward")
     searches = []
-    for own in peers.values():
+    for own in grouped(kept, lambda job: (job.case.impl, job.case.problem)).values():
         candidates = [job for job in own if job.case.knobs] or _usual_candidates(own[0])
         if candidates:
             searches.append(Search(with_setting(own[0], ()), tuple(candidates)))

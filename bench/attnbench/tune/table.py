@@ -7,12 +7,13 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from attnbench.drafts import replacing
-from attnbench.errors import AttnbenchError, UsageError
-from attnbench.measure.results import Environment
+from attnbench.core.case import DType, Pass
+from attnbench.core.drafts import write_text
+from attnbench.core.errors import UsageError, first_fault
+from attnbench.core.results import Environment
+from attnbench.core.values import KnobValue
+from attnbench.text.units import significant
 from attnbench.tune.confirm import Result
-from attnbench.units import significant
-from attnbench.workload.case import DType, KnobValue, Pass
 
 
 class Entry(BaseModel):
@@ -33,6 +34,9 @@ class Entry(BaseModel):
     seconds: float | None = None
     default_seconds: float | None = None
     triton: str | None = None
+
+
+_AXES = {field.serialization_alias or name for name, field in Entry.model_fields.items()}
 
 
 class Table(BaseModel):
@@ -66,15 +70,8 @@ class Table(BaseModel):
             knobs = {name: size for tiling in measurement.tiles for name, size in tiling.tuned}
         return Entry(
             id=case.id,
-            impl=case.impl,
+            **{axis: value for axis, value in case.axes.items() if axis in _AXES},
             backend=measurement.backend,
-            pass_=case.pass_,
-            dtype=case.dtype,
-            seq_len=case.seq_len,
-            kv_len=case.kv_len,
-            head_dim=case.head_dim,
-            causal=case.causal,
-            window=case.window,
             knobs=knobs,
             seconds=_rounded(seconds),
             default_seconds=_rounded(won.base) if won else None,
@@ -90,18 +87,12 @@ def read_table(path: Path, device: str) -> Table:
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except ValidationError as invalid:
-        first = invalid.errors()[0]
-        why = f"{'.'.join(map(str, first['loc'])) or 'file'}: {first['msg']}"
+        why = first_fault(invalid)
         raise UsageError(f"{path} is no table that we can add to ({why}): move it away") from None
 
 
 def write_table(path: Path, table: Table) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
-            draft.write_text(json.dumps(table.model_dump(by_alias=True), indent=2) + "\n")
-    except OSError as error:
-        raise AttnbenchError(f"cannot write {path}: {error.strerror}") from None
+    write_text(path, json.dumps(table.model_dump(by_alias=True), indent=2) + "\n")
 
 
 def _rounded(seconds: float | None) -> float | None:

@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from attnbench.measure.results import Ceilings
+from attnbench.core.case import Case
+from attnbench.core.results import Ceilings
 from attnbench.verdict.jumps import Floats
-from attnbench.workload.case import Case
 
 
 def machine_moves(peers: Sequence[Floats], ceiling: Floats) -> Floats:

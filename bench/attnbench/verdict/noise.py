@@ -2,8 +2,8 @@
 
 import math
 
-from attnbench.measure.results import Timer
-from attnbench.metrics import Metric
+from attnbench.core.metrics import Metric
+from attnbench.core.results import Timer
 
 # The usual spread of the log ratio between two processes on an H100, each as (seconds below,
 # spread). A pair takes turns on the card, which steadies short kernels.

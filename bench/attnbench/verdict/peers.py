@@ -7,10 +7,10 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from attnbench.grouping import grouped
-from attnbench.implementations import BUILT_IN
-from attnbench.measure.outcome import Outcome
+from attnbench.core.grouping import grouped
+from attnbench.core.results import Result
 from attnbench.measure.subject import NOT_INSTALLED
+from attnbench.operators import built_in
 from attnbench.verdict.unpaired import Figure, Verdict, judge, time_figure
 
 NAIVE = "naive"  # there to be beaten, so it is nobody's rival
@@ -27,17 +27,17 @@ class Entry(NamedTuple):
     time: Figure | None
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "Entry":
-        case, measurement = outcome.case, outcome.measurement
+    def of(cls, result: Result) -> "Entry":
+        case = result.case
         return cls(
-            source=outcome,
-            sweep=outcome.sweep,
+            source=result,
+            sweep=result.sweep,
             problem=(case.device, case.problem, case.inputs_digest),
             impl=case.impl,
             has_knobs=bool(case.knobs),
-            is_peer=is_peer(outcome),
-            dense_mask=measurement.dense_mask,
-            time=time_figure(measurement),
+            is_peer=is_peer(result),
+            dense_mask=result.dense_mask,
+            time=time_figure(result),
         )
 
     @property
@@ -68,14 +68,13 @@ class Contest(NamedTuple):
         return [timed[0], *fair] if fair and timed[0].dense_mask else fair
 
 
-def is_peer(outcome: Outcome) -> bool:
+def is_peer(result: Result) -> bool:
     """A user's entry may take a peer's name, and a peer's makers have it among their sources."""
-    entry = BUILT_IN.get(outcome.case.impl)
-    found = outcome.measurement
-    if entry is None or found.library is not None:
-        return found.library is not None
+    entry = built_in(result.case)
+    if entry is None or result.library is not None:
+        return result.library is not None
     if entry.library:
-        return (found.reason or "").endswith(NOT_INSTALLED)
+        return (result.reason or "").endswith(NOT_INSTALLED)
     return entry.module.startswith("attnbench.")
 
 

@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from attnbench.core.results import FAULTS, Conditions, Measurement, Status
 from attnbench.measure.gpu_noise import POWER_CAP, is_held_down, power_cap_cost
-from attnbench.measure.results import FAULTS, Conditions, Measurement, Status
 from attnbench.verdict.noise import time_noise
 
 Verdict = Literal["same", "lower", "higher", "inconclusive"]

@@ -1,4 +1,4 @@
-from attnbench.implementations import flex
+from attnbench.operators.softmax.peers import flex
 
 
 def prepare(case, q, k, v, **given):

@@ -3,11 +3,12 @@
 import re
 import shlex
 
-from attnbench import units
 from attnbench.compare.causes import find_causes
 from attnbench.compare.recording import Version
-from attnbench.gate.verdicts import RED, CaseReport, Report
-from attnbench.wording import change, percent
+from attnbench.core.metrics import RED
+from attnbench.gate.verdicts import CaseReport, Report
+from attnbench.text import units
+from attnbench.text.wording import change, percent
 
 FIGURES = ("base", "head", "change", "interval", "detects", "memory", "host", "error", "pairs")
 NOTABLE = frozenset({*RED, "inconclusive", "accepted"})

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
+from attnbench.core.metrics import METRICS
 from attnbench.gate.reports import cells
 from attnbench.gate.verdicts import CaseReport, Report
-from attnbench.metrics import METRICS
 
 
 def render_document(report: Report) -> dict[str, Any]:

@@ -2,8 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from attnbench.core.metrics import RED
 from attnbench.gate.reports import cells
-from attnbench.gate.verdicts import RED, Report
+from attnbench.gate.verdicts import Report
 
 ELEMENTS = {**dict.fromkeys(RED, "failure"), "inconclusive": "error", "skipped": "skipped"}
 

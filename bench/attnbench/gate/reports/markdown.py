@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from attnbench.gate.reports import cells
 from attnbench.gate.verdicts import CaseReport, Report
-from attnbench.wording import counted
+from attnbench.text.wording import counted
 
 MARKER = "<!-- attnbench gate -->"
 COMMENT_BYTES = 65_536  # GitHub's limit is in characters, so this is on the safe side

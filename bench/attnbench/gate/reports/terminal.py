@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len
 from rich.text import Span, Text
 
-from attnbench.columns import aligned
+from attnbench.core.metrics import RED
 from attnbench.gate.reports import cells
-from attnbench.gate.verdicts import RED, CaseReport, Report
+from attnbench.gate.verdicts import CaseReport, Report
+from attnbench.text.columns import aligned
 
 STYLES = {
     **dict.fromkeys([*RED, "fail"], "red"),

@@ -5,11 +5,11 @@ from functools import partial
 
 import torch
 
-from attnbench.implementations.entry import Call
-from attnbench.measure.results import Ceilings
+from attnbench.core.case import Device, DType
+from attnbench.core.implementation import Call
+from attnbench.core.results import Ceilings
+from attnbench.core.ruler import TORCH_DTYPES
 from attnbench.measure.worker.timers import BurstTimer
-from attnbench.workload.case import Device, DType
-from attnbench.workload.inputs import TORCH_DTYPES
 
 COPY_BYTES: dict[Device, int] = {"cuda": 2**30, "cpu": 2**26}
 MATRIX_SIZES: dict[Device, dict[DType, int]] = {

@@ -1,8 +1,8 @@
-"""Runs calls for ncu to count. `traffic.ncu.read_counts` relies on the order of the flushes."""
+"""Runs calls for ncu to count. `measure.ncu.read_counts` relies on the order of the flushes."""
 
 import torch
 
-from attnbench.implementations.entry import Call
+from attnbench.core.implementation import Call
 from attnbench.measure.worker.timers import ColdStart
 
 

@@ -7,14 +7,11 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from attnbench import units
-from attnbench.implementations.entry import Call
-from attnbench.measure.results import CaseFailed
-from attnbench.measure.worker.workload import Workload, tensors_of
-from attnbench.workload.case import ELEMENT_BYTES, Case
-from attnbench.workload.counts import Seen, tensor_sizes, useful_flops
-from attnbench.workload.features.mask import CHUNKED, built_in_size
-from attnbench.workload.layouts import Arguments
+from attnbench.core.implementation import Call
+from attnbench.core.results import CaseFailed, Seen
+from attnbench.core.ruler import Arguments, gradient_name, tensors_of
+from attnbench.measure.worker.workload import Workload
+from attnbench.text import units
 
 SUSPICION = "is the result remembered between calls, or computed in `prepare`?"
 # Dense operations a clock in the narrowest type that it has, by compute capability.
@@ -26,12 +23,12 @@ NARROWEST_BITS = 4  # that `prepare` may have packed a key or a value into
 
 def check_recomputed(workload: Workload, call: Call, held: Arguments) -> None:
     """Overwrites every tensor that holds the answer. A call that does its work does not mind."""
-    name = "output" if workload.case.pass_ == "forward" else "dQ"
+    name = "output" if workload.case.pass_ == "forward" else gradient_name(workload.ruler.leaves[0])
     result = workload.results(call(), held)[name]
     mark, nonzero = _fingerprint(result, result.dtype), result != 0
-    value = workload.for_function(held)["v"].detach()
-    # With one key to see, the answer is V, of which a right kernel may well keep a copy.
-    if not nonzero.any() or _sees_one_key(workload.case):
+    value = workload.ruler.source(workload.for_function(held))
+    # A right kernel may well keep a copy of an input, even if that is the answer.
+    if not nonzero.any() or value is None:
         return
     inputs = {each.untyped_storage().data_ptr() for each in (value, *tensors_of(held).values())}
     with torch.inference_mode():
@@ -52,21 +49,18 @@ def check_recomputed(workload: Workload, call: Call, held: Arguments) -> None:
 def check_reachable(workload: Workload, seen: Seen | None, seconds: float) -> None:
     """The bounds are the hardware's own, in its narrowest type, so no honest kernel meets them."""
     case = workload.case
-    rates = [(useful_flops(case, seen) / seconds, _most_operations(workload), units.flop_rate)]
+    rates = [
+        (workload.operator.flops(case, seen) / seconds, _most_operations(workload), units.flop_rate)
+    ]
     if case.device == "cuda" and not case.feature("timing"):  # a warm L2 is faster than memory
-        card, sizes = torch.cuda.get_device_properties(), tensor_sizes(case, seen)
-        element = ELEMENT_BYTES[case.feature("kv_dtype") or case.dtype]
+        card, (size, element) = torch.cuda.get_device_properties(), workload.ruler.must_read(seen)
         bandwidth = 2 * card.memory_clock_rate * 1e3 * card.memory_bus_width / 8
         most = bandwidth * element * 8 / NARROWEST_BITS
-        rates.append(((sizes.k + sizes.v) / seconds, most, units.bandwidth))
+        rates.append((size / seconds, most, units.bandwidth))
     for rate, most, show in rates:
         if 0 < most < rate:
             beyond = f"{units.seconds(seconds)} would be {show(rate)}, beyond this hardware"
             raise CaseFailed("wrong", f"{beyond} ({show(most)} at the very most): {SUSPICION}")
-
-
-def _sees_one_key(case: Case) -> bool:
-    return 1 in (case.kv_len, case.window, built_in_size(case, CHUNKED))
 
 
 def _most_operations(workload: Workload) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median, median_high
 
-from attnbench.measure.results import Kernel
+from attnbench.core.results import Kernel
 from attnbench.measure.worker.trace import Launch
 
 LONGEST_NAME = 120  # C++ templates run to thousands of characters

@@ -9,14 +9,14 @@ from functools import cache
 from importlib import import_module, metadata
 from typing import Any
 
-from attnbench.implementations import BUILT_IN
-from attnbench.implementations.entry import Library
+from attnbench.core.feature import Feature
+from attnbench.core.implementation import Library
+from attnbench.core.results import CaseFailed
 from attnbench.measure.caller import in_modes, take_on_changes
-from attnbench.measure.results import CaseFailed
 from attnbench.measure.subject import NOT_INSTALLED, Subject
 from attnbench.measure.worker.pinning import resolve, unknown_keywords
+from attnbench.operators import operator_of
 from attnbench.sweep.model import Job
-from attnbench.workload.features.base import Feature
 
 _REFUSAL = re.compile(
     r"(not|only|un) ?(yet )?support|must be (a multiple|divisible)", re.IGNORECASE
@@ -28,17 +28,20 @@ def load_implementation(
 ) -> tuple[Callable[..., Any], str | None]:
     """The function, and its library with the version, unless that is the subject's own code."""
     entry, library = job.implementation, job.implementation.library
+    operator = operator_of(job.case)
     if library:
         for name, value in library.variables:
             os.environ.setdefault(name, value)
     if library or entry.optional:
         _import_or_skip(subject, entry.subject_module, must_be_it=bool(library))
-    if is_users := entry not in BUILT_IN.values():
+    if is_users := entry not in operator.implementations.values():
         take_on_changes(subject.caller.changes)
     features = [feature for feature in job.case.active_features if feature.needs_support]
     is_packed = any(feature.packs_requests for feature in features)
     target = entry.packed_call if is_packed and entry.packed_call else entry.target
-    function = resolve(subject, target, [keyword for keyword in keywords if keyword != "window"])
+    function = resolve(
+        subject, target, [each for each in keywords if each not in operator.optional]
+    )
     lacking = [what for each in features if (what := _lacks(job, function, each))]
     lacking += unknown_keywords(function, keywords) or ()
     if lacking:

@@ -9,8 +9,8 @@ from itertools import accumulate
 import torch
 from torch.autograd.profiler import profile
 
-from attnbench.implementations.entry import Call
-from attnbench.workload.case import Device
+from attnbench.core.case import Device
+from attnbench.core.implementation import Call
 
 POISON = 0xFF  # all bits set is NaN in every floating-point type
 LARGEST_SMALL_BLOCK = 2**20  # a larger request is served from another pool

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from attnbench.measure.results import CaseFailed
+from attnbench.core.results import CaseFailed
 from attnbench.measure.subject import ABSENT, Subject
 from attnbench.measure.worker.files_used import watch_files
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from attnbench.measure.results import CaseFailed
+from attnbench.core.results import CaseFailed
 from attnbench.measure.worker.loading import is_refusal
 from attnbench.measure.worker.pinning import pin
 from attnbench.measure.worker.session import Session

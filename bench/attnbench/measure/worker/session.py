@@ -3,15 +3,15 @@
 import gc
 import time
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from functools import partial
 
 import torch
 from torch.autograd.profiler import profile, record_function
 
-from attnbench.implementations.entry import Call, until_unloaded
+from attnbench.core.case import Device
+from attnbench.core.implementation import Call, until_unloaded
+from attnbench.core.results import Ceilings, Measurement, Seen
 from attnbench.measure.caller import take_on_settings
-from attnbench.measure.results import Ceilings, Measurement
 from attnbench.measure.subject import FilesUsed, Subject
 from attnbench.measure.worker import settings
 from attnbench.measure.worker.ceilings import measure_ceilings
@@ -28,12 +28,8 @@ from attnbench.measure.worker.timers import (
 )
 from attnbench.measure.worker.trial import Trial
 from attnbench.measure.worker.workload import Workload, copy_of
+from attnbench.operators import OPERATORS, operator_of
 from attnbench.sweep.model import Job
-from attnbench.workload.case import Device
-from attnbench.workload.counts import Seen
-from attnbench.workload.inputs import Inputs
-from attnbench.workload.probes import timed_probe
-from attnbench.workload.visibility import evaluate_seen
 
 # Returning memory to the driver is slow, but a gate's other side needs room too.
 SHARE_OF_MEMORY_KEPT = 0.1
@@ -48,10 +44,8 @@ class Session:
         self._counted: CountedCalls | None = None
 
     def attach(self) -> None:
-        if self._device == "cuda":
-            # torch reorders SDPA's back ends at its first choice, which is no kernel's doing.
-            q = torch.zeros(1, 1, 8, 64, device="cuda", dtype=torch.float16)
-            torch._fused_sdp_choice(q, q, q)
+        for operator in OPERATORS.values():
+            operator.warm_up(self._device)
         take_on_settings(self._subject.caller)
         self._first_settings = settings.snapshot()
 
@@ -59,12 +53,8 @@ class Session:
         return settings.snapshot() != self._first_settings
 
     def evaluate_mask(self, job: Job) -> Seen:
-        """The mask does not depend on the values, so they are kept small."""
-        features = tuple(
-            pair for pair in job.case.features if pair[0] in ("inputs", "mask", "requests")
-        )
-        case = replace(job.case, device=self._device, head_dim=1, dtype="bf16", features=features)
-        return evaluate_seen(Inputs(case, 0, partial(find_function, self._subject)))
+        operator, find = operator_of(job.case), partial(find_function, self._subject)
+        return operator.ruler(job.case, job.implementation, find).count(self._device)
 
     def ceilings(self) -> Ceilings:
         ceilings = measure_ceilings(self._device, self._started_timer())
@@ -164,8 +154,8 @@ class Session:
 
     def _warm_call(self, job: Job) -> Call:
         workload = self._workload(job)
-        inputs = workload.draw(0, timed_probe(job.case))
-        call = workload.bind(copy_of(workload.layout.arguments(inputs)))
+        inputs = workload.ruler.draw(0, workload.ruler.timed_probe)
+        call = workload.bind(copy_of(workload.ruler.arguments(inputs)))
         call()
         synchronise(self._device)
         return call

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 from unittest.mock import patch
 
-from attnbench.measure.results import Kernel, Tiling
+from attnbench.core.results import Kernel, Tiling
 
 
 @dataclass

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch.autograd.profiler import profile
 
-from attnbench.implementations.entry import Call
-from attnbench.measure.results import CaseFailed, Kernel, Timer
+from attnbench.core.case import Device
+from attnbench.core.implementation import Call
+from attnbench.core.results import CaseFailed, Kernel, Timer
 from attnbench.measure.worker.trace import (
     Launch,
     kernel_resources,
@@ -20,7 +21,6 @@ from attnbench.measure.worker.trace import (
     span_seconds,
     split_into_calls,
 )
-from attnbench.workload.case import Device
 
 FLUSH_SIZE_IN_L2S = 4
 CYCLES_A_SECOND = 2e9  # roughly: it only sizes a delay

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch._C._autograd import DeviceType
 
-from attnbench.measure.results import Kernel
+from attnbench.core.results import Kernel
 
 DELAY_KERNEL = "spin_kernel"  # of torch.cuda._sleep
 _KERNEL_LAUNCH = re.compile(r"cu(da)?Launch(Cooperative)?Kernel")

@@ -10,8 +10,11 @@ from statistics import median, median_high
 
 import torch
 
-from attnbench.implementations.entry import Call
-from attnbench.measure.results import Measurement
+from attnbench.core.case import SUSTAINED
+from attnbench.core.implementation import Call
+from attnbench.core.metrics import METRICS
+from attnbench.core.results import Measurement
+from attnbench.core.ruler import tensors_of
 from attnbench.measure.worker.examination import examine
 from attnbench.measure.worker.honesty import check_reachable, check_recomputed
 from attnbench.measure.worker.launches import describe_kernels
@@ -25,12 +28,7 @@ from attnbench.measure.worker.timers import (
     time_loop,
 )
 from attnbench.measure.worker.trace import Launch
-from attnbench.measure.worker.workload import Workload, copy_of, tensors_of
-from attnbench.metrics import METRICS
-from attnbench.workload.counts import needs_counting
-from attnbench.workload.features.timing import SUSTAINED
-from attnbench.workload.probes import check_probes, timed_probe
-from attnbench.workload.visibility import evaluate_seen
+from attnbench.measure.worker.workload import Workload, copy_of
 
 # Where the tensors lie biases a kernel by up to a per cent, so each sample of a round has its own.
 PLACEMENTS_SHARE_OF_MEMORY = 1 / 32
@@ -48,20 +46,19 @@ class Trial:
 
     def __init__(self, workload: Workload, timer: BurstTimer, seed: int) -> None:
         self.workload, self._timer, self._seed = workload, timer, seed
-        case = workload.case
+        case, ruler = workload.case, workload.ruler
         self._device, self._timing = case.device, case.feature("timing")
+        is_counted = workload.operator.needs_counting(case)
+        self._seen = ruler.count(self._device) if is_counted else None
         before = held_bytes(self._device)
-        inputs = workload.draw(seed)
-        self._seen = evaluate_seen(inputs) if needs_counting(case) else None
-        self.arguments = copy_of(workload.layout.arguments(inputs))
-        del inputs
+        self.arguments = copy_of(ruler.arguments(ruler.draw(seed)))
         started = time.monotonic()
         with spy_on_triton() as first_use:
             workload.bind(self.arguments)()
         is_slow = workload.job.implementation.compiles and time.monotonic() - started > SLOW_START
         self.compiled = first_use.compiled or is_slow
         call, self.errors = examine(
-            workload, self.arguments, seed, timed_probe(case), is_first=True
+            workload, self.arguments, seed, ruler.timed_probe, is_first=True
         )
         own_bytes = sum(tensor.nbytes for tensor in tensors_of(self.arguments).values())
         footprint = max(held_bytes(self._device) - before, own_bytes)
@@ -90,6 +87,14 @@ class Trial:
     @property
     def launches(self) -> int | None:
         return median_high(map(len, self._traced)) if self._traced else None
+
+    @property
+    def prepare_times(self) -> Sequence[float]:
+        return self.workload.prepare_times
+
+    def prepare_bytes(self) -> int:
+        arguments = self.workload.for_function(self.arguments)
+        return peak_bytes(lambda: self.workload.prepare(arguments), self._device)
 
     def description(self) -> Measurement:
         kernels = describe_kernels(self._traced, self._known_kernels)
@@ -151,9 +156,7 @@ class Trial:
         if not self._triton.interpreted:
             check_recomputed(workload, call, self.arguments)
         del call
-        bounded = workload.job.implementation.bounded_scores
-        probes = [None, *check_probes(workload.case, bounded_scores=bounded)]
-        for seed, probe in enumerate(probes, start=self._seed + 1):
+        for seed, probe in enumerate([None, *workload.ruler.probes], start=self._seed + 1):
             examine(workload, self.arguments, seed, probe)
         return measurement
 

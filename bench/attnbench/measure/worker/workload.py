@@ -7,16 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnbench.implementations.entry import Call
-from attnbench.measure.results import CaseFailed
+from attnbench.core.implementation import Call
+from attnbench.core.results import CaseFailed
+from attnbench.core.ruler import Arguments, gradient_name
 from attnbench.measure.subject import Subject
 from attnbench.measure.worker.loading import find_function, load_implementation
 from attnbench.measure.worker.timers import synchronise
+from attnbench.operators import operator_of
 from attnbench.sweep.model import Job
-from attnbench.workload.features.base import Probe
-from attnbench.workload.inputs import Inputs
-from attnbench.workload.layouts import Arguments, Layout
-from attnbench.workload.reference import gradient_name
 
 
 class Workload:
@@ -24,21 +22,15 @@ class Workload:
         self.job, self.case = job, job.case
         case, implementation = job.case, job.implementation
         self._keywords = {**implementation.kwargs, **dict(case.knobs)}
-        if implementation.call:
-            self._keywords["causal"] = case.causal
-            if case.window is not None:
-                self._keywords["window"] = case.window
+        self.operator = operator_of(case)
+        for name in self.operator.keywords if implementation.call else ():
+            if (value := case.axes[name]) is not None:
+                self._keywords[name] = value
         self._function, self.library = load_implementation(subject, job, self._keywords)
-        self._find_function = partial(find_function, subject)
-        unused_slots = 0.0 if implementation.reads_unused_slots else torch.nan
-        self.layout = Layout(case, implementation.layout, unused_slots)
-        self._learned = [name for feature in case.active_features for name in feature.learned]
+        self.ruler = self.operator.ruler(case, implementation, partial(find_function, subject))
         self.backend: str | None = None
         self.dense_mask = False
         self.prepare_times: list[float] = []
-
-    def draw(self, seed: int, probe: Probe | None = None) -> Inputs:
-        return Inputs(self.case, seed, self._find_function, probe)
 
     def bind(self, arguments: Arguments) -> Call:
         """Does the untimed preparation, and returns the call to time."""
@@ -64,13 +56,12 @@ class Workload:
         given = {name: value for name, value in arguments.items() if name != "d_out"}
         for name in self._leaves(arguments):
             given[name] = given[name].detach().requires_grad_(self.case.pass_ != "forward")
-        for feature in self.case.active_features:
-            feature.link(given, self.case)
+        self.ruler.link(given)
         return given
 
     def prepare(self, given: Arguments) -> Call:
         keywords = {**given, **self._keywords}
-        tensors = [keywords.pop(name) for name in "qkv"]
+        tensors = [keywords.pop(name) for name in self.ruler.positional]
         if self.job.implementation.call:
             return partial(self._function, *tensors, **keywords)
         synchronise(self.case.device)
@@ -91,7 +82,7 @@ class Workload:
         return {name: tensor.detach() for name, tensor in zip(names, tensors, strict=False)}
 
     def _leaves(self, arguments: Arguments) -> list[str]:
-        return [name for name in (*"qkv", *self._learned) if name in arguments]
+        return [name for name in self.ruler.leaves if name in arguments]
 
 
 def copy_of(arguments: Arguments) -> Arguments:
@@ -102,10 +93,6 @@ def copy_of(arguments: Arguments) -> Arguments:
         else value
         for name, value in arguments.items()
     }
-
-
-def tensors_of(arguments: Arguments) -> dict[str, Tensor]:
-    return {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
 
 
 def _output(returned: Any) -> Tensor:

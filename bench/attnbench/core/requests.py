@@ -1,0 +1,105 @@
+"""The three ways to write `requests`: vLLM's notation, a file of lengths, and a seeded draw."""
+
+import math
+import random
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any
+
+from attnbench.core import values
+from attnbench.core.files import find_file
+from attnbench.core.lengths import Run, parse_runs
+from attnbench.core.lengths_file import MOST_BYTES, MOST_REQUESTS, read_lengths
+from attnbench.core.nodes import (
+    Mistake,
+    Node,
+    Scalar,
+    Table,
+    named_pairs,
+    show,
+    text_of,
+    unknown_key,
+)
+from attnbench.text.wording import printable
+
+MOST_TOKENS = 2**31 - 1  # `cu_seqlens` are int32
+
+_NEEDED = {"lognormal": ("count", "median"), "uniform": ("count", "max")}
+_DRAW_KEYS: dict[str, Callable[[Node], Any]] = {
+    "draw": values.choice("distribution", {name: name for name in _NEEDED}),
+    "seed": lambda node: 0 if text_of(node, "a seed") == "0" else values.count(node),
+    "sigma": values.factor,
+    **dict.fromkeys(("count", "median", "min", "max", "queries"), values.count),
+}
+DRAW_SCHEMA = {
+    "type": "object",
+    "properties": {name: {"type": ["number", "string"]} for name in _DRAW_KEYS},
+    "additionalProperties": False,
+}
+
+
+def read_requests(node: Node, folder: Path) -> list[Run]:
+    runs = _drawn(node) if isinstance(node, Table) else _written(node, folder)
+    if not runs or not all(map(all, runs)):
+        raise Mistake(node.line, "a batch needs a request, and each request a query and a key")
+    if sum(run.requests for run in runs) > MOST_REQUESTS:
+        raise Mistake(node.line, f"a batch has at most {MOST_REQUESTS:,} requests")
+    if sum(run.requests * max(run.queries, run.keys) for run in runs) > MOST_TOKENS:
+        raise Mistake(node.line, "a batch has fewer than 2^31 tokens")
+    return runs
+
+
+def _written(node: Node, folder: Path) -> list[Run]:
+    text = text_of(node, "requests such as 2q2k_32q1s4k")
+    try:
+        return list(parse_runs(text))
+    except ValueError as error:
+        if not re.search(r"/|\.[a-zA-Z]+$", text):
+            advice = "32q1s4k is 32 requests of 1 query and 4k keys; join several with _"
+            part = show(Scalar(node.line, str(error)))
+            raise Mistake(node.line, f"{part} is not a count, q and s: {advice}") from None
+    path = find_file(node, text, folder)
+
+    def warn(message: str) -> None:
+        print(printable(f"attnbench: {text}: {message}"), file=sys.stderr)
+
+    try:
+        with path.open("rb") as stream:
+            return read_lengths(stream.read(MOST_BYTES + 1), warn)
+    except Mistake as mistake:
+        raise Mistake(node.line, f"{text}:{mistake.line}: {mistake}") from None
+    except OSError as error:
+        raise Mistake(node.line, f"cannot read {text}: {error.strerror}") from None
+
+
+def _drawn(node: Table) -> list[Run]:
+    given = {}
+    for name, key, value in named_pairs(node, {}):
+        if name not in _DRAW_KEYS:
+            raise unknown_key(key, _DRAW_KEYS)
+        given[name] = _DRAW_KEYS[name](value)
+    if missing := [
+        name for name in _NEEDED.get(given.get("draw", ""), ["draw"]) if name not in given
+    ]:
+        example = "{draw: lognormal, count: 32, median: 512}"
+        raise Mistake(node.line, f"a draw needs {' and '.join(missing)}, as in {example}")
+    if given["draw"] == "uniform" and given.keys() & {"median", "sigma"}:
+        raise Mistake(node.line, "a uniform draw takes min and max, not median or sigma")
+    least, most = given.get("min", 1), given.get("max", MOST_TOKENS)
+    if least > most:
+        raise Mistake(node.line, f"min ({least}) is more than max ({most})")
+    # Only `random()` is promised to repeat in every Python, and the lengths make the case's id.
+    dice = random.Random(given.get("seed", 0))
+    runs = []
+    for _ in range(min(given["count"], MOST_REQUESTS + 1)):
+        share = dice.random()
+        if given["draw"] == "uniform":
+            keys = least + int(share * (most - least + 1))
+        else:
+            spread = NormalDist(math.log(given["median"]), given.get("sigma", 1.0))
+            keys = min(max(round(math.exp(min(spread.inv_cdf(share), 50))), least), most)
+        runs.append(Run(1, min(given.get("queries", keys), keys), keys))
+    return runs

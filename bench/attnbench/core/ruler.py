@@ -1,0 +1,69 @@
+"""An operator's part in a worker: a case's tensors, and the check of what is made of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnbench.core.case import Device, DType
+from attnbench.core.feature import Probe
+from attnbench.core.results import Errors, Seen
+
+Arguments = dict[str, Any]  # the function's, and `d_out` if there is a backward pass
+Tensors = dict[str, Tensor]
+FindFunction = Callable[[str], Callable[..., Any]]
+
+TORCH_DTYPES: dict[DType, torch.dtype] = {
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp32": torch.float32,
+    "fp8": torch.float8_e4m3fn,
+}
+
+
+class Ruler(ABC):
+    """`inputs` are whatever `draw` gave."""
+
+    positional: Sequence[str]  # the arguments that are passed without their names
+    leaves: Sequence[str]  # those that get a gradient
+    timed_probe: Probe | None
+    probes: Sequence[Probe]  # checked after the timing
+
+    @abstractmethod
+    def draw(self, seed: int, probe: Probe | None = None) -> Any: ...
+
+    @abstractmethod
+    def arguments(self, inputs: Any) -> Arguments:
+        """Some may be views of the inputs, so the function must get a copy."""
+
+    @abstractmethod
+    def link(self, given: Arguments) -> None:
+        """Adds views of other arguments, which a copy of the arguments would lose."""
+
+    @abstractmethod
+    def count(self, device: Device) -> Seen:
+        """What the user's code lets through, if the operator `needs_counting`."""
+
+    @abstractmethod
+    def check(
+        self, inputs: Any, held: Arguments, results: Tensors, probe: Probe | None, every_value: bool
+    ) -> Errors:
+        """Raises `CaseFailed` if the results of a call on `held` are wrong."""
+
+    @abstractmethod
+    def source(self, given: Arguments) -> Tensor | None:
+        """The input whose rows the answer may repeat. None if the answer is a mere copy of it."""
+
+    @abstractmethod
+    def must_read(self, seen: Seen | None) -> tuple[int, int]:
+        """The bytes that every call reads, and those of one of their values."""
+
+
+def gradient_name(tensor: str) -> str:
+    return f"d{tensor.capitalize()}"
+
+
+def tensors_of(arguments: Arguments) -> dict[str, Tensor]:
+    return {name: value for name, value in arguments.items() if isinstance(value, Tensor)}

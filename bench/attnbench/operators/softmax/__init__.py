@@ -1,0 +1,1 @@
+"""Softmax attention: its cases, features, inputs, reference, cost and peers."""

@@ -1,0 +1,77 @@
+"""A case of softmax attention. With `requests`, its shape is that of the longest ones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from attnbench.core import case
+from attnbench.core.case import DType
+from attnbench.core.lengths import Run, parse_runs, short
+from attnbench.operators.softmax.features import FEATURES
+from attnbench.operators.softmax.features.base import Feature
+from attnbench.text.wording import counted
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case(case.Case):
+    """A user's `prepare` function receives one, so its fields are public."""
+
+    op: ClassVar[str] = "softmax"
+    known_features: ClassVar[Mapping[str, Feature]] = FEATURES
+
+    batch: int
+    heads: int
+    kv_heads: int
+    seq_len: int  # of the longest request, if they differ
+    kv_len: int
+    head_dim: int
+    causal: bool = False
+    window: int | None = None
+
+    @property
+    def active_features(self) -> Sequence[Feature]:
+        return [feature for feature in FEATURES.values() if feature.is_on(self)]
+
+    @property
+    def runs(self) -> tuple[Run, ...]:
+        """The batch, as runs of requests that have the same lengths."""
+        notation = self.feature("requests")
+        return parse_runs(notation) if notation else (Run(self.batch, self.seq_len, self.kv_len),)
+
+    @property
+    def value_dim(self) -> int:
+        return int(self.feature("head_dim_v") or self.head_dim)
+
+    @property
+    def softmax_scale(self) -> float:
+        return float(self.feature("scale") or self.head_dim**-0.5)
+
+    @property
+    def output_dtype(self) -> DType:
+        return "bf16" if self.dtype == "fp8" else self.dtype
+
+    @property
+    def shape(self) -> Sequence[str | bool]:
+        return [
+            f"B{self.batch}-H{self.heads}-N{self.seq_len}-d{self.head_dim}",
+            self.kv_heads != self.heads and f"kv_heads={self.kv_heads}",
+            self.kv_len != self.seq_len and f"kv_len={self.kv_len}",
+            self.causal and "causal",
+            self.window is not None and f"window={self.window}",
+        ]
+
+    def shape_words(self, *, with_lengths: bool) -> Sequence[str | bool]:
+        with_lengths = with_lengths and len(self.runs) == 1
+        return [
+            with_lengths and f"N={short(self.seq_len)}",
+            f"d={self.head_dim}",
+            with_lengths and self.kv_len != self.seq_len and f"{short(self.kv_len)} keys",
+            self.kv_heads != self.heads and counted(self.kv_heads, "KV head"),
+            self.causal and "causal",
+            self.window is not None and f"window {short(self.window)}",
+        ]
+
+    @property
+    def size_words(self) -> Sequence[str]:
+        batch = [] if self.feature("requests") else [f"batch {self.batch}"]
+        return [*batch, counted(self.heads, "head")]

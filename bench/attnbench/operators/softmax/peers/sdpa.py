@@ -1,0 +1,167 @@
+"""torch's `scaled_dot_product_attention`, with its own choice of back end or with one pinned.
+
+A packed batch goes to torch's `varlen_attn`, which has no back ends to pin.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from inspect import signature
+from typing import TYPE_CHECKING, Any
+
+from attnbench.core.implementation import Call, Implementation, name_backend, until_unloaded
+from attnbench.operators.softmax.case import Case
+from attnbench.operators.softmax.features.score import BIASES
+from attnbench.operators.softmax.peers.needs import need_gpu, need_half_precision
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+BACKENDS = {
+    "cudnn": "CUDNN_ATTENTION",
+    "flash": "FLASH_ATTENTION",
+    "efficient": "EFFICIENT_ATTENTION",
+    "math": "MATH",
+}
+MASK_ALIGNMENT = 16  # of its rows, or torch copies the mask in every call
+VARLEN_PAGE_MULTIPLE = 256
+FEATURES = ("scale", "head_dim_v", "latent", "mask", "score")
+
+ENTRIES = {
+    f"sdpa-{backend}" if backend else "sdpa": Implementation(
+        prepare=f"{__name__}:prepare",
+        kwargs={"backend": backend},
+        supports=FEATURES if backend else (*FEATURES, "requests", "page_size"),
+        reads_unused_slots=True,
+    )
+    for backend in (None, *BACKENDS)
+}
+
+
+def prepare(
+    case: Case,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    backend: str | None,
+    scale: float | None = None,
+    mask_mod: Callable[..., Tensor] | None = None,
+    score_mod: Callable[..., Tensor] | None = None,
+    **packing: Any,
+) -> Call:
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.nn.functional import scaled_dot_product_attention
+
+    if packing:
+        return name_backend(_prepare_varlen(case, q, k, v, scale, packing), "varlen")
+    if score_mod and case.feature("score") not in BIASES:
+        raise NotImplementedError("score: SDPA can add a bias, but not change the scores")
+    if backend:
+        until_unloaded.enter_context(sdpa_kernel(getattr(SDPBackend, BACKENDS[backend])))
+    if case.window and not (mask_mod or score_mod):
+        case, k, v = _cut_to_window(case, case.window, k, v)
+    options: dict[str, Any] = {"scale": scale, "enable_gqa": case.kv_heads != case.heads}
+    chosen, dense_mask = None, bool(mask_mod or score_mod or case.window)
+    if case.causal and case.seq_len > 1 and not dense_mask:
+        if case.seq_len == case.kv_len:  # or `is_causal` would align top-left
+            options["is_causal"] = True
+        elif chosen := _lower_right_backend(case, q, k, v):
+            from torch.nn.attention.bias import causal_lower_right
+
+            options["attn_mask"] = causal_lower_right(case.seq_len, case.kv_len)
+        else:
+            dense_mask = True
+    if dense_mask:
+        options["attn_mask"] = _additive_mask(case, q, mask_mod, score_mod)
+    call = partial(scaled_dot_product_attention, q, k, v, **options)
+    return name_backend(call, chosen or _chosen_backend(q, k, v, options), dense_mask=dense_mask)
+
+
+def _prepare_varlen(
+    case: Case, q: Tensor, k: Tensor, v: Tensor, scale: float | None, packing: dict[str, Any]
+) -> Call:
+    from torch.nn.attention.varlen import varlen_attn
+
+    need_gpu(q, 8)
+    need_half_precision(case)
+    if case.feature("mask") or case.feature("score"):
+        raise NotImplementedError("torch's varlen_attn has no mask or score of your own")
+    if case.head_dim != case.value_dim or case.head_dim > 256 or case.head_dim % 8:
+        raise NotImplementedError("torch's varlen_attn needs one head size: 8, 16, ... up to 256")
+    known = signature(varlen_attn).parameters  # they grow with each release
+    window = ((case.window or 0) - 1, 0 if case.causal else -1)
+    options: dict[str, Any] = {"scale": scale, "window_size": window}
+    if "enable_gqa" in known:
+        options["enable_gqa"] = case.kv_heads != case.heads
+    if "page_table" in packing:
+        if "block_table" not in known:
+            raise NotImplementedError("page_size: this torch's varlen_attn has no pages")
+        if k.shape[1] % VARLEN_PAGE_MULTIPLE:
+            raise NotImplementedError(f"page_size: it needs a multiple of {VARLEN_PAGE_MULTIPLE}")
+        options |= {"block_table": packing["page_table"], "seqused_k": packing["kv_lens"]}
+    starts = packing["cu_seqlens_q"], packing.get("cu_seqlens_k")
+    return partial(varlen_attn, q, k, v, *starts, case.seq_len, case.kv_len, **options)
+
+
+def _cut_to_window(case: Case, window: int, k: Tensor, v: Tensor) -> tuple[Case, Tensor, Tensor]:
+    """Without the keys that no query sees, and without a window that then hides nothing."""
+    keys = min(case.kv_len, case.seq_len + window - 1)
+    if keys < case.kv_len:
+        k, v = k[:, :, -keys:], v[:, :, -keys:]
+    return replace(case, kv_len=keys, window=window if window < keys else None), k, v
+
+
+def _lower_right_backend(case: Case, q: Tensor, k: Tensor, v: Tensor) -> str | None:
+    """For any other back end, `causal_lower_right` would build a dense mask in every call."""
+    from torch.backends import cuda
+
+    if case.device != "cuda" or case.seq_len > case.kv_len:
+        return None
+    call = cuda.SDPAParams(q, k, v, None, 0.0, False, case.kv_heads != case.heads)
+    if cuda.can_use_flash_attention(call):
+        return "flash"
+    return "efficient" if cuda.can_use_efficient_attention(call) else None
+
+
+def _additive_mask(
+    case: Case,
+    q: Tensor,
+    mask_mod: Callable[..., Tensor] | None,
+    score_mod: Callable[..., Tensor] | None,
+) -> Tensor:
+    """In q's dtype, since torch would convert a boolean one in every call."""
+    import torch
+
+    from attnbench.operators.softmax.reference import in_band
+    from attnbench.operators.softmax.visibility import index_grid
+
+    indices = index_grid(case, case.runs[0])
+    bias = q.new_zeros((1, 1, case.seq_len, case.kv_len), requires_grad=False)
+    if score_mod:
+        bias = score_mod(bias.float(), *indices).to(q.dtype)
+    band = in_band(case, indices[2] + case.kv_len - case.seq_len, indices[3])
+    for seen in (band, mask_mod and mask_mod(*indices)):
+        if seen is not None:
+            bias = torch.where(seen, bias, -torch.inf)
+    padding = -case.kv_len % MASK_ALIGNMENT
+    return torch.nn.functional.pad(bias, (0, padding))[..., : case.kv_len] if padding else bias
+
+
+def _chosen_backend(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> str:
+    import torch
+    from torch.nn.attention import SDPBackend
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            choice = SDPBackend(torch._fused_sdp_choice(q, k, v, **options)).name
+        except RuntimeError as error:
+            # torch explains itself in warnings, most of them about the back ends not pinned.
+            notes = (str(warning.message).partition(" (Triggered")[0] for warning in caught)
+            causes = [n for n in notes if not n.endswith(("because:", "runtime disabled."))]
+            raise NotImplementedError(" ".join(causes) or str(error)) from None
+    return next((name for name, known in BACKENDS.items() if known == choice), choice.lower())

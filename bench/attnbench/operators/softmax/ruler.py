@@ -1,0 +1,130 @@
+"""Softmax attention in a worker: its tensors in the entry's layout, and their check."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from attnbench.core.case import ELEMENT_BYTES, Device
+from attnbench.core.feature import Probe
+from attnbench.core.implementation import Implementation
+from attnbench.core.results import CaseFailed, Errors, Seen
+from attnbench.core.ruler import Arguments, FindFunction, Ruler, Tensors, gradient_name, tensors_of
+from attnbench.operators.softmax.case import Case
+from attnbench.operators.softmax.check import BY_KEY, Check
+from attnbench.operators.softmax.cost import tensor_sizes
+from attnbench.operators.softmax.features.mask import CHUNKED, built_in_size
+from attnbench.operators.softmax.inputs import Inputs
+from attnbench.operators.softmax.layouts import Layout
+from attnbench.operators.softmax.probes import check_probes
+from attnbench.operators.softmax.visibility import evaluate_seen
+
+_LAYOUT_ADVICE = "`layout` looks wrong: the function seems to use {}"
+_OTHER_LAYOUT = {"bhsd": "bshd", "bshd": "bhsd"}
+
+
+class SoftmaxRuler(Ruler):
+    positional = ("q", "k", "v")
+
+    def __init__(self, case: Case, entry: Implementation, find_function: FindFunction) -> None:
+        self._case, self._tolerance, self._find_function = case, entry.tolerance, find_function
+        self._layout = Layout(case, entry.layout, 0.0 if entry.reads_unused_slots else torch.nan)
+        self.leaves = [*"qkv", *(name for each in case.active_features for name in each.learned)]
+        timed = (feature.timed_probe(case) for feature in case.active_features)
+        self.timed_probe = next(filter(None, timed), None)
+        self.probes = check_probes(case, bounded_scores=entry.bounded_scores)
+
+    def draw(self, seed: int, probe: Probe | None = None) -> Inputs:
+        return Inputs(self._case, seed, self._find_function, probe)
+
+    def arguments(self, inputs: Inputs) -> Arguments:
+        return self._layout.arguments(inputs)
+
+    def link(self, given: Arguments) -> None:
+        for feature in self._case.active_features:
+            feature.link(given, self._case)
+
+    def count(self, device: Device) -> Seen:
+        """The mask does not depend on the values, so they are kept small."""
+        on = tuple(
+            each for each in self._case.features if each[0] in ("inputs", "mask", "requests")
+        )
+        case = replace(self._case, device=device, head_dim=1, dtype="bf16", features=on)
+        return evaluate_seen(Inputs(case, 0, self._find_function))
+
+    def check(
+        self,
+        inputs: Inputs,
+        held: Arguments,
+        results: Tensors,
+        probe: Probe | None,
+        every_value: bool,
+    ) -> Errors:
+        layout, by_token = self._layout, ("output", "dQ", *BY_KEY)
+        _check_forms(layout, inputs, held, results)
+        packed = {
+            name: layout.pack(each) if name in by_token else each for name, each in results.items()
+        }
+        try:
+            return Check(inputs, packed, self._tolerance, probe).run(every_value=every_value)
+        except CaseFailed:
+            if _is_right_in_the_other_layout(layout, inputs, results["output"], self._tolerance):
+                advice = _LAYOUT_ADVICE.format(_OTHER_LAYOUT[layout.dense])
+                raise CaseFailed("wrong", advice) from None
+            raise
+
+    def source(self, given: Arguments) -> Tensor | None:
+        case = self._case
+        sees_one_key = 1 in (case.kv_len, case.window, built_in_size(case, CHUNKED))
+        return None if sees_one_key else given["v"].detach()
+
+    def must_read(self, seen: Seen | None) -> tuple[int, int]:
+        sizes = tensor_sizes(self._case, seen)
+        return sizes.k + sizes.v, ELEMENT_BYTES[self._case.feature("kv_dtype") or self._case.dtype]
+
+
+def _check_forms(layout: Layout, inputs: Inputs, held: Arguments, results: Tensors) -> None:
+    output = inputs.q.new_empty(()).expand(*inputs.q.shape[:2], inputs.case.value_dim)
+    like = {"output": layout.arrange(output)}
+    like |= {gradient_name(name): tensor for name, tensor in tensors_of(held).items()}
+    for name, result in results.items():
+        wanted = like[name]
+        if result.dtype == torch.bfloat16 and "k_scale" in held:  # from FP8, under any queries
+            wanted = wanted.new_empty((), dtype=result.dtype).expand(wanted.shape)
+        for aspect in ("shape", "dtype", "device"):
+            if (found := getattr(result, aspect)) != getattr(wanted, aspect):
+                why = f"{name} has {aspect} {found}, not {getattr(wanted, aspect)}"
+                if wanted.dim() == 4 and found == wanted.transpose(1, 2).shape:
+                    why += f". {_LAYOUT_ADVICE.format(_OTHER_LAYOUT[layout.dense])}"
+                raise CaseFailed("wrong", why)
+        if not result.isfinite().all():
+            count = int((~result.isfinite()).sum())
+            why = f"{count:,} of {name}'s {result.numel():,} values are unwritten, NaN or infinite"
+            raise CaseFailed("wrong", why)
+
+
+def _is_right_in_the_other_layout(
+    layout: Layout, inputs: Inputs, output: Tensor, tolerance: float
+) -> bool:
+    """Such a function takes heads for tokens, and tokens for heads."""
+    case = inputs.case
+    if case.features or case.dtype == "fp8" or case.seq_len % case.kv_len or inputs.v is None:
+        return False
+    swapped = replace(
+        case,
+        pass_="forward",
+        heads=case.seq_len,
+        kv_heads=case.kv_len,
+        seq_len=case.heads,
+        kv_len=case.kv_heads,
+    )
+    theirs = Layout(swapped, "bhsd" if layout.dense == "bshd" else "bshd")
+    misread = Inputs(swapped, 0, inputs.find_function)
+    misread.q, misread.k, misread.v = (
+        theirs.pack(layout.arrange(tensor)) for tensor in (inputs.q, inputs.k, inputs.v)
+    )
+    with suppress(CaseFailed):
+        Check(misread, {"output": theirs.pack(output)}, tolerance, None).run(every_value=False)
+        return True
+    return False

@@ -1,0 +1,97 @@
+"""Softmax attention as the harness sees it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from attnbench.core import values
+from attnbench.core.axis import Axis
+from attnbench.core.case import Device
+from attnbench.core.feature import Objection, Point
+from attnbench.core.implementation import Implementation
+from attnbench.core.operator import Operator
+from attnbench.core.values import COUNT_SCHEMA, FLAG_SCHEMA, OPTIONAL_COUNT_SCHEMA
+from attnbench.operators.softmax import captured, cost, io_model
+from attnbench.operators.softmax.case import Case
+from attnbench.operators.softmax.features.mask import is_users_mask
+from attnbench.operators.softmax.peers import BUILT_IN
+
+if TYPE_CHECKING:
+    from attnbench.core.ruler import FindFunction, Ruler
+
+DEFAULT_HEADS = 8
+_AXES = {
+    "head_dim": Axis(values.count, COUNT_SCHEMA, "The size of a head."),
+    "causal": Axis(values.flag, FLAG_SCHEMA, "Aligned bottom-right. Default: false."),
+    "window": Axis(
+        values.optional_count, OPTIONAL_COUNT_SCHEMA, "Keys that a query sees. Needs causal."
+    ),
+    "seq_len": Axis(values.count, COUNT_SCHEMA, "Queries in a sequence; 1k is 1024."),
+    "kv_len": Axis(
+        values.optional_count, OPTIONAL_COUNT_SCHEMA, "Keys in a sequence. Default: seq_len."
+    ),
+    "batch": Axis(values.count, COUNT_SCHEMA, "Default: 1."),
+    "tokens": Axis(values.count, COUNT_SCHEMA, "Sets batch to max(1, tokens // seq_len)."),
+    "heads": Axis(values.count, COUNT_SCHEMA, f"Query heads. Default: {DEFAULT_HEADS}."),
+    "hidden": Axis(values.count, COUNT_SCHEMA, "Sets heads to max(1, hidden // head_dim)."),
+    "kv_heads": Axis(
+        values.optional_count, OPTIONAL_COUNT_SCHEMA, "Divides heads. Default: heads."
+    ),
+}
+_ALIASES = {"n": "seq_len", "d": "head_dim"}
+_STANDS_FOR = {"tokens": "batch", "hidden": "heads"}
+
+
+class Softmax(Operator):
+    case_type = Case
+    axes, aliases, stands_for = _AXES, _ALIASES, _STANDS_FOR
+    required = ("seq_len", "head_dim")
+    keywords, optional = ("causal", "window"), ("window",)
+    implementations = BUILT_IN
+    baselines = tuple(name for name in BUILT_IN if name.startswith("sdpa"))
+    baseline_title = "SDPA"
+
+    needs_counting = staticmethod(is_users_mask)
+    flops = staticmethod(cost.useful_flops)
+    least_bytes = staticmethod(cost.least_bytes)
+    model_cost = staticmethod(io_model.model_cost)
+
+    def resolve(self, point: Point) -> Point:
+        seq_len, head_dim = point["seq_len"], point["head_dim"]
+        heads = point.get("heads", DEFAULT_HEADS)
+        if "hidden" in point:
+            heads = max(1, point["hidden"] // head_dim)
+        return {
+            "batch": point.get("batch") or max(1, point.get("tokens", 0) // seq_len),
+            "heads": heads,
+            "kv_heads": point.get("kv_heads") or heads,
+            "seq_len": seq_len,
+            "kv_len": point.get("kv_len") or seq_len,
+            "head_dim": head_dim,
+            "causal": point.get("causal", False),
+            "window": point.get("window"),
+            "inputs_digest": captured.digest(point["inputs"]) if "inputs" in point else "",
+        }
+
+    def objection(self, case: Case) -> Objection | None:
+        if case.window is not None and not case.causal:
+            return Objection("window", "a window needs `causal: true`")
+        if case.heads % case.kv_heads:
+            why = f"kv_heads ({case.kv_heads}) must divide heads ({case.heads})"
+            return Objection("kv_heads", why)
+        for feature in case.active_features if case.features or case.dtype == "fp8" else ():
+            if objected := feature.objection(case):
+                return Objection(feature.name if case.feature(feature.name) else "dtype", objected)
+        return None
+
+    def ruler(self, case: Case, entry: Implementation, find_function: FindFunction) -> Ruler:
+        from attnbench.operators.softmax.ruler import SoftmaxRuler
+
+        return SoftmaxRuler(case, entry, find_function)
+
+    def warm_up(self, device: Device) -> None:
+        import torch
+
+        if device == "cuda":  # torch reorders SDPA's back ends at its first choice
+            q = torch.zeros(1, 1, 8, 64, device="cuda", dtype=torch.float16)
+            torch._fused_sdp_choice(q, q, q)

@@ -1,0 +1,1 @@
+"""Numbers, phrases and tables, as people read them."""
