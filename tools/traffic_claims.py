@@ -16,11 +16,11 @@ from pathlib import Path
 from statistics import linear_regression
 from typing import Any
 
-from attnbench import units
-from attnbench.implementations import BUILT_IN
-from attnbench.measure.outcome import Outcome
+from attnbench.core.results import Cost, Result
+from attnbench.operators.softmax.io_model import model_cost
+from attnbench.operators.softmax.peers import BUILT_IN
 from attnbench.store.files import find_records, read_records
-from attnbench.traffic.io_model import Cost, model_cost
+from attnbench.text import units
 
 RECORDS = Path(__file__).parents[1] / "reports" / "recorded"
 SHARED_SHAPE = re.compile("bf16/|B4-H64-|-d128")  # most cases have these
@@ -30,14 +30,14 @@ ALLOWED_MISS = {"forward": 0.10, "backward": 0.25}
 
 @dataclass(frozen=True)
 class Row:
-    outcome: Outcome
+    result: Result
     hbm_bytes: int
     l2_bytes: int
 
     @property
     def model(self) -> Cost | None:
-        case = self.outcome.case
-        return model_cost(case, BUILT_IN[case.impl].algorithm, self.outcome.measurement.tiles)
+        case = self.result.case
+        return model_cost(case, BUILT_IN[case.impl].algorithm, self.result.tiles)
 
     @property
     def miss(self) -> float | None:
@@ -46,8 +46,8 @@ class Row:
     def cells(self) -> list[str]:
         model = self.model
         return [
-            f"`{SHARED_SHAPE.sub('', self.outcome.case.id)}`",
-            units.seconds(self.outcome.measurement.seconds),
+            f"`{SHARED_SHAPE.sub('', self.result.case.id)}`",
+            units.seconds(self.result.seconds),
             units.size(self.hbm_bytes),
             units.size(model.hbm_bytes if model else None),
             units.MISSING if self.miss is None else f"{self.miss:+.1%}",
@@ -62,7 +62,7 @@ def read_rows(results: Path) -> list[Row]:
         return []
     latest = max(counted, key=lambda file: file.commit.date)
     return [
-        Row(latest.outcomes[key], found.hbm_read_bytes + found.hbm_write_bytes, found.l2_bytes)
+        Row(latest.results[key], found.hbm_read_bytes + found.hbm_write_bytes, found.l2_bytes)
         for key, found in sorted(latest.counters.items())
     ]
 
@@ -78,17 +78,17 @@ def power(points: Sequence[tuple[Any, Any]]) -> float:
 def claims(rows: Sequence[Row]) -> Iterator[tuple[str, float, float, float]]:
     """Each one's name, its figure, and the bounds of that."""
     for impl, exponent in (("naive", 2), ("flash", 1)):
-        own = [row for row in rows if row.outcome.case.impl == impl]
+        own = [row for row in rows if row.result.case.impl == impl]
         for pass_, allowed in ALLOWED_MISS.items():
-            large = [r for r in own if r.outcome.case.pass_ == pass_ and r.hbm_bytes >= FOUR_L2S]
+            large = [r for r in own if r.result.case.pass_ == pass_ and r.hbm_bytes >= FOUR_L2S]
             worst = max((row.miss or 0.0 for row in large), key=abs, default=math.nan)
             yield f"{impl} {pass_}: the worst miss of {len(large)} cases", worst, -allowed, allowed
         plain = f"{impl}/forward/bf16/B4-H64-N{{}}-d128"
-        line = [r.outcome for r in own if r.outcome.case.id == plain.format(r.outcome.case.seq_len)]
-        found = power([(one.case.seq_len, one.measurement.peak_bytes) for one in line])
+        line = [r.result for r in own if r.result.case.id == plain.format(r.result.case.seq_len)]
+        found = power([(one.case.seq_len, one.peak_bytes) for one in line])
         yield f"{impl}: peak memory's power of N", found, exponent - 0.1, exponent + 0.1
-    budgets = [row for row in rows if row.outcome.sweep == "sram" and row.outcome.case.knobs]
-    found = power([(dict(row.outcome.case.knobs)["sram_kb"], row.l2_bytes) for row in budgets])
+    budgets = [row for row in rows if row.result.sweep == "sram" and row.result.case.knobs]
+    found = power([(dict(row.result.case.knobs)["sram_kb"], row.l2_bytes) for row in budgets])
     yield "flash-v1: L2 bytes' power of M", found, -1.2, -0.8
 
 

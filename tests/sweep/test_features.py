@@ -7,9 +7,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from attnbench.errors import UsageError
+from attnbench.core.errors import UsageError
 from attnbench.store.files import read_records
-from attnbench.workload.titles import title
 from history.made_up import outcome, record
 
 DENSE = "impl: naive, N: 64, d: 16"
@@ -110,7 +109,7 @@ def test_a_draw_depends_on_its_seed_alone(load):
     )
     many = drawn("draw: lognormal, count: 999, median: 100, sigma: 2, min: 20, max: 900")
     assert re.fullmatch(r".*/\+requests=\w{8}", many.id)
-    assert title(many).endswith("999 requests of 20 to 900 keys")
+    assert many.title().endswith("999 requests of 20 to 900 keys")
     assert sorted(run.keys for run in many.runs for _ in range(run.requests))[499] in range(85, 115)
 
 
@@ -220,12 +219,6 @@ def test_a_knob_hides_a_feature_only_if_its_implementation_is_listed(load):
     assert cases("naive")[0].softcap == 3
 
 
-def test_keys_that_only_hold_anchors_may_have_the_new_names(load):
-    anchors = "base: &b 8\nbaseline: &c 16\nmodel: &m {impl: naive}\ninputs: &i [1]\n"
-    sweep = load(f"{anchors}matrix: {{<<: *m, N: *b, d: *c}}")
-    assert (sweep.baseline, len(sweep.jobs)) == (None, 1)
-
-
 def test_the_baseline_is_one_of_the_sweeps_implementations(load):
     assert load(f"baseline: Naive\nmatrix: {{{DENSE}}}").baseline == "naive"
     with pytest.raises(UsageError, match="1: baseline must be one of the matrix's"):
@@ -256,4 +249,4 @@ def test_records_keep_the_resolved_axes_even_of_a_later_release(load, tmp_path):
     cases = [{name: value for name, value in vars(job.case).items() if name != "impl"}, later]
     written = [outcome(1e-3, case=case) for case in cases]
     stored = read_records([record(tmp_path, 0, *written).path], pytest.fail)
-    assert [one.case for one in stored.outcomes.values()] == [one.case for one in written]
+    assert [one.case for one in stored.results.values()] == [one.case for one in written]

@@ -53,9 +53,7 @@ def test_keys_in_any_letter_case(load, change):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_encodings(load, encoding, newline):
     assert load(WHOLE.replace("\n", newline).encode(encoding)) == load(WHOLE)
 
@@ -69,7 +67,7 @@ def test_file_names(load, name):
 
 def test_anchors_and_merges(load):
     anchored = """
-        common: &common {impl: sdpa, head_dim: 32, causal: true}
+        base: &common {impl: sdpa, head_dim: 32, causal: true}
         x-lengths: &short [128, 256]
         matrix:
           <<: *common

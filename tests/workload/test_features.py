@@ -8,10 +8,9 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 import attnbench
 from attnbench.measure.supervisor import Supervisor
 from attnbench.measure.worker.workload import Workload
+from attnbench.operators.softmax.features import FEATURES
 from attnbench.sweep.load import load_sweep
 from attnbench.sweep.one_off import one_off_sweep
-from attnbench.workload.features import FEATURES
-from attnbench.workload.probes import timed_probe
 from measure.jobs import SUBJECT
 from support import HAS_GPU
 
@@ -163,14 +162,14 @@ def test_flash_is_given_each_feature_through_the_function_that_takes_it(measure,
     assert failures(measure("flash", f"{axes}, heads: 2, kv_heads: 1", device)) == []
 
 
-def test_a_models_window_skips_a_kernel_without_one_and_a_plain_window_is_an_error(measure):
+def test_a_window_skips_a_kernel_without_one(measure):
     layers = measure("'featured:scaled'", "model: gemma3-27b, tp: 16, N: 9, kv_len: 2000")
     assert {(each.status, each.reason) for each in layers} == {
         ("ok", None),
         ("skipped", "mine does not support window"),
     }
     (plain,) = measure("'featured:scaled'", "window: 8, causal: true")
-    assert plain.status == "error" and "takes no argument window" in plain.reason
+    assert (plain.status, plain.reason) == ("skipped", "mine does not support window")
 
 
 def test_prepare_gets_the_keywords_of_what_it_supports(measure):
@@ -244,7 +243,7 @@ def test_a_replay_computes_what_the_model_did(supervisor, tmp_path):
         assert failures([supervisor.measure(job, quick=True)]) == []
         if number:  # the first one's output has been through a projection
             workload = Workload(SUBJECT, job)
-            arguments = workload.layout.arguments(workload.draw(0, timed_probe(job.case)))
+            arguments = workload.ruler.arguments(workload.ruler.draw(0, workload.ruler.timed_probe))
             torch.testing.assert_close(workload.bind(arguments)().view_as(output), output)
 
 
