@@ -107,9 +107,9 @@ def _stream_queries(case: Case, tiling: Tiling, *, products: int, sums_row: int 
     queries = case.batch * case.heads * case.seq_len
     misses = _misses(case, queries * row, passed.rows * row)
     if sums_row and misses == queries * row:
-        tiles = -(-case.kv_len // tiling.block_m)
-        a_head_each = misses * case.kv_heads // case.heads  # a group's heads pass one by one
-        misses = round(misses * _overflow(case, tiles, a_head_each, drift=0))  # drawn in order
+        tiles = -(-case.kv_len // tiling.block_m)  # drawn in order, so they do not drift
+        a_head_of_each_group = misses * case.kv_heads // case.heads  # they pass one by one
+        misses = round(misses * _overflow(case, tiles, a_head_of_each_group, drift=0))
     written_back = misses * sums_row // row
     return Cost(misses + written_back, passed.rows * row, passed.flops(case, products))
 

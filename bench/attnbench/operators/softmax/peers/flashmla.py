@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import Call, Implementation, Library
 from attnbench.operators.softmax.case import Case
-from attnbench.operators.softmax.peers.needs import need_gpu, need_half_precision
+from attnbench.operators.softmax.peers.needs import (
+    has_deepseeks_cache,
+    need_gpu,
+    need_half_precision,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-LATENT_SHAPE, PAGE_SIZE = (576, 512, 1), 64  # the sizes of K and V, and the KV heads
+PAGE_SIZE = 64
 
 ENTRIES = {
     "flashmla": Implementation(
@@ -31,7 +35,7 @@ def prepare(case: Case, q: Tensor, k: Tensor, v: Tensor, **given: Any) -> Call:
 
     need_gpu(q, 9, 9)
     need_half_precision(case)
-    if not case.feature("latent") or (case.head_dim, case.value_dim, case.kv_heads) != LATENT_SHAPE:
+    if not has_deepseeks_cache(case):
         raise NotImplementedError("it needs a latent cache of 576 columns, with 512 as V")
     if case.feature("page_size") != PAGE_SIZE or case.window:
         raise NotImplementedError(f"it needs pages of {PAGE_SIZE}, and no window")

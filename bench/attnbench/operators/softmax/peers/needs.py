@@ -21,6 +21,12 @@ def need_gpu(q: Tensor, oldest: int, newest: int | None = None) -> None:
         raise NotImplementedError(f"it does not run on compute capability {major}")
 
 
+def has_deepseeks_cache(case: Case) -> bool:
+    """One latent head of 576 columns, whose first 512 are V."""
+    shape = case.head_dim, case.value_dim, case.kv_heads
+    return bool(case.feature("latent")) and shape == (576, 512, 1)
+
+
 def need_half_precision(case: Case) -> None:
     if case.dtype == "fp32":
         raise NotImplementedError("it has no fp32")

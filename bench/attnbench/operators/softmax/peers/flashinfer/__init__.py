@@ -15,14 +15,17 @@ from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.features.model import MOST_DECODE_QUERIES
 from attnbench.operators.softmax.peers.flashinfer import kernels
 from attnbench.operators.softmax.peers.flashinfer.batch import Batch, page_size_of
-from attnbench.operators.softmax.peers.needs import need_gpu, need_half_precision
+from attnbench.operators.softmax.peers.needs import (
+    has_deepseeks_cache,
+    need_gpu,
+    need_half_precision,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 OLDEST_RELEASE = (0, 7)
 HEAD_SIZES = ((64, 64), (128, 128), (256, 256), (512, 512), (192, 128))
-LATENT_SHAPE = (576, 512, 1)  # the sizes of K and V, and the KV heads
 XQA_PAGE_SIZES = (16, 32, 64, 128)
 
 DECODERS = {
@@ -136,12 +139,7 @@ def _check_supported(case: Case, q: Tensor) -> None:
     if case.dtype == "fp8":
         need_gpu(q, 9, 9)
     if case.feature("latent"):
-        if (
-            (*sizes, case.kv_heads) != LATENT_SHAPE
-            or case.window
-            or softcap
-            or case.feature("sinks")
-        ):
+        if not has_deepseeks_cache(case) or case.window or softcap or case.feature("sinks"):
             raise NotImplementedError("latent: FlashInfer has DeepSeek's form alone")
     elif sizes not in HEAD_SIZES:
         raise NotImplementedError(f"FlashInfer has no kernel for head sizes {sizes}")
