@@ -10,7 +10,7 @@ from attnkernels.compat import INTERPRETED, is_eager
 from attnkernels.eager import EagerAttention, are_plain
 from attnkernels.ops import forward_op
 from attnkernels.options import Options, check
-from attnkernels.problem import DTYPES, FP8, NO_EXTRAS, Extras
+from attnkernels.problem import DTYPES, FP8, NO_EXTRAS, Extras, Window, sides_of
 
 
 def flash_attention(
@@ -20,7 +20,7 @@ def flash_attention(
     *,
     causal: bool = False,
     scale: float | None = None,
-    window: int | None = None,
+    window: Window = None,
     softcap: float | None = None,
     sinks: Tensor | None = None,
     q_scale: Tensor | None = None,
@@ -42,7 +42,8 @@ def flash_attention(
         v: like `k`, but it may have another head size.
         causal: hide later keys, with the last query aligned to the last key.
         scale: 1 / sqrt(head_dim) by default.
-        window: with `causal`, keep only each query's last `window` visible keys.
+        window: keep only the keys that are less than this far from each query, or, as
+            (before, after), at most so many on either side of it.
         softcap: c; scores become c · tanh(score / c), after scaling.
         sinks: (heads,), one more logit in each head's softmax, with no value.
         q_scale: an fp32 tensor of one number, which the values of an FP8 q are multiplied by.
@@ -63,8 +64,8 @@ def flash_attention(
         The output, laid out like `q`, or (output, lse). A row that sees no key gives 0 and -inf.
         If q is FP8, the output is bf16.
     """
-    knobs = (block_m, block_n, num_warps, num_stages)
-    options = Options(causal, scale, window, path, *knobs, softcap, batch_invariant)
+    sides, knobs = sides_of(window, causal), (block_m, block_n, num_warps, num_stages)
+    options = Options(causal, scale, *sides, path, *knobs, softcap, batch_invariant)
     is_bare = sinks is q_scale is k_scale is v_scale is None
     extras = NO_EXTRAS if is_bare else Extras(sinks, q_scale, k_scale, v_scale)
     return _attend(q, k, v, options, extras, return_lse)
@@ -83,7 +84,7 @@ def flash_attention_varlen(
     kv_lens: Tensor | None = None,
     causal: bool = False,
     scale: float | None = None,
-    window: int | None = None,
+    window: Window = None,
     softcap: float | None = None,
     sinks: Tensor | None = None,
     q_scale: Tensor | None = None,
@@ -120,9 +121,9 @@ def flash_attention_varlen(
     """
     if cu_seqlens_q is None:
         raise TypeError("cu_seqlens_q must be a tensor, not None")
-    knobs = (block_m, block_n, num_warps, num_stages)
+    sides, knobs = sides_of(window, causal), (block_m, block_n, num_warps, num_stages)
     longest = max_seqlen_q, max_seqlen_k
-    options = Options(causal, scale, window, path, *knobs, softcap, batch_invariant, *longest)
+    options = Options(causal, scale, *sides, path, *knobs, softcap, batch_invariant, *longest)
     lengths = (cu_seqlens_q, cu_seqlens_k, page_table, kv_lens)
     return _attend(q, k, v, options, Extras(sinks, q_scale, k_scale, v_scale, *lengths), return_lse)
 

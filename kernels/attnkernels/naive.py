@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from attnkernels.problem import describe
+from attnkernels.problem import Problem, Window, describe, sides_of
 
 
 def naive_attention(
@@ -17,11 +17,12 @@ def naive_attention(
     *,
     causal: bool = False,
     scale: float | None = None,
-    window: int | None = None,
+    window: Window = None,
     softcap: float | None = None,
     sinks: Tensor | None = None,
     mask_mod: Callable[..., Tensor] | None = None,
     score_mod: Callable[..., Tensor] | None = None,
+    indices: Tensor | None = None,
     q_scale: Tensor | None = None,
     k_scale: Tensor | None = None,
     v_scale: Tensor | None = None,
@@ -43,6 +44,8 @@ def naive_attention(
         sinks: (heads,), one more logit for each head's softmax, with no value.
         mask_mod: as FlexAttention's. A query sees what both this and `causal` let through.
         score_mod: as FlexAttention's, applied after the softcap.
+        indices: (batch, queries, top_k), or (tokens, top_k) if packed: the only keys that each
+            query sees, counted within its request. -1 is unused.
         q_scale: what FP8 values of q are multiplied by. Likewise `k_scale`, `v_scale`.
         cu_seqlens_q: where each request starts, if q is packed as (tokens, heads, head_dim).
         cu_seqlens_k: the same for k and v. The two `max_seqlen`s are taken, and not needed.
@@ -57,6 +60,8 @@ def naive_attention(
         )
     if softcap is not None and not softcap > 0:
         raise ValueError(f"softcap must be above 0, not {softcap!r}")
+    if indices is not None:
+        mask_mod = _among(indices, cu_seqlens_q, mask_mod)
     attend = partial(_attend, causal, scale, window, softcap, sinks, mask_mod, score_mod)
     if cu_seqlens_q is None:
         return attend(q, k, v, 0)
@@ -80,6 +85,19 @@ def naive_attention(
     return torch.cat(outputs)
 
 
+def _among(
+    indices: Tensor, starts: Tensor | None, mask_mod: Callable[..., Tensor] | None
+) -> Callable[..., Tensor]:
+    def is_chosen(request: Tensor, head: Tensor, row: Tensor, key: Tensor) -> Tensor:
+        own = indices[request, row] if starts is None else indices[starts[request] + row]
+        own = own.squeeze(3).long() + 1
+        chosen = own.new_zeros(*own.shape[:3], key.numel() + 1, dtype=torch.bool)
+        chosen = chosen.scatter_(-1, own, True)[..., 1:]
+        return chosen & mask_mod(request, head, row, key) if mask_mod else chosen
+
+    return is_chosen
+
+
 def _unpack(packed: Tensor, starts: Tensor) -> list[Tensor]:
     return list(packed.split([stop - start for start, stop in pairwise(starts.tolist())]))
 
@@ -87,7 +105,7 @@ def _unpack(packed: Tensor, starts: Tensor) -> list[Tensor]:
 def _attend(
     causal: bool,
     scale: float | None,
-    window: int | None,
+    window: Window,
     softcap: float | None,
     sinks: Tensor | None,
     mask_mod: Callable[..., Tensor] | None,
@@ -97,8 +115,10 @@ def _attend(
     v: Tensor,
     first_request: int,
 ) -> Tensor:
-    problem = describe(q, k, v, causal=causal, scale=scale, window=window)
-    blind_rows = max(problem.q_len - problem.kv_len, 0) if causal else 0
+    behind, ahead = sides_of(window, causal)
+    problem = describe(q, k, v, causal=causal, scale=scale, window=behind, ahead=ahead)
+    is_banded = causal or window is not None
+    blind_rows = max(problem.q_len - problem.kv_len - (ahead or 0), 0) if is_banded else 0
     rows = problem.q_len - blind_rows
     # A group's heads are stacked as rows, so that K and V are not copied for each.
     groups = problem.batch * problem.kv_heads
@@ -112,9 +132,9 @@ def _attend(
         scores = softcap * (scores / softcap).tanh()
     if mask_mod or score_mod:
         scores = _modify(scores.view(by_head), mask_mod, score_mod, first_request, blind_rows)
-    if causal:
+    if is_banded:
         # Unrecorded: softmax already gives hidden scores no gradient.
-        _hide(scores.detach().view(by_head), window)
+        _hide(scores.detach().view(by_head), problem)
     weights = _softmax(scores.view(by_head), sinks, may_be_blind=bool(mask_mod or score_mod))
     out = torch.bmm(weights.reshape(*stacked.shape[:2], problem.kv_len), v.flatten(0, 1))
     out = out.view(problem.batch, problem.heads, rows, v.shape[-1])
@@ -140,11 +160,12 @@ def _modify(
     return scores.masked_fill(~mask_mod(*indices), -torch.inf) if mask_mod else scores.clone()
 
 
-def _hide(scores: Tensor, window: int | None) -> None:
+def _hide(scores: Tensor, problem: Problem) -> None:
     rows, keys = scores.shape[-2:]
-    seen = torch.ones(rows, keys, dtype=torch.bool, device=scores.device).tril_(keys - rows)
-    if window is not None:
-        seen.triu_(keys - rows - window + 1)
+    seen = torch.ones(rows, keys, dtype=torch.bool, device=scores.device)
+    seen.tril_(keys - rows + (problem.ahead or 0))
+    if problem.window is not None:
+        seen.triu_(keys - rows - problem.window + 1)
     scores.masked_fill_(seen.logical_not_(), -torch.inf)
 
 

@@ -12,7 +12,7 @@ from attnkernels.options import Options
 from attnkernels.problem import Extras, Saved
 
 _REST = (
-    "bool causal, float? scale, SymInt? window, str? path, "
+    "bool causal, float? scale, SymInt? window, SymInt? ahead, str? path, "
     "int? block_m, int? block_n, int? num_warps, int? num_stages, float? softcap=None, "
     "bool batch_invariant=False, SymInt? max_seqlen_q=None, SymInt? max_seqlen_k=None, "
 ) + ", ".join(f"Tensor? {name}=None" for name in Extras._fields)

@@ -20,6 +20,7 @@ class Options(NamedTuple):
     causal: bool
     scale: float | None
     window: int | None
+    ahead: int | None
     path: str | None
     block_m: int | None
     block_n: int | None
@@ -36,14 +37,12 @@ class Options(NamedTuple):
 
 
 def check(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Problem:
-    causal, scale, window, path, *_, softcap, invariant, most_queries, most_keys = options
+    causal, scale, window, ahead, path, *_, softcap, invariant, most_queries, most_keys = options
+    band = {"causal": causal, "scale": scale, "window": window, "ahead": ahead}
     if extras.cu_seqlens_q is None:
-        problem = describe(q, k, v, causal=causal, scale=scale, window=window)
+        problem = describe(q, k, v, **band)
     else:
-        longest = most_queries, most_keys
-        problem = describe_packed(
-            q, k, v, extras, longest, causal=causal, scale=scale, window=window
-        )
+        problem = describe_packed(q, k, v, extras, (most_queries, most_keys), **band)
     check_limits(problem)
     check_features(problem, softcap, extras)
     if path not in (None, "hopper", "portable"):

@@ -14,6 +14,8 @@ LATENT_DIMS = (576, 512)  # of K and V in DeepSeek's MLA
 FEW_KEYS = 64
 LOG2_E = math.log2(math.e)
 
+Window = int | tuple[int, int] | None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
@@ -29,7 +31,8 @@ class Problem:
     device: torch.device
     causal: bool
     scale: float
-    window: int | None
+    window: int | None  # the keys that a query sees up to its own
+    ahead: int | None = None  # and those after it, in a two-sided window
     softcap: float | None = None
     batch_invariant: bool = False
     packed: bool = False
@@ -45,7 +48,7 @@ class Problem:
     @property
     def keys_a_row(self) -> int:
         """The most keys that a query sees."""
-        return min(self.kv_len, self.window or self.kv_len)
+        return min(self.kv_len, (self.window or self.kv_len) + (self.ahead or 0))
 
     @property
     def padded_dim(self) -> int:
@@ -124,27 +127,31 @@ def cdiv(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def describe(
-    q: Tensor, k: Tensor, v: Tensor, *, causal: bool, scale: float | None, window: int | None
-) -> Problem:
+def sides_of(window: Any, causal: bool) -> tuple[int | None, int | None]:
+    """A caller's window, as a problem's `window` and `ahead`."""
+    if window is None:
+        return None, None
+    sides = (window - 1,) * 2 if _is_integer(window) else window
+    is_pair = isinstance(sides, tuple | list) and len(sides) == 2
+    if not (is_pair and all(_is_integer(side) and side >= 0 for side in sides)):
+        raise ValueError(
+            f"window must be a positive integer, or two integers from 0 up, not {window!r}"
+        )
+    return sides[0] + 1, None if causal else sides[1]
+
+
+def describe(q: Tensor, k: Tensor, v: Tensor, **band: Any) -> Problem:
+    """`band` is `causal`, `scale`, `window` and perhaps `ahead`."""
     _check_tensors(q, k, v, *[("batch", "heads", "seq", "head_dim")] * 2)
     batch, heads, q_len, _ = q.shape
     if k.shape[0] != batch:
         raise ValueError(f"k is {tuple(k.shape)}, but must have q's batch ({batch})")
     sizes = {"batch": batch, "heads": heads, "q_len": q_len, "kv_len": k.shape[2]}
-    return _describe(q, k, v, causal, scale, window, kv_heads=k.shape[1], **sizes)
+    return _describe(q, k, v, kv_heads=k.shape[1], **sizes, **band)
 
 
 def describe_packed(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    extras: Extras,
-    longest: tuple[Any, Any],
-    *,
-    causal: bool,
-    scale: float | None,
-    window: int | None,
+    q: Tensor, k: Tensor, v: Tensor, extras: Extras, longest: tuple[Any, Any], **band: Any
 ) -> Problem:
     paged = extras.page_table is not None
     if paged != (extras.kv_lens is not None):
@@ -162,7 +169,7 @@ def describe_packed(
         if length < 0:
             raise ValueError(f"{name} must not be negative, as {length} is")
     sizes = {"batch": batch, "heads": q.shape[1], "q_len": longest[0], "kv_len": longest[1]}
-    problem = _describe(q, k, v, causal, scale, window, kv_heads=k.shape[-2], **sizes)
+    problem = _describe(q, k, v, kv_heads=k.shape[-2], **sizes, **band)
     return replace(problem, packed=True, page_size=k.shape[1] if paged else None)
 
 
@@ -203,13 +210,7 @@ def check_features(problem: Problem, softcap: float | None, extras: Extras) -> N
 
 
 def _describe(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    causal: bool,
-    scale: float | None,
-    window: int | None,
-    **sizes: Any,
+    q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None, **sizes: Any
 ) -> Problem:
     heads, kv_heads, head_dim = sizes["heads"], sizes["kv_heads"], q.shape[-1]
     if head_dim == 0:
@@ -222,11 +223,6 @@ def _describe(
         raise TypeError(f"scale must be a number, not {scale!r}")
     if scale is not None and not -math.inf < scale < math.inf:
         raise ValueError(f"scale must be finite, not {scale}")
-    if window is not None:
-        if not _is_integer(window) or window < 1:
-            raise ValueError(f"window must be a positive integer, not {window!r}")
-        if not causal:
-            raise ValueError("window needs causal=True")
     return Problem(
         **sizes,
         head_dim=head_dim,
@@ -236,7 +232,6 @@ def _describe(
         device=q.device,
         causal=causal,
         scale=head_dim**-0.5 if scale is None else float(scale),
-        window=window,
     )
 
 

@@ -50,7 +50,7 @@ def test_any_shape_stride_scale_and_magnitude(path, seed):
         (q, k, v, d_out),
         causal=causal,
         scale=dice.choice([None, None, 0.3, -0.1, 0.0]),
-        window=dice.choice([None, dice.randint(1, kv_len + 10)]) if causal else None,
+        window=dice.choice([None, dice.randint(1, kv_len + 10)]),
         path=path,
     )
 
@@ -92,6 +92,45 @@ def test_causal_aligns_bottom_right(attention, window, seen):
 )
 def test_shapes_that_broke_other_kernels(path, sizes, shape):
     assert_exact(random_inputs(*sizes, **shape), path=path)
+
+
+@pytest.mark.parametrize("attention", [flash_attention, naive_attention])
+@pytest.mark.parametrize(
+    ("options", "seen"),
+    [
+        ({"window": 2}, [[0, 1, 1, 1, 0], [0, 0, 1, 1, 1], [0, 0, 0, 1, 1]]),
+        ({"window": (0, 2)}, [[0, 0, 1, 1, 1], [0, 0, 0, 1, 1], [0, 0, 0, 0, 1]]),
+        ({"window": (2, 1), "causal": True}, [[1, 1, 1, 0, 0], [0, 1, 1, 1, 0], [0, 0, 1, 1, 1]]),
+    ],
+)
+def test_a_window_has_two_sides(attention, options, seen):
+    q, k, *_ = random_inputs(3, 5, 5, heads=1, dtype=torch.float32)
+    one_hot = torch.eye(5, device=DEVICE)[None, None]
+    assert (attention(q, k, one_hot, **options)[0, 0] > 0).int().tolist() == seen
+
+
+@both_paths
+@pytest.mark.parametrize(
+    ("queries", "keys", "window"), [(400, 400, 70), (330, 140, (500, 90)), (2, 300, (90, 0))]
+)
+def test_two_sided_windows(path, queries, keys, window):
+    assert_exact(random_inputs(queries, keys, 64, heads=1), window=window, path=path)
+
+
+def test_naive_attention_sees_only_the_keys_that_are_chosen():
+    q, k, *_ = random_inputs(2, 5, 5, heads=1, dtype=torch.float32)
+    one_hot, indices = torch.eye(5, device=DEVICE), torch.tensor([[4, 0], [-1, 2]], device=DEVICE)
+    seen = [[1, 0, 0, 0, 1], [0, 0, 1, 0, 0]]
+    dense = naive_attention(q, k, one_hot[None, None], indices=indices[None])
+    assert (dense[0, 0] > 0).int().tolist() == seen
+    starts = torch.arange(3, device=DEVICE)
+    packed = naive_attention(
+        *(t.transpose(0, 1) for t in (q[0], k[0].repeat(1, 2, 1), one_hot.repeat(2, 1)[None])),
+        indices=indices,
+        cu_seqlens_q=starts,
+        cu_seqlens_k=5 * starts,
+    )
+    assert (packed[:, 0] > 0).int().tolist() == seen
 
 
 @both_paths

@@ -19,7 +19,7 @@ from kernels.exactness import DEVICE, PATHS, assert_exact, differentiate, random
 def test_opcheck():
     q, k, v, _ = random_inputs(40, 70, 16, kv_heads=1, layout="bshd")
     leaves = [tensor.requires_grad_() for tensor in (q, k, v)]
-    options = (True, None, 66, None, None, None, None, None)
+    options = (True, None, 66, *[None] * 6)
     outcomes = torch.library.opcheck(torch.ops.attnkernels.flash_attention, (*leaves, *options))
     assert set(outcomes.values()) == {"SUCCESS"}
 
@@ -32,7 +32,7 @@ def test_opcheck_of_a_packed_batch(page_size):
     sinks = torch.ones(1, device=DEVICE)
     for tensor in (*tensors, sinks):
         tensor.nan_to_num_().requires_grad_(page_size is None)
-    options, keywords = (True, *[None] * 7), {**lengths, "softcap": 3.0, "sinks": sinks}
+    options, keywords = (True, *[None] * 8), {**lengths, "softcap": 3.0, "sinks": sinks}
     operator = torch.ops.attnkernels.flash_attention
     assert set(torch.library.opcheck(operator, (*tensors, *options), keywords).values()) == {
         "SUCCESS"
@@ -109,7 +109,7 @@ def test_a_broadcast_gradient():
         (lambda q: dict.fromkeys("qkv", q.double()), TypeError, "q must be float16"),
         (lambda q: dict.fromkeys("qkv", q.repeat(1, 1, 1, 17)), ValueError, "head_dim of 272"),
         (lambda q: {"causal": "yes"}, TypeError, "causal must be"),
-        (lambda q: {"window": 4}, ValueError, "window needs causal"),
+        (lambda q: {"window": (4, -1)}, ValueError, "window must be"),
         (lambda q: {"window": 0, "causal": True}, ValueError, "window must be"),
         (lambda q: {"scale": float("nan")}, ValueError, "scale must be finite"),
         (lambda q: {"scale": [1.0]}, TypeError, "scale must be a number"),

@@ -28,7 +28,7 @@ def draw_call(dice):
     }
     options = {
         "causal": causal,
-        "window": dice.randint(2, LONGEST) if causal and dice.random() < 0.3 else None,
+        "window": dice.randint(2, LONGEST) if dice.random() < 0.3 else None,
         "softcap": dice.choice([None, None, None, 30.0]),
         "scale": dice.choice([None, None, None, -0.1]),
         "path": dice.choice([None, None, "portable"]),

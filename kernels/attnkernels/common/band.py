@@ -33,8 +33,8 @@ class Reach(NamedTuple):
 
 def reach_of(problem: Problem) -> Reach:
     """With queries as rows."""
-    behind = UNBOUNDED if problem.window is None else min(problem.window - 1, UNBOUNDED)
-    return Reach(behind, 0 if problem.causal else UNBOUNDED)
+    sides = problem.window and problem.window - 1, 0 if problem.causal else problem.ahead
+    return Reach(*(UNBOUNDED if side is None else min(side, UNBOUNDED) for side in sides))
 
 
 @triton.jit

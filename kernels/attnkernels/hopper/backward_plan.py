@@ -193,7 +193,7 @@ def _shares(problem: Problem, hardware: Hardware, tiles: int) -> int:
 def _queries_a_key(problem: Problem) -> int:
     """How many queries of one head see a key, roughly, on average."""
     if not problem.causal:
-        return problem.q_len
+        return problem.q_len * problem.keys_a_row // max(problem.kv_len, 1)
     length = min(problem.q_len, problem.kv_len)
     return min(length - length**2 // (2 * problem.kv_len), problem.keys_a_row)
 
@@ -234,7 +234,9 @@ def _plan_sweep(
         and not windowed
         and problem.group > shares,
         # Queries past the end need no mask, as their shift is infinite.
-        masks_low=problem.causal or adds_dq if keys_resident else windowed,
+        masks_low=problem.causal or problem.ahead is not None or adds_dq
+        if keys_resident
+        else windowed,
         masks_high=windowed or not keys_resident,
         groups=2,
         turns=adds_dq and sum(dims) > 64,

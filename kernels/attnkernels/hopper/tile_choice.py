@@ -142,7 +142,7 @@ def _for_unknown_lengths(problem: Problem, hardware: Hardware, candidates: list[
     if problem.padded_dim > 128 or problem.batch_invariant:
         return candidates[0]
     square, narrow, tall, *_ = candidates
-    if (problem.window or math.inf) <= NARROW_WINDOW:
+    if (problem.window or math.inf) + (problem.ahead or 0) <= NARROW_WINDOW:
         return narrow
     is_one = square.block_m < rows_a_key_head(problem) <= tall.block_m
     return tall if problem.keys_a_row >= LONG_ROWS and (is_one or turns >= MANY_TURNS) else square
