@@ -1,9 +1,13 @@
 """Chooses the kernels for a problem."""
 
+from dataclasses import replace
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from attnkernels.common.forward_plan import Forward, also_compiling, plan_forward
+from attnkernels.common.mask_lists import MASK_BLOCK
 from attnkernels.common.row_statistics import Backward
 from attnkernels.cut import Cut, cut_forward
 from attnkernels.hardware import Hardware
@@ -15,8 +19,10 @@ from attnkernels.operands import slots_a_page, suits_tma
 from attnkernels.options import Options
 from attnkernels.portable import backward as portable_backward
 from attnkernels.portable import forward as portable_forward
-from attnkernels.problem import FP8, LARGEST_HEAD_DIM, Problem, Saved
+from attnkernels.portable import wide_backward
+from attnkernels.problem import FP8, Problem, Saved, cdiv
 from attnkernels.tiles import (
+    WIDE,
     Knobs,
     Path,
     decodes_faster_portably,
@@ -32,22 +38,25 @@ def choose_forward(
 ) -> Forward:
     if problem.kv_dtype == FP8 and not hardware.has_fp8:
         raise NotImplementedError(f"k is FP8, which needs Ada or later, not {hardware.name}")
+    obstacle = _obstacle_to_hopper(problem, hardware, q, k, v)
+    preferred = options.path or ("portable" if decodes_faster_portably(problem) else "hopper")
+    if preferred == "hopper" and not obstacle and problem.value_dim > WIDE and not problem.is_mla:
+        return _in_two_halves(problem, hardware, options, q, k, v)
     knobs, tuned = _knobs("hopper", problem, hardware, options.knobs)
     tiles = with_knobs(usual_tiles(problem), knobs, problem, hardware)
-    obstacle = _obstacle_to_hopper(problem, hardware, q, k, v)
     if not obstacle and not hopper_forward.covers(problem, tiles):
         obstacle = "4, 8 or 12 for num_warps, and a block_m of 16, 32 or 64 a warp"
     if options.path == "hopper" and obstacle:
         raise NotImplementedError(f'path="hopper" needs {obstacle}')
     if problem.batch_invariant and not options.path:
         _check_the_path_is_the_usual(problem, hardware, obstacle)
-    preferred = options.path or ("portable" if decodes_faster_portably(problem) else "hopper")
     spares: list[Cut] = []
     if preferred == "hopper" and not obstacle:
         if any(knobs):
             cut = cut_forward("hopper", problem, hardware, tiles)
         else:
             cut, *spares = fastest_cuts(problem, hardware)
+        _check_against_the_mask(problem, cut)
         kernel = hopper_forward.forward_kernel(problem, hardware, cut, k)
     else:
         knobs, tuned = _knobs("portable", problem, hardware, options.knobs)
@@ -57,6 +66,7 @@ def choose_forward(
         if mixes_layouts(hardware, tiles.block_m, problem.head_dim, problem.value_dim):
             raise NotImplementedError("with these two head sizes, block_m must be 16 or 32")
         cut = cut_forward("portable", problem, hardware, tiles)
+        _check_against_the_mask(problem, cut)
         kernel = portable_forward.forward_kernel(problem, hardware, cut, k, v)
     kernel.launch.reporting(
         sums="o",
@@ -74,12 +84,43 @@ def choose_forward(
     return plan
 
 
+def _in_two_halves(
+    problem: Problem, hardware: Hardware, options: Options, q: Tensor, k: Tensor, v: Tensor
+) -> Forward:
+    """Of V's columns, as a warp group has no registers for more. Both take all of Q·Kᵀ."""
+    middle = cdiv(problem.value_dim, 16) * 8
+    halves = [
+        (
+            part,
+            choose_forward(
+                replace(problem, value_dim=half.shape[-1]), hardware, options, q, k, half
+            ),
+        )
+        for part in (slice(middle), slice(middle, None))
+        for half in [v[..., part]]
+    ]
+
+    def run(q: Tensor, k: Tensor, v: Tensor, out: Tensor, *rest: Any) -> None:
+        for part, plan in halves:
+            plan(q, k, v[..., part], out[..., part], *rest)
+
+    return run
+
+
+def _check_against_the_mask(problem: Problem, cut: Cut) -> None:
+    size = MASK_BLOCK.value
+    if problem.masked and (size % cut.queries or size % cut.tiles.block_n):
+        raise NotImplementedError(f"with a mask, block_m and block_n must divide {size}")
+
+
 def choose_backward(
     problem: Problem, hardware: Hardware, options: Options, saved: Saved, repeatable: bool
 ) -> Backward:
     obstacle = _obstacle_to_hopper(problem, hardware, saved.q, saved.k, saved.v, saved.d_out)
     if options.path != "portable" and not obstacle and hopper_backward.covers(problem, saved):
         return hopper_backward.plan_backward(problem, hardware, saved, repeatable)
+    if wide_backward.covers(problem):
+        return wide_backward.plan_backward(problem, hardware)
     return portable_backward.plan_backward(problem, hardware)
 
 
@@ -114,8 +155,10 @@ def _obstacle_to_hopper(problem: Problem, hardware: Hardware, *tensors: Tensor) 
         return "q in FP8 too, and a dense batch, if k is FP8"
     if problem.kv_dtype == FP8 and problem.batch_invariant:
         return "16 bits with batch_invariant, as it takes no packed batch in FP8"
-    if problem.head_dim > LARGEST_HEAD_DIM and (not problem.latent or problem.dtype == FP8):
-        return f"v to be a view of k, in 16 bits, at a head_dim of {problem.head_dim}"
+    if problem.padded_dim > WIDE and problem.dtype == FP8:
+        return f"head sizes of at most {WIDE} in FP8"
+    if problem.is_mla and not problem.latent:
+        return f"v to be a view of k at a head_dim of {problem.head_dim}"
     if (problem.page_size or SMALLEST_PAGE) < SMALLEST_PAGE:
         return f"a page_size of at least {SMALLEST_PAGE}"
     if problem.page_size and not 0 < slots_a_page(tensors[1]) == slots_a_page(tensors[2]):

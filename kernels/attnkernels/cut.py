@@ -36,7 +36,8 @@ class Cut(NamedTuple):
 
 def _packs(problem: Problem, block_m: int) -> list[int]:
     """How many heads a tile might hold."""
-    most = min(power_of_two(problem.group), 64, block_m)
+    is_one = problem.masks_heads or problem.tiles_bias
+    most = 1 if is_one else min(power_of_two(problem.group), 64, block_m)
     return [1 << bit for bit in range(most.bit_length())]
 
 

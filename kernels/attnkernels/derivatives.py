@@ -24,15 +24,19 @@ def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor | None]
     ctx.set_materialize_grads(False)
 
 
-def restore(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Saved, Options, Extras]:
+def restore(
+    ctx: Any, d_out: Tensor | None, d_lse: Tensor | None, learns_bias: bool
+) -> tuple[Saved, Options, Extras]:
     q, k, v, out, lse, *extras = ctx.saved_tensors
     d_out = torch.zeros_like(out) if d_out is None else d_out
-    return Saved(q, k, v, out, d_out, lse, d_lse), ctx.options, Extras(*extras)
+    options = ctx.options._replace(learns_bias=True) if learns_bias else ctx.options
+    return Saved(q, k, v, out, d_out, lse, d_lse), options, Extras(*extras)
 
 
 def gradients_by_operator(saved: Saved, options: Options, extras: Extras) -> tuple[Any, ...]:
-    *gradients, d_sinks = backward_op(*saved, *options, *extras)
-    return *gradients, None if extras.sinks is None else d_sinks
+    *gradients, d_sinks, d_bias = backward_op(*saved, *options, *extras)
+    d_sinks = None if extras.sinks is None else d_sinks
+    return *gradients, d_sinks, d_bias if options.learns_bias else None
 
 
 class Attention(OperatorFunction):
@@ -44,8 +48,10 @@ class Attention(OperatorFunction):
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Any, ...]:
-        *d_qkv, d_sinks = gradients_by_operator(*restore(ctx, d_out, d_lse))
-        gradients = (*d_qkv, *(None for _ in ctx.options), *Extras(d_sinks))
+        needs = sort_arguments(ctx.needs_input_grad[3:])[1]
+        restored = restore(ctx, d_out, d_lse, bool(needs.bias))
+        *d_qkv, d_sinks, d_bias = gradients_by_operator(*restored)
+        gradients = (*d_qkv, *(None for _ in ctx.options), *Extras(d_sinks, bias=d_bias))
         return gradients[: len(ctx.needs_input_grad)]
 
 

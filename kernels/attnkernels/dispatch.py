@@ -19,7 +19,6 @@ from attnkernels.operands import TMA_ALIGNMENT, suits_tma
 from attnkernels.options import Options, check
 from attnkernels.problem import (
     FP8,
-    LARGEST_HEAD_DIM,
     NO_EXTRAS,
     Extras,
     Gradients,
@@ -28,7 +27,7 @@ from attnkernels.problem import (
     power_of_two,
     rounded_up,
 )
-from attnkernels.tiles import FEW_QUERIES
+from attnkernels.tiles import FEW_QUERIES, WIDE
 
 MOST_PLANS = 4096
 TALLEST_TILE = 192
@@ -69,24 +68,33 @@ def forward(
     return out, lse
 
 
-def backward(
-    saved: Saved, options: Options, extras: Extras
-) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+def backward(saved: Saved, options: Options, extras: Extras) -> tuple[Tensor | None, ...]:
+    """The gradients of q, k, v, the sinks and the bias."""
     q, k, v, out, d_out, lse, d_lse = saved
     sinks, repeatable = extras.sinks, torch.are_deterministic_algorithms_enabled()
     by_row = None if sinks is None else torch.empty_like(lse)
-    gradients = Gradients(torch.empty_like(q), torch.empty_like(k), torch.empty_like(v), by_row)
+    bias, d_bias = extras.bias, None
+    if options.learns_bias and bias is not None:
+        # With a place for each pair, the order of the additions cannot matter.
+        shape = (*q.shape[:3], k.shape[2]) if repeatable else bias.shape
+        d_bias = lse.new_zeros(shape)
+    d_qkv = torch.empty_like(q), torch.empty_like(k), torch.empty_like(v)
+    gradients = Gradients(*d_qkv, by_row, d_bias)
     # Autograd often hands over a broadcast view, as from `out.sum()`.
     if not (d_out.is_contiguous() or suits_tma(d_out)):
         saved = saved._replace(d_out=d_out.contiguous())
     others = [None if t is None else _layout(t) for t in (out, saved.d_out, lse, d_lse)]
     totals = rounded_up(q.shape[0]), rounded_up(k.shape[0]), *map(_layout, gradients[:3])
+    if d_bias is not None:
+        others.append((*_bias_shape(d_bias, k), *_layout(d_bias)))
     key = (_key(q, k, v, options, extras), repeatable, totals, *others)
     plan = _plans.get(key) or _remember(key, _plan_backward(saved, options, extras, repeatable))
     _run_on(q.get_device(), plan, saved, extras, gradients)
-    if sinks is None or by_row is None:
-        return *gradients[:3], None
-    return *gradients[:3], by_row.sum((0, 2) if by_row.dim() == 3 else 1).to(sinks.dtype)
+    if sinks is not None and by_row is not None:
+        by_row = by_row.sum((0, 2) if by_row.dim() == 3 else 1).to(sinks.dtype)
+    if bias is not None and d_bias is not None:
+        d_bias = d_bias.sum_to_size(bias.shape).to(bias.dtype)
+    return *d_qkv, by_row, d_bias
 
 
 def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Hashable:
@@ -100,7 +108,7 @@ def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> H
         same, value_dim = v.shape[:-1] == k.shape[:-1], v.shape[-1]
         longest = _longest(options.max_seqlen_q), _longest(options.max_seqlen_k)
         batch = extras.cu_seqlens_q.shape[0] - 1
-        counts = [None if t is None else (t.shape[0] - batch, t.numel() == 0) for t in extras[4:]]
+        counts = [None if t is None else (t.shape[0] - batch, t.numel() == 0) for t in extras[-4:]]
         tokens = (count := len(q)) and power_of_two(count)
         sizes = (options[:-2], longest, q.shape[1:], k.shape[1:], *counts, tokens, not len(k))
         if extras.page_table is not None:
@@ -115,8 +123,21 @@ def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> H
     )  # fmt: skip
     if extras is NO_EXTRAS:
         return key
-    small = [None if t is None else t.shape for t in extras[:4]]
+    small: list[Any] = [None if t is None else t.shape for t in extras[:4]]
+    if extras.bias is not None:
+        small.append(_bias_shape(extras.bias, k))
+    if extras.alibi is not None:
+        small.append(extras.alibi.shape)
+    if extras.mask_by_query is not None:  # only which axes broadcast
+        small.append(tuple([size > 1 for size in extras.mask_by_query.shape[:3]]))
+        small.append(extras.mask_by_query.shape[4] > 2)
     return key, *small, *[None if t is None else _layout(t) for t in extras]
+
+
+def _bias_shape(bias: Tensor, k: Tensor) -> tuple[Any, ...]:
+    """Without the number of keys, which grows."""
+    keys = bias.shape[-1]
+    return bias.shape[:-1], keys == 1, keys == k.shape[2], keys % 16 == 0, keys % 8 == 0
 
 
 def _layout(tensor: Tensor) -> tuple[Any, ...]:
@@ -146,10 +167,19 @@ def _as_planned(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extra
         # A window that hides nothing is dropped, but not in decoding, whose cache will outgrow it.
         if window and window >= kv_len and problem.q_len > FEW_QUERIES:
             window = None
-        return replace(problem, latent=latent, kv_len=kv_len, window=window)
+        tiles_bias = _suits_tiles(extras.bias, problem)
+        return replace(problem, latent=latent, kv_len=kv_len, window=window, tiles_bias=tiles_bias)
     q_len, kv_len = _longest(problem.q_len), _longest(problem.kv_len)
     tokens = power_of_two(len(q))
     return replace(problem, latent=latent, batch=1, q_len=q_len, kv_len=kv_len, tokens=tokens)
+
+
+def _suits_tiles(bias: Tensor | None, problem: Problem) -> bool:
+    if bias is None or problem.q_len <= FEW_QUERIES or problem.batch_invariant:
+        return False
+    if problem.padded_dim > WIDE:
+        return False
+    return bias.itemsize == 2 and 1 not in bias.shape[2:] and suits_tma(bias)
 
 
 def _plan_forward(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Plan:
@@ -164,7 +194,7 @@ def _plan_backward(saved: Saved, options: Options, extras: Extras, repeatable: b
     for is_so, what in (
         (problem.page_size, "a page_table"),
         (problem.kv_dtype == FP8, "FP8"),
-        (problem.head_dim > LARGEST_HEAD_DIM, f"a head_dim of {problem.head_dim}"),
+        (problem.is_mla, f"a head_dim of {problem.head_dim}"),
     ):
         if is_so:
             raise NotImplementedError(f"flash attention with {what} has no backward pass")

@@ -41,7 +41,8 @@ class EagerAttention(torch.autograd.Function):
         q: Tensor,
         k: Tensor,
         v: Tensor,
-        sinks: Tensor | None,  # also in `extras`, where autograd does not look
+        sinks: Tensor | None,  # these two are also in `extras`, where autograd does not look
+        bias: Tensor | None,
         options: Options,
         extras: Extras,
     ) -> Any:
@@ -51,7 +52,7 @@ class EagerAttention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Any, ...]:
-        saved, options, extras = restore(ctx, d_out, d_lse)
+        saved, options, extras = restore(ctx, d_out, d_lse, ctx.needs_input_grad[4])
         # Gradients are enabled here for a second derivative, which the operator refuses.
         if is_eager() and not torch.is_grad_enabled() and are_plain(saved.q, saved.d_out, d_lse):
             return *dispatch.backward(saved, options, extras), None, None

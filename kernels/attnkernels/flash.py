@@ -8,9 +8,12 @@ from torch import Tensor
 from attnkernels import dispatch
 from attnkernels.compat import INTERPRETED, is_eager
 from attnkernels.eager import EagerAttention, are_plain
+from attnkernels.mask import Mask, as_mask
 from attnkernels.ops import forward_op
 from attnkernels.options import Options, check
 from attnkernels.problem import DTYPES, FP8, NO_EXTRAS, Extras, Window, sides_of
+
+_NO_PAIRS = NO_EXTRAS[4:-4]
 
 
 def flash_attention(
@@ -23,6 +26,10 @@ def flash_attention(
     window: Window = None,
     softcap: float | None = None,
     sinks: Tensor | None = None,
+    mask: Mask | Tensor | None = None,
+    bias: Tensor | None = None,
+    alibi: Tensor | None = None,
+    dropout: float = 0.0,
     q_scale: Tensor | None = None,
     k_scale: Tensor | None = None,
     v_scale: Tensor | None = None,
@@ -46,6 +53,12 @@ def flash_attention(
             (before, after), at most so many on either side of it.
         softcap: c; scores become c · tanh(score / c), after scaling.
         sinks: (heads,), one more logit in each head's softmax, with no value.
+        mask: what `make_mask` gives, or a bool tensor that broadcasts to (batch, heads, queries,
+            keys). A query sees the keys where it is True, of those that `causal` and `window` keep.
+        bias: broadcasts likewise, and is added to the scores after scaling and the softcap.
+        alibi: (heads,) or (batch, heads): slopes. Each score loses its head's slope times the
+            distance from the query to the key.
+        dropout: the share of the weights that is dropped, by torch's generator.
         q_scale: an fp32 tensor of one number, which the values of an FP8 q are multiplied by.
         k_scale: the same for k.
         v_scale: the same for v.
@@ -65,9 +78,11 @@ def flash_attention(
         If q is FP8, the output is bf16.
     """
     sides, knobs = sides_of(window, causal), (block_m, block_n, num_warps, num_stages)
-    options = Options(causal, scale, *sides, path, *knobs, softcap, batch_invariant)
+    options = Options(causal, scale, *sides, path, *knobs, softcap, None, False, batch_invariant)
     is_bare = sinks is q_scale is k_scale is v_scale is None
     extras = NO_EXTRAS if is_bare else Extras(sinks, q_scale, k_scale, v_scale)
+    if not (mask is bias is alibi is None and dropout == 0):
+        options, extras = _with_pairs(q, k, v, options, extras, mask, bias, alibi, dropout)
     return _attend(q, k, v, options, extras, return_lse)
 
 
@@ -87,6 +102,8 @@ def flash_attention_varlen(
     window: Window = None,
     softcap: float | None = None,
     sinks: Tensor | None = None,
+    alibi: Tensor | None = None,
+    dropout: float = 0.0,
     q_scale: Tensor | None = None,
     k_scale: Tensor | None = None,
     v_scale: Tensor | None = None,
@@ -123,15 +140,50 @@ def flash_attention_varlen(
         raise TypeError("cu_seqlens_q must be a tensor, not None")
     sides, knobs = sides_of(window, causal), (block_m, block_n, num_warps, num_stages)
     longest = max_seqlen_q, max_seqlen_k
-    options = Options(causal, scale, *sides, path, *knobs, softcap, batch_invariant, *longest)
+    options = Options(
+        causal, scale, *sides, path, *knobs, softcap, None, False, batch_invariant, *longest
+    )
     lengths = (cu_seqlens_q, cu_seqlens_k, page_table, kv_lens)
-    return _attend(q, k, v, options, Extras(sinks, q_scale, k_scale, v_scale, *lengths), return_lse)
+    extras = Extras(sinks, q_scale, k_scale, v_scale, *_NO_PAIRS, *lengths)
+    if not (alibi is None and dropout == 0):
+        options, extras = _with_pairs(q, k, v, options, extras, None, None, alibi, dropout)
+    return _attend(q, k, v, options, extras, return_lse)
+
+
+def _with_pairs(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    options: Options,
+    extras: Extras,
+    mask: Mask | Tensor | None,
+    bias: Tensor | None,
+    alibi: Tensor | None,
+    dropout: float,
+) -> tuple[Options, Extras]:
+    """In the forms that the kernels take."""
+    if not all(isinstance(each, Tensor) and each.dim() > 2 for each in (q, k)) or (
+        mask is not None and not q.dim() == k.dim() == 4
+    ):
+        check(q, k, v, options, extras)  # names the bad argument
+    if isinstance(bias, Tensor):
+        bias = bias[(None,) * (4 - bias.dim())].resolve_neg()
+    if isinstance(alibi, Tensor):
+        if alibi.requires_grad and torch.is_grad_enabled():
+            raise NotImplementedError("alibi has no gradient: detach it, or give it as `bias`")
+        alibi = torch.atleast_1d(alibi).resolve_neg()
+    seed = None
+    if dropout != 0:
+        seed = torch.randint(2**62, (1,), device=q.device)
+        options = options._replace(dropout=dropout)
+    blocks = (None,) * 3 if mask is None else as_mask(mask, q, k)[1:]
+    return options, Extras(*extras[:4], bias, alibi, seed, *blocks, *extras[-4:])
 
 
 def _attend(
     q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras, return_lse: bool
 ) -> Any:
-    if _is_plain_inference(q, k, v, extras.sinks):
+    if _is_plain_inference(q, k, v, extras):
         # Straight to the kernel: an operator's dispatch would add to the host time.
         out, lse = dispatch.forward(q, k, v, options, extras, return_lse)
         return (out, lse) if return_lse else out
@@ -140,14 +192,14 @@ def _attend(
     dtype = torch.bfloat16 if problem.dtype == FP8 else problem.dtype
     if INTERPRETED and dtype == torch.bfloat16:
         q, k, v, extras = _in_fp32(q, k, v, extras)
-    if is_eager() and are_plain(q, k, v, extras.sinks):
-        out, lse = EagerAttention.apply(q, k, v, extras.sinks, options, extras)
+    if is_eager() and are_plain(q, k, v, extras.sinks, extras.bias):
+        out, lse = EagerAttention.apply(q, k, v, extras.sinks, extras.bias, options, extras)
     else:
         out, lse = forward_op(q, k, v, *options, *extras)
     return (out.to(dtype), lse) if return_lse else out.to(dtype)
 
 
-def _is_plain_inference(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None) -> bool:
+def _is_plain_inference(q: Tensor, k: Tensor, v: Tensor, extras: Extras) -> bool:
     return (
         is_eager()
         and type(q) is type(k) is type(v) is Tensor
@@ -160,7 +212,8 @@ def _is_plain_inference(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None) -
                 q.requires_grad
                 or k.requires_grad
                 or v.requires_grad
-                or getattr(sinks, "requires_grad", False)
+                or getattr(extras.sinks, "requires_grad", False)
+                or getattr(extras.bias, "requires_grad", False)
             )
         )
         and not torch.is_autocast_enabled()  # on CUDA; naming the device takes twice the time

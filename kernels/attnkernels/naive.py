@@ -20,6 +20,10 @@ def naive_attention(
     window: Window = None,
     softcap: float | None = None,
     sinks: Tensor | None = None,
+    mask: Tensor | None = None,
+    bias: Tensor | None = None,
+    alibi: Tensor | None = None,
+    dropout: float = 0.0,
     mask_mod: Callable[..., Tensor] | None = None,
     score_mod: Callable[..., Tensor] | None = None,
     indices: Tensor | None = None,
@@ -42,6 +46,8 @@ def naive_attention(
         v: may have another head size than `k`.
         softcap: c; scores become c · tanh(score / c), after scaling.
         sinks: (heads,), one more logit for each head's softmax, with no value.
+        mask: a bool tensor, not what `make_mask` gives.
+        dropout: drops other weights than `flash_attention` does.
         mask_mod: as FlexAttention's. A query sees what both this and `causal` let through.
         score_mod: as FlexAttention's, applied after the softcap.
         indices: (batch, queries, top_k), or (tokens, top_k) if packed: the only keys that each
@@ -62,7 +68,8 @@ def naive_attention(
         raise ValueError(f"softcap must be above 0, not {softcap!r}")
     if indices is not None:
         mask_mod = _among(indices, cu_seqlens_q, mask_mod)
-    attend = partial(_attend, causal, scale, window, softcap, sinks, mask_mod, score_mod)
+    features = softcap, sinks, mask, bias, alibi, dropout, mask_mod, score_mod
+    attend = partial(_attend, causal, scale, window, *features)
     if cu_seqlens_q is None:
         return attend(q, k, v, 0)
     if page_table is not None and kv_lens is not None:
@@ -108,6 +115,10 @@ def _attend(
     window: Window,
     softcap: float | None,
     sinks: Tensor | None,
+    mask: Tensor | None,
+    bias: Tensor | None,
+    alibi: Tensor | None,
+    dropout: float,
     mask_mod: Callable[..., Tensor] | None,
     score_mod: Callable[..., Tensor] | None,
     q: Tensor,
@@ -130,12 +141,25 @@ def _attend(
     by_head = (problem.batch, problem.heads, rows, problem.kv_len)
     if softcap:
         scores = softcap * (scores / softcap).tanh()
+    if alibi is not None:
+        keys = torch.arange(problem.kv_len, device=q.device)
+        own = torch.arange(problem.kv_len - rows, problem.kv_len, device=q.device)
+        slopes = alibi[..., None, None].to(torch.promote_types(q.dtype, torch.float32))
+        scores = (scores.view(by_head) - slopes * (own[:, None] - keys).abs()).to(q.dtype)
+    whole = (problem.batch, problem.heads, problem.q_len, problem.kv_len)
+    if bias is not None:
+        scores = (scores.view(by_head) + bias.expand(whole)[:, :, blind_rows:]).to(q.dtype)
+    if mask is not None:
+        scores = scores.view(by_head).where(mask.expand(whole)[:, :, blind_rows:], -torch.inf)
     if mask_mod or score_mod:
         scores = _modify(scores.view(by_head), mask_mod, score_mod, first_request, blind_rows)
     if is_banded:
         # Unrecorded: softmax already gives hidden scores no gradient.
         _hide(scores.detach().view(by_head), problem)
-    weights = _softmax(scores.view(by_head), sinks, may_be_blind=bool(mask_mod or score_mod))
+    may_be_blind = not (mask is bias is mask_mod is score_mod is None)
+    weights = _softmax(scores.view(by_head), sinks, may_be_blind=may_be_blind)
+    if dropout:
+        weights = torch.nn.functional.dropout(weights, dropout)
     out = torch.bmm(weights.reshape(*stacked.shape[:2], problem.kv_len), v.flatten(0, 1))
     out = out.view(problem.batch, problem.heads, rows, v.shape[-1])
     return torch.nn.functional.pad(out, (0, 0, blind_rows, 0)) if blind_rows else out

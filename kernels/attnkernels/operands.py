@@ -26,6 +26,12 @@ def strided(tensor: Tensor, base: Any) -> tuple[Any, ...]:
     return (base,) + tensor.stride()  # noqa: RUF005, as it is faster
 
 
+def broadcast(tensor: Tensor, base: Any) -> tuple[Any, ...]:
+    """An axis of size 1 gets a stride of 0."""
+    steps = zip(tensor.stride(), tensor.shape, strict=True)
+    return base, *[0 if size == 1 else stride for stride, size in steps]
+
+
 def _packed(tensor: Tensor, base: Any) -> tuple[Any, ...]:
     token, head, column = tensor.stride()
     return base, token, head, token, column

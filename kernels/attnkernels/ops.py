@@ -14,6 +14,7 @@ from attnkernels.problem import Extras, Saved
 _REST = (
     "bool causal, float? scale, SymInt? window, SymInt? ahead, str? path, "
     "int? block_m, int? block_n, int? num_warps, int? num_stages, float? softcap=None, "
+    "float? dropout=None, bool learns_bias=False, "
     "bool batch_invariant=False, SymInt? max_seqlen_q=None, SymInt? max_seqlen_k=None, "
 ) + ", ".join(f"Tensor? {name}=None" for name in Extras._fields)
 FORWARD, BACKWARD = "attnkernels::flash_attention", "attnkernels::flash_attention_backward"
@@ -23,7 +24,7 @@ torch.library.define(FORWARD, f"(Tensor q, Tensor k, Tensor v, {_REST}) -> (Tens
 torch.library.define(
     BACKWARD,
     "(Tensor q, Tensor k, Tensor v, Tensor out, Tensor d_out, Tensor lse, Tensor? d_lse, "
-    f"{_REST}) -> (Tensor, Tensor, Tensor, Tensor)",
+    f"{_REST}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
 )
 forward_op = torch.ops.attnkernels.flash_attention.default
 backward_op = torch.ops.attnkernels.flash_attention_backward.default
@@ -43,8 +44,8 @@ def _forward(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tenso
 @torch.library.impl(BACKWARD, "default")
 def _backward(*arguments: Any) -> tuple[Tensor, ...]:
     saved = Saved(*arguments[:SAVED])
-    *gradients, d_sinks = dispatch.backward(saved, *sort_arguments(arguments[SAVED:]))
-    return *gradients, saved.lse.new_empty(0) if d_sinks is None else d_sinks
+    gradients = dispatch.backward(saved, *sort_arguments(arguments[SAVED:]))
+    return tuple(saved.lse.new_empty(0) if each is None else each for each in gradients)
 
 
 @torch.library.register_fake(FORWARD)
@@ -54,9 +55,10 @@ def _forward_shapes(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, T
 
 @torch.library.register_fake(BACKWARD)
 def _backward_shapes(*arguments: Any) -> tuple[Tensor, ...]:
-    saved, sinks = Saved(*arguments[:SAVED]), sort_arguments(arguments[SAVED:])[1].sinks
-    d_sinks = saved.lse.new_empty(0) if sinks is None else sinks.new_empty(sinks.shape)
-    return *map(torch.empty_like, saved[:3]), d_sinks
+    saved, (options, extras) = Saved(*arguments[:SAVED]), sort_arguments(arguments[SAVED:])
+    learnt = extras.sinks, extras.bias if options.learns_bias else None
+    others = (saved.lse.new_empty(0) if t is None else t.new_empty(t.shape) for t in learnt)
+    return *map(torch.empty_like, saved[:3]), *others
 
 
 def _mapped(

@@ -10,6 +10,7 @@ from attnkernels.problem import (
     Problem,
     check_features,
     check_limits,
+    check_pairs,
     describe,
     describe_packed,
 )
@@ -27,6 +28,8 @@ class Options(NamedTuple):
     num_warps: int | None
     num_stages: int | None
     softcap: float | None = None
+    dropout: float | None = None
+    learns_bias: bool = False  # set for the backward pass
     batch_invariant: bool = False
     max_seqlen_q: int | None = None
     max_seqlen_k: int | None = None
@@ -37,7 +40,8 @@ class Options(NamedTuple):
 
 
 def check(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Problem:
-    causal, scale, window, ahead, path, *_, softcap, invariant, most_queries, most_keys = options
+    causal, scale, window, ahead, path = options[:5]
+    softcap, dropout, learns_bias, invariant, most_queries, most_keys = options[-6:]
     band = {"causal": causal, "scale": scale, "window": window, "ahead": ahead}
     if extras.cu_seqlens_q is None:
         problem = describe(q, k, v, **band)
@@ -45,9 +49,23 @@ def check(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> 
         problem = describe_packed(q, k, v, extras, (most_queries, most_keys), **band)
     check_limits(problem)
     check_features(problem, softcap, extras)
+    check_pairs(problem, dropout, extras)
     if path not in (None, "hopper", "portable"):
         raise ValueError(f'path must be "hopper", "portable" or None, not {path!r}')
     if not isinstance(invariant, bool):
         raise TypeError(f"batch_invariant must be True or False, not {invariant!r}")
+    if invariant and dropout:
+        raise ValueError("batch_invariant cannot hold with dropout, which follows the batch")
     options.knobs.check()
-    return replace(problem, softcap=softcap and float(softcap), batch_invariant=invariant)
+    lists = extras.mask_by_query
+    return replace(
+        problem,
+        softcap=softcap and float(softcap),
+        dropout=dropout and float(dropout),
+        masked=lists is not None,
+        masks_heads=lists is not None and lists.shape[1] > 1,
+        biased=extras.bias is not None,
+        learns_bias=learns_bias,
+        sloped=extras.alibi is not None,
+        batch_invariant=invariant,
+    )

@@ -1,6 +1,7 @@
 """Checks a call's arguments, and describes the work that it asks for."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 FP8 = torch.float8_e4m3fn
-LARGEST_HEAD_DIM = 256
+LARGEST_HEAD_DIM = 512
 LATENT_DIMS = (576, 512)  # of K and V in DeepSeek's MLA
 FEW_KEYS = 64
 LOG2_E = math.log2(math.e)
@@ -34,6 +35,13 @@ class Problem:
     window: int | None  # the keys that a query sees up to its own
     ahead: int | None = None  # and those after it, in a two-sided window
     softcap: float | None = None
+    dropout: float | None = None
+    masked: bool = False
+    masks_heads: bool = False  # each in its own way
+    biased: bool = False
+    tiles_bias: bool = False  # whether TMA can bring it, and that pays
+    learns_bias: bool = False
+    sloped: bool = False  # by ALiBi
     batch_invariant: bool = False
     packed: bool = False
     tokens: int = 0  # about how many queries a packed batch has in all
@@ -56,6 +64,10 @@ class Problem:
         return max(power_of_two(max(self.head_dim, self.value_dim)), 16)
 
     @property
+    def is_mla(self) -> bool:
+        return (self.head_dim, self.value_dim) == LATENT_DIMS
+
+    @property
     def row_bytes(self) -> int:
         return self.padded_dim * self.kv_dtype.itemsize
 
@@ -68,6 +80,16 @@ class Problem:
         return self.dtype == torch.float32 or self.keys_a_row <= FEW_KEYS
 
     @property
+    def has_terms(self) -> bool:
+        """Those of `common/pairs.py`, which differ from head to head."""
+        return self.biased or self.sloped or bool(self.dropout)
+
+    @property
+    def scales_first(self) -> bool:
+        """Whether the scale is too small, or of the wrong sign, to wait for the exponential."""
+        return not self.scale_log2 > (1e-6 if self.biased or self.sloped else 1e-30)
+
+    @property
     def scale_log2(self) -> float:
         """The kernels work in base 2, whose exponential is one instruction."""
         return self.scale * LOG2_E
@@ -78,12 +100,18 @@ class Problem:
 
 
 class Extras(NamedTuple):
-    """The tensors that a call may have besides q, k and v."""
+    """A call's tensors besides q, k and v. The forward kernels take the first nine."""
 
     sinks: Tensor | None = None
     q_scale: Tensor | None = None
     k_scale: Tensor | None = None
     v_scale: Tensor | None = None
+    bias: Tensor | None = None
+    alibi: Tensor | None = None
+    seed: Tensor | None = None  # of dropout
+    mask_bits: Tensor | None = None
+    mask_by_query: Tensor | None = None
+    mask_by_key: Tensor | None = None
     cu_seqlens_q: Tensor | None = None
     cu_seqlens_k: Tensor | None = None
     page_table: Tensor | None = None
@@ -110,6 +138,7 @@ class Gradients(NamedTuple):
     k: Tensor
     v: Tensor
     sinks_by_row: Tensor | None  # shaped like lse
+    bias: Tensor | None  # zeros in fp32, to add to
 
 
 def power_of_two(least: int) -> int:
@@ -179,7 +208,7 @@ def check_limits(problem: Problem) -> None:
         raise TypeError(f"q must be float16, bfloat16, float32 or {FP8}, not {problem.dtype}")
     if problem.dtype == torch.float32 and problem.kv_dtype == FP8:
         raise TypeError(f"q must be float16 or bfloat16 if k is {FP8}, not float32")
-    if (problem.head_dim, problem.value_dim) == LATENT_DIMS:
+    if problem.is_mla:
         return
     for name, dim in (("q", problem.head_dim), ("v", problem.value_dim)):
         if not 0 < dim <= LARGEST_HEAD_DIM:
@@ -207,6 +236,27 @@ def check_features(problem: Problem, softcap: float | None, extras: Extras) -> N
             raise ValueError(f"{name}_scale must be one number, not {tuple(factor.shape)}")
         if dtype != FP8:
             raise ValueError(f"{name}_scale is for FP8, but {name} is {dtype}")
+
+
+def check_broadcast(name: str, shape: Sequence[int], whole: Sequence[int]) -> None:
+    pairs = zip(shape[::-1], whole[::-1], strict=False)
+    if len(shape) > len(whole) or any(size != 1 and size != full for size, full in pairs):
+        raise ValueError(f"{name} is {tuple(shape)}, which does not broadcast to {tuple(whole)}")
+
+
+def check_pairs(problem: Problem, dropout: Any, extras: Extras) -> None:
+    if dropout is not None and not (_is_number(dropout) and 0 <= dropout <= 1):
+        raise ValueError(f"dropout must be a number from 0 to 1, not {dropout!r}")
+    if extras.bias is not None:
+        _check_extra("bias", extras.bias, DTYPES, problem.device)
+        pairs = problem.batch, problem.heads, problem.q_len, problem.kv_len
+        check_broadcast("bias", extras.bias.shape, pairs)
+    if extras.alibi is not None:
+        _check_extra("alibi", extras.alibi, DTYPES, problem.device)
+        whole = (problem.heads,) if problem.packed else (problem.batch, problem.heads)
+        check_broadcast("alibi", extras.alibi.shape, whole)
+    if extras.mask_bits is not None:
+        _check_extra("mask", extras.mask_bits, (torch.int32,), problem.device)
 
 
 def _describe(

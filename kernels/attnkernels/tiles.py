@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from attnkernels.hardware import Hardware
-from attnkernels.problem import LARGEST_HEAD_DIM, Problem, power_of_two
+from attnkernels.problem import Problem, power_of_two
 
 Path = Literal["hopper", "portable"]
 
 FEW_QUERIES = 32  # as in decoding
 LONG_PREFILL = 4096
+WIDE = 256  # the most columns of one product
 
 
 class Tiles(NamedTuple):
@@ -69,7 +70,7 @@ def decodes_faster_portably(problem: Problem) -> bool:
     most_rows = 64 if problem.padded_dim <= 128 else 16
     is_few = problem.q_len <= FEW_QUERIES and rows_a_key_head(problem) <= most_rows
     is_free = not problem.packed and not problem.batch_invariant
-    return is_few and is_free and problem.head_dim <= LARGEST_HEAD_DIM
+    return is_few and is_free and not problem.is_mla
 
 
 def mixes_layouts(hardware: Hardware, block_m: int, *widths: int) -> bool:
@@ -100,16 +101,16 @@ def _forward_tiles(problem: Problem, hardware: Hardware) -> Tiles:
         problem = replace(problem, q_len=LONG_PREFILL)
     dim, rows = problem.padded_dim, rows_a_key_head(problem)
     if problem.dtype.itemsize == 4:  # each operand is held in three or four parts
-        if rows <= 16 or dim > (LARGEST_HEAD_DIM if hardware.is_hopper else 64):
-            return Tiles(16, 32 if dim <= 128 else 16, 4 if dim <= LARGEST_HEAD_DIM else 8, 1)
+        if rows <= 16 or dim > (WIDE if hardware.is_hopper else 64):
+            return Tiles(16, 32 if dim <= 128 else 16, 4 if dim <= WIDE else 8, 1)
         if dim == 128 and rows > 64:
             return Tiles(128, 64, 8, 1)
-        return Tiles(64, 64 if dim <= 128 else 32, 4, 1)
-    if dim > LARGEST_HEAD_DIM:
+        return Tiles(64, 64, 4, 1) if dim <= 128 else Tiles(32, 32, 4, 1)
+    if dim > WIDE:
         roomy = hardware.shared_bytes > 200 * 1024
         if rows <= 32 or not roomy:
             return Tiles(16, 32, 4, 3 if roomy else 1)
-        return Tiles(64, 64, 8, 2)
+        return Tiles(64, 64 if problem.is_mla else 32, 8, 2)
     if rows <= 16 and problem.kv_dtype.itemsize == 1 and dim <= 128:
         return Tiles(16, 64, 2, 3)
     if problem.q_len <= FEW_QUERIES:
@@ -132,7 +133,12 @@ def _backward_tiles(problem: Problem, hardware: Hardware, keys_resident: bool) -
     if problem.dtype.itemsize == 4:
         if hardware.is_hopper and dim <= 128:
             return Tiles(64, 64, 4, 1)
+        if hardware.is_hopper and dim == WIDE:
+            return Tiles(16, 32, 8, 1)
         return Tiles(64, 32, 4, 1) if dim <= 64 else Tiles(16, 16, 4, 1)
+    if dim > WIDE:
+        is_roomy = hardware.is_hopper and not problem.needs_exact_statistics
+        return Tiles(32, 32, 8, 2) if is_roomy else Tiles(16, 16, 8, 1)
     if problem.needs_exact_statistics:  # both launches must round a product alike
         return Tiles(32, 32, 4 if dim <= 64 else 8, 1)
     if not hardware.is_hopper:

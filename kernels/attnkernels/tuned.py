@@ -23,6 +23,8 @@ def tuned_knobs(path: Literal["hopper", "portable"], problem: Problem, hardware:
     """Of the entries for this GPU, element size, head size and mask, the nearest within reach."""
     if problem.batch_invariant:
         return Knobs()  # as entries differ by length
+    if problem.masked or problem.biased:
+        return Knobs()
     if problem.packed or (problem.value_dim, problem.kv_dtype) != (problem.head_dim, problem.dtype):
         return Knobs()  # no entry says that it was tuned for such a problem
 

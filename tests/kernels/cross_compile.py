@@ -13,8 +13,10 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from attnkernels import dispatch, flash_attention, flash_attention_varlen
+from attnkernels.common.mask_building import new_lists
 from attnkernels.hardware import Hardware
 from attnkernels.launch import Launch
+from attnkernels.mask import Mask
 from kernels.sass import is_serialised, overwritten_operands, spills_in_inner_loops, unset_registers
 
 GPUS = {
@@ -53,6 +55,14 @@ def compile_call(
         options = {"cu_seqlens_q": starts, "max_seqlen_q": len(q), "max_seqlen_k": 8192} | options
     if options.get("sinks"):
         options["sinks"] = torch.zeros(q.shape[1])
+    if options.get("mask"):
+        blocks = torch.zeros(1, 1, -(-q.shape[2] // 128), -(-k.shape[2] // 128), dtype=torch.int32)
+        options["mask"] = Mask((1, 1, 1, 1), blocks, new_lists(blocks), new_lists(blocks.mT))
+    if bias := options.get("bias"):
+        options["bias"] = q.new_empty(*q.shape[1:3], k.shape[2], dtype=getattr(torch, bias))
+        options["bias"].requires_grad_(options.pop("learns_bias", False))
+    if options.get("alibi"):
+        options["alibi"] = torch.zeros(q.shape[1])
     for name, tensor in zip("qkv", (q, k, v), strict=True):
         if tensor.element_size() == 1:
             options[f"{name}_scale"] = torch.ones(())
@@ -64,7 +74,7 @@ def compile_call(
         out = attention(q.requires_grad_(backward), k, v, **options)
         if backward:
             torch.autograd.grad(out, q, torch.empty_like(out))
-    return compiled
+    return list(dict.fromkeys(compiled))
 
 
 def cuobjdump(kernel):

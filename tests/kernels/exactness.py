@@ -10,7 +10,7 @@ IS_HOPPER = DEVICE == "cuda" and torch.cuda.get_device_capability()[0] == 9
 needs_hopper = pytest.mark.skipif(not IS_HOPPER, reason="needs a Hopper GPU")
 PATHS = ["portable", pytest.param("hopper", marks=needs_hopper)]
 KNOBS = {"path", "block_m", "block_n", "num_warps", "num_stages", "batch_invariant"}
-NAMES = ("output", "dQ", "dK", "dV", "the sinks' gradient")
+NAMES = ("output", "dQ", "dK", "dV", "the gradient of the sinks or the bias", "that of the bias")
 
 
 def random_inputs(
@@ -54,9 +54,10 @@ def differentiate(attention, q, k, v, d_out, **options):
     leaves = [tensor.detach().requires_grad_() for tensor in (q, k, v)]
     if d_out is None:
         return (attention(q, k, v, **options),)
-    if options.get("sinks") is not None:
-        options["sinks"] = options["sinks"].detach().requires_grad_()
-        leaves.append(options["sinks"])
+    for name in ("sinks", "bias"):
+        if options.get(name) is not None:
+            options[name] = options[name].detach().requires_grad_()
+            leaves.append(options[name])
     out = attention(*leaves[:3], **options)
     return out.detach(), *torch.autograd.grad(out, leaves, d_out)
 
@@ -75,6 +76,8 @@ def assert_exact(inputs, **options):
     results = differentiate(attention, *inputs, **options, **knobs)
     naive = differentiate(naive_attention, *inputs, **options)
     wide = (None if tensor is None else tensor.double() for tensor in inputs)
+    if "bias" in options:
+        options["bias"] = options["bias"].double()
     exact = differentiate(naive_attention, *wide, **options)
     for name, *compared in zip(NAMES[: len(results)], results, naive, exact, strict=True):
         if compared[0].dim() == 1:  # a sum of many roundings, in fp32: it has the inputs' step

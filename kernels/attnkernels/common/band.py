@@ -55,6 +55,15 @@ def column_blocks(
 
 
 @triton.jit
+def split_columns(first: tl.tensor, offsets: tl.tensor) -> tl.tuple:
+    """As a sum of two. In a product's layout, threads differ only in bits 1 and 2 of an offset.
+
+    With those apart, each score needs one operation with a constant, and no register.
+    """
+    return (offsets & ~6)[None, :], (offsets & 6)[None, :] + first
+
+
+@triton.jit
 def visible(
     band: Band,
     rows: tl.tensor,
@@ -64,9 +73,7 @@ def visible(
     HIGH: tl.constexpr = True,
 ) -> tl.tensor:
     """The mask for columns `first + offsets`. A caller may leave out a bound that cannot bind."""
-    # In a product's layout, only bits 1 and 2 of an offset differ between threads. Moved to the
-    # other side, they leave one comparison with a constant for each score, and no register.
-    constant, own = (offsets & ~6)[None, :], (offsets & 6)[None, :] + first
+    constant, own = split_columns(first, offsets)
     seen = True
     if LOW:
         seen = constant >= (rows + band.low)[:, None] - own

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from attnkernels.common.pairs import pair_operands
 from attnkernels.common.splits import merge_splits, partial_size
 from attnkernels.common.work_list import (
     PIECES_A_WORKER,
@@ -30,15 +31,15 @@ class Kernel(NamedTuple):
     """One path's forward kernel. Its last tensors are those of `shared_operands`."""
 
     launch: Launch
-    inputs: Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor | None, ...]]  # its first
+    inputs: Callable[[Tensor, Tensor, Tensor, Tensor, Extras], tuple[Tensor | None, ...]]  # first
     programs: Callable[[int], int]  # for this many pieces of work
     filled: int = 1  # the programs on a multiprocessor that a packed batch is split to fill
 
 
 def shared_operands(problem: Problem) -> tuple[Operand, ...]:
-    """For out, lse, partials, the work list, the page table, sinks and the three scales."""
+    """For out, lse, partials, the work list, the page table, sinks, scales and pairs."""
     out = STRIDED["packed" if problem.packed else "dense"]
-    return out, strided, pointer, pointer, strided, strided, pointer, pointer, pointer
+    return out, strided, pointer, pointer, strided, strided, *[pointer] * 3, *pair_operands()
 
 
 def plan_forward(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) -> Forward:
@@ -68,7 +69,7 @@ def _plan_dense(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) 
     def run_whole(
         q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor | None, extras: Extras
     ) -> None:
-        tensors = (*inputs(q, k, v, out), out, lse, None, None, None, *extras[:4])
+        tensors = (*inputs(q, k, v, out, extras), out, lse, None, None, None, *extras[:9])
         launch(programs, tensors, batch, k.shape[2])
 
     if cut.splits is None:
@@ -88,7 +89,7 @@ def _plan_dense(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel) 
     ) -> None:
         nonlocal merge_is_compiled
         partials = new_scratch(size, torch.float32)
-        tensors = (*inputs(q, k, v, out), out, lse, partials, None, None, *extras[:4])
+        tensors = (*inputs(q, k, v, out, extras), out, lse, partials, None, None, *extras[:9])
         launch(programs, tensors, batch, k.shape[2])
         if is_split or not merge_is_compiled:
             merge(merging, (partials, out, lse, None))
@@ -116,8 +117,8 @@ def _plan_packed(problem: Problem, hardware: Hardware, cut: Cut, kernel: Kernel)
     ) -> None:
         work_list, pieces = list_work(q, k, extras)
         partials = new_scratch(size, torch.float32)
-        tensors = (out, lse, partials, work_list, extras.page_table, *extras[:4])
-        launch(programs(pieces), (*inputs(q, k, v, out), *tensors), k.shape[0], 0)
+        tensors = (out, lse, partials, work_list, extras.page_table, *extras[:9])
+        launch(programs(pieces), (*inputs(q, k, v, out, extras), *tensors), k.shape[0], 0)
         if is_split:
             merge(merging, (partials, out, lse, work_list))
 

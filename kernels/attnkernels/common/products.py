@@ -3,32 +3,53 @@
 An operand is a tuple of parts, each about 2^-8 of the one before. Three bf16 parts hold all of an
 fp32's bits, and six of their nine products are large enough to matter. Triton's "bf16x6" does the
 same, but it cannot share the parts between products, nor give a transposed one the same bits.
+
+The parts of a wide head leave no room for a useful tile. Its operands stay whole: in fp64 where
+the tensor cores are fast at that and it fits, and else in fp32, without the tensor cores.
 """
 
+from typing import Any
+
+import torch
 import triton
 import triton.language as tl
 
 from attnkernels.common.scores import EXPONENT, with_bits
 from attnkernels.common.softmax import LN_2
 from attnkernels.compat import INTERPRETED
+from attnkernels.hardware import Hardware
+from attnkernels.problem import Problem
+from attnkernels.tiles import WIDE
 
 ON_A_GPU = tl.constexpr(not INTERPRETED)  # the interpreter has no bf16
 
 
+def precision_of(problem: Problem, hardware: Hardware) -> dict[str, Any]:
+    """The fields of a portable kernel's constants that say how it multiplies."""
+    is_fp32, whole = problem.dtype == torch.float32, 0
+    if is_fp32 and problem.padded_dim > WIDE:
+        whole = 32
+    elif is_fp32 and problem.padded_dim == WIDE and hardware.is_hopper:
+        whole = 64
+    fine = is_fp32 and whole != 32
+    return {"whole": whole, "fine": fine, "rough_tanh": hardware.runs_ptx and not is_fp32}
+
+
 @triton.jit
-def in_parts(x: tl.tensor, FINE: tl.constexpr = False, WHOLE: tl.constexpr = False) -> tl.tuple:
+def in_parts(x: tl.tensor, C: tl.constexpr, FINE: tl.constexpr = False) -> tl.tuple:
     """If FINE, a fourth part comes first: each row, rounded to the 8th bit of its largest value.
 
-    That is a grid, on which a sum of products does not round at all. A WHOLE fp32 operand takes
-    less room, and does without the tensor cores.
+    That is a grid, on which a sum of products does not round at all.
     """
     parts = ()
-    if FINE:
+    if FINE and C.whole == 0:
         power = with_bits(tl.max(tl.abs(x), 1, keep_dims=True), EXPONENT, 0)
         rounder = tl.minimum(power, 2.0**110) * (1.5 * 2.0**16)
         lead = with_bits(x + rounder - rounder, ~0xFFFF, 0)
         parts, x = (lead.to(tl.bfloat16) if ON_A_GPU else lead,), x - lead
-    if x.dtype == tl.float32 and ON_A_GPU and not WHOLE:
+    if C.whole:
+        parts += (x.to(tl.float64 if C.whole == 64 else tl.float32),)
+    elif x.dtype == tl.float32 and ON_A_GPU:
         for _ in tl.static_range(3):
             part, x = _take_bf16(x)
             parts += (part,)
@@ -53,7 +74,11 @@ def multiply_rows(
 ) -> tl.tuple:
     """a·bᵀ, and if FINE what rounding has left out of it. SWAPPED gives the bits of (b·aᵀ)ᵀ."""
     b = [part.T for part in b]
-    if FINE:
+    if b[0].dtype == tl.float64:
+        wide = tl.dot(a[0], b[0])
+        products = wide.to(tl.float32)
+        left_out = (wide - products).to(tl.float32)
+    elif FINE:
         lead, rest = _sum_terms(a, b, 0, 0, SWAPPED), _sum_terms(a, b, 3, 1, SWAPPED)
         products = lead + rest
         left_out = lead - products + rest
@@ -72,9 +97,9 @@ def refined(p: tl.tensor, lacking: tl.tensor, FINE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _dot(a: tl.tensor, b: tl.tensor, sums: tl.tensor) -> tl.tensor:
-    if ON_A_GPU:
+    if ON_A_GPU and a.dtype != tl.float64:
         sums = tl.dot(a, b, sums, "ieee")
-    else:  # in fp32, numpy would round a row by its place in the tile, as no GPU does
+    else:  # and in fp32 numpy would round a row by its place in the tile, as no GPU does
         sums += tl.dot(a.to(tl.float64), b.to(tl.float64)).to(tl.float32)
     return sums
 

@@ -14,12 +14,15 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, warpgroup_mma_wait
 
 from attnkernels.common.band import Band, band_of, column_blocks
+from attnkernels.common.mask_lists import block_of, list_of, longest_first, turn_of
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
+from attnkernels.common.pairs import Pairs, keep_scale, terms_of
 from attnkernels.common.row_statistics import DELTA, SHIFT, count_chunks, plane
+from attnkernels.common.scores import score_factor
 from attnkernels.common.softmax import LN_2
 from attnkernels.common.work import BACKWARD_ROWS, Work, backward_work, scratch_row, spread_scratch
 from attnkernels.compat import barrier, tma_load
-from attnkernels.hopper.backward_block import Operands, Tile, add_block
+from attnkernels.hopper.backward_block import Operands, Scoring, Tile, add_block
 from attnkernels.hopper.bulk_add import await_stage, stage
 from attnkernels.hopper.clearing import await_cleared, clear_sums
 from attnkernels.hopper.fragments import Descriptor, accumulator_layout, new_sums, present
@@ -32,9 +35,10 @@ from attnkernels.hopper.fused_dq import (
     new_exchange,
     start_dq,
 )
+from attnkernels.hopper.pair_blocks import BiasTiles, fill_bias
 from attnkernels.hopper.queue import new_queue, pass_place, pass_work
-from attnkernels.hopper.ring import Sequence, fill, new_ring, release, take
-from attnkernels.hopper.schedule import Grid, tile_at
+from attnkernels.hopper.ring import Sequence, fill, new_ring, new_slots, release, take
+from attnkernels.hopper.schedule import Grid, rank_at, tile_at
 from attnkernels.hopper.stores import row_starts, store_sums
 from attnkernels.hopper.turns import FIRST_RING, SECOND_RING, open_turns
 from attnkernels.launch import SIZES
@@ -50,18 +54,40 @@ class Source(NamedTuple):
     sizes: Any
 
 
+class Shape(NamedTuple):
+    group: Any  # the streamed heads of each resident one, or the reverse
+    behind: Any
+    ahead: Any
+    shares: Any
+
+
+class Context(NamedTuple):
+    """What all the warps of a block need."""
+
+    rings: Any
+    source: Any
+    shape: Any
+    scoring: Any
+
+
 @gluon.jit
-def _next_work(source: Source, step: gl.tensor, last: gl.tensor, C: gl.constexpr) -> gl.tuple:
+def _next_work(context: Context, step: gl.tensor, last: gl.tensor, C: gl.constexpr) -> gl.tuple:
     """Also its place in the order of a dense batch's tiles. That is -1 if no work is left."""
-    queue, taken, tiles, heads, sizes = source
+    queue, taken, tiles, heads, sizes = context.source
     if C.packed:
         work = spread_scratch(pass_work(queue, taken, step, tiles), sizes[0])
         place = gl.where(work.rows > 0, 0, -1)
     else:
         grid = tiles
         place = pass_place(queue, taken, step, last, grid, C.paired)
-        head, tile = tile_at(place, grid, C.paired, C.keys_resident)
-        if not C.paired and not C.adds_dq:
+        if C.masked:
+            head, rank = rank_at(place, grid)
+            tile = rank if C.keys_resident else grid.tiles - 1 - rank
+            pairs = context.scoring.pairs
+            tile = longest_first(pairs, head // heads, head % heads, rank, tile)
+        else:
+            head, tile = tile_at(place, grid, C.paired, C.keys_resident)
+        if not C.paired and not C.adds_dq and not C.masked:
             # Blocks start one by one, as the launch before ends. So the longest tiles go first.
             if grid.heads * grid.tiles == grid.programs:
                 rank, head = place // grid.heads, place % grid.heads
@@ -72,9 +98,15 @@ def _next_work(source: Source, step: gl.tensor, last: gl.tensor, C: gl.constexpr
 
 
 @gluon.jit
-def _loops(work: Work, band: Band, group: gl.tensor, C: gl.constexpr) -> gl.tuple:
-    """The ranges of a tile's outer and inner loops: heads, and column blocks."""
+def _loops(work: Work, band: Band, context: Context, C: gl.constexpr) -> gl.tuple:
+    """The ranges of a tile's outer and inner loops, of heads and of turns; and its mask's list.
+
+    If query heads differ in their masks or terms, each is a share of its own: that is `work.head`.
+    """
     begin, _, _, end = column_blocks(band, work.first, work.first + BACKWARD_ROWS - 1, C.block_n)
+    pairs, group = context.scoring.pairs, context.shape.group
+    listed = list_of(pairs, work.row_batch, work.head, work.first)
+    begin, end = turn_of(pairs, listed, begin, C.block_n), turn_of(pairs, listed, end, C.block_n)
     if C.keys_resident:
         streamed = (work.head * group, work.head * group + group)
     else:
@@ -83,11 +115,11 @@ def _loops(work: Work, band: Band, group: gl.tensor, C: gl.constexpr) -> gl.tupl
         outer, inner = (begin, end), streamed
     else:
         outer, inner = streamed, (begin, end)
-    return outer, inner
+    return outer, inner, listed
 
 
 @gluon.jit
-def _head_and_block(
+def _head_and_turn(
     i: gl.tensor, j: gl.tensor, outer: gl.tuple, place: gl.tensor, C: gl.constexpr
 ) -> gl.tuple:
     """`in_step` keeps the card on the same queries at the same time, or a group would overflow L2.
@@ -96,10 +128,10 @@ def _head_and_block(
     first tile of a pair starts from the last queries, and the second ends there.
     """
     if C.in_step:
-        head, block = j, i if C.paired and place % 2 == 1 else outer[0] + outer[1] - 1 - i
+        head, turn = j, i if C.paired and place % 2 == 1 else outer[0] + outer[1] - 1 - i
     else:
-        head, block = i, j
-    return head, block
+        head, turn = i, j
+    return head, turn
 
 
 @gluon.jit
@@ -121,21 +153,23 @@ def _fill_residents(
 
 @gluon.jit
 def _produce(
+    context: Context,
     inputs: Operands,
-    rings: Operands,
     statistics: gl.base_value,
     statistic_slots: gl.tuple,
     clearing: gl.tuple,
-    source: Source,
-    shape: gl.tuple,
     C: gl.constexpr,
 ) -> None:
-    group, behind, ahead, shares = shape
+    rings, source, shape, scoring = context
+    behind, ahead, shares = shape[1:]
+    pairs, bias_tiles = scoring.pairs, scoring.bias_tiles
+    bias_bytes: gl.constexpr = 0 if bias_tiles.slots is None else 2 * BACKWARD_ROWS * C.block_n
     count = 0
     step = 0
-    work, place = _next_work(source, step, gl.to_tensor(-1), C)
+    work, place = _next_work(context, step, gl.to_tensor(-1), C)
     while place >= 0:
-        outer, inner = _loops(work, band_of(work.rows, work.columns, behind, ahead), group, C)
+        band = band_of(work.rows, work.columns, behind, ahead)
+        outer, inner, listed = _loops(work, band, context, C)
         start = count
         if len(clearing) > 0:
             await_cleared(clearing[0], work.row_batch * source.heads + work.head, clearing[1])
@@ -143,49 +177,50 @@ def _produce(
             _fill_residents(step, inputs, rings, work, shares, C)
         for i in range(outer[0], outer[1]):
             for j in range(inner[0], inner[1]):
-                head, block = _head_and_block(i, j, outer, place, C)
-                other, column = Sequence(work.column_batch, head, work.columns), block * C.block_n
-                ring = rings.streamed_qk
-                more: gl.constexpr = 8 * C.block_n if C.keys_resident else 0
+                head, turn = _head_and_turn(i, j, outer, place, C)
+                column = block_of(pairs, listed, turn, C.block_n)[0] * C.block_n
+                ring, other = rings.streamed_qk, Sequence(work.column_batch, head, work.columns)
+                more: gl.constexpr = bias_bytes + (8 * C.block_n if C.keys_resident else 0)
                 index = fill(ring, count, inputs.streamed_qk, other, column, C.packed, more)
                 if C.keys_resident:  # the queries' statistics travel with them
                     for which in gl.static_range(2):
                         offset = plane(work, head, work.columns, which).to(gl.int32) + column
                         slot = statistic_slots[which].index(index)
                         tma_load(statistics, [offset], ring.full.index(index), slot)
+                if bias_bytes:
+                    corner = (column, work.first) if C.keys_resident else (work.first, column)
+                    where = (work.row_batch, work.head) + corner
+                    fill_bias(bias_tiles, pairs.bias, where, index, ring.full)
                 fill(rings.streamed_vo, count, inputs.streamed_vo, other, column, C.packed)
                 if count == start:  # after the first block, whose slots free sooner
                     _fill_residents(step, inputs, rings, work, shares, C)
                 count += 1
         step += 1
-        work, place = _next_work(source, step, place, C)
+        work, place = _next_work(context, step, place, C)
     if gl.program_id(0) == 0:  # so that the pass has ended when its last launch has
         wait_for_the_last(C.sweep > 0)
 
 
 @gluon.jit
 def _consume(
+    context: Context,
     outputs: gl.tuple,
-    rings: Operands,
     statistics: gl.base_value,
     exchange: Exchange,
-    source: Source,
-    shape: gl.tuple,
-    scale: gl.tensor,
-    cap: gl.tensor,
     MEMBER: gl.constexpr,
     C: gl.constexpr,
 ) -> None:
     """`statistics` are slots if keys are resident, and a pointer if queries are."""
-    group, behind, ahead, _ = shape
+    rings, shape, scoring = context.rings, context.shape, context.scoring
+    pairs, factor = scoring.pairs, score_factor(scoring.scale, scoring.cap, C.scale_first)
     by_row: gl.constexpr = gl.SliceLayout(1, accumulator_layout(C.block_n))
     open_turns(MEMBER, C)
     count = 0
     step = 0
-    work, place = _next_work(source, step, gl.to_tensor(-1), C)
+    work, place = _next_work(context, step, gl.to_tensor(-1), C)
     while place >= 0:
-        band = band_of(work.rows, work.columns, behind, ahead)
-        outer, inner = _loops(work, band, group, C)
+        band = band_of(work.rows, work.columns, shape.behind, shape.ahead)
+        outer, inner, listed = _loops(work, band, context, C)
         first = work.first + MEMBER * ROWS
         rows = first + gl.arange(0, ROWS, by_row)
         _, clear_begin, clear_end, _ = column_blocks(band, first, first + ROWS - 1, C.block_n)
@@ -196,12 +231,13 @@ def _consume(
                 gl.load(statistics + plane(work, work.head, work.rows, SHIFT) + rows),
                 gl.load(statistics + plane(work, work.head, work.rows, DELTA) + rows),
             )
+        terms = terms_of(pairs, work.row_batch, work.head, rows, band, factor, C.keys_resident)
         if C.adds_dq:
             # Rows past the last key must not reach dQ: move them where they see nothing.
             rows = gl.where(rows < band.rows, rows, band.columns + C.block_n - band.low)
             clear_end = gl.where(first + ROWS <= band.rows, clear_end, 0)
             take(rings.resident_qk, step * GROUPS + 1 - MEMBER)
-        tile = Tile(step, band, rows, clear_begin, clear_end, own_statistics, scale)
+        tile = Tile(step, band, rows, clear_begin, clear_end, own_statistics, terms)
 
         resident = step * GROUPS + MEMBER
         take(rings.resident_qk, resident)
@@ -211,10 +247,11 @@ def _consume(
         d_q_rows = (gl.to_tensor(-1), gl.to_tensor(-1))
         for i in range(outer[0], outer[1]):
             for j in range(inner[0], inner[1]):
-                head, block = _head_and_block(i, j, outer, place, C)
-                own_row = scratch_row(work, head, work.columns).to(gl.int32) + block * C.block_n
+                head, turn = _head_and_turn(i, j, outer, place, C)
+                block = block_of(pairs, listed, turn, C.block_n)
+                own_row = scratch_row(work, head, work.columns).to(gl.int32) + block[0] * C.block_n
                 sums = add_block(
-                    sums, tile, cap, rings, exchange, count, block, d_q_rows, MEMBER, C
+                    sums, tile, scoring, rings, exchange, count, block, d_q_rows, MEMBER, C
                 )
                 d_q_rows = (own_row, d_q_rows[0])
                 count += 1
@@ -232,9 +269,9 @@ def _consume(
                 add_dq(exchange, d_q_rows[0], MEMBER, C)
             release(rings.resident_qk, step * GROUPS + 1 - MEMBER)
         release(rings.resident_qk, resident)
-        _store(outputs, sums, work, first + gl.arange(0, ROWS, by_row), scale, C)
+        _store(outputs, sums, work, first + gl.arange(0, ROWS, by_row), scoring, C)
         step += 1
-        work, place = _next_work(source, step, place, C)
+        work, place = _next_work(context, step, place, C)
     if C.adds_dq:
         await_stage()
 
@@ -245,16 +282,16 @@ def _store(
     sums: gl.tuple,
     work: Work,
     rows: gl.tensor,
-    scale: gl.tensor,
+    scoring: Scoring,
     C: gl.constexpr,
 ) -> None:
     ones = gl.full(rows.shape, 1.0, gl.float32, rows.type.layout)
     if C.sums_dqk:
         starts = row_starts(outputs[0], work.row_batch, work.head, rows)
-        store_sums(starts, rows < work.rows, sums[0], ones * (scale * LN_2), C.head_dim)
+        store_sums(starts, rows < work.rows, sums[0], ones * (scoring.scale * LN_2), C.head_dim)
     if C.sums_dv:
         starts = row_starts(outputs[1], work.row_batch, work.head, rows)
-        store_sums(starts, rows < work.rows, sums[1], ones, C.out_dim)
+        store_sums(starts, rows < work.rows, sums[1], ones * keep_scale(scoring.pairs), C.out_dim)
 
 
 @gluon.jit(do_not_specialize=SIZES)
@@ -274,6 +311,13 @@ def hopper_backward(
     d_qk: gl.tuple,
     d_v: gl.tuple,
     work_list: gl.tensor,
+    bias_descriptor: Descriptor,
+    d_bias: gl.tuple,
+    bias: gl.tuple,
+    alibi: gl.tuple,
+    seed: gl.tensor,
+    mask_bits: gl.tensor,
+    mask_lists: gl.tuple,
     rows: gl.tensor,
     columns: gl.tensor,
     batch: gl.tensor,
@@ -285,6 +329,7 @@ def hopper_backward(
     ahead: gl.tensor,
     scale: gl.tensor,
     cap: gl.tensor,
+    dropout: gl.tensor,
     C: gl.constexpr,
 ) -> None:
     """`heads` counts the resident heads, or their shares. If keys are resident, `statistics` is a
@@ -321,7 +366,15 @@ def hopper_backward(
     sizes = (query_heads, queries, rows, columns)
     source = Source(new_queue(GROUPS), tickets + C.sweep, tiles, heads, sizes)
     outputs = (d_qk, d_v) if C.sums_dv else (d_qk,)
-    shape = (group, behind, ahead, shares)
+    if bias_descriptor is None:
+        bias_tiles = BiasTiles(None, None)
+    else:
+        tile: gl.constexpr = bias_descriptor.block_shape
+        slots = new_slots(bias_descriptor.dtype, C.qk_stages, tile[2], tile[3])
+        bias_tiles = BiasTiles(bias_descriptor, slots)
+    pairs = Pairs(bias, alibi, seed, mask_bits, mask_lists, dropout)
+    scoring = Scoring(scale, cap, pairs, bias_tiles, d_bias)
+    context = Context(rings, source, Shape(group, behind, ahead, shares), scoring)
     # Later launches need only the statistics too, so they take each multiprocessor that comes free.
     wait_for_the_last(C.sweep == 0)
     let_the_next_start(True)
@@ -330,9 +383,9 @@ def hopper_backward(
     if cleared is None:
         gl.warp_specialize(
             [
-                (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 0, C)),
-                (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 1, C)),
-                (_produce, (inputs, rings, statistics, by_query, clearing, source, shape, C)),
+                (_consume, (context, outputs, by_query, exchange, 0, C)),
+                (_consume, (context, outputs, by_query, exchange, 1, C)),
+                (_produce, (context, inputs, statistics, by_query, clearing, C)),
             ],
             [4, 1],
             [240, 24],  # registers a thread
@@ -340,9 +393,9 @@ def hopper_backward(
     else:
         gl.warp_specialize(
             [
-                (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 0, C)),
-                (_consume, (outputs, rings, by_query, exchange, source, shape, scale, cap, 1, C)),
-                (_produce, (inputs, rings, statistics, by_query, clearing, source, shape, C)),
+                (_consume, (context, outputs, by_query, exchange, 0, C)),
+                (_consume, (context, outputs, by_query, exchange, 1, C)),
+                (_produce, (context, inputs, statistics, by_query, clearing, C)),
                 (clear_sums, (d_q_sums, cleared, batch * heads, chunks, C)),
             ],
             [4, 1, 1],

@@ -7,6 +7,14 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import warpgroup_mma_wait
 
 from attnkernels.common.band import visible
+from attnkernels.common.pairs import (
+    add_d_bias,
+    add_terms,
+    at_most_zero,
+    kept_weights,
+    mark_dropped,
+    through_dropout,
+)
 from attnkernels.common.row_statistics import DELTA, SHIFT
 from attnkernels.common.scores import score_factor, through_cap, to_scores
 from attnkernels.hopper.bulk_add import stage
@@ -17,6 +25,7 @@ from attnkernels.hopper.fragments import (
     start_sums,
 )
 from attnkernels.hopper.fused_dq import GROUPS, ROWS, Exchange, hand_over, share_d_s, start_dq
+from attnkernels.hopper.pair_blocks import Block, hide_masked, own_bias, with_bits
 from attnkernels.hopper.ring import keep_order, place, release, slot_of, take
 from attnkernels.hopper.turns import await_turn, pass_turn
 
@@ -39,7 +48,17 @@ class Tile(NamedTuple):
     clear_begin: Any
     clear_end: Any
     statistics: Any
+    terms: Any
+
+
+class Scoring(NamedTuple):
+    """How a call makes scores of products."""
+
     scale: Any
+    cap: Any
+    pairs: Any
+    bias_tiles: Any
+    d_bias: Any
 
 
 @gluon.jit
@@ -57,26 +76,42 @@ def _statistic(
 
 @gluon.jit
 def _probabilities(
-    exponents: gl.tensor, tile: Tile, block: gl.tensor, C: gl.constexpr
+    scores: gl.tensor,
+    shift: gl.tensor,
+    tile: Tile,
+    scoring: Scoring,
+    block: Block,
+    index: gl.tensor,  # of the streamed slot
+    MEMBER: gl.constexpr,
+    C: gl.constexpr,
 ) -> gl.tensor:
+    """Marked by dropout."""
+    scale, cap, pairs, tiles, _ = scoring
+    offsets = gl.arange(0, C.block_n, gl.SliceLayout(0, scores.type.layout))
+    first = block.index * C.block_n
+    if tiles.slots is None:
+        scores = add_terms(scores, pairs, tile.terms, first, offsets)
+    else:
+        bias = own_bias(tiles, index, scores, MEMBER, C.keys_resident)
+        scores = add_terms(scores, pairs, tile.terms, first, offsets, bias)
+    exponents = at_most_zero(scores * score_factor(scale, cap, C.scale_first) - shift, pairs)
+    exponents = hide_masked(exponents, block, C)
     if C.masks_low or C.masks_high:
-        if block < tile.clear_begin or block >= tile.clear_end:
-            offsets = gl.arange(0, C.block_n, gl.SliceLayout(0, exponents.type.layout))
-            first = block * C.block_n
+        if block.index < tile.clear_begin or block.index >= tile.clear_end:
             seen = visible(tile.band, tile.rows, first, offsets, C.masks_low, C.masks_high)
             exponents = gl.where(seen, exponents, -float("inf"))
-    return gl.exp2(exponents)
+    return mark_dropped(gl.exp2(exponents), pairs, tile.terms, first, offsets, C.keys_resident)
 
 
 @gluon.jit
 def add_block(
     sums: gl.tuple,
     tile: Tile,
-    cap: gl.tensor,
+    scoring: Scoring,
     rings: Operands,
     exchange: Exchange,
     count: gl.tensor,
-    block: gl.tensor,
+    listed: gl.tuple,  # the block's index, and the slot of its bits
     d_q_rows: gl.tuple,
     MEMBER: gl.constexpr,
     C: gl.constexpr,
@@ -86,6 +121,7 @@ def add_block(
     `d_q_rows` says where the dQ of the last two blocks goes, the latest first.
     """
     d_qk, d_v = sums
+    scale, cap, pairs, _, d_bias = scoring
     resident = tile.step * GROUPS + MEMBER
     qk = take(rings.streamed_qk, count)
     dtype: gl.constexpr = qk[0].dtype
@@ -95,13 +131,15 @@ def add_block(
     if C.sums_dqk:
         d_p_job = start_products(slot_of(rings.resident_vo, resident), vo)
     pass_turn(MEMBER, C)
+    block = with_bits(pairs, listed[0], listed[1], tile.rows)
     if C.turns:  # until now, when there is nothing to do but wait
         if d_q_rows[0] >= 0:
             hand_over(exchange, count - 1, d_q_rows[1], MEMBER, C)
     shift = _statistic(tile, rings, count, SHIFT, C)
     products = warpgroup_mma_wait(len(vo) if C.sums_dqk else 0, deps=[products_job])
-    scores = to_scores(products, tile.scale, cap, ROUGH=True)
-    p = _probabilities(scores * score_factor(tile.scale, cap) - shift, tile, block, C)
+    scores = to_scores(products, scale, cap, C.scale_first, ROUGH=True)
+    index = 0 if scoring.bias_tiles.slots is None else place(rings.streamed_qk, count)[0]
+    p = _probabilities(scores, shift, tile, scoring, block, index, MEMBER, C)
 
     if C.sums_dqk:
         keep_order(rings.streamed_vo, count)
@@ -109,7 +147,12 @@ def add_block(
         delta = _statistic(tile, rings, count, DELTA, C)
         if not C.sums_dv:
             release(rings.streamed_vo, count)
-        d_s = through_cap(p * (d_p - delta), scores, cap).to(dtype)
+        undropped, d_p = through_dropout(p, d_p, pairs)
+        d_s = undropped * (d_p - delta)
+        if d_bias is not None:
+            offsets = gl.arange(0, C.block_n, gl.SliceLayout(0, d_s.type.layout))
+            add_d_bias(d_bias, d_s, tile.terms, tile.band, block.index * C.block_n + offsets)
+        d_s = through_cap(d_s, scores, cap).to(dtype)
     else:
         release(rings.streamed_qk, count)
 
@@ -118,7 +161,7 @@ def add_block(
     if dq_first:
         d_q_job = start_dq(exchange, rings.resident_qk, tile.step, count - 1, MEMBER, C)
     if C.sums_dv:
-        d_v_jobs = start_sums(p.to(dtype), vo, d_v)
+        d_v_jobs = start_sums(kept_weights(p, pairs).to(dtype), vo, d_v)
     if C.adds_dq and not dq_first:
         d_q_job = start_dq(exchange, rings.resident_qk, tile.step, count - 1, MEMBER, C)
     if C.turns:

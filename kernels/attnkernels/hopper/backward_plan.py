@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from attnkernels.common.band import reach_of
+from attnkernels.common.pairs import pair_operands, pair_tensors
 from attnkernels.common.row_statistics import (
     BLOCK,
     MOST_SWEEPS,
@@ -28,11 +29,12 @@ from attnkernels.hardware import Hardware
 from attnkernels.hopper.backward import hopper_backward
 from attnkernels.hopper.fragments import WARP_GROUP_ROWS, parts_of, tiled
 from attnkernels.hopper.fused_dq import scale_dq
-from attnkernels.hopper.schedule import plan_schedule
+from attnkernels.hopper.schedule import MASKED_TAIL, plan_masked_schedule, plan_schedule
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import STRIDED, Operand, Storage, described, pointer
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv, power_of_two, rounded_up
 from attnkernels.scratch import scratch_on
+from attnkernels.tiles import WIDE
 
 # Fusing saves two products of seven, and costs two passes over dQ in fp32. It pays from here on.
 FUSE_FROM_QUERIES_A_KEY = 768
@@ -66,6 +68,8 @@ class Config(Constants):
     packed: bool
     paired: bool
     in_step: bool
+    masked: bool
+    scale_first: bool
     masks_low: bool  # whether the band's lower edge can hide anything
     masks_high: bool
     groups: int
@@ -90,12 +94,20 @@ SEPARATE = {
     256: (Sweep("k", 64, 2, 1, 1), Sweep("q", 64, 2, 1, 1), Sweep("v", 64, 2, 2, 1)),
 }
 FUSED = {64: Sweep("qkv", 128, 2, 2, 2), 128: Sweep("qkv", 64, 3, 3, 1)}
+# What is left when a tile of the bias comes with each block. At 256 there is no room for it.
+BESIDE_A_BIAS = {
+    (64, "kv"): Sweep("kv", 64, 3, 3, 2),
+    (64, "q"): Sweep("q", 128, 3, 3, 1),
+    (128, "kv"): Sweep("kv", 64, 3, 3, 1),
+    (128, "q"): Sweep("q", 64, 3, 3, 1),
+    (128, "qkv"): Sweep("qkv", 64, 2, 2, 1),
+}
 
 
 def covers(problem: Problem, saved: Saved) -> bool:
     statistics = (saved.lse.numel() + problem.batch * problem.heads * TILE) * PLANES.value
     fits = statistics < 2**30  # TMA's coordinates have 32 bits
-    return fits and not problem.needs_exact_statistics
+    return fits and problem.padded_dim <= WIDE and not problem.needs_exact_statistics
 
 
 def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable: bool) -> Backward:
@@ -105,7 +117,12 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
     shares = _shares(problem, hardware, key_tiles)
     fused = not repeatable and dim in FUSED and dim == power_of_two(sums_dim)
     fused &= _fusing_pays(problem, hardware, key_tiles * shares)
+    problem = replace(problem, tiles_bias=problem.tiles_bias and dim < WIDE)
+    if problem.biased:  # the registers allow no loads or additions of its own
+        fused &= problem.tiles_bias and not problem.learns_bias and (dim, "qkv") in BESIDE_A_BIAS
     sweeps = (FUSED[dim],) if fused else SEPARATE[dim]
+    if problem.tiles_bias:
+        sweeps = tuple(BESIDE_A_BIAS[dim, sweep.gradients] for sweep in sweeps)
     launches = [_plan_sweep(*each, problem, hardware, shares) for each in enumerate(sweeps)]
     jobs, first_jobs = problem.batch * problem.kv_heads * shares, _first_jobs(problem, hardware)
     clears = fused and not problem.packed and first_jobs < jobs
@@ -132,7 +149,7 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
         sums = d_q_sums, cleared, new_scratch(MOST_SWEEPS.value, torch.int32)
         statistics = row_statistics(saved, extras, gradients, queries, sums)
         for launch in launches:
-            launch(saved, gradients, tilings, statistics, sums)
+            launch(saved, extras, gradients, tilings, statistics, sums)
         if fused:
             programs = queries.tiles * TILE // BLOCK.value
             finish_dq(programs, (d_q_sums, gradients.q, queries.work_list))
@@ -153,8 +170,8 @@ def _storage(problem: Problem) -> Storage:
 
 def _first_jobs(problem: Problem, hardware: Hardware) -> int:
     """The resident heads of the first round of tiles, or of pairs of them."""
-    tiles = (2 if problem.causal else 1) * hardware.multiprocessors
-    return cdiv(tiles, cdiv(problem.kv_len, TILE))
+    rounds = MASKED_TAIL if problem.masked else 2 if problem.causal else 1
+    return cdiv(rounds * hardware.multiprocessors, cdiv(problem.kv_len, TILE))
 
 
 def _fusing_pays(problem: Problem, hardware: Hardware, tiles: int) -> bool:
@@ -164,6 +181,8 @@ def _fusing_pays(problem: Problem, hardware: Hardware, tiles: int) -> bool:
 
 def _shares(problem: Problem, hardware: Hardware, tiles: int) -> int:
     """Few key/value heads may have too few tiles to fill the card. Their groups are then cut."""
+    if problem.masks_heads or problem.has_terms:
+        return problem.group
     columns = problem.head_dim + problem.value_dim
     summing = 4 * tiles * TILE * columns / (BYTES_A_MICROSECOND * hardware.multiprocessors)
 
@@ -206,7 +225,9 @@ def _plan_sweep(
     rows = problem.kv_len if keys_resident else problem.q_len
     is_sloped = problem.causal and not problem.packed
     most = hardware.multiprocessors
-    _, paired, tail, _ = plan_schedule(most, problem.batch * heads, cdiv(rows, TILE), is_sloped)
+    grid = most, problem.batch * heads, cdiv(rows, TILE)
+    schedule = plan_masked_schedule(*grid) if problem.masked else plan_schedule(*grid, is_sloped)
+    _, paired, tail, _ = schedule
     windowed = problem.window is not None
     dims, value_dims = (
         parts_of(dim, problem.dtype) for dim in (problem.head_dim, problem.value_dim)
@@ -233,6 +254,8 @@ def _plan_sweep(
         and (paired or problem.packed)
         and not windowed
         and problem.group > shares,
+        masked=problem.masked,
+        scale_first=problem.scales_first,
         # Queries past the end need no mask, as their shift is infinite.
         masks_low=problem.causal or problem.ahead is not None or adds_dq
         if keys_resident
@@ -252,6 +275,7 @@ def _plan_sweep(
         *(reach_of(problem).transposed() if keys_resident else reach_of(problem)),
         problem.scale_log2,
         problem.cap_log2,
+        problem.dropout,
         config,
         num_warps=4,
         maxnreg=168,
@@ -265,6 +289,7 @@ def _plan_sweep(
 
     def run(
         saved: Saved,
+        extras: Extras,
         gradients: Gradients,
         tilings: tuple[Tiling, Tiling],
         statistics: Tensor,
@@ -277,10 +302,16 @@ def _plan_sweep(
         lengths = problem.q_len, count_keys(problem, k)
         work_list, tiles = tilings[keys_resident]
         programs = min(cdiv(tiles, 2) if paired and not tail else tiles, most)
+        last = (
+            work_list,
+            extras.bias if problem.tiles_bias else None,
+            None if keys_resident else gradients.bias,
+            *pair_tensors(extras, keys_resident),
+        )
         if keys_resident:
-            launch(programs, (*keys, *queries, *shared, *gradients[1:3], work_list), *lengths[::-1])
+            launch(programs, (*keys, *queries, *shared, *gradients[1:3], *last), *lengths[::-1])
         else:
-            launch(programs, (*queries, *keys, *shared, gradients.q, None, work_list), *lengths)
+            launch(programs, (*queries, *keys, *shared, gradients.q, None, *last), *lengths)
 
     return run
 
@@ -296,5 +327,8 @@ def _operands(
     ]
     flat = gl.NVMMASharedLayout(swizzle_byte_width=0, element_bitwidth=32, rank=1)
     by_block = described(TensorDescriptor, "dense", [sweep.block_n], flat)
-    statistics = pointer if sweep.gradients == "q" else by_block
-    return *inputs, statistics, *[pointer] * 3, STRIDED[storage], STRIDED[storage], pointer
+    keys_resident = sweep.gradients != "q"
+    statistics, pairs = by_block if keys_resident else pointer, pair_operands(keys_resident)
+    tile = (sweep.block_n, TILE) if keys_resident else (TILE, sweep.block_n)
+    last = pointer, tiled(problem.dtype, "dense", *tile), pairs[0], *pairs
+    return *inputs, statistics, *[pointer] * 3, STRIDED[storage], STRIDED[storage], *last

@@ -9,6 +9,8 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
+from attnkernels.hopper.fragments import agreed
+
 WARP_ROWS = gl.constexpr(16)
 WARP_BYTES = gl.constexpr(4096)  # for up to 64 columns
 GROUP_BYTES = gl.constexpr(4 * WARP_BYTES)
@@ -52,10 +54,7 @@ def add_staged(
     start: gl.tensor, COLUMNS: gl.constexpr, WIDTH: gl.constexpr, MEMBER: gl.constexpr
 ) -> None:
     """Into rows of WIDTH columns. A fence must come between `stage` and this."""
-    # Only so does ptxas know that all lanes agree. Otherwise the whole kernel gets slower code.
-    warp = gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])) // 32
-    agree: gl.constexpr = "shfl.sync.idx.b32 $0, $1, 0, 31, -1;"
-    warp = gl.inline_asm_elementwise(agree, "=r,r", [warp], gl.int32, False, 1)
+    warp = agreed(gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])) // 32)
     code: gl.constexpr = (
         "{ .reg .pred one; elect.sync _|one, -1;"
         "@one cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [$1], [$2], $3;"

@@ -7,7 +7,7 @@ from attnkernels.hopper.fragments import parts_of
 from attnkernels.problem import Problem
 from attnkernels.tiles import Tiles, has_few_rows
 
-BARRIER_BYTES = 1024
+SHARED_BYTES, BARRIER_BYTES = 227 * 1024, 1024
 REGISTERS_WHEN_SHARING = 176  # of a thread's 200
 WIDEST_WHEN_SHARING = 128  # a product must fit in the registers that a launch starts with
 
@@ -23,11 +23,17 @@ def footprint(problem: Problem, tiles: Tiles) -> Footprint:
     dims = problem.head_dim, problem.value_dim
     dim, value_dim = (sum(parts_of(each, problem.dtype)) for each in dims)
     row_bytes = 4 * value_dim + (4 + size) * tiles.block_n
+    key_bytes = (dim + value_dim) * size + problem.tiles_bias * 2 * tiles.block_m
     return Footprint(
         registers=tiles.block_m * row_bytes // (4 * 32 * tiles.num_warps),
         q_bytes=tiles.block_m * dim * size,
-        kv_bytes=tiles.num_stages * tiles.block_n * (dim + value_dim) * size,
+        kv_bytes=tiles.num_stages * tiles.block_n * key_bytes,
     )
+
+
+def most_stages(problem: Problem, tiles: Tiles) -> int:
+    _, q_bytes, stage_bytes = footprint(problem, tiles._replace(num_stages=1))
+    return (SHARED_BYTES - BARRIER_BYTES - q_bytes) // stage_bytes
 
 
 def blocks_at_once(problem: Problem, hardware: Hardware, tiles: Tiles) -> int:

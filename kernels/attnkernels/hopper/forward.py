@@ -7,20 +7,32 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from attnkernels.common.band import Band, band_of
+from attnkernels.common.mask_lists import MASK_BLOCK, list_of, longest_first, turn_of
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
+from attnkernels.common.pairs import Pairs, keep_scale
 from attnkernels.common.scores import load_scale
 from attnkernels.common.work import TAKEN, Work, forward_work, split_blocks, tile_heads
 from attnkernels.hopper.division import divide, plain
 from attnkernels.hopper.forward_store import Outputs, store_tile
-from attnkernels.hopper.forward_tile import Blocks, Rings, attend, block_at, skip
+from attnkernels.hopper.forward_tile import (
+    Blocks,
+    Rings,
+    Scoring,
+    Stream,
+    attend,
+    block_at,
+    new_query,
+    skip,
+)
 from attnkernels.hopper.fragments import Descriptor, present
 from attnkernels.hopper.gather import gather_queries
 from attnkernels.hopper.keys import Cache, fill_keys, fill_transposed
 from attnkernels.hopper.latent import HALVES, new_relay, sum_half, weigh_tile
 from attnkernels.hopper.lazy_shift import declare_vote
-from attnkernels.hopper.queue import new_queue, pass_work
-from attnkernels.hopper.ring import Sequence, fill, new_ring, new_slots, release, take
-from attnkernels.hopper.schedule import Grid, count_steps, locate_tile
+from attnkernels.hopper.pair_blocks import BiasTiles, fill_bias
+from attnkernels.hopper.queue import new_queue, pass_place, pass_work
+from attnkernels.hopper.ring import Sequence, fill, new_ring, new_slots, place, release, take
+from attnkernels.hopper.schedule import Grid, count_steps, locate_tile, rank_at
 from attnkernels.hopper.turns import FIRST_RING, SECOND_RING, open_turns
 from attnkernels.launch import SIZES
 
@@ -32,35 +44,63 @@ class Context(NamedTuple):
     source: Any  # of work
     group: Any
     reach: Any
+    scoring: Any
     q: Any  # if the warp groups gather their own rows
 
 
+class Dense(NamedTuple):
+    """A dense batch as a source of work."""
+
+    steps: Any  # of this block; under a mask, the queue and the count of tickets
+    grid: Any
+    jobs: Any  # of one request
+    sizes: Any
+
+
 @gluon.jit
-def _next_work(source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> Work:
+def _next_work(context: Context, step: gl.tensor, C: gl.constexpr) -> Work:
+    source = context.source
     if C.packed:
         queue, work_list = source
         work = pass_work(queue, work_list + TAKEN, step, work_list)
+    elif C.masked:
+        work = _next_masked_work(context, step, C)
     else:
-        _, grid, jobs, sizes = source
-        job, tile = locate_tile(step, grid, C.paired)
-        batch, job = divide(job, jobs)
-        work = forward_work(batch, job, tile * C.tile_queries, sizes)
+        job, tile = locate_tile(step, source.grid, C.paired)
+        batch, job = divide(job, source.jobs)
+        work = forward_work(batch, job, tile * C.tile_queries, source.sizes)
     return work
 
 
 @gluon.jit
-def _is_left(work: Work, source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> gl.tensor:
-    """In a dense batch, `source` starts with this block's number of steps."""
-    return work.rows > 0 if C.packed else step < source[0]
+def _next_masked_work(context: Context, step: gl.tensor, C: gl.constexpr) -> Work:
+    steps, grid, jobs, sizes = context.source
+    heads, rows, columns, splits = sizes
+    drawn = pass_place(steps[0], steps[1], step, step, grid, False)
+    job, rank = rank_at(drawn, grid)
+    batch, job = divide(job, jobs)
+    tile = plain(grid.tiles) - 1 - rank
+    if C.tile_queries == MASK_BLOCK:
+        tile = longest_first(context.scoring.pairs, batch, job // splits, rank, tile)
+    rows = gl.where(drawn < grid.heads * plain(grid.tiles), rows, 0)
+    return forward_work(batch, job, tile * C.tile_queries, (heads, rows, columns, splits))
 
 
 @gluon.jit
-def _key_blocks(work: Work, reach: gl.tuple, C: gl.constexpr) -> Blocks:
-    band = band_of(work.rows, work.columns, reach[0], reach[1])
+def _is_left(work: Work, source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> gl.tensor:
+    return work.rows > 0 if C.packed or C.masked else step < source.steps
+
+
+@gluon.jit
+def _key_blocks(work: Work, context: Context, C: gl.constexpr) -> Blocks:
+    band = band_of(work.rows, work.columns, context.reach[0], context.reach[1])
     begin, end = split_blocks(work, band, C.tile_queries, C.block_n)
+    pairs = context.scoring.pairs
+    listed = list_of(pairs, work.row_batch, work.head, work.first)
+    begin, end = turn_of(pairs, listed, begin, C.block_n), turn_of(pairs, listed, end, C.block_n)
     band = Band(band.rows, gl.where(begin < end, band.columns, 0), band.low, band.high)
     end = gl.maximum(end, 1)
-    return Blocks(band, gl.minimum(begin, end - 1), end, work.column_batch & 1 == 1)
+    return Blocks(band, gl.minimum(begin, end - 1), end, work.column_batch & 1 == 1, listed)
 
 
 @gluon.jit
@@ -68,24 +108,33 @@ def _produce(
     context: Context, inputs: gl.tuple, page_table: gl.tuple, pages: gl.tensor, C: gl.constexpr
 ) -> None:
     """Loads in the order in which slots come free, so V is one block behind K."""
-    rings, source, group, reach = context[:4]
+    rings, source, group = context[:3]
     q, k, v = inputs
+    pairs, bias_tiles = context.scoring[2:]
+    bias_bytes: gl.constexpr = 0 if bias_tiles.slots is None else 2 * C.tile_queries * C.block_n
     wait_for_the_last(C.packed)  # the other warps get their work from this one
     let_the_next_start(C.packed)
     count = 0
     step = 0
-    work = _next_work(source, step, C)
+    work = _next_work(context, step, C)
     while _is_left(work, source, step, C):
-        blocks = _key_blocks(work, reach, C)
-        band, begin, end, _ = blocks
+        blocks = _key_blocks(work, context, C)
+        band, begin, end = blocks[:3]
         kv_head, head = tile_heads(work, group, C.pack)
         keys = Sequence(work.column_batch, kv_head, work.columns)
         cache = Cache(page_table, pages, band.low)
+        key = 0
         for index in range(end - begin + 1):
-            key = block_at(blocks, begin + index, C) * C.block_n
-            last = block_at(blocks, begin + index - 1, C) * C.block_n
+            last = key
             if index < end - begin:
-                fill_keys(rings.k, count + index, k, keys, cache, key, C)
+                key = block_at(blocks, pairs, begin + index, C)[0] * C.block_n
+                fill_keys(rings.k, count + index, k, keys, cache, key, C, bias_bytes)
+                if bias_bytes:
+                    where, slot = (
+                        (work.row_batch, head, work.first, key),
+                        place(rings.k, count + index)[0],
+                    )
+                    fill_bias(bias_tiles, pairs.bias, where, slot, rings.k.full)
             if index == 0:
                 for member in gl.static_range(0 if C.gathers else C.groups):
                     first = work.first + member * (C.rows // C.pack)
@@ -97,39 +146,38 @@ def _produce(
                 fill_keys(rings.v, count + index - 1, v, keys, cache, last, C)
         count += end - begin
         step += 1
-        work = _next_work(source, step, C)
+        work = _next_work(context, step, C)
 
 
 @gluon.jit
-def _consume(
-    context: Context, outputs: Outputs, scaling: gl.tuple, MEMBER: gl.constexpr, C: gl.constexpr
-) -> None:
-    rings, source, group, reach = context[:4]
+def _consume(context: Context, outputs: Outputs, MEMBER: gl.constexpr, C: gl.constexpr) -> None:
+    rings, source, group, _, scoring, _ = context
     open_turns(MEMBER, C)
     count = 0
     step = 0
-    work = _next_work(source, step, C)
+    work = _next_work(context, step, C)
     while _is_left(work, source, step, C):
-        blocks = _key_blocks(work, reach, C)
+        blocks = _key_blocks(work, context, C)
         first, counts = work.first + MEMBER * (C.rows // C.pack), (count, step * C.groups + MEMBER)
         if C.gathers:
             gather_queries(rings.q, counts[1], context.q, work, group, first, C)
+        stream = Stream(rings, new_query(work, group, blocks, first, scoring, C), scoring)
         if C.latent:
             if MEMBER == 0:
-                count = weigh_tile(counts, rings, blocks, first, scaling, C)
+                count = weigh_tile(counts, stream, C)
             else:
                 count, sums = sum_half(count, rings, blocks, MEMBER - 1, C)
                 column: gl.constexpr = (MEMBER - 1) * C.value_dim // HALVES
                 store_tile(outputs, work, group, work.first, sums, MEMBER, C, column)
         elif MEMBER == 0 or first < work.rows:
-            count, sums = attend(counts, rings, blocks, first, scaling, MEMBER, C)
+            count, sums = attend(counts, stream, MEMBER, C)
             store_tile(outputs, work, group, first, sums, MEMBER, C)
         else:
             take(rings.q, counts[1])
             release(rings.q, counts[1])
             count = skip(count, rings, blocks.end - blocks.begin, MEMBER, C)
         step += 1
-        work = _next_work(source, step, C)
+        work = _next_work(context, step, C)
     if outputs.out_descriptor is not None:
         tma.store_wait(0)
 
@@ -157,6 +205,8 @@ def hopper_forward(
     v: Descriptor,
     v_rest: Descriptor,
     out_descriptor: Descriptor,
+    bias_descriptor: Descriptor,
+    tickets: gl.tensor,
     out: gl.tuple,
     lse: gl.tuple,
     partials: gl.tensor,
@@ -166,6 +216,11 @@ def hopper_forward(
     q_scale: gl.tensor,
     k_scale: gl.tensor,
     v_scale: gl.tensor,
+    bias: gl.tuple,
+    alibi: gl.tuple,
+    seed: gl.tensor,
+    mask_bits: gl.tensor,
+    mask_lists: gl.tuple,
     batch: gl.tensor,  # of k: in a paged cache, the pages
     columns: gl.tensor,
     heads: gl.tensor,
@@ -180,34 +235,44 @@ def hopper_forward(
     ahead: gl.tensor,
     scale: gl.tensor,
     cap: gl.tensor,
+    dropout: gl.tensor,
     C: gl.constexpr,
 ) -> None:
     declare_vote()
     rings = _new_rings(k.dtype, C)
+    readers: gl.constexpr = 3 if C.latent else C.groups
     if C.packed:
-        source = (new_queue(3 if C.latent else C.groups), work_list)
+        source = (new_queue(readers), work_list)
     else:
         grid = Grid(batch * plain(jobs), tiles, tail, workers)
         sizes = (heads, rows, columns, 1 if partials is None else splits)
-        source = (count_steps(grid, C.paired), grid, jobs, sizes)
+        steps = (new_queue(readers), tickets) if C.masked else count_steps(grid, C.paired)
+        source = Dense(steps, grid, jobs, sizes)
     let_the_next_start(partials is not None and not C.packed)
 
-    context = Context(rings, source, group, (behind, ahead), q if C.gathers else ())
+    pairs = Pairs(bias, alibi, seed, mask_bits, mask_lists, dropout)
+    if bias_descriptor is None:
+        bias_tiles = BiasTiles(None, None)
+    else:
+        slots = new_slots(bias_descriptor.dtype, C.stages, C.tile_queries, C.block_n)
+        bias_tiles = BiasTiles(bias_descriptor, slots)
+    scoring = Scoring(scale * load_scale(q_scale) * load_scale(k_scale), cap, pairs, bias_tiles)
+    context = Context(rings, source, group, (behind, ahead), scoring, q if C.gathers else ())
     inputs = (present(q, q_rest), present(k, k_rest), present(v, v_rest))
     if out_descriptor is None:
         out_slots = ()
     else:
         width: gl.constexpr = min(C.value_dim, 128)
         out_slots = new_slots(out_descriptor.dtype, C.groups, C.rows, width)
-    outputs = Outputs(out, out_descriptor, out_slots, lse, partials, sinks, load_scale(v_scale))
-    scaling = (scale * load_scale(q_scale) * load_scale(k_scale), cap)
+    out_scale = load_scale(v_scale) * keep_scale(pairs)
+    outputs = Outputs(out, out_descriptor, out_slots, lse, partials, sinks, out_scale)
     # Each list of registers a thread leaves out the first warp group, which gets what remains.
     if C.latent or C.groups == 3:
         gl.warp_specialize(
             [
-                (_consume, (context, outputs, scaling, 0, C)),
-                (_consume, (context, outputs, scaling, 1, C)),
-                (_consume, (context, outputs, scaling, 2, C)),
+                (_consume, (context, outputs, 0, C)),
+                (_consume, (context, outputs, 1, C)),
+                (_consume, (context, outputs, 2, C)),
                 (_produce, (context, inputs, page_table, batch, C)),
             ],
             [4, 4, 1],
@@ -216,8 +281,8 @@ def hopper_forward(
     elif C.groups == 2:
         gl.warp_specialize(
             [
-                (_consume, (context, outputs, scaling, 0, C)),
-                (_consume, (context, outputs, scaling, 1, C)),
+                (_consume, (context, outputs, 0, C)),
+                (_consume, (context, outputs, 1, C)),
                 (_produce, (context, inputs, page_table, batch, C)),
             ],
             [4, 1],
@@ -226,7 +291,7 @@ def hopper_forward(
     else:
         gl.warp_specialize(
             [
-                (_consume, (context, outputs, scaling, 0, C)),
+                (_consume, (context, outputs, 0, C)),
                 (_produce, (context, inputs, page_table, batch, C)),
             ],
             [1],

@@ -16,8 +16,8 @@ from attnkernels.hopper.fragments import SWIZZLE_BYTES, WARP_GROUP_ROWS, parts_o
 from attnkernels.hopper.schedule import plan_forward_schedule
 from attnkernels.hopper.transpose import plan_transpose
 from attnkernels.launch import Constants, Launch
-from attnkernels.operands import STRIDED, Operand, Storage, slots_a_page
-from attnkernels.problem import FP8, LARGEST_HEAD_DIM, Problem, cdiv
+from attnkernels.operands import STRIDED, Operand, Storage, pointer, slots_a_page
+from attnkernels.problem import FP8, Extras, Problem, cdiv
 from attnkernels.tiles import FEW_QUERIES, LATENT, Tiles
 
 REGISTERS_FOR_TILES = {1: 224, 2: 224, 3: 136}  # of a thread's 240 or 160, by warp groups
@@ -47,6 +47,7 @@ class Config(Constants):
     page_size: int | None
     slots_a_page: int
     windowed: bool
+    masked: bool
     scale_first: bool
     fp8: bool
     latent: bool
@@ -59,7 +60,7 @@ class Config(Constants):
 
 def covers(problem: Problem, tiles: Tiles) -> bool:
     """One to three warp groups, each with whole 64-row products."""
-    if problem.head_dim > LARGEST_HEAD_DIM:
+    if problem.is_mla:
         return tiles == LATENT
     groups, rest = divmod(tiles.num_warps, 4)
     return (
@@ -71,11 +72,14 @@ def covers(problem: Problem, tiles: Tiles) -> bool:
 
 
 def _may_be_lazy(problem: Problem) -> bool:
-    """Not in a window, whose edge hides too much of a row's first block to judge it."""
+    """Not in a window, whose edge hides too much of a row's first block to judge it.
+
+    Nor with terms that are added to the scores, which then are seldom flat, or with dropout.
+    """
     queries = problem.tokens if problem.packed else problem.batch * problem.q_len
     work = queries * problem.heads * problem.kv_len * (problem.head_dim + problem.value_dim)
     is_long = problem.q_len > FEW_QUERIES and work >= WORK_WORTH_A_LAZY_SHIFT
-    return is_long and not problem.window and not problem.batch_invariant
+    return is_long and not (problem.window or problem.batch_invariant or problem.has_terms)
 
 
 def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) -> Kernel:
@@ -84,7 +88,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
     rows = tiles.block_m // groups
     dims, value_dims = parts_of(problem.head_dim, dtype), parts_of(problem.value_dim, dtype)
     registers, q_bytes, kv_bytes = footprint(problem, tiles)
-    latent = problem.head_dim > LARGEST_HEAD_DIM
+    latent = problem.is_mla
     if not latent and registers > REGISTERS_FOR_TILES[groups]:
         raise NotImplementedError(
             f"block_m={tiles.block_m} and block_n={tiles.block_n} do not fit in the registers"
@@ -118,7 +122,8 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         page_size=problem.page_size,
         slots_a_page=slots_a_page(k) if problem.page_size else 0,
         windowed=problem.window is not None,
-        scale_first=not problem.scale_log2 > 1e-30 and dtype != FP8,
+        masked=problem.masked,
+        scale_first=problem.scales_first if dtype != FP8 else problem.biased or problem.sloped,
         fp8=dtype == FP8,
         latent=latent,
         turns=groups > 1 and tiles.num_stages > 1,
@@ -147,6 +152,8 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         *map(keys, dims),
         *map(keys, value_dims),
         queries(min(value_dims[0], 128), torch.bfloat16 if dtype == FP8 else dtype),
+        tiled(torch.float16, "dense", tiles.block_m, tiles.block_n),  # or any other 16 bits
+        pointer,
     ]
     if dtype == FP8:
         operands[4] = tiled(dtype, storage, value_dims[0], tiles.block_n)
@@ -163,6 +170,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         *reach_of(problem),
         problem.scale_log2,
         problem.cap_log2,
+        problem.dropout,
         config,
         num_warps=4,
         maxnreg=REGISTERS_AT_LAUNCH[3 if latent or sharing > 1 else groups],
@@ -172,7 +180,9 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
     transpose = plan_transpose(problem) if dtype == FP8 else None
     rest, value_rest = dims[1], value_dims[1]
 
-    def inputs(q: Tensor, k: Tensor, v: Tensor, out: Tensor) -> tuple[Tensor | None, ...]:
+    def inputs(
+        q: Tensor, k: Tensor, v: Tensor, out: Tensor, extras: Extras
+    ) -> tuple[Tensor | None, ...]:
         return (
             q,
             q if rest and not gathers else None,
@@ -181,6 +191,8 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
             transpose(v) if transpose else v,
             v if value_rest else None,
             out if tma_out else None,
+            extras.bias if problem.tiles_bias else None,
+            q.new_zeros(1, dtype=torch.int32) if problem.masked else None,
         )
 
     most = cut.workers if problem.packed else schedule.programs

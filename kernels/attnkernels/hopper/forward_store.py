@@ -23,7 +23,7 @@ class Outputs(NamedTuple):
     lse: Any
     partials: Any
     sinks: Any
-    v_scale: Any
+    scale: Any
 
 
 @gluon.jit
@@ -57,7 +57,7 @@ def store_tile(
     acc, m, l = sums
     offsets = gl.arange(0, C.rows, m.type.layout)
     heads, queries, valid = tile_rows(work, group, first, offsets, C.pack)
-    carry = gl.zeros_like(l) + outputs.v_scale
+    carry = gl.zeros_like(l) + outputs.scale
     if outputs.sinks is not None:
         m, l, to_sink = add_sink(m, l, load_sinks(outputs.sinks, heads, valid), work.split)
         carry *= to_sink

@@ -10,12 +10,16 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import warpgroup_mma_wait
 
-from attnkernels.common.band import column_blocks, visible
+from attnkernels.common.band import Band, column_blocks, visible
+from attnkernels.common.mask_lists import block_of
+from attnkernels.common.pairs import Pairs, add_terms, kept, terms_of
 from attnkernels.common.scores import score_factor, to_scores
-from attnkernels.common.softmax import finish_rows, first_shift
+from attnkernels.common.softmax import finish_rows, first_shift, raise_shift
+from attnkernels.common.work import Work, tile_rows
 from attnkernels.hopper.fragments import (
     accumulator_layout,
     await_sums,
+    new_accumulator,
     new_sums,
     pack,
     per_row,
@@ -26,14 +30,16 @@ from attnkernels.hopper.fragments import (
 )
 from attnkernels.hopper.lazy_shift import (
     boost,
-    carry_over,
-    exact_weights,
     guess_weights,
     is_flat,
     settle_weights,
+    weights_and_sums,
 )
-from attnkernels.hopper.ring import release, take
+from attnkernels.hopper.pair_blocks import Block, hide_masked, own_bias, with_bits
+from attnkernels.hopper.ring import place, release, take
 from attnkernels.hopper.turns import await_turn, pass_turn
+
+NOWHERE = gl.constexpr(2**22)  # a block past any keys, which TMA fills with zeros
 
 
 class Rings(NamedTuple):
@@ -43,12 +49,22 @@ class Rings(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """A tile's band, and its blocks of keys: at least one, so that blind rows get their zeros."""
+    """A tile's band, and its turns: at least one, so that blind rows get their zeros."""
 
     band: Any
     begin: Any
     end: Any
     is_reversed: Any
+    listed: Any
+
+
+class Scoring(NamedTuple):
+    """How a call makes scores of products."""
+
+    scale: Any
+    cap: Any
+    pairs: Any
+    bias_tiles: Any
 
 
 class Query(NamedTuple):
@@ -60,21 +76,22 @@ class Query(NamedTuple):
     clear_begin: Any
     clear_end: Any
     end: Any
-    scale: Any
     factor: Any
+    terms: Any
 
 
 class Stream(NamedTuple):
     rings: Any
     query: Any
-    cap: Any
+    scoring: Any
 
 
 class State(NamedTuple):
     """Between two blocks. The last one's weights are packed, and not yet in acc."""
 
     count: Any  # of K's ring
-    block: Any  # the next
+    turn: Any  # the next
+    listed: Any  # its block and slot, loaded a turn early
     packed: Any
     acc: Any
     shift: Any
@@ -82,44 +99,108 @@ class State(NamedTuple):
 
 
 @gluon.jit
-def block_at(blocks: Blocks, turn: gl.tensor, C: gl.constexpr) -> gl.tensor:
-    """Requests may share their first pages, which then come from L2, and the rest from DRAM.
+def block_at(blocks: Blocks, pairs: Pairs, turn: gl.tensor, C: gl.constexpr) -> gl.tuple:
+    """Its index, and the slot of its bits.
+
+    Requests may share their first pages, which then come from L2, and the rest from DRAM.
 
     If every other one goes backwards, both are busy all the time, and not one after the other.
     """
     if C.reverses:
         turn = gl.where(blocks.is_reversed, blocks.begin + blocks.end - 1 - turn, turn)
-    return turn
+    index, slot = block_of(pairs, blocks.listed, turn, C.block_n)
+    if C.masked:
+        index = gl.where(blocks.band.columns > 0, index, NOWHERE)
+    return index, slot
 
 
 @gluon.jit
-def new_query(blocks: Blocks, first: gl.tensor, scaling: gl.tuple, C: gl.constexpr) -> Query:
-    band = blocks.band
-    scale, cap = scaling
+def new_query(
+    work: Work,
+    group: gl.tensor,
+    blocks: Blocks,
+    first: gl.tensor,
+    scoring: Scoring,
+    C: gl.constexpr,
+) -> Query:
+    band, scale, cap = blocks.band, scoring.scale, scoring.cap
     queries: gl.constexpr = C.rows // C.pack
     last = gl.minimum(first + queries, band.rows) - 1
     begin, clear_begin, clear_end, end = column_blocks(band, first, last, C.block_n)
     by_row: gl.constexpr = gl.SliceLayout(1, accumulator_layout(C.block_n, 8 if C.fp8 else 16))
     factor = score_factor(scale, cap, C.scale_first)
-    if C.fp8 and cap is None:
+    if C.fp8 and cap is None and not C.scale_first:
         factor = gl.where(scale == 0, 1.0, gl.abs(scale))
-    rows = first + gl.arange(0, C.rows, by_row) % queries
-    return Query(rows, blocks, begin, clear_begin, clear_end, end, scale, factor)
+    heads, rows, valid = tile_rows(work, group, first, gl.arange(0, C.rows, by_row), C.pack)
+    if C.pack > 1:
+        heads = gl.where(valid, heads, 0)
+    uncut = Band(band.rows, work.columns, band.low, band.high)
+    terms = terms_of(scoring.pairs, work.row_batch, heads, rows, uncut, factor)
+    return Query(rows, blocks, begin, clear_begin, clear_end, end, factor, terms)
+
+
+@gluon.jit
+def look_up(stream: Stream, turn: gl.tensor, C: gl.constexpr) -> gl.tuple:
+    """A list has room for one turn after its last."""
+    return block_at(stream.query.blocks, stream.scoring.pairs, turn, C)
+
+
+@gluon.jit
+def load_bits(stream: Stream, listed: gl.tuple) -> Block:
+    return with_bits(stream.scoring.pairs, listed[0], listed[1], stream.query.rows)
 
 
 @gluon.jit
 def masked_scores(
-    products: gl.tensor, query: Query, cap: gl.tensor, turn: gl.tensor, C: gl.constexpr
+    products: gl.tensor, stream: Stream, block: Block, C: gl.constexpr, bias: gl.tensor = None
 ) -> gl.tensor:
-    band, block = query.blocks.band, block_at(query.blocks, turn, C)
-    scores = to_scores(products, query.scale, cap, C.scale_first, ROUGH=True)
-    if C.fp8 and cap is None:
-        if query.scale <= 0:  # known only on the device, and too rare to pay for SCALE_FIRST
-            scores *= gl.where(query.scale < 0, -1.0, 0.0)
-    if block >= query.clear_end or (C.windowed and block < query.clear_begin):
-        offsets = gl.arange(0, C.block_n, gl.SliceLayout(0, scores.type.layout))
-        seen = visible(band, query.rows, block * C.block_n, offsets, LOW=C.windowed)
+    query, scoring = stream.query, stream.scoring
+    scale, cap = scoring.scale, scoring.cap
+    offsets = gl.arange(0, C.block_n, gl.SliceLayout(0, products.type.layout))
+    scores = to_scores(products, scale, cap, C.scale_first, ROUGH=True)
+    if C.fp8 and cap is None and not C.scale_first:
+        if scale <= 0:  # known only on the device, and too rare to pay for SCALE_FIRST
+            scores *= gl.where(scale < 0, -1.0, 0.0)
+    first = block.index * C.block_n
+    scores = hide_masked(
+        add_terms(scores, scoring.pairs, query.terms, first, offsets, bias), block, C
+    )
+    if block.index >= query.clear_end or (C.windowed and block.index < query.clear_begin):
+        seen = visible(query.blocks.band, query.rows, first, offsets, LOW=C.windowed)
         scores = gl.where(seen, scores, -float("inf"))
+    return scores
+
+
+@gluon.jit
+def dropped(p: gl.tensor, stream: Stream, block: Block, C: gl.constexpr) -> gl.tensor:
+    if stream.scoring.pairs.seed is not None:
+        offsets = gl.arange(0, C.block_n, gl.SliceLayout(0, p.type.layout))
+        p = gl.where(kept(stream.query.terms, block.index * C.block_n, offsets), p, 0.0)
+    return p
+
+
+@gluon.jit
+def _await_scores(
+    job: gl.tensor,
+    stream: Stream,
+    count: gl.tensor,
+    block: Block,
+    LATER: gl.constexpr,
+    MEMBER: gl.constexpr,
+    C: gl.constexpr,
+) -> gl.tensor:
+    """Also releases K. LATER jobs were started after Q·Kᵀ."""
+    tiles = stream.scoring.bias_tiles
+    if tiles.slots is None:
+        products = warpgroup_mma_wait(LATER, deps=[job])
+        release(stream.rings.k, count)
+        scores = masked_scores(products, stream, block, C)
+    else:
+        like = new_accumulator(C.rows, C.block_n, 8 if C.fp8 else 16)
+        bias = own_bias(tiles, place(stream.rings.k, count)[0], like, MEMBER)
+        products = warpgroup_mma_wait(LATER, deps=[job])
+        scores = masked_scores(products, stream, block, C, bias)
+        release(stream.rings.k, count)
     return scores
 
 
@@ -131,25 +212,25 @@ def _start_values(packed: gl.tensor, v: gl.tuple, acc: gl.tuple, C: gl.constexpr
 
 
 @gluon.jit
-def _copy_over(old: gl.tensor, new: gl.tensor, block: gl.tensor) -> gl.tensor:
-    """`new`, as no block is below 0.
+def _copy_over(old: gl.tensor, new: gl.tensor, turn: gl.tensor) -> gl.tensor:
+    """`new`, as no turn is below 0.
 
     It must seem to need `old`, or ptxas puts the next weights in registers that P·V still reads.
     """
     code: gl.constexpr = (
         "{ .reg .pred never; setp.lt.s32 never, $3, 0; selp.b32 $0, $1, $2, never; }"
     )
-    return gl.inline_asm_elementwise(code, "=r,r,r,r", [old, new, block], gl.int32, False, 1)
+    return gl.inline_asm_elementwise(code, "=r,r,r,r", [old, new, turn], gl.int32, False, 1)
 
 
 @gluon.jit
-def _keep_order(block: gl.tensor) -> None:
+def _keep_order(turn: gl.tensor) -> None:
     """A loop that never runs. With no branch here, ptxas waits for P·V before the exponentials."""
     code: gl.constexpr = (
         "{ .reg .pred always; again: setp.ge.s32 always, $1, 0; @always bra.uni done;"
         "nanosleep.u32 1; bra.uni again; done: }"
     )
-    gl.inline_asm_elementwise(code, "=r,r", [block], gl.int32, False, 1)
+    gl.inline_asm_elementwise(code, "=r,r", [turn], gl.int32, False, 1)
 
 
 @gluon.jit
@@ -172,110 +253,94 @@ def skip(
 def _sweep_exactly(
     state: State, q: gl.tuple, stream: Stream, end: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
 ) -> State:
-    """Three warp groups hide each other's waits. Fewer take their exponentials while P·V runs, and
-    rescale acc one block late, while the next Q·Kᵀ does.
-    """
-    late: gl.constexpr = C.groups < 3
-    count, begin, packed, acc, shift, l = state
-    rings, query, cap = stream
+    """The maxima are found while P·V ends. Rescaling and packing hide between the exponentials."""
+    count, begin, listed, packed, acc, shift, l = state
+    rings, query, _ = stream
     dtype: gl.constexpr = q[0].dtype
-    carry = gl.zeros_like(shift[0]) + 1
-    for block in range(begin, end):
+    for turn in range(begin, end):
+        block, listed = load_bits(stream, listed), look_up(stream, turn + 1, C)
         k = take(rings.k, count + 1)
         await_turn(MEMBER, C)
         products_job = start_products(q, k)
-        if late:
-            acc = carry_over(acc, carry)
         acc_jobs = _start_values(packed, take(rings.v, count), acc, C)
         pass_turn(MEMBER, C)
-        products = warpgroup_mma_wait(len(acc), deps=[products_job])
-        release(rings.k, count + 1)
-        scores = masked_scores(products, query, cap, block, C)
-        p, sums, shift, carry = exact_weights(scores, shift, query.factor, dtype)
-        l = l * per_row(carry, l) + sums
-        if late:
-            _keep_order(block)
+        scores = _await_scores(products_job, stream, count + 1, block, len(acc), MEMBER, C)
+        shift, carry = raise_shift(scores, shift, query.factor)
+        if C.groups < 3:
+            _keep_order(turn)
         acc = await_sums(acc_jobs)
         release(rings.v, count)
-        packed = pack(p, dtype)
-        if not late:
-            acc = scale_rows(acc, carry)
+        p, sums = weights_and_sums(scores, shift, query.factor, dtype)
+        packed = pack(dropped(p, stream, block, C), dtype)
+        acc, l = scale_rows(acc, carry), l * per_row(carry, l) + sums
         count += 1
-    return State(count, end, packed, carry_over(acc, carry) if late else acc, shift, l)
+    return State(count, end, listed, packed, acc, shift, l)
 
 
 @gluon.jit
 def _sweep_lazily(
     state: State, q: gl.tuple, stream: Stream, end: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
 ) -> State:
-    count, begin, packed, acc, shift, l = state
-    rings, query, cap = stream
+    count, begin, listed, packed, acc, shift, l = state
+    rings, query, _ = stream
     dtype: gl.constexpr = q[0].dtype
     held = packed
-    for block in range(begin, end):
+    for turn in range(begin, end):
+        block, listed = load_bits(stream, listed), look_up(stream, turn + 1, C)
         k = take(rings.k, count + 1)
         await_turn(MEMBER, C)
         products_job = start_products(q, k)
-        held = _copy_over(held, packed, block) if C.overlaps else packed
+        held = _copy_over(held, packed, turn) if C.overlaps else packed
         acc_jobs = _start_values(held, take(rings.v, count), acc, C)
         pass_turn(MEMBER, C)
-        products = warpgroup_mma_wait(len(acc), deps=[products_job])
-        release(rings.k, count + 1)
-        scores = masked_scores(products, query, cap, block, C)
+        scores = _await_scores(products_job, stream, count + 1, block, len(acc), MEMBER, C)
         if C.overlaps:
             guess = guess_weights(scores, shift, query.factor, dtype)
-            _keep_order(block)
+            _keep_order(turn)
         acc = await_sums(acc_jobs)
         release(rings.v, count)
         if not C.overlaps:
             guess = guess_weights(scores, shift, query.factor, dtype)
         packed, acc, shift, l = settle_weights(guess, scores, query.factor, (acc, shift, l), dtype)
         count += 1
-    return State(count, end, packed, acc, shift, l)
+    return State(count, end, listed, packed, acc, shift, l)
 
 
 @gluon.jit
-def attend(
-    counts: gl.tuple,
-    rings: Rings,
-    blocks: Blocks,
-    first: gl.tensor,
-    scaling: gl.tuple,
-    MEMBER: gl.constexpr,
-    C: gl.constexpr,
-) -> gl.tuple:
-    """The queries from `first` against the tile's key blocks.
-
-    Gives the count of K's ring, and acc, m and l.
-    """
+def attend(counts: gl.tuple, stream: Stream, MEMBER: gl.constexpr, C: gl.constexpr) -> gl.tuple:
+    """Gives the count of K's ring, and acc, m and l."""
     count, q_count = counts
-    begin, end = blocks.begin, blocks.end
+    rings, query, _ = stream
+    begin, end = query.blocks.begin, query.blocks.end
     dtype: gl.constexpr = rings.k.slots[0].dtype
-    query = new_query(blocks, first, scaling, C)
-    own_end = gl.minimum(gl.maximum(query.end, begin + 1), end)
-    own_begin = gl.minimum(gl.maximum(query.begin, begin), own_end - 1) if C.windowed else begin
-    if C.windowed:
+    own_begin = begin
+    own_end = end if C.masked else gl.minimum(gl.maximum(query.end, begin + 1), end)
+    if C.windowed and not C.masked:
+        own_begin = gl.minimum(gl.maximum(query.begin, begin), own_end - 1)
         count = skip(count, rings, own_begin - begin, MEMBER, C)
 
+    block = load_bits(stream, look_up(stream, own_begin, C))
+    listed = look_up(stream, own_begin + 1, C)
     # Q stays in shared memory. In registers it is 3% faster, but for some tile shapes
     # ptxas 12.8 overwrites an operand that a later turn of the loop still needs.
     q, k = take(rings.q, q_count), take(rings.k, count)
     await_turn(MEMBER, C)
     products_job = start_products(q, k)
     pass_turn(MEMBER, C)
-    products = warpgroup_mma_wait(0, deps=[products_job])
-    release(rings.k, count)
-    scores = masked_scores(products, query, scaling[1], own_begin, C)
+    scores = _await_scores(products_job, stream, count, block, 0, MEMBER, C)
     shift = first_shift(gl.zeros_like(query.rows).to(gl.float32))
-    p, l, shift, _ = exact_weights(scores, shift, query.factor, dtype)
+    shift, _ = raise_shift(scores, shift, query.factor)
+    p, l = weights_and_sums(scores, shift, query.factor, dtype)
     acc = new_sums(C.rows, C.value_dim, C.value_rest, dtype.primitive_bitwidth)
 
-    state = State(count, own_begin + 1, pack(p, dtype), acc, shift, l)
-    stream = Stream(rings, query, scaling[1])
+    state = State(
+        count, own_begin + 1, listed, pack(dropped(p, stream, block, C), dtype), acc, shift, l
+    )
     if C.lazy:
-        lazy_end = gl.where(is_flat(l, C.block_n, dtype), own_end, state.block)
+        lazy_end = gl.where(is_flat(l, C.block_n, dtype), own_end, state.turn)
         state = _sweep_lazily(state, q, stream, lazy_end, MEMBER, C)
-    count, _, packed, acc, shift, l = _sweep_exactly(state, q, stream, own_end, MEMBER, C)
+    state = _sweep_exactly(state, q, stream, own_end, MEMBER, C)
+    count, packed, acc, shift, l = state[:1] + state[3:]
 
     acc_jobs = _start_values(packed, take(rings.v, count), acc, C)
     release(rings.q, q_count)

@@ -80,6 +80,13 @@ def new_sums(
 
 
 @gluon.jit
+def agreed(value: gl.tensor) -> gl.tensor:
+    """Only so does ptxas know that all lanes agree, and use the registers that they share."""
+    code: gl.constexpr = "shfl.sync.idx.b32 $0, $1, 0, 31, -1;"
+    return gl.inline_asm_elementwise(code, "=r,r", [value], gl.int32, False, 1)
+
+
+@gluon.jit
 def present(first: Descriptor, rest: Descriptor) -> gl.tuple:
     """A tensor's descriptors. Triton 3.6 takes none of them inside a tuple."""
     return (first,) if rest is None else (first, rest)

@@ -28,9 +28,10 @@ def fill_keys(
     cache: Cache,
     first: gl.tensor,
     C: gl.constexpr,
+    MORE_BYTES: gl.constexpr = 0,
 ) -> None:
     if C.page_size is None:
-        fill(ring, count, descriptors, sequence, first, C.packed)
+        fill(ring, count, descriptors, sequence, first, C.packed, MORE_BYTES)
     else:
         starts = _find_pages(cache.page_table, cache.pages, sequence, first, C)
         index = claim(ring, count)

@@ -16,7 +16,15 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 
 from attnkernels.common.softmax import finish_rows, first_shift, raise_shift, weigh
 from attnkernels.compat import barrier
-from attnkernels.hopper.forward_tile import Blocks, Rings, masked_scores, new_query
+from attnkernels.hopper.forward_tile import (
+    Blocks,
+    Rings,
+    Stream,
+    dropped,
+    load_bits,
+    look_up,
+    masked_scores,
+)
 from attnkernels.hopper.fragments import (
     accumulator_layout,
     new_sums,
@@ -50,31 +58,26 @@ def new_relay(dtype: gl.constexpr, C: gl.constexpr) -> Relay:
 
 
 @gluon.jit
-def weigh_tile(
-    counts: gl.tuple,
-    rings: Rings,
-    blocks: Blocks,
-    first: gl.tensor,
-    scaling: gl.tuple,
-    C: gl.constexpr,
-) -> gl.tensor:
+def weigh_tile(counts: gl.tuple, stream: Stream, C: gl.constexpr) -> gl.tensor:
     count, q_count = counts
-    relay, query = rings.v, new_query(blocks, first, scaling, C)
+    rings, query, _ = stream
+    relay, blocks = rings.v, query.blocks
     l = gl.zeros_like(query.rows).to(gl.float32)
     shift, q = first_shift(l), take(rings.q, q_count)
-    for block in range(blocks.begin, blocks.end):
-        products = warpgroup_mma_wait(0, deps=[start_products(q, take(rings.k, count))])
-        scores = masked_scores(products, query, scaling[1], block, C)
+    for turn in range(blocks.begin, blocks.end):
+        block = load_bits(stream, look_up(stream, turn, C))
+        job = start_products(q, take(rings.k, count))
+        scores = masked_scores(warpgroup_mma_wait(0, deps=[job]), stream, block, C)
         shift, carry = raise_shift(scores, shift, query.factor)
         p = weigh(scores, shift, query.factor)
         l = l * carry + gl.sum(p, 1)
         await_free(relay.weights, count)
         relay.carry.store(carry)
-        if block == blocks.end - 1:
+        if turn == blocks.end - 1:
             m, total = finish_rows(shift, l, query.factor, q[0].dtype)
             relay.m.store(m)
             relay.l.store(total)
-        publish(relay.weights.slots[0].index(0), p)
+        publish(relay.weights.slots[0].index(0), dropped(p, stream, block, C))
         mbarrier.arrive(relay.weights.full.index(0))
         count += 1
     release(rings.q, q_count)

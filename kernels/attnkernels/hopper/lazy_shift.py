@@ -39,13 +39,12 @@ def _in_fours(p: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def exact_weights(
+def weights_and_sums(
     scores: gl.tensor, shift: gl.tuple, factor: gl.tensor, dtype: gl.constexpr
 ) -> gl.tuple:
-    """Also each thread's sums of them, the new shift, and what carries earlier sums over to it."""
-    shift, carry = raise_shift(scores, shift, factor)
+    """The sums are each thread's own."""
     p = weigh(scores, shift, factor, boost(dtype))
-    return p, gl.sum(_in_fours(p), 1), shift, carry
+    return p, gl.sum(_in_fours(p), 1)
 
 
 @gluon.jit
@@ -77,18 +76,11 @@ def settle_weights(
     packed, sums, missed = guess
     acc, shift, l = state
     if missed:
-        p, sums, shift, carry = exact_weights(scores, shift, factor, dtype)
+        shift, carry = raise_shift(scores, shift, factor)
+        p, sums = weights_and_sums(scores, shift, factor, dtype)
         packed = pack(p, dtype)
         acc, l = scale_rows(acc, carry), l * per_row(carry, l)
     return packed, acc, shift, l + sums
-
-
-@gluon.jit
-def carry_over(acc: gl.tuple, carry: gl.tensor) -> gl.tuple:
-    """Late in a long row, few blocks raise any of a warp's maxima."""
-    if _any_in_warp(1 - carry, 0.0):
-        acc = scale_rows(acc, carry)
-    return acc
 
 
 @gluon.jit

@@ -11,6 +11,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from attnkernels.common.work import FIELDS, PIECES, RECORD, Work, as_work
 from attnkernels.compat import barrier
+from attnkernels.hopper.fragments import agreed
 from attnkernels.hopper.ring import Ring, await_free, new_barriers, release, take
 from attnkernels.hopper.schedule import Grid, draw_place, draw_ticket
 
@@ -80,11 +81,8 @@ def _receive(queue: Ring, step: gl.tensor, COUNT: gl.constexpr) -> gl.tuple:
 def _read(slot: gl.shared_memory_descriptor, COUNT: gl.constexpr) -> gl.tuple:
     layout: gl.constexpr = _whole_in_each_thread(gl.num_warps())
     record, fields = slot.load(layout), ()
-    # Only so does ptxas know that all lanes agree, and use the registers that they share.
-    code: gl.constexpr = "shfl.sync.idx.b32 $0, $1, 0, 31, -1;"
     for field in gl.static_range(COUNT):
-        value = gl.sum(gl.where(gl.arange(0, RECORD, layout) == field, record, 0), 0)
-        fields += (gl.inline_asm_elementwise(code, "=r,r", [value], gl.int32, False, 1),)
+        fields += (agreed(gl.sum(gl.where(gl.arange(0, RECORD, layout) == field, record, 0), 0)),)
     return fields
 
 

@@ -7,6 +7,9 @@ idle, the last heads form a tail, whose tiles go singly, longest first.
 The forward pass deals the tiles out in turn, and the tail's to and fro. In the backward pass each
 block draws a ticket for its next tile or pair. Blocks differ in speed, and would else drift so many
 heads apart that dQ's sums overflow L2.
+
+Under any other mask, only the device knows what a tile costs. Both passes then draw tickets for
+single tiles, each head's longest first, and the last heads form a tail.
 """
 
 from typing import Any, NamedTuple
@@ -19,6 +22,7 @@ from attnkernels.hopper.division import divide, plain
 from attnkernels.problem import Problem, cdiv
 
 GAIN_WORTH_A_TAIL = 1.02  # its heads are all in L2 at once
+MASKED_TAIL = 3  # tiles for each block
 
 
 class Schedule(NamedTuple):
@@ -44,9 +48,16 @@ def plan_schedule(most: int, heads: int, tiles: int, is_sloped: bool) -> Schedul
     return Schedule(most, True, 0, 2 * cdiv(pairs, most))
 
 
+def plan_masked_schedule(most: int, heads: int, tiles: int) -> Schedule:
+    tail = min(cdiv(MASKED_TAIL * most, tiles), heads)
+    return plan_schedule(most, heads, tiles, False)._replace(tail=tail)
+
+
 def plan_forward_schedule(problem: Problem, cut: Cut) -> Schedule:
     query_tiles = cdiv(problem.q_len, cut.queries)
     jobs = cut.tile_count // query_tiles * (cut.splits or 1)
+    if problem.masked:
+        return plan_masked_schedule(cut.workers, jobs, query_tiles)
     # Tiles that cost about the same do better side by side, where they share their keys in L2.
     is_sloped = problem.causal and not problem.packed and 4 * problem.q_len > problem.kv_len
     return plan_schedule(cut.workers, jobs, query_tiles, is_sloped)
@@ -121,6 +132,17 @@ def tile_at(
     else:
         head, tile = _tile_of_tail(place - _paired_tiles(grid), grid, FIRST_IS_LONGEST)
     return head, tile
+
+
+@triton.jit
+def rank_at(place: tl.tensor, grid: Grid) -> tl.tuple:
+    """Under a mask: the head, and how many of its tiles are longer. Any place gives a real tile."""
+    place = tl.minimum(place, grid.heads * plain(grid.tiles) - 1)
+    if place < _paired_tiles(grid):
+        head, rank = divide(place, grid.tiles)
+    else:
+        head, rank = _tile_of_tail(place - _paired_tiles(grid), grid, True)
+    return head, rank
 
 
 @triton.jit

@@ -12,12 +12,14 @@ from dataclasses import replace
 from attnkernels.common.band import reach_of
 from attnkernels.cut import BYTES_A_MICROSECOND, Cut, cut_forward, merging_microseconds
 from attnkernels.hardware import Hardware
+from attnkernels.hopper.footprint import most_stages
 from attnkernels.hopper.schedule import plan_forward_schedule
-from attnkernels.problem import LARGEST_HEAD_DIM, Problem, cdiv, power_of_two
+from attnkernels.problem import Problem, cdiv, power_of_two
 from attnkernels.tiles import (
     FEW_QUERIES,
     LATENT,
     LONG_PREFILL,
+    WIDE,
     Tiles,
     has_few_rows,
     rows_a_key_head,
@@ -81,6 +83,8 @@ def _cuts(problem: Problem, hardware: Hardware, candidates: Iterable[Tiles]) -> 
     heads = math.gcd(problem.group, MOST_HEADS_ON_A_DIAGONAL) if problem.causal else 1
     for tiles in candidates:
         yield (usual := cut_forward("hopper", problem, hardware, tiles))
+        if problem.masked or problem.biased:
+            continue
         if heads > usual.pack:
             yield cut_forward("hopper", problem, hardware, tiles, heads)
         if is_odd:
@@ -108,11 +112,27 @@ def _candidates(problem: Problem) -> dict[Tiles, float]:
 
 
 def _tiles_for(problem: Problem) -> dict[Tiles, float]:
+    """Three warp groups fit neither a mask's blocks nor, in their registers, a bias."""
+    plain = _plain_tiles_for(problem)
+    if not (problem.masked or problem.biased) or problem.is_mla:
+        return plain
+    fitting = {
+        tiles._replace(num_stages=min(tiles.num_stages, stages)): time
+        for tiles, time in plain.items()
+        if tiles.num_warps < 12 and (stages := most_stages(problem, tiles)) > 1
+    }
+    return fitting or plain  # then another path runs
+
+
+def _plain_tiles_for(problem: Problem) -> dict[Tiles, float]:
     key_bytes = (problem.head_dim + problem.value_dim) * problem.dtype.itemsize
     rows = rows_a_key_head(problem)
     small = Tiles(64, 128 if problem.padded_dim <= 64 else 64, 4, 3)
-    if problem.head_dim > LARGEST_HEAD_DIM:
+    if problem.is_mla:
         return {LATENT: 1}
+    if problem.padded_dim > WIDE:
+        roomy = Tiles(64, 64, 4, 2) if has_few_rows(problem) else Tiles(128, 64, 8, 2)
+        return {roomy if most_stages(problem, roomy) > 1 else roomy._replace(block_n=32): 1}
     if has_few_rows(problem) and problem.packed and key_bytes <= 512:
         return {Tiles(64, 128, 4, 4 if key_bytes <= 256 else 3): 1}
     if has_few_rows(problem):

@@ -10,31 +10,39 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 
-from attnkernels.common.band import band_of, column_blocks, reach_of, visible
+from attnkernels.common.band import band_of, reach_of
 from attnkernels.common.blocks import Matrices, load_block, store_block
-from attnkernels.common.products import in_parts, multiply, multiply_rows, refined
+from attnkernels.common.mask_lists import block_of, turn_of
+from attnkernels.common.pairs import (
+    Pairs,
+    keep_scale,
+    kept_weights,
+    pair_operands,
+    pair_tensors,
+)
+from attnkernels.common.products import in_parts, multiply, multiply_rows, precision_of
 from attnkernels.common.row_statistics import (
-    ANCHOR,
-    DELTA,
-    SHIFT,
-    WEIGHT,
     Backward,
     count_keys,
     new_statistics,
     plan_statistics,
     plan_tilings,
-    plane,
 )
-from attnkernels.common.scores import score_factor, through_cap, to_fine_scores
 from attnkernels.common.softmax import LN_2
-from attnkernels.common.work import BACKWARD_ROWS, Work, program_work
+from attnkernels.common.work import BACKWARD_ROWS, program_work
 from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import STRIDED, pointer, strided
+from attnkernels.portable.block_gradients import (
+    Scoring,
+    block_d_scores,
+    block_weights,
+    load_statistics,
+    new_tile,
+)
 from attnkernels.portable.from_scores import portable_backward_from_scores
 from attnkernels.problem import Extras, Gradients, Problem, Saved
 from attnkernels.tiles import backward_tiles
@@ -48,19 +56,10 @@ class Config(Constants):
     value_dim: int
     keys_resident: bool
     from_scores: bool  # whether the statistics are those of `from_scores.py`
+    scale_first: bool
     fine: bool
+    whole: int  # the bits in which fp32 is multiplied as it is, or 0 if it goes in parts
     rough_tanh: bool
-
-
-@triton.jit
-def _load_statistics(
-    own: tl.tensor, work: Work, head: tl.tensor, queries: tl.tensor, C: tl.constexpr
-) -> tl.tuple:
-    """`own` has each query's pointer, shaped to broadcast along the keys."""
-    found = ()
-    for index in tl.static_range(4 if C.from_scores else 2):
-        found += (tl.load(own + plane(work, head, queries, index)),)
-    return found
 
 
 @triton.jit(do_not_specialize=SIZES)
@@ -73,6 +72,12 @@ def portable_backward(
     work_list: tl.tensor,
     d_qk: Matrices,
     d_v: Matrices,
+    d_bias: tl.tuple,
+    bias: tl.tuple,
+    alibi: tl.tuple,
+    seed: tl.tensor,
+    mask_bits: tl.tensor,
+    mask_lists: tl.tuple,
     rows: tl.tensor,
     columns: tl.tensor,
     heads: tl.tensor,
@@ -81,6 +86,7 @@ def portable_backward(
     ahead: tl.tensor,
     scale: tl.tensor,
     cap: tl.tensor,
+    dropout: tl.tensor,
     C: tl.constexpr,
 ) -> None:
     if C.keys_resident:
@@ -97,44 +103,39 @@ def portable_backward(
     own_qk = load_block(resident_qk, batch, work.head, first, work.rows, C.block_m, C.dim)
     own_vo = load_block(resident_vo, batch, work.head, first, work.rows, C.block_m, C.value_dim)
     if not C.keys_resident:
-        by_query = _load_statistics(statistics + own_rows[:, None], work, work.head, work.rows, C)
+        by_query = load_statistics(statistics + own_rows[:, None], work, work.head, work.rows, C)
     d_qk_sums, d_v_sums = tl.zeros(own_qk.shape, tl.float32), tl.zeros(own_vo.shape, tl.float32)
-    own_qk, own_vo = in_parts(own_qk, C.fine), in_parts(own_vo)
-    factor = score_factor(scale, cap, C.from_scores)
-    last = first + C.block_m - 1
-    begin, clear_begin, clear_end, end = column_blocks(band, first, last, C.block_n)
+    own_qk, own_vo = in_parts(own_qk, C, C.fine), in_parts(own_vo, C)
+    pairs = Pairs(bias, alibi, seed, mask_bits, mask_lists, dropout)
+    scoring = Scoring(scale, cap, pairs, d_bias)
     for member in range(head_count):
         other, head = work.column_batch, first_head + member
-        for block in tl.range(begin, end):
-            column, offsets = tl.cast(block, tl.int32) * C.block_n, tl.arange(0, C.block_n)
+        q_batch, q_head = (other, head) if C.keys_resident else (batch, work.head)
+        tile = new_tile(band, scoring, q_batch, q_head, first, C)
+        begin = turn_of(pairs, tile.listed, tile.begin, C.block_n)
+        for turn in tl.range(begin, turn_of(pairs, tile.listed, tile.end, C.block_n)):
+            block = block_of(pairs, tile.listed, turn, C.block_n)
+            column = block[0] * C.block_n
             if C.keys_resident:
-                own = statistics + column + offsets[None, :]
-                by_query = _load_statistics(own, work, head, work.columns, C)
+                own = statistics + column + tl.arange(0, C.block_n)[None, :]
+                by_query = load_statistics(own, work, head, work.columns, C)
             qk = load_block(streamed_qk, other, head, column, work.columns, C.block_n, C.dim)
             # Both products round as they did for the statistics.
-            products, left_out = multiply_rows(
-                own_qk, in_parts(qk, C.fine), C.fine, C.keys_resident
-            )
+            products = multiply_rows(own_qk, in_parts(qk, C, C.fine), C.fine, C.keys_resident)
             vo = load_block(streamed_vo, other, head, column, work.columns, C.block_n, C.value_dim)
-            scores, lacking = to_fine_scores(products, left_out, scale, cap, C.from_scores, C)
-            if C.from_scores:
-                p = refined(tl.exp2((scores - by_query[SHIFT]) * factor), lacking, C.fine)
-                p *= by_query[WEIGHT]
-            else:
-                p = tl.exp2(scores * factor - by_query[SHIFT])
-            if block < clear_begin or block >= clear_end:
-                p = tl.where(visible(band, own_rows, column, offsets), p, 0.0)
-            vo_parts = in_parts(vo)
+            weighed = block_weights(products, by_query, tile, scoring, block, C)
+            vo_parts = in_parts(vo, C)
             if C.keys_resident:
-                d_v_sums = multiply(in_parts(p.to(vo.dtype)), vo_parts, d_v_sums)
+                weights = kept_weights(weighed[0], pairs).to(vo.dtype)
+                d_v_sums = multiply(in_parts(weights, C), vo_parts, d_v_sums)
             d_p = multiply_rows(own_vo, vo_parts, False, C.keys_resident)[0]
-            if C.from_scores:
-                d_p -= by_query[ANCHOR]
-            d_s = through_cap(p * (d_p - by_query[DELTA]), scores, cap)
-            d_qk_sums = multiply(in_parts(d_s.to(qk.dtype)), in_parts(qk), d_qk_sums)
+            d_s = block_d_scores(weighed, d_p, by_query, tile, scoring, block, C)
+            d_qk_sums = multiply(in_parts(d_s.to(qk.dtype), C), in_parts(qk, C), d_qk_sums)
     store_block(d_qk, batch, work.head, first, work.rows, d_qk_sums * (scale * LN_2), C.dim)
     if C.keys_resident:
-        store_block(d_v, batch, work.head, first, work.rows, d_v_sums, C.value_dim)
+        store_block(
+            d_v, batch, work.head, first, work.rows, d_v_sums * keep_scale(pairs), C.value_dim
+        )
 
 
 def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
@@ -152,9 +153,10 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
             outputs: tuple[Any, ...] = (gradients.q, d_lse, extras.sinks, gradients.sinks_by_row)
         else:
             statistics = row_statistics(saved, extras, gradients, queries)
-            outputs = (gradients.q, None)
-        for_queries(queries, (q, d_out, k, v, statistics), outputs, lengths)
-        for_keys(keys, (k, v, q, d_out, statistics), gradients[1:3], lengths[::-1])
+            outputs = (gradients.q, None, None)
+        for_queries(queries, (q, d_out, k, v, statistics), outputs, extras, lengths)
+        outputs = gradients.k, gradients.v, gradients.bias
+        for_keys(keys, (k, v, q, d_out, statistics), outputs, extras, lengths[::-1])
 
     return run
 
@@ -162,7 +164,8 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
 def _plan_launch(problem: Problem, hardware: Hardware, keys_resident: bool) -> Callable[..., None]:
     tiles = backward_tiles(problem, hardware, keys_resident=keys_resident)
     matrices = STRIDED["packed" if problem.packed else "dense"]
-    kernel, outputs = portable_backward, [matrices, matrices]
+    pairs = pair_operands(keys_resident)
+    kernel, outputs = portable_backward, [matrices, matrices, pairs[0]]
     if problem.needs_exact_statistics and not keys_resident:
         kernel, outputs = portable_backward_from_scores, [matrices, strided, strided, strided]
     config = Config(
@@ -172,17 +175,18 @@ def _plan_launch(problem: Problem, hardware: Hardware, keys_resident: bool) -> C
         value_dim=problem.value_dim,
         keys_resident=keys_resident,
         from_scores=problem.needs_exact_statistics,
-        fine=problem.dtype == torch.float32,
-        rough_tanh=hardware.runs_ptx and problem.dtype != torch.float32,
+        scale_first=problem.needs_exact_statistics or problem.scales_first,
+        **precision_of(problem, hardware),
     )
     launch = Launch(
         kernel,
-        [*[matrices] * 4, pointer, pointer, *outputs],
+        [*[matrices] * 4, pointer, pointer, *outputs, *pairs],
         problem.heads,
         problem.group,
         *(reach_of(problem).transposed() if keys_resident else reach_of(problem)),
         problem.scale_log2,
         problem.cap_log2,
+        problem.dropout,
         config,
         num_warps=tiles.num_warps,
         num_stages=tiles.num_stages,
@@ -193,6 +197,8 @@ def _plan_launch(problem: Problem, hardware: Hardware, keys_resident: bool) -> C
         block_n=tiles.block_n,
     )
     programs_a_tile = BACKWARD_ROWS.value // tiles.block_m
-    return lambda tiling, inputs, outputs, lengths: launch(
-        tiling.tiles * programs_a_tile, (*inputs, tiling.work_list, *outputs), *lengths
+    return lambda tiling, inputs, outputs, extras, lengths: launch(
+        tiling.tiles * programs_a_tile,
+        (*inputs, tiling.work_list, *outputs, *pair_tensors(extras, keys_resident)),
+        *lengths,
     )

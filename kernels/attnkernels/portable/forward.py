@@ -1,8 +1,8 @@
 """The forward pass: each program keeps a tile of queries and streams the keys past it."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -11,8 +11,10 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from attnkernels.common.band import band_of, column_blocks, reach_of, visible
 from attnkernels.common.blocks import Matrices, by_row, load_rows, padded, store_rows
 from attnkernels.common.forward_plan import Kernel, shared_operands
+from attnkernels.common.mask_lists import block_of, hide_partial, list_of, turn_of
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
-from attnkernels.common.products import in_parts, multiply, multiply_rows, refined
+from attnkernels.common.pairs import Pairs, add_terms, keep_scale, kept, terms_of
+from attnkernels.common.products import in_parts, multiply, multiply_rows, precision_of, refined
 from attnkernels.common.scores import load_scale, score_factor, to_fine_scores
 from attnkernels.common.softmax import (
     add_sink,
@@ -40,8 +42,8 @@ from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import STRIDED, Operand, described, suits_tma
 from attnkernels.portable.keys import Keys, load_keys, widen_pairs
-from attnkernels.problem import FP8, LATENT_DIMS, Problem
-from attnkernels.tiles import FEW_QUERIES, mixes_layouts
+from attnkernels.problem import FP8, Problem
+from attnkernels.tiles import FEW_QUERIES, WIDE, mixes_layouts
 
 
 @dataclass(frozen=True)
@@ -61,56 +63,80 @@ class Config(Constants):
     value_pairs: bool
     rough_tanh: bool
     fine: bool
+    whole: int  # the bits in which fp32 is multiplied as it is, or 0 if it goes in parts
     overlap: bool
+
+
+class State(NamedTuple):
+    acc: Any
+    shift: Any
+    l: Any
+
+
+class Query(NamedTuple):
+    """What stays the same while the keys stream past."""
+
+    parts: Any
+    rows: Any
+    band: Any
+    scale: Any
+    factor: Any
+    listed: Any
+    terms: Any
 
 
 @triton.jit
 def _sweep(
-    state: tl.tuple,
-    query: tl.tuple,
+    state: State,
+    query: Query,
     cache: tl.tuple,
+    pairs: Pairs,
     cap: tl.tensor,
     page_table: tl.tuple,
     begin: tl.tensor,
     end: tl.tensor,
     MASKED: tl.constexpr,
     C: tl.constexpr,
-) -> tl.tuple:
+) -> State:
     acc, shift, l = state
-    q, queries, band, scale, factor = query
+    q, queries, band, scale, factor, listed, terms = query
     k, v, keys = cache
     dtype: tl.constexpr = q[0].dtype
-    whole: tl.constexpr = C.rest_dim > 0
-    q_parts = in_parts(q[0], C.fine, whole)
-    for block in tl.range(begin, end):
-        block = tl.cast(block, tl.int32)  # the interpreter gives an int
+    q_parts, offsets = in_parts(q[0], C, C.fine), tl.arange(0, C.block_n)
+    for turn in tl.range(
+        turn_of(pairs, listed, begin, C.block_n), turn_of(pairs, listed, end, C.block_n)
+    ):
+        block, slot = block_of(pairs, listed, turn, C.block_n)
+        first = block * C.block_n
         k_block = load_keys(k, keys, page_table, block, C.dim, MASKED, C).to(dtype)
-        products, left_out = multiply_rows(q_parts, in_parts(k_block, C.fine, whole), C.fine)
+        products, left_out = multiply_rows(q_parts, in_parts(k_block, C, C.fine), C.fine)
         if C.rest_dim:
             k_rest = load_keys(k, keys, page_table, block, C.rest_dim, MASKED, C, C.dim).to(dtype)
             products = multiply((q[1],), (k_rest.T,), products)
         scores, lacking = to_fine_scores(products, left_out, scale, cap, C.scale_first, C)
+        scores = add_terms(scores, pairs, terms, first, offsets)
+        scores = hide_partial(scores, pairs, slot, queries, first, -float("inf"))
         if MASKED:
-            seen = visible(
-                band, queries, block * C.block_n, tl.arange(0, C.block_n), LOW=C.windowed
-            )
+            seen = visible(band, queries, first, offsets, LOW=C.windowed)
             scores = tl.where(seen, scores, -float("inf"))
         shift, carry = raise_shift(scores, shift, factor)
         p = refined(weigh(scores, shift, factor), lacking, C.fine)
         l = l * carry + tl.sum(p, 1)
+        if pairs.seed is not None:
+            p = tl.where(kept(terms, first, offsets), p, 0.0)
         if C.latent:
             values = (k_block,)
         elif C.value_pairs:
-            pairs = load_keys(v, keys, page_table, block, C.value_dim, MASKED, C, PAIRS=True)
-            values = widen_pairs(pairs)
+            twos = load_keys(v, keys, page_table, block, C.value_dim, MASKED, C, PAIRS=True)
+            values = widen_pairs(twos)
         else:
             values = (load_keys(v, keys, page_table, block, C.value_dim, MASKED, C).to(dtype),)
-        sums, weights = (), in_parts(p.to(dtype), False, whole)
+        sums, weights = (), in_parts(p.to(dtype), C)
         for part in tl.static_range(len(values)):
             carried = acc[part] * carry[:, None]
-            sums += (multiply(weights, in_parts(values[part], False, whole), carried),)
+            sums += (multiply(weights, in_parts(values[part], C), carried),)
         acc = sums
-    return acc, shift, l
+    return State(acc, shift, l)
 
 
 @triton.jit
@@ -148,6 +174,11 @@ def portable_forward(
     q_scale: tl.tensor,
     k_scale: tl.tensor,
     v_scale: tl.tensor,
+    bias: tl.tuple,
+    alibi: tl.tuple,
+    seed: tl.tensor,
+    mask_bits: tl.tensor,
+    mask_lists: tl.tuple,
     batch: tl.tensor,  # of k: in a paged cache, the pages
     columns: tl.tensor,
     heads: tl.tensor,
@@ -158,6 +189,7 @@ def portable_forward(
     ahead: tl.tensor,
     scale: tl.tensor,
     cap: tl.tensor,
+    dropout: tl.tensor,
     C: tl.constexpr,
 ) -> None:
     wait_for_the_last(C.overlap and work_list is not None)
@@ -185,23 +217,28 @@ def portable_forward(
     clear_begin = tl.minimum(tl.maximum(clear_begin, begin), end)
     clear_end = tl.minimum(tl.maximum(clear_end, begin), end)
 
-    query = (q_parts, queries, band, scale, factor)
-    kv_head = tile_heads(work, group, C.pack)[0]
+    kv_head, head = tile_heads(work, group, C.pack)
+    pairs = Pairs(bias, alibi, seed, mask_bits, mask_lists, dropout)
+    listed = list_of(pairs, work.row_batch, head, work.first)
+    terms = terms_of(pairs, work.row_batch, tl.where(valid, own_heads, 0), queries, band, factor)
+    query = Query(q_parts, queries, band, scale, factor, listed, terms)
     cache = (k, v, Keys(work.column_batch, kv_head, band.low, work.columns, batch))
     l = tl.zeros([C.block_m], tl.float32)
     zeros = tl.zeros([C.block_m, padded(C.value_dim) // (1 + C.value_pairs)], tl.float32)
-    state = ((zeros, zeros) if C.value_pairs else (zeros,), first_shift(l), l)
+    state = State((zeros, zeros) if C.value_pairs else (zeros,), first_shift(l), l)
     if not C.masks_all:
         if C.windowed:
-            state = _sweep(state, query, cache, cap, page_table, begin, clear_begin, True, C)
-        state = _sweep(state, query, cache, cap, page_table, clear_begin, clear_end, False, C)
+            state = _sweep(state, query, cache, pairs, cap, page_table, begin, clear_begin, True, C)
+        state = _sweep(
+            state, query, cache, pairs, cap, page_table, clear_begin, clear_end, False, C
+        )
         begin = clear_end
-    acc, shift, l = _sweep(state, query, cache, cap, page_table, begin, end, True, C)
+    acc, shift, l = _sweep(state, query, cache, pairs, cap, page_table, begin, end, True, C)
     acc = tl.interleave(acc[0], acc[1]) if C.value_pairs else acc[0]
     m, l = finish_rows(shift, l, factor, q_parts[0].dtype)
 
-    if v_scale is not None:
-        acc *= load_scale(v_scale)
+    if v_scale is not None or seed is not None:
+        acc *= load_scale(v_scale) * keep_scale(pairs)
     if sinks is not None:
         m, l, carry = add_sink(m, l, load_sinks(sinks, own_heads, valid), work.split)
         acc *= carry[:, None]
@@ -218,14 +255,15 @@ def portable_forward(
 
 
 def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v: Tensor) -> Kernel:
-    tiles, in_two = cut.tiles, problem.head_dim == LATENT_DIMS[0]
+    tiles, in_two = cut.tiles, problem.is_mla
     dim = problem.value_dim if in_two else problem.head_dim
 
     def keys(like: Tensor) -> Operand:
         if problem.packed:
             return STRIDED["paged" if problem.page_size else "packed"]
         # In decoding each call would need new descriptors, which cost the host more than they gain.
-        gains = problem.q_len > FEW_QUERIES and like.element_size() == 2 and not in_two
+        gains = problem.q_len > FEW_QUERIES and like.element_size() == 2
+        gains &= problem.padded_dim <= WIDE
         if gains and hardware.has_tma and suits_tma(like):
             return described(
                 TensorDescriptor, "dense", [1, 1, tiles.block_n, padded(like.shape[3])]
@@ -245,12 +283,11 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v:
         page_size=problem.page_size,
         windowed=problem.window is not None,
         masks_all=problem.q_len <= FEW_QUERIES and not problem.packed,
-        scale_first=not problem.scale_log2 > 1e-30 or problem.kv_dtype == FP8,
+        scale_first=problem.scales_first or problem.kv_dtype == FP8,
         widens_keys=problem.kv_dtype == FP8,
         value_pairs=problem.kv_dtype == FP8 and can_pair and hardware.runs_ptx,
-        rough_tanh=hardware.runs_ptx and problem.dtype != torch.float32,
-        fine=problem.dtype == torch.float32 and not in_two,
         overlap=hardware.overlaps_launches,
+        **precision_of(problem, hardware),
     )
     shared = shared_operands(problem)
     launch = Launch(
@@ -263,10 +300,11 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v:
         *reach_of(problem),
         problem.scale_log2,
         problem.cap_log2,
+        problem.dropout,
         config,
         num_warps=tiles.num_warps,
         num_stages=tiles.num_stages,
         launch_pdl=problem.packed and hardware.overlaps_launches,
         enable_fp_fusion=not problem.batch_invariant,  # what is fused could differ between loops
     )
-    return Kernel(launch, lambda q, k, v, out: (q, k, v), lambda pieces: pieces)
+    return Kernel(launch, lambda q, k, v, *_: (q, k, v), lambda pieces: pieces)

@@ -15,6 +15,8 @@ import triton.language as tl
 
 from attnkernels.common.band import band_of, column_blocks, visible
 from attnkernels.common.blocks import Matrices, load_block, store_block
+from attnkernels.common.mask_lists import block_of, hide_partial, list_of, turn_of
+from attnkernels.common.pairs import Pairs, add_terms, keep_scale, kept, terms_of
 from attnkernels.common.products import in_parts, multiply, multiply_rows, refined
 from attnkernels.common.row_statistics import load_d_lse, store_d_sinks, store_planes
 from attnkernels.common.scores import score_factor, through_cap, to_fine_scores
@@ -35,6 +37,11 @@ def portable_backward_from_scores(
     d_lse: tl.tuple,
     sinks: tl.tuple,
     d_sinks: tl.tuple,
+    bias: tl.tuple,
+    alibi: tl.tuple,
+    seed: tl.tensor,
+    mask_bits: tl.tensor,
+    mask_lists: tl.tuple,
     rows: tl.tensor,
     columns: tl.tensor,
     heads: tl.tensor,
@@ -43,6 +50,7 @@ def portable_backward_from_scores(
     ahead: tl.tensor,
     scale: tl.tensor,
     cap: tl.tensor,
+    dropout: tl.tensor,
     C: tl.constexpr,
 ) -> None:
     sizes = (heads, rows, rows, columns)
@@ -52,8 +60,10 @@ def portable_backward_from_scores(
     band = band_of(work.rows, work.columns, behind, ahead)
     batch, head, first = work.row_batch, work.head, work.first
     queries = first + tl.arange(0, C.block_m)
-    q_parts = in_parts(load_block(q, batch, head, first, work.rows, C.block_m, C.dim), C.fine)
-    d_out_parts = in_parts(load_block(d_out, batch, head, first, work.rows, C.block_m, C.value_dim))
+    q_parts = in_parts(load_block(q, batch, head, first, work.rows, C.block_m, C.dim), C, C.fine)
+    d_out_parts = in_parts(
+        load_block(d_out, batch, head, first, work.rows, C.block_m, C.value_dim), C
+    )
     l = tl.zeros([C.block_m], tl.float32)
     top, anchor, delta = l + NO_MAXIMUM, l, l
     p_k = tl.zeros(q_parts[0].shape, tl.float32)
@@ -61,19 +71,31 @@ def portable_backward_from_scores(
     factor, kv_batch, kv_head = score_factor(scale, cap, True), work.column_batch, head // group
     last = first + C.block_m - 1
     begin, clear_begin, clear_end, end = column_blocks(band, first, last, C.block_n)
-    for block in tl.range(begin, tl.where(first < work.rows, end, 0)):
-        key = tl.cast(block, tl.int32) * C.block_n
+    pairs = Pairs(bias, alibi, seed, mask_bits, mask_lists, dropout)
+    listed, terms = (
+        list_of(pairs, batch, head, first),
+        terms_of(pairs, batch, head, queries, band, factor),
+    )
+    end = tl.where(first < work.rows, end, 0)
+    for turn in tl.range(
+        turn_of(pairs, listed, begin, C.block_n), turn_of(pairs, listed, end, C.block_n)
+    ):
+        block, slot = block_of(pairs, listed, turn, C.block_n)
+        key, offsets = block * C.block_n, tl.arange(0, C.block_n)
         k_block = load_block(k, kv_batch, kv_head, key, work.columns, C.block_n, C.dim)
-        products, left_out = multiply_rows(q_parts, in_parts(k_block, C.fine), C.fine)
+        products, left_out = multiply_rows(q_parts, in_parts(k_block, C, C.fine), C.fine)
         v_block = load_block(v, kv_batch, kv_head, key, work.columns, C.block_n, C.value_dim)
-        unmasked, lacking = to_fine_scores(products, left_out, scale, cap, True, C)
-        scores = unmasked
+        capped, lacking = to_fine_scores(products, left_out, scale, cap, True, C)
+        scores = add_terms(capped, pairs, terms, key, offsets)
+        scores = hide_partial(scores, pairs, slot, queries, key, -float("inf"))
         if block < clear_begin or block >= clear_end:
-            seen = visible(band, queries, key, tl.arange(0, C.block_n))
+            seen = visible(band, queries, key, offsets)
             scores = tl.where(seen, scores, -float("inf"))
         new_top = tl.maximum(top, tl.max(scores, 1))
         p = refined(tl.exp2((scores - new_top[:, None]) * factor), lacking, C.fine)
-        d_p = multiply_rows(d_out_parts, in_parts(v_block))[0]
+        d_p = multiply_rows(d_out_parts, in_parts(v_block, C))[0]
+        if seed is not None:
+            d_p = tl.where(kept(terms, key, offsets), d_p * keep_scale(pairs), 0.0)
         at_top = tl.max(tl.where(scores == new_top[:, None], d_p, -float("inf")), 1)
         # The mean is taken around the top key's dP, so that it is just that if no other key counts.
         near, carry = tl.where(new_top > top, at_top, anchor), tl.exp2((top - new_top) * factor)
@@ -84,10 +106,10 @@ def portable_backward_from_scores(
         delta = (delta + l * moved) * carry + tl.sum(d_s, 1)
         top, anchor, l = new_top, new_anchor, new_l
 
-        k_parts = in_parts(k_block)
-        d_s_parts = in_parts(through_cap(d_s, unmasked, cap).to(k_block.dtype))
+        k_parts = in_parts(k_block, C)
+        d_s_parts = in_parts(through_cap(d_s, capped, cap).to(k_block.dtype), C)
         d_s_k = multiply(d_s_parts, k_parts, (d_s_k + p_k * moved[:, None]) * carry[:, None])
-        p_parts = in_parts(through_cap(p, unmasked, cap).to(k_block.dtype))
+        p_parts = in_parts(through_cap(p, capped, cap).to(k_block.dtype), C)
         p_k = multiply(p_parts, k_parts, p_k * carry[:, None])
 
     from_lse = load_d_lse(d_lse, work, queries)

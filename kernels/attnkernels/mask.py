@@ -1,0 +1,154 @@
+"""Boolean masks, sorted once into blocks that are empty, full or partial."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from attnkernels.common.mask_building import (
+    list_blocks,
+    new_blocks,
+    new_lists,
+    sort_blocks,
+)
+from attnkernels.common.mask_lists import MASK_BLOCK
+from attnkernels.compat import is_eager
+from attnkernels.problem import check_broadcast
+
+if TYPE_CHECKING:
+    from torch.nn.attention.flex_attention import BlockMask
+
+MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+PAIRS_AT_ONCE = 2**26
+
+
+class Mask(NamedTuple):
+    """What `make_mask` gives. Only `shape` is public."""
+
+    shape: tuple[int, ...]
+    bits: Tensor
+    by_query: Tensor
+    by_key: Tensor
+
+
+def make_mask(
+    source: "MaskMod | Tensor | BlockMask",
+    batch: int,
+    heads: int,
+    queries: int,
+    keys: int,
+    *,
+    device: torch.device | str | None = None,
+) -> Mask:
+    """Prepares a mask for any number of calls of `flash_attention`. It waits for the GPU.
+
+    Args:
+        source: says which keys each query sees. It is a function like FlexAttention's `mask_mod`,
+            a bool tensor that broadcasts to the four sizes, or FlexAttention's BlockMask.
+        batch: like the other sizes, 1 makes a mask that serves any size.
+        heads: those of q.
+        queries: of one request.
+        keys: of one request.
+        device: by default the source's. For a function, it is the GPU if there is one.
+    """
+    from torch.nn.attention.flex_attention import BlockMask, create_mask  # slow to import
+
+    shape = batch, heads, queries, keys
+    if not all(type(size) is int and size > 0 for size in shape):
+        raise ValueError(f"batch, heads, queries and keys must be positive integers, not {shape}")
+    if isinstance(source, Tensor):
+        seen = _checked(source, shape).to(device)
+        return _by_rows(lambda first, rows: seen[:, :, first : first + rows], seen.shape, shape)
+    if isinstance(source, BlockMask):
+        check_broadcast("the BlockMask", source.shape, shape)
+        device, sizes = device or source.kv_indices.device, source.shape
+        mask_mod = _as_function(source)
+    elif callable(source):
+        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        mask_mod, sizes = source, shape
+    else:
+        raise TypeError(f"source must be a function, a tensor or a BlockMask, not {source!r}")
+
+    def evaluate(first: int, rows: int) -> Tensor:
+        def moved(b: Tensor, h: Tensor, q: Tensor, k: Tensor) -> Tensor:
+            return mask_mod(b, h, q + first, k)
+
+        return create_mask(moved, *sizes[:2], rows, sizes[3], device)
+
+    if (found := evaluate(0, 1).dtype) != torch.bool:
+        raise TypeError(f"the mask's function must return booleans, not {found}")
+    return _by_rows(evaluate, sizes, shape)
+
+
+def as_mask(mask: Any, q: Tensor, k: Tensor) -> Mask:
+    """A bool tensor gets a slot for every block, as counting the partial ones would be a wait."""
+    shape = (*q.shape[:3], k.shape[2])
+    if isinstance(mask, Tensor):
+        seen = _checked(mask, shape)
+        mask = Mask(shape, *(_with_all_slots if is_eager() else _operator)(seen))
+    elif not isinstance(mask, Mask):
+        raise TypeError(f"mask must be a bool tensor or come from make_mask, not {mask!r}")
+    check_broadcast("mask", mask.shape, shape)
+    return mask
+
+
+def _checked(seen: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if seen.dtype != torch.bool:
+        raise TypeError(f"mask must be torch.bool, not {seen.dtype}: give numbers as `bias`")
+    check_broadcast("mask", seen.shape, shape)
+    return _unexpanded(seen[(None,) * (4 - seen.dim())], 4)
+
+
+def _unexpanded(seen: Tensor, axes: int) -> Tensor:
+    return seen[tuple(slice(None if stride else 1) for stride in seen.stride()[:axes])]
+
+
+def _as_function(blocks: "BlockMask") -> MaskMod:
+    """As in FlexAttention, only the blocks that are listed as partial ask `mask_mod`."""
+    from torch.nn.attention.flex_attention import BlockMask
+
+    listed, (down, across) = blocks.to_dense().bool(), blocks.BLOCK_SIZE
+    partial = BlockMask.from_kv_blocks(blocks.kv_num_blocks, blocks.kv_indices).to_dense().bool()
+    full = listed & ~partial
+
+    def is_seen(b: Tensor, h: Tensor, q: Tensor, k: Tensor) -> Tensor:
+        block = b, h, q // down, k // across
+        return full[block] | partial[block] & blocks.mask_mod(b, h, q, k)
+
+    return is_seen
+
+
+def _by_rows(
+    evaluate: Callable[[int, int], Tensor], sizes: tuple[int, ...], shape: tuple[int, ...]
+) -> Mask:
+    """Some rows at a time, to need far less memory than the whole mask would."""
+    row_size = _unexpanded(evaluate(0, 1), 2).numel()
+    at_once = max(PAIRS_AT_ONCE // row_size // MASK_BLOCK.value, 1) * MASK_BLOCK.value
+    all_kinds, all_bits = [], []
+    for first in range(0, sizes[2], at_once):
+        seen = _unexpanded(evaluate(first, min(at_once, sizes[2] - first)), 2)
+        kinds, bits = sort_blocks(seen)
+        all_kinds.append(kinds.permute(2, 0, 1, 3))
+        all_bits.append(bits.unflatten(0, kinds.shape).movedim(2, 0)[all_kinds[-1] == 0])
+    kinds = torch.cat(all_kinds)
+    is_partial = kinds == 0
+    counts = is_partial.flatten().cumsum(0, dtype=torch.int32).view_as(kinds)
+    slots = torch.where(is_partial, counts - 1, kinds).movedim(0, 2).contiguous()
+    bits = torch.cat([*all_bits, bits[:1]])  # never empty: a row with no blocks reads slot 0
+    return Mask(shape, bits, *list_blocks(slots))
+
+
+def _with_all_slots(seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    kinds, bits = sort_blocks(seen)
+    own = torch.arange(kinds.numel(), dtype=kinds.dtype, device=kinds.device).view_as(kinds)
+    return bits, *list_blocks(torch.where(kinds == 0, own, kinds))
+
+
+_operator = torch.library.custom_op("attnkernels::sort_mask", _with_all_slots, mutates_args=())
+
+
+@_operator.register_fake
+def _shapes(seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    kinds, bits = new_blocks(seen)
+    return bits, new_lists(kinds), new_lists(kinds.mT)
