@@ -231,7 +231,8 @@ def _consume(
                 gl.load(statistics + plane(work, work.head, work.rows, SHIFT) + rows),
                 gl.load(statistics + plane(work, work.head, work.rows, DELTA) + rows),
             )
-        terms = terms_of(pairs, work.row_batch, work.head, rows, band, factor, C.keys_resident)
+        q_batch = work.column_batch if C.keys_resident else work.row_batch
+        terms = terms_of(pairs, q_batch, work.head, rows, band, factor, C.keys_resident)
         if C.adds_dq:
             # Rows past the last key must not reach dQ: move them where they see nothing.
             rows = gl.where(rows < band.rows, rows, band.columns + C.block_n - band.low)
