@@ -137,7 +137,7 @@ def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> H
 def _bias_shape(bias: Tensor, k: Tensor) -> tuple[Any, ...]:
     """Without the number of keys, which grows."""
     keys = bias.shape[-1]
-    return bias.shape[:-1], keys == 1, keys == k.shape[2], keys % 16 == 0, keys % 8 == 0
+    return bias.shape[:-1], keys == 1, keys == k.shape[2], keys % 16 == 0
 
 
 def _layout(tensor: Tensor) -> tuple[Any, ...]:
@@ -167,19 +167,13 @@ def _as_planned(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extra
         # A window that hides nothing is dropped, but not in decoding, whose cache will outgrow it.
         if window and window >= kv_len and problem.q_len > FEW_QUERIES:
             window = None
-        tiles_bias = _suits_tiles(extras.bias, problem)
+        is_tiled = problem.biases_pairs and problem.q_len > FEW_QUERIES
+        is_tiled &= problem.padded_dim <= WIDE and not problem.batch_invariant
+        tiles_bias = extras.bias.itemsize if extras.bias is not None and is_tiled else 0
         return replace(problem, latent=latent, kv_len=kv_len, window=window, tiles_bias=tiles_bias)
     q_len, kv_len = _longest(problem.q_len), _longest(problem.kv_len)
     tokens = power_of_two(len(q))
     return replace(problem, latent=latent, batch=1, q_len=q_len, kv_len=kv_len, tokens=tokens)
-
-
-def _suits_tiles(bias: Tensor | None, problem: Problem) -> bool:
-    if bias is None or problem.q_len <= FEW_QUERIES or problem.batch_invariant:
-        return False
-    if problem.padded_dim > WIDE:
-        return False
-    return bias.itemsize == 2 and 1 not in bias.shape[2:] and suits_tma(bias)
 
 
 def _plan_forward(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Plan:

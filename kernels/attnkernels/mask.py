@@ -14,6 +14,7 @@ from attnkernels.common.mask_building import (
 )
 from attnkernels.common.mask_lists import MASK_BLOCK
 from attnkernels.compat import is_eager
+from attnkernels.operands import unexpanded
 from attnkernels.problem import check_broadcast
 
 if TYPE_CHECKING:
@@ -97,11 +98,7 @@ def _checked(seen: Tensor, shape: tuple[int, ...]) -> Tensor:
     if seen.dtype != torch.bool:
         raise TypeError(f"mask must be torch.bool, not {seen.dtype}: give numbers as `bias`")
     check_broadcast("mask", seen.shape, shape)
-    return _unexpanded(seen[(None,) * (4 - seen.dim())], 4)
-
-
-def _unexpanded(seen: Tensor, axes: int) -> Tensor:
-    return seen[tuple(slice(None if stride else 1) for stride in seen.stride()[:axes])]
+    return unexpanded(seen[(None,) * (4 - seen.dim())])
 
 
 def _as_function(blocks: "BlockMask") -> MaskMod:
@@ -123,11 +120,11 @@ def _by_rows(
     evaluate: Callable[[int, int], Tensor], sizes: tuple[int, ...], shape: tuple[int, ...]
 ) -> Mask:
     """Some rows at a time, to need far less memory than the whole mask would."""
-    row_size = _unexpanded(evaluate(0, 1), 2).numel()
+    row_size = unexpanded(evaluate(0, 1), 2).numel()
     at_once = max(PAIRS_AT_ONCE // row_size // MASK_BLOCK.value, 1) * MASK_BLOCK.value
     all_kinds, all_bits = [], []
     for first in range(0, sizes[2], at_once):
-        seen = _unexpanded(evaluate(first, min(at_once, sizes[2] - first)), 2)
+        seen = unexpanded(evaluate(first, min(at_once, sizes[2] - first)), 2)
         kinds, bits = sort_blocks(seen)
         all_kinds.append(kinds.permute(2, 0, 1, 3))
         all_bits.append(bits.unflatten(0, kinds.shape).movedim(2, 0)[all_kinds[-1] == 0])

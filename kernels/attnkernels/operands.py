@@ -32,6 +32,13 @@ def broadcast(tensor: Tensor, base: Any) -> tuple[Any, ...]:
     return base, *[0 if size == 1 else stride for stride, size in steps]
 
 
+def unexpanded(tensor: Tensor, axes: int = 4) -> Tensor:
+    """Of these first axes, those that only repeat themselves get a size of 1."""
+    if 0 not in tensor.stride():
+        return tensor
+    return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride()[:axes])]
+
+
 def _packed(tensor: Tensor, base: Any) -> tuple[Any, ...]:
     token, head, column = tensor.stride()
     return base, token, head, token, column
@@ -104,6 +111,15 @@ def suits_tma(*tensors: Tensor) -> bool:
         )
         for tensor in tensors
     )
+
+
+def for_tma(tensor: Tensor) -> Tensor:
+    """Itself, or a copy in aligned rows."""
+    tensor = unexpanded(tensor)
+    if suits_tma(tensor):
+        return tensor
+    *rows, columns = tensor.shape
+    return tensor.new_empty(*rows, columns + -columns % 8)[..., :columns].copy_(tensor)
 
 
 def _tma_strides(tensor: Tensor) -> list[int]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from attnkernels.operands import unexpanded
 from attnkernels.problem import (
     Extras,
     Problem,
@@ -65,6 +66,7 @@ def check(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> 
         masked=lists is not None,
         masks_heads=lists is not None and lists.shape[1] > 1,
         biased=extras.bias is not None,
+        biases_pairs=extras.bias is not None and 1 not in unexpanded(extras.bias).shape[2:],
         learns_bias=learns_bias,
         sloped=extras.alibi is not None,
         batch_invariant=invariant,

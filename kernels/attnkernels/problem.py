@@ -39,7 +39,8 @@ class Problem:
     masked: bool = False
     masks_heads: bool = False  # each in its own way
     biased: bool = False
-    tiles_bias: bool = False  # whether TMA can bring it, and that pays
+    biases_pairs: bool = False  # whether it differs both from query to query and from key to key
+    tiles_bias: int = 0  # the bytes of each of its numbers, if on Hopper TMA is to bring them
     learns_bias: bool = False
     sloped: bool = False  # by ALiBi
     batch_invariant: bool = False

@@ -59,7 +59,7 @@ def compile_call(
         blocks = torch.zeros(1, 1, -(-q.shape[2] // 128), -(-k.shape[2] // 128), dtype=torch.int32)
         options["mask"] = Mask((1, 1, 1, 1), blocks, new_lists(blocks), new_lists(blocks.mT))
     if bias := options.get("bias"):
-        options["bias"] = q.new_empty(*q.shape[1:3], k.shape[2], dtype=getattr(torch, bias))
+        options["bias"] = q.new_empty(*bias[1:], k.shape[2], dtype=getattr(torch, bias[0]))
         options["bias"].requires_grad_(options.pop("learns_bias", False))
     if options.get("alibi"):
         options["alibi"] = torch.zeros(q.shape[1])

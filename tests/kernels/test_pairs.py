@@ -1,5 +1,7 @@
 """A bias, ALiBi and dropout."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -8,8 +10,10 @@ from attnkernels import flash_attention, flash_attention_varlen, naive_attention
 from kernels.batches import random_batch
 from kernels.exactness import (
     DEVICE,
+    NAMES,
     PATHS,
     assert_exact,
+    assert_within_tolerance,
     differentiate,
     needs_hopper,
     random_inputs,
@@ -44,6 +48,36 @@ def test_a_bias_with_any_broadcast_and_its_gradient(path, shape, options):
     bias[..., 3:9] = -torch.inf
     bias[..., 5:7, :] = -torch.inf
     assert len(assert_exact(inputs, bias=bias, path=path, **options)) == 5
+
+
+@needs_hopper
+@pytest.mark.parametrize(
+    ("dim", "form"),
+    [
+        (128, lambda bias: bias),
+        (128, lambda bias: bias.float()),
+        (128, lambda bias: bias.mT.expand(3, -1, -1, -1)),
+        (128, lambda bias: bias[:, :, :1]),
+        (64, lambda bias: bias[..., :1]),
+        (256, lambda bias: bias),
+    ],
+)
+@pytest.mark.usefixtures("fused_launches")
+def test_a_bias_in_any_layout_that_is_not_learnt(dim, form):
+    inputs, bias = (
+        random_inputs(1704, 1704, dim, batch=3, kv_heads=1),
+        form(drawn_bias(2, 1704, 1704)[None]),
+    )
+    results = (
+        differentiate(partial(attention, bias=bias), *(t.to(dtype) for t in inputs), causal=True)
+        for attention, dtype in (
+            (flash_attention, torch.float16),
+            (naive_attention, torch.float16),
+            (naive_attention, torch.float64),
+        )
+    )
+    for name, *compared in zip(NAMES[:4], *results, strict=True):
+        assert_within_tolerance(name, *compared)
 
 
 def test_a_bias_in_fp32():

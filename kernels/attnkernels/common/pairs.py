@@ -41,10 +41,10 @@ def pair_operands(keys_resident: bool = False) -> tuple[Operand, ...]:
     """The first is also that of the bias's gradient."""
 
     def bias(tensor: Tensor, base: Any) -> tuple[Any, ...]:
+        """With its bounds. It has none for the columns if they are all alike."""
         tensor = tensor.mT if keys_resident else tensor
-        return *broadcast(tensor, base), *[
-            UNBOUNDED if size == 1 else size for size in tensor.shape[2:]
-        ]
+        operand, (rows, columns) = broadcast(tensor, base), tensor.shape[2:]
+        return *operand, rows if operand[3] else UNBOUNDED, *[columns] * bool(operand[4])
 
     def lists(tensor: Tensor, base: Any) -> tuple[Any, ...]:
         width = tensor.shape[4]  # and whether it is more than one block's: Triton compiles for a 1
@@ -119,6 +119,8 @@ def add_d_bias(
     d_bias: tl.tuple, d_scores: tl.tensor, terms: Terms, band: Band, columns: tl.tensor
 ) -> None:
     places, inside = _locate(d_bias, terms, columns)
+    if len(d_bias) == 6:
+        d_scores = tl.sum(d_scores, 1)[:, None]
     inside &= (terms.bias[2] < band.rows)[:, None]
     tl.atomic_add(places, d_scores, inside & (d_scores != 0), sem="relaxed")
 
@@ -182,8 +184,11 @@ def _locate(bias: tl.tuple, terms: Terms, columns: tl.tensor) -> tl.tuple:
     """Its own sizes are the bounds: Triton loads several at once if it knows them to be even."""
     batch, heads, rows, _ = terms.bias
     starts = bias[0] + step(batch, bias[1]) + step(heads, bias[2]) + step(rows, bias[3])
-    places = starts[:, None] + step(columns, bias[4])[None, :]
-    return places, (rows < bias[5])[:, None] & (columns < bias[6])[None, :]
+    places, inside = starts[:, None], (rows < bias[5])[:, None]
+    if len(bias) > 6:
+        places += step(columns, bias[4])[None, :]
+        inside &= (columns < bias[6])[None, :]
+    return places, inside
 
 
 @triton.jit

@@ -36,9 +36,9 @@ from attnkernels.hopper.fused_dq import (
     start_dq,
 )
 from attnkernels.hopper.pair_blocks import BiasTiles, fill_bias
-from attnkernels.hopper.queue import new_queue, pass_place, pass_work
+from attnkernels.hopper.queue import new_queue, pass_on, pass_work
 from attnkernels.hopper.ring import Sequence, fill, new_ring, new_slots, release, take
-from attnkernels.hopper.schedule import Grid, rank_at, tile_at
+from attnkernels.hopper.schedule import Grid, draw_place, rank_at, tile_at
 from attnkernels.hopper.stores import row_starts, store_sums
 from attnkernels.hopper.turns import FIRST_RING, SECOND_RING, open_turns
 from attnkernels.launch import SIZES
@@ -71,29 +71,37 @@ class Context(NamedTuple):
 
 
 @gluon.jit
-def _next_work(context: Context, step: gl.tensor, last: gl.tensor, C: gl.constexpr) -> gl.tuple:
-    """Also its place in the order of a dense batch's tiles. That is -1 if no work is left."""
-    queue, taken, tiles, heads, sizes = context.source
-    if C.packed:
-        work = spread_scratch(pass_work(queue, taken, step, tiles), sizes[0])
-        place = gl.where(work.rows > 0, 0, -1)
+def _draw_tile(context: Context, step: gl.tensor, last: gl.tensor, C: gl.constexpr) -> gl.tuple:
+    """Of a dense batch: its place, request, head and index."""
+    _, taken, grid, heads, _ = context.source
+    place = draw_place(last, taken, step, grid, C.paired)
+    if C.masked:
+        head, rank = rank_at(place, grid)
+        tile = rank if C.keys_resident else grid.tiles - 1 - rank
+        tile = longest_first(context.scoring.pairs, head // heads, head % heads, rank, tile)
     else:
-        grid = tiles
-        place = pass_place(queue, taken, step, last, grid, C.paired)
-        if C.masked:
-            head, rank = rank_at(place, grid)
-            tile = rank if C.keys_resident else grid.tiles - 1 - rank
-            pairs = context.scoring.pairs
-            tile = longest_first(pairs, head // heads, head % heads, rank, tile)
-        else:
-            head, tile = tile_at(place, grid, C.paired, C.keys_resident)
-        if not C.paired and not C.adds_dq and not C.masked:
+        head, tile = tile_at(place, grid, C.paired, C.keys_resident)
+        if not C.paired and not C.adds_dq:
             # Blocks start one by one, as the launch before ends. So the longest tiles go first.
             if grid.heads * grid.tiles == grid.programs:
                 rank, head = place // grid.heads, place % grid.heads
                 tile = rank if C.keys_resident else grid.tiles - 1 - rank
-        work = backward_work(head // heads, head % heads, tile * BACKWARD_ROWS, sizes)
-        place = gl.where(place < grid.heads * grid.tiles, place, -1)
+    return gl.where(place < grid.heads * grid.tiles, place, -1), head // heads, head % heads, tile
+
+
+@gluon.jit
+def _next_work(context: Context, step: gl.tensor, last: gl.tensor, C: gl.constexpr) -> gl.tuple:
+    """Also its place in the order of a dense batch's tiles. That is -1 if no work is left."""
+    queue, taken, tiles, _, sizes = context.source
+    if C.packed:
+        work = spread_scratch(pass_work(queue, taken, step, tiles), sizes[0])
+        place = gl.where(work.rows > 0, 0, -1)
+    else:
+        place, batch, head, tile = 0, 0, 0, 0
+        if gl.num_warps() == 1:  # the warp groups have no registers to spare for this
+            place, batch, head, tile = _draw_tile(context, step, last, C)
+        place, batch, head, tile = pass_on(queue, step, (place, batch, head, tile))
+        work = backward_work(batch, head, tile * BACKWARD_ROWS, sizes)
     return work, place
 
 
@@ -163,7 +171,7 @@ def _produce(
     rings, source, shape, scoring = context
     behind, ahead, shares = shape[1:]
     pairs, bias_tiles = scoring.pairs, scoring.bias_tiles
-    bias_bytes: gl.constexpr = 0 if bias_tiles.slots is None else 2 * BACKWARD_ROWS * C.block_n
+    bias_bytes: gl.constexpr = C.tiles_bias * BACKWARD_ROWS * C.block_n
     count = 0
     step = 0
     work, place = _next_work(context, step, gl.to_tensor(-1), C)

@@ -29,6 +29,7 @@ from attnkernels.hardware import Hardware
 from attnkernels.hopper.backward import hopper_backward
 from attnkernels.hopper.fragments import WARP_GROUP_ROWS, parts_of, tiled
 from attnkernels.hopper.fused_dq import scale_dq
+from attnkernels.hopper.pair_blocks import bias_operand, tiled_bias
 from attnkernels.hopper.schedule import MASKED_TAIL, plan_masked_schedule, plan_schedule
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import STRIDED, Operand, Storage, described, pointer
@@ -69,6 +70,7 @@ class Config(Constants):
     paired: bool
     in_step: bool
     masked: bool
+    tiles_bias: int
     scale_first: bool
     masks_low: bool  # whether the band's lower edge can hide anything
     masks_high: bool
@@ -94,14 +96,6 @@ SEPARATE = {
     256: (Sweep("k", 64, 2, 1, 1), Sweep("q", 64, 2, 1, 1), Sweep("v", 64, 2, 2, 1)),
 }
 FUSED = {64: Sweep("qkv", 128, 2, 2, 2), 128: Sweep("qkv", 64, 3, 3, 1)}
-# What is left when a tile of the bias comes with each block. At 256 there is no room for it.
-BESIDE_A_BIAS = {
-    (64, "kv"): Sweep("kv", 64, 3, 3, 2),
-    (64, "q"): Sweep("q", 128, 3, 3, 1),
-    (128, "kv"): Sweep("kv", 64, 3, 3, 1),
-    (128, "q"): Sweep("q", 64, 3, 3, 1),
-    (128, "qkv"): Sweep("qkv", 64, 2, 2, 1),
-}
 
 
 def covers(problem: Problem, saved: Saved) -> bool:
@@ -117,12 +111,15 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
     shares = _shares(problem, hardware, key_tiles)
     fused = not repeatable and dim in FUSED and dim == power_of_two(sums_dim)
     fused &= _fusing_pays(problem, hardware, key_tiles * shares)
-    problem = replace(problem, tiles_bias=problem.tiles_bias and dim < WIDE)
-    if problem.biased:  # the registers allow no loads or additions of its own
-        fused &= problem.tiles_bias and not problem.learns_bias and (dim, "qkv") in BESIDE_A_BIAS
+    if dim == WIDE:  # no room
+        problem = replace(problem, tiles_bias=0)
+    # Beside dQ, registers and shared memory leave room for little of a bias.
+    fused &= not problem.learns_bias
+    fused &= not problem.biases_pairs or (dim, problem.tiles_bias) == (128, 2)
     sweeps = (FUSED[dim],) if fused else SEPARATE[dim]
     if problem.tiles_bias:
-        sweeps = tuple(BESIDE_A_BIAS[dim, sweep.gradients] for sweep in sweeps)
+        stages = 2 if fused or problem.tiles_bias == 4 else 3
+        sweeps = tuple(Sweep(sweep.gradients, 64, stages, stages, 1) for sweep in sweeps)
     launches = [_plan_sweep(*each, problem, hardware, shares) for each in enumerate(sweeps)]
     jobs, first_jobs = problem.batch * problem.kv_heads * shares, _first_jobs(problem, hardware)
     clears = fused and not problem.packed and first_jobs < jobs
@@ -148,8 +145,9 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
         cleared = new_scratch(1 + jobs, torch.int32) if clears else None
         sums = d_q_sums, cleared, new_scratch(MOST_SWEEPS.value, torch.int32)
         statistics = row_statistics(saved, extras, gradients, queries, sums)
+        bias = tiled_bias(problem, extras)
         for launch in launches:
-            launch(saved, extras, gradients, tilings, statistics, sums)
+            launch(saved, extras, bias, gradients, tilings, statistics, sums)
         if fused:
             programs = queries.tiles * TILE // BLOCK.value
             finish_dq(programs, (d_q_sums, gradients.q, queries.work_list))
@@ -255,6 +253,7 @@ def _plan_sweep(
         and not windowed
         and problem.group > shares,
         masked=problem.masked,
+        tiles_bias=problem.tiles_bias,
         scale_first=problem.scales_first,
         # Queries past the end need no mask, as their shift is infinite.
         masks_low=problem.causal or problem.ahead is not None or adds_dq
@@ -290,6 +289,7 @@ def _plan_sweep(
     def run(
         saved: Saved,
         extras: Extras,
+        bias: Tensor | None,  # for TMA
         gradients: Gradients,
         tilings: tuple[Tiling, Tiling],
         statistics: Tensor,
@@ -304,7 +304,7 @@ def _plan_sweep(
         programs = min(cdiv(tiles, 2) if paired and not tail else tiles, most)
         last = (
             work_list,
-            extras.bias if problem.tiles_bias else None,
+            bias,
             None if keys_resident else gradients.bias,
             *pair_tensors(extras, keys_resident),
         )
@@ -330,5 +330,5 @@ def _operands(
     keys_resident = sweep.gradients != "q"
     statistics, pairs = by_block if keys_resident else pointer, pair_operands(keys_resident)
     tile = (sweep.block_n, TILE) if keys_resident else (TILE, sweep.block_n)
-    last = pointer, tiled(problem.dtype, "dense", *tile), pairs[0], *pairs
+    last = pointer, bias_operand(problem, *tile), pairs[0], *pairs
     return *inputs, statistics, *[pointer] * 3, STRIDED[storage], STRIDED[storage], *last

@@ -23,7 +23,7 @@ def footprint(problem: Problem, tiles: Tiles) -> Footprint:
     dims = problem.head_dim, problem.value_dim
     dim, value_dim = (sum(parts_of(each, problem.dtype)) for each in dims)
     row_bytes = 4 * value_dim + (4 + size) * tiles.block_n
-    key_bytes = (dim + value_dim) * size + problem.tiles_bias * 2 * tiles.block_m
+    key_bytes = (dim + value_dim) * size + problem.tiles_bias * tiles.block_m
     return Footprint(
         registers=tiles.block_m * row_bytes // (4 * 32 * tiles.num_warps),
         q_bytes=tiles.block_m * dim * size,

@@ -30,9 +30,9 @@ from attnkernels.hopper.keys import Cache, fill_keys, fill_transposed
 from attnkernels.hopper.latent import HALVES, new_relay, sum_half, weigh_tile
 from attnkernels.hopper.lazy_shift import declare_vote
 from attnkernels.hopper.pair_blocks import BiasTiles, fill_bias
-from attnkernels.hopper.queue import new_queue, pass_place, pass_work
+from attnkernels.hopper.queue import new_queue, pass_on, pass_work
 from attnkernels.hopper.ring import Sequence, fill, new_ring, new_slots, place, release, take
-from attnkernels.hopper.schedule import Grid, count_steps, locate_tile, rank_at
+from attnkernels.hopper.schedule import Grid, count_steps, draw_ticket, locate_tile, rank_at
 from attnkernels.hopper.turns import FIRST_RING, SECOND_RING, open_turns
 from attnkernels.launch import SIZES
 
@@ -75,15 +75,17 @@ def _next_work(context: Context, step: gl.tensor, C: gl.constexpr) -> Work:
 @gluon.jit
 def _next_masked_work(context: Context, step: gl.tensor, C: gl.constexpr) -> Work:
     steps, grid, jobs, sizes = context.source
-    heads, rows, columns, splits = sizes
-    drawn = pass_place(steps[0], steps[1], step, step, grid, False)
-    job, rank = rank_at(drawn, grid)
-    batch, job = divide(job, jobs)
-    tile = plain(grid.tiles) - 1 - rank
-    if C.tile_queries == MASK_BLOCK:
-        tile = longest_first(context.scoring.pairs, batch, job // splits, rank, tile)
-    rows = gl.where(drawn < grid.heads * plain(grid.tiles), rows, 0)
-    return forward_work(batch, job, tile * C.tile_queries, (heads, rows, columns, splits))
+    batch, job, tile, rows = 0, 0, 0, 0
+    if gl.num_warps() == 1:  # the warp groups have no registers to spare for this
+        drawn = draw_ticket(steps[1], step)
+        job, rank = rank_at(drawn, grid)
+        batch, job = divide(job, jobs)
+        tile = plain(grid.tiles) - 1 - rank
+        if C.tile_queries == MASK_BLOCK:
+            tile = longest_first(context.scoring.pairs, batch, job // sizes[3], rank, tile)
+        rows = gl.where(drawn < grid.heads * plain(grid.tiles), sizes[1], 0)
+    batch, job, tile, rows = pass_on(steps[0], step, (batch, job, tile, rows))
+    return forward_work(batch, job, tile * C.tile_queries, (sizes[0], rows, sizes[2], sizes[3]))
 
 
 @gluon.jit
@@ -111,7 +113,7 @@ def _produce(
     rings, source, group = context[:3]
     q, k, v = inputs
     pairs, bias_tiles = context.scoring[2:]
-    bias_bytes: gl.constexpr = 0 if bias_tiles.slots is None else 2 * C.tile_queries * C.block_n
+    bias_bytes: gl.constexpr = C.tiles_bias * C.tile_queries * C.block_n
     wait_for_the_last(C.packed)  # the other warps get their work from this one
     let_the_next_start(C.packed)
     count = 0

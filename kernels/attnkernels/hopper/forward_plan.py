@@ -13,6 +13,7 @@ from attnkernels.hopper.division import with_reciprocal
 from attnkernels.hopper.footprint import BARRIER_BYTES, footprint
 from attnkernels.hopper.forward import hopper_forward
 from attnkernels.hopper.fragments import SWIZZLE_BYTES, WARP_GROUP_ROWS, parts_of, tiled
+from attnkernels.hopper.pair_blocks import bias_operand, tiled_bias
 from attnkernels.hopper.schedule import plan_forward_schedule
 from attnkernels.hopper.transpose import plan_transpose
 from attnkernels.launch import Constants, Launch
@@ -48,6 +49,7 @@ class Config(Constants):
     slots_a_page: int
     windowed: bool
     masked: bool
+    tiles_bias: int
     scale_first: bool
     fp8: bool
     latent: bool
@@ -123,6 +125,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         slots_a_page=slots_a_page(k) if problem.page_size else 0,
         windowed=problem.window is not None,
         masked=problem.masked,
+        tiles_bias=problem.tiles_bias,
         scale_first=problem.scales_first if dtype != FP8 else problem.biased or problem.sloped,
         fp8=dtype == FP8,
         latent=latent,
@@ -152,7 +155,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         *map(keys, dims),
         *map(keys, value_dims),
         queries(min(value_dims[0], 128), torch.bfloat16 if dtype == FP8 else dtype),
-        tiled(torch.float16, "dense", tiles.block_m, tiles.block_n),  # or any other 16 bits
+        bias_operand(problem, tiles.block_m, tiles.block_n),
         pointer,
     ]
     if dtype == FP8:
@@ -191,7 +194,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
             transpose(v) if transpose else v,
             v if value_rest else None,
             out if tma_out else None,
-            extras.bias if problem.tiles_bias else None,
+            tiled_bias(problem, extras),
             q.new_zeros(1, dtype=torch.int32) if problem.masked else None,
         )
 

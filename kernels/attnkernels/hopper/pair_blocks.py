@@ -2,14 +2,18 @@
 
 from typing import Any, NamedTuple
 
+import torch
+from torch import Tensor
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from attnkernels.common.mask_lists import WORDS, let_through, load_words
 from attnkernels.common.pairs import Pairs
 from attnkernels.compat import tma_load
-from attnkernels.hopper.fragments import Shared
+from attnkernels.hopper.fragments import Shared, tiled
 from attnkernels.hopper.ring import as_block
+from attnkernels.operands import Operand, for_tma
+from attnkernels.problem import Extras, Problem
 
 
 class Block(NamedTuple):
@@ -25,6 +29,17 @@ class BiasTiles(NamedTuple):
 
     descriptor: Any
     slots: Any  # queries by keys
+
+
+def bias_operand(problem: Problem, queries: int, keys: int) -> Operand:
+    """Only the dtype's size matters here."""
+    return tiled(
+        torch.float32 if problem.tiles_bias == 4 else torch.float16, "dense", queries, keys
+    )
+
+
+def tiled_bias(problem: Problem, extras: Extras) -> Tensor | None:
+    return for_tma(extras.bias) if extras.bias is not None and problem.tiles_bias else None
 
 
 @gluon.jit

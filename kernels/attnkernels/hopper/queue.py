@@ -13,7 +13,7 @@ from attnkernels.common.work import FIELDS, PIECES, RECORD, Work, as_work
 from attnkernels.compat import barrier
 from attnkernels.hopper.fragments import agreed
 from attnkernels.hopper.ring import Ring, await_free, new_barriers, release, take
-from attnkernels.hopper.schedule import Grid, draw_place, draw_ticket
+from attnkernels.hopper.schedule import draw_ticket
 
 
 @gluon.jit
@@ -22,6 +22,19 @@ def new_queue(READERS: gl.constexpr) -> Ring:
         gl.int32, [2, RECORD], gl.SwizzledSharedLayout(1, 1, 1, [0])
     )
     return Ring((records,), new_barriers(2, 1), new_barriers(2, READERS))
+
+
+@gluon.jit
+def pass_on(queue: Ring, step: gl.tensor, numbers: gl.tuple) -> gl.tuple:
+    """The loading warp's numbers. Those of the warp groups only say how many there are."""
+    if gl.num_warps() == 1:
+        record = gl.zeros_like(_fields())
+        for field in gl.static_range(len(numbers)):
+            record = gl.where(_fields() == field, numbers[field], record)
+        passed = _read(_post(queue, step, record), len(numbers))
+    else:
+        passed = _receive(queue, step, len(numbers))
+    return passed
 
 
 @gluon.jit
@@ -34,24 +47,6 @@ def pass_work(queue: Ring, taken: gl.tensor, step: gl.tensor, work_list: gl.tens
     else:
         work = _receive(queue, step, FIELDS)
     return as_work(work)
-
-
-@gluon.jit
-def pass_place(
-    queue: Ring,
-    taken: gl.tensor,
-    step: gl.tensor,
-    last: gl.tensor,
-    grid: Grid,
-    PAIRED: gl.constexpr,
-) -> gl.tensor:
-    """In the order of a dense batch's tiles."""
-    if gl.num_warps() == 1:
-        record = gl.zeros_like(_fields()) + draw_place(last, taken, step, grid, PAIRED)
-        place = _read(_post(queue, step, record), 1)
-    else:
-        place = _receive(queue, step, 1)
-    return place[0]
 
 
 @gluon.jit
