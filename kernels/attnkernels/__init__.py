@@ -5,6 +5,7 @@ from attnkernels.mask import Mask, make_mask
 from attnkernels.merge import merge_attention
 from attnkernels.naive import naive_attention
 from attnkernels.portable.v1 import flash_attention_v1
+from attnkernels.sdpa import scaled_dot_product_attention
 
 __all__ = [
     "Mask",
@@ -14,4 +15,5 @@ __all__ = [
     "make_mask",
     "merge_attention",
     "naive_attention",
+    "scaled_dot_product_attention",
 ]

@@ -71,7 +71,8 @@ def forward(
 def backward(saved: Saved, options: Options, extras: Extras) -> tuple[Tensor | None, ...]:
     """The gradients of q, k, v, the sinks and the bias."""
     q, k, v, out, d_out, lse, d_lse = saved
-    sinks, repeatable = extras.sinks, torch.are_deterministic_algorithms_enabled()
+    sinks = extras.sinks
+    repeatable = options.deterministic or torch.are_deterministic_algorithms_enabled()
     by_row = None if sinks is None else torch.empty_like(lse)
     bias, d_bias = extras.bias, None
     if options.learns_bias and bias is not None:

@@ -35,6 +35,7 @@ def flash_attention(
     v_scale: Tensor | None = None,
     return_lse: bool = False,
     batch_invariant: bool = False,
+    deterministic: bool = False,
     path: Literal["hopper", "portable"] | None = None,
     block_m: int | None = None,
     block_n: int | None = None,
@@ -66,6 +67,8 @@ def flash_attention(
         batch_invariant: make each row's output and lse depend on nothing but its own query, keys
             and values. They then have the same bits in any batch, dense, packed or paged, and
             whether the row is prefilled or decoded. Few long requests take longer so.
+        deterministic: make the gradients the same bits at each run, as they also are under
+            `torch.use_deterministic_algorithms`. The backward pass may then take longer.
         path: insist on one family of kernels. By default the fastest that covers the call runs.
         block_m: the queries in a tile of the forward pass. Like the next three, it is tuned by
             default, and raises NotImplementedError if the tiles do not fit the GPU.
@@ -78,7 +81,9 @@ def flash_attention(
         If q is FP8, the output is bf16.
     """
     sides, knobs = sides_of(window, causal), (block_m, block_n, num_warps, num_stages)
-    options = Options(causal, scale, *sides, path, *knobs, softcap, None, False, batch_invariant)
+    options = Options(
+        causal, scale, *sides, path, *knobs, softcap, None, False, deterministic, batch_invariant
+    )
     is_bare = sinks is q_scale is k_scale is v_scale is None
     extras = NO_EXTRAS if is_bare else Extras(sinks, q_scale, k_scale, v_scale)
     if not (mask is bias is alibi is None and dropout == 0):
@@ -109,6 +114,7 @@ def flash_attention_varlen(
     v_scale: Tensor | None = None,
     return_lse: bool = False,
     batch_invariant: bool = False,
+    deterministic: bool = False,
     path: Literal["hopper", "portable"] | None = None,
     block_m: int | None = None,
     block_n: int | None = None,
@@ -141,7 +147,17 @@ def flash_attention_varlen(
     sides, knobs = sides_of(window, causal), (block_m, block_n, num_warps, num_stages)
     longest = max_seqlen_q, max_seqlen_k
     options = Options(
-        causal, scale, *sides, path, *knobs, softcap, None, False, batch_invariant, *longest
+        causal,
+        scale,
+        *sides,
+        path,
+        *knobs,
+        softcap,
+        None,
+        False,
+        deterministic,
+        batch_invariant,
+        *longest,
     )
     lengths = (cu_seqlens_q, cu_seqlens_k, page_table, kv_lens)
     extras = Extras(sinks, q_scale, k_scale, v_scale, *_NO_PAIRS, *lengths)
@@ -176,7 +192,7 @@ def _with_pairs(
     if dropout != 0:
         seed = torch.randint(2**62, (1,), device=q.device)
         options = options._replace(dropout=dropout)
-    blocks = (None,) * 3 if mask is None else as_mask(mask, q, k)[1:]
+    blocks = (None,) * 3 if mask is None else as_mask(mask, (*q.shape[:3], k.shape[2]))[1:]
     return options, Extras(*extras[:4], bias, alibi, seed, *blocks, *extras[-4:])
 
 

@@ -82,9 +82,8 @@ def make_mask(
     return _by_rows(evaluate, sizes, shape)
 
 
-def as_mask(mask: Any, q: Tensor, k: Tensor) -> Mask:
+def as_mask(mask: Any, shape: tuple[int, ...]) -> Mask:
     """A bool tensor gets a slot for every block, as counting the partial ones would be a wait."""
-    shape = (*q.shape[:3], k.shape[2])
     if isinstance(mask, Tensor):
         seen = _checked(mask, shape)
         mask = Mask(shape, *(_with_all_slots if is_eager() else _operator)(seen))

@@ -14,7 +14,7 @@ from attnkernels.problem import Extras, Saved
 _REST = (
     "bool causal, float? scale, SymInt? window, SymInt? ahead, str? path, "
     "int? block_m, int? block_n, int? num_warps, int? num_stages, float? softcap=None, "
-    "float? dropout=None, bool learns_bias=False, "
+    "float? dropout=None, bool learns_bias=False, bool deterministic=False, "
     "bool batch_invariant=False, SymInt? max_seqlen_q=None, SymInt? max_seqlen_k=None, "
 ) + ", ".join(f"Tensor? {name}=None" for name in Extras._fields)
 FORWARD, BACKWARD = "attnkernels::flash_attention", "attnkernels::flash_attention_backward"

@@ -31,6 +31,7 @@ class Options(NamedTuple):
     softcap: float | None = None
     dropout: float | None = None
     learns_bias: bool = False  # set for the backward pass
+    deterministic: bool = False
     batch_invariant: bool = False
     max_seqlen_q: int | None = None
     max_seqlen_k: int | None = None
@@ -42,7 +43,7 @@ class Options(NamedTuple):
 
 def check(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Problem:
     causal, scale, window, ahead, path = options[:5]
-    softcap, dropout, learns_bias, invariant, most_queries, most_keys = options[-6:]
+    softcap, dropout, learns_bias, _, invariant, most_queries, most_keys = options[-7:]
     band = {"causal": causal, "scale": scale, "window": window, "ahead": ahead}
     if extras.cu_seqlens_q is None:
         problem = describe(q, k, v, **band)

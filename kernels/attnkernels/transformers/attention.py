@@ -1,0 +1,67 @@
+"""One layer's attention, as transformers calls for it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnkernels.flash import flash_attention
+from attnkernels.transformers.masks import options_of
+
+# Models pass these on to every layer.
+IN_THE_MASK = {"sliding_window", "position_ids", "cache_position", "seq_idx"}
+FOLLOW_FROM_THE_STARTS = {"cu_seq_lens_k", "max_length_q", "max_length_k"}
+NOT_FOR_ATTENTION = {
+    *("use_cache", "return_dict", "output_hidden_states", "output_router_logits"),
+    *("labels", "shift_labels", "num_items_in_batch", "logits_to_keep"),
+}
+KNOWN = IN_THE_MASK | FOLLOW_FROM_THE_STARTS | NOT_FOR_ATTENTION
+
+
+def attend(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    is_causal: bool | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    position_bias: Tensor | None = None,
+    cu_seq_lens_q: Tensor | None = None,
+    deterministic: bool = False,
+    output_attentions: bool | None = None,
+    **others: Any,
+) -> tuple[Tensor, None]:
+    if output_attentions:
+        raise NotImplementedError('output_attentions needs attn_implementation="eager"')
+    if unknown := [name for name in others if name not in KNOWN and others[name] is not None]:
+        raise NotImplementedError(
+            f"{type(module).__name__} passes {', '.join(unknown)} to its attention, which "
+            'attnkernels does not know: use attn_implementation="eager"'
+        )
+    queries = query.shape[2]
+    if attention_mask is not None:
+        options = options_of(attention_mask, cu_seq_lens_q, query, key)
+    else:
+        causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+        if (causal and 1 < queries != key.shape[2]) or cu_seq_lens_q is not None:
+            raise NotImplementedError(f"{type(module).__name__} gives attnkernels no mask to go by")
+        options = {"causal": bool(causal) and queries > 1}
+    if position_bias is not None:
+        added = options.get("bias")
+        options = {**options, "bias": position_bias if added is None else position_bias + added}
+    out = flash_attention(
+        query,
+        key,
+        value,
+        scale=scaling,
+        softcap=softcap,
+        sinks=s_aux,
+        dropout=dropout,
+        deterministic=deterministic,
+        **options,
+    )
+    return out.transpose(1, 2).contiguous(), None
