@@ -5,7 +5,7 @@ OLDEST_TRITON := $(abspath $(VENV))/oldest-triton
 DENO := DENO_NO_UPDATE_CHECK=1 $(BIN)/python -m deno
 TORCH ?= newest
 PAIR := $(VENV)/pairs/torch-$(TORCH)
-PAIR_TESTS ?= tests/kernels
+PAIR_TESTS ?= tests/flash
 
 .PHONY: bench test quick pair lint-python lint-scripts bytecode
 

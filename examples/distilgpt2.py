@@ -1,4 +1,4 @@
-"""Runs distilgpt2 with `flash_attention` in place of SDPA, and compares the logits.
+"""Lets distilgpt2 continue a padded batch of prompts with our kernel, and again with SDPA.
 
 pip install transformers
 python examples/distilgpt2.py                       # on a GPU
@@ -8,45 +8,30 @@ TRITON_INTERPRET=1 python examples/distilgpt2.py    # without one
 import sys
 
 import torch
-from torch import Tensor, nn
-from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from attnkernels import flash_attention
+import attnkernels.transformers  # noqa: F401
 
 MODEL = "distilbert/distilgpt2"
-PROMPT = (
+PROMPTS = [
     "Standard attention writes a score for every pair of tokens to memory, reads them all back "
-    "to take a softmax, and then reads them once more. Tiling avoids that, because the"
-)
+    "to take a softmax, and then reads them once more. Tiling avoids that, because the",
+    "The fastest way to",
+]
 
 
-def attention(
-    module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: object
-) -> tuple[Tensor, None]:
-    """Causal attention for unpadded batches, as transformers' attention interface calls it."""
-    scale = options.get("scaling")
-    return flash_attention(q, k, v, causal=True, scale=scale).transpose(1, 2), None
-
-
-@torch.no_grad()
-def logits(implementation: str, tokens: Tensor) -> Tensor:
-    """For all but the last token at once, then for the last one from the cache."""
+def continued(implementation: str) -> list[str]:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    tokenizer = AutoTokenizer.from_pretrained(MODEL, padding_side="left", pad_token="<|endoftext|>")
     model = AutoModelForCausalLM.from_pretrained(MODEL, attn_implementation=implementation)
-    prefill = model.to(tokens.device)(tokens[:, :-1], use_cache=True)
-    decode = model(tokens[:, -1:], past_key_values=prefill.past_key_values)
-    return torch.cat([prefill.logits, decode.logits], dim=1)
-
-
-def main() -> None:
-    AttentionInterface.register("attnkernels", attention)
-    tokens = AutoTokenizer.from_pretrained(MODEL)(PROMPT, return_tensors="pt").input_ids
-    tokens = tokens.to("cuda" if torch.cuda.is_available() else "cpu")
-    ours, theirs = logits("attnkernels", tokens), logits("sdpa", tokens)
-    difference, largest = (ours - theirs).abs().max(), theirs.abs().max()
-    print(f"{tokens.numel()} tokens: logits of up to {largest:.0f} differ by {difference:.1e}")
-    same = difference <= 1e-5 * largest and torch.equal(ours.argmax(-1), theirs.argmax(-1))
-    sys.exit(0 if same else "the logits differ")
+    batch = tokenizer(PROMPTS, padding=True, return_tensors="pt").to(device)
+    tokens = model.to(device).generate(**batch, max_new_tokens=8, do_sample=False)
+    return tokenizer.batch_decode(tokens, skip_special_tokens=True)
 
 
 if __name__ == "__main__":
-    main()
+    ours = continued("attnkernels")
+    print(*ours, sep="\n")
+    if ours != continued("sdpa"):
+        sys.exit("SDPA writes another text")
+    print("SDPA writes the same.")

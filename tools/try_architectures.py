@@ -22,7 +22,7 @@ from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 from attnkernels.transformers import attention
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-TOKENS, MOST_WEIGHTS, TOLERANCE = 40, 60e6, 1e-3
+TOKENS, MOST_WEIGHTS, MOST_WAYS, TOLERANCE = 40, 60e6, 3, 1e-3
 # Each size becomes at most this, under any of the names that configs have for it.
 SMALL = {
     2: "num_hidden_layers num_layers n_layer n_layers depth encoder_layers decoder_layers "
@@ -35,6 +35,7 @@ SMALL = {
     16: "sliding_window attention_chunk_size local_attention index_topk",
     32: "intermediate_size moe_intermediate_size ffn_dim encoder_ffn_dim decoder_ffn_dim d_ff "
     "shared_expert_intermediate_size intermediate_size_mlp mlp_dim",
+    64: "image_size",
     256: "hidden_size d_model n_embd embed_dim dim",
     300: "vocab_size vocab_size_per_layer_input",
 }
@@ -56,23 +57,27 @@ def shrunk(config: Any) -> Any:
     return config
 
 
-def inputs_of(model: Any) -> tuple[dict[str, Tensor], Tensor | None]:
-    """Also which tokens count."""
-    takes = inspect.signature(model.forward).parameters
-    if "input_ids" not in takes:
-        config = model.config
-        size = config.image_size
-        sides = size if isinstance(size, list | tuple) else (size, size)
-        return {"pixel_values": torch.randn(1, getattr(config, "num_channels", 3), *sides)}, None
+def ways_to_call(model: Any) -> list[dict[str, Tensor]]:
+    """Text first, if it takes any. Some models insist on a picture or a sound with it."""
+    takes, config = inspect.signature(model.forward).parameters, model.config
     tokens, real = torch.randint(5, 100, (2, TOKENS)), torch.ones(2, TOKENS, dtype=torch.long)
     real[0, :7] = real[1, -5:] = 0
-    inputs = {"input_ids": tokens, "attention_mask": real}
+    text = {"input_ids": tokens, "attention_mask": real} if "input_ids" in takes else {}
     if "decoder_input_ids" in takes:
-        inputs["decoder_input_ids"] = tokens
-    return inputs, real.bool()
+        text["decoder_input_ids"] = tokens
+    size = getattr(getattr(config, "vision_config", config), "image_size", None) or 64
+    sides = size[-2:] if isinstance(size, list | tuple) else (size, size)
+    bins = getattr(config, "num_mel_bins", 80)
+    others = [
+        ("pixel_values", (2, getattr(config, "num_channels", 3), *sides)),
+        ("input_values", (2, 14000)),
+        ("input_features", (2, bins, 2 * getattr(config, "max_source_positions", 100))),
+        ("input_features", (2, 200, bins)),
+    ]
+    return [text, *(text | {name: torch.randn(shape)} for name, shape in others if name in takes)]
 
 
-def output_of(model_type: str, implementation: str) -> Tensor:
+def output_of(model_type: str, implementation: str, way: int) -> Tensor:
     config = shrunk(transformers.AutoConfig.for_model(model_type))
     build = transformers.AutoModel.from_config
     with torch.device("meta"):
@@ -81,21 +86,27 @@ def output_of(model_type: str, implementation: str) -> Tensor:
     torch.manual_seed(0)
     with torch.device(DEVICE), torch.no_grad():
         model = build(config, attn_implementation=implementation, dtype=torch.float32).eval()
-        inputs, real = inputs_of(model)
+        inputs = ways_to_call(model)[way]
         out: Tensor = model(**inputs)[0]
-    return out[real] if real is not None and out.shape[:2] == real.shape else out
+    real = inputs.get("attention_mask")
+    return out[real > 0] if real is not None and out.shape[:2] == real.shape else out
 
 
 def verdict(model_type: str) -> tuple[str, str]:
-    try:
-        eager = output_of(model_type, "eager")
-    except Exception as error:
-        return "not built", repr(error)
+    errors = []
+    for way in range(MOST_WAYS):
+        try:
+            eager = output_of(model_type, "eager", way)
+            break
+        except Exception as error:
+            errors.append(repr(error))
+    else:
+        return "not built", errors[0]
     if not eager.isfinite().all():
         return "not built", "eager attention's output is not finite"
     with patch.object(attention, "flash_attention", wraps=attention.flash_attention) as kernel:
         try:
-            ours = output_of(model_type, "attnkernels")
+            ours = output_of(model_type, "attnkernels", way)
         except Exception as error:
             return "refused", repr(error)
     difference = ((ours - eager).abs().max() / eager.abs().max()).item()

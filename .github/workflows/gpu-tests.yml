@@ -29,5 +29,5 @@ jobs:
       - run: make .venv/.installed-dev
       - name: Check for a GPU, as the tests would skip without one
         run: .venv/bin/python -c 'import torch; torch.zeros(1, device="cuda")'
-      - run: .venv/bin/python -m pytest tests/kernels
-      - run: .venv/bin/python -m pytest -m gpu --ignore tests/kernels
+      - run: .venv/bin/python -m pytest tests/flash
+      - run: .venv/bin/python -m pytest -m gpu --ignore tests/flash

@@ -3,10 +3,10 @@ name: Versions of torch
 
 on:
   pull_request:
-    paths: [kernels/**, tests/kernels/**, Makefile, pyproject.toml, .github/workflows/torch-*]
+    paths: [kernels/**, tests/flash/**, Makefile, pyproject.toml, .github/workflows/torch-*]
   push:
     branches: [main]
-    paths: [kernels/**, tests/kernels/**, Makefile, pyproject.toml, .github/workflows/torch-*]
+    paths: [kernels/**, tests/flash/**, Makefile, pyproject.toml, .github/workflows/torch-*]
   schedule:
     - cron: "17 4 * * 1" # a new release can break the kernel with no commit of ours
   workflow_dispatch:

@@ -193,7 +193,7 @@ def _with_pairs(
         seed = torch.randint(2**62, (1,), device=q.device)
         options = options._replace(dropout=dropout)
     blocks = (None,) * 3 if mask is None else as_mask(mask, (*q.shape[:3], k.shape[2]))[1:]
-    return options, Extras(*extras[:4], bias, alibi, seed, *blocks, *extras[-4:])
+    return options, Extras._make((*extras[:4], bias, alibi, seed, *blocks, *extras[-4:]))
 
 
 def _attend(

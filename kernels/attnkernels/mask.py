@@ -1,7 +1,7 @@
 """Boolean masks, sorted once into blocks that are empty, full or partial."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
 
 MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
-PAIRS_AT_ONCE = 2**26
+PAIRS_AT_ONCE = 2**27
 
 
 class Mask(NamedTuple):
@@ -41,6 +41,7 @@ def make_mask(
     keys: int,
     *,
     device: torch.device | str | None = None,
+    compiled: bool = False,
 ) -> Mask:
     """Prepares a mask for any number of calls of `flash_attention`. It waits for the GPU.
 
@@ -52,15 +53,17 @@ def make_mask(
         queries: of one request.
         keys: of one request.
         device: by default the source's. For a function, it is the GPU if there is one.
+        compiled: run a function through `torch.compile`. That takes seconds for each new function
+            or size, and pays if a long mask is made again at every step.
     """
-    from torch.nn.attention.flex_attention import BlockMask, create_mask  # slow to import
+    from torch.nn.attention.flex_attention import BlockMask  # slow to import
 
     shape = batch, heads, queries, keys
     if not all(type(size) is int and size > 0 for size in shape):
         raise ValueError(f"batch, heads, queries and keys must be positive integers, not {shape}")
     if isinstance(source, Tensor):
         seen = _checked(source, shape).to(device)
-        return _by_rows(lambda first, rows: seen[:, :, first : first + rows], seen.shape, shape)
+        return _by_rows(lambda rows: seen[:, :, rows], seen.shape, shape)
     if isinstance(source, BlockMask):
         check_broadcast("the BlockMask", source.shape, shape)
         device, sizes = device or source.kv_indices.device, source.shape
@@ -71,15 +74,12 @@ def make_mask(
     else:
         raise TypeError(f"source must be a function, a tensor or a BlockMask, not {source!r}")
 
-    def evaluate(first: int, rows: int) -> Tensor:
-        def moved(b: Tensor, h: Tensor, q: Tensor, k: Tensor) -> Tensor:
-            return mask_mod(b, h, q + first, k)
-
-        return create_mask(moved, *sizes[:2], rows, sizes[3], device)
-
-    if (found := evaluate(0, 1).dtype) != torch.bool:
-        raise TypeError(f"the mask's function must return booleans, not {found}")
-    return _by_rows(evaluate, sizes, shape)
+    queries_at = torch.arange(sizes[2], device=device)
+    if (row := _evaluate(mask_mod, sizes, queries_at[:1])).dtype != torch.bool:
+        raise TypeError(f"the mask's function must return booleans, not {row.dtype}")
+    own = (*unexpanded(row, 2).shape[:2], *sizes[2:])
+    evaluate = torch.compile(_evaluate, dynamic=False) if compiled else _evaluate
+    return _by_rows(lambda rows: evaluate(mask_mod, own, queries_at[rows]), own, shape)
 
 
 def as_mask(mask: Any, shape: tuple[int, ...]) -> Mask:
@@ -90,7 +90,7 @@ def as_mask(mask: Any, shape: tuple[int, ...]) -> Mask:
     elif not isinstance(mask, Mask):
         raise TypeError(f"mask must be a bool tensor or come from make_mask, not {mask!r}")
     check_broadcast("mask", mask.shape, shape)
-    return mask
+    return cast(Mask, mask)
 
 
 def _checked(seen: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -115,16 +115,24 @@ def _as_function(blocks: "BlockMask") -> MaskMod:
     return is_seen
 
 
+def _evaluate(mask_mod: MaskMod, sizes: tuple[int, ...], queries: Tensor) -> Tensor:
+    from torch.nn.attention.flex_attention import create_mask
+
+    def moved(b: Tensor, h: Tensor, q: Tensor, k: Tensor) -> Tensor:
+        return mask_mod(b, h, q + queries[0], k)
+
+    return create_mask(moved, sizes[0], sizes[1], len(queries), sizes[3], queries.device)
+
+
 def _by_rows(
-    evaluate: Callable[[int, int], Tensor], sizes: tuple[int, ...], shape: tuple[int, ...]
+    evaluate: Callable[[slice], Tensor], sizes: tuple[int, ...], shape: tuple[int, ...]
 ) -> Mask:
     """Some rows at a time, to need far less memory than the whole mask would."""
-    row_size = unexpanded(evaluate(0, 1), 2).numel()
+    row_size = sizes[0] * sizes[1] * sizes[3]
     at_once = max(PAIRS_AT_ONCE // row_size // MASK_BLOCK.value, 1) * MASK_BLOCK.value
     all_kinds, all_bits = [], []
     for first in range(0, sizes[2], at_once):
-        seen = unexpanded(evaluate(first, min(at_once, sizes[2] - first)), 2)
-        kinds, bits = sort_blocks(seen)
+        kinds, bits = sort_blocks(evaluate(slice(first, first + at_once)))
         all_kinds.append(kinds.permute(2, 0, 1, 3))
         all_bits.append(bits.unflatten(0, kinds.shape).movedim(2, 0)[all_kinds[-1] == 0])
     kinds = torch.cat(all_kinds)

@@ -156,7 +156,7 @@ def _attend(
     if is_banded:
         # Unrecorded: softmax already gives hidden scores no gradient.
         _hide(scores.detach().view(by_head), problem)
-    may_be_blind = not (mask is bias is mask_mod is score_mod is None)
+    may_be_blind = any(each is not None for each in (mask, bias, mask_mod, score_mod))
     weights = _softmax(scores.view(by_head), sinks, may_be_blind=may_be_blind)
     if dropout:
         weights = torch.nn.functional.dropout(weights, dropout)

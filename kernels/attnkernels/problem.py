@@ -176,7 +176,7 @@ def describe(q: Tensor, k: Tensor, v: Tensor, **band: Any) -> Problem:
     batch, heads, q_len, _ = q.shape
     if k.shape[0] != batch:
         raise ValueError(f"k is {tuple(k.shape)}, but must have q's batch ({batch})")
-    sizes = {"batch": batch, "heads": heads, "q_len": q_len, "kv_len": k.shape[2]}
+    sizes: dict[str, Any] = {"batch": batch, "heads": heads, "q_len": q_len, "kv_len": k.shape[2]}
     return _describe(q, k, v, kv_heads=k.shape[1], **sizes, **band)
 
 
@@ -198,7 +198,12 @@ def describe_packed(
             raise TypeError(f"{name} must be an int, not {type(length).__name__}")
         if length < 0:
             raise ValueError(f"{name} must not be negative, as {length} is")
-    sizes = {"batch": batch, "heads": q.shape[1], "q_len": longest[0], "kv_len": longest[1]}
+    sizes: dict[str, Any] = {
+        "batch": batch,
+        "heads": q.shape[1],
+        "q_len": longest[0],
+        "kv_len": longest[1],
+    }
     problem = _describe(q, k, v, kv_heads=k.shape[-2], **sizes, **band)
     return replace(problem, packed=True, page_size=k.shape[1] if paged else None)
 

@@ -1,7 +1,7 @@
 """The mask that a model makes once in each step, and hands to each of its layers."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -136,7 +136,7 @@ def _documents(starts: Tensor, q: Tensor, k: Tensor) -> MaskMod:
 
 def _evaluated(function: MaskMod, shape: tuple[int, ...], device: torch.device) -> Tensor:
     batch, _, queries, keys = shape
-    seen: Tensor = masking_utils.sdpa_mask(
+    seen = masking_utils.sdpa_mask(
         batch_size=batch,
         q_length=queries,
         kv_length=keys,
@@ -145,7 +145,7 @@ def _evaluated(function: MaskMod, shape: tuple[int, ...], device: torch.device) 
         use_vmap=True,
         device=device,
     )
-    return seen
+    return cast(Tensor, seen)
 
 
 def _sorted(function: MaskMod, shape: tuple[int, ...], device: torch.device) -> Any:

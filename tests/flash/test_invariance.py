@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from attnkernels import flash_attention, flash_attention_varlen
-from kernels.batches import random_batch
-from kernels.exactness import DEVICE, PATHS, assert_exact, needs_hopper, random_inputs
+from flash.batches import random_batch
+from flash.exactness import DEVICE, PATHS, assert_exact, needs_hopper, random_inputs
 
 ON_GPU = DEVICE == "cuda"
 LENGTH, OTHER, CHUNK = (2900, 9000, 333) if ON_GPU else (150, 70, 21)

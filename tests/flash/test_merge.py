@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from attnkernels import flash_attention, merge_attention, naive_attention
-from kernels.exactness import (
+from flash.exactness import (
     NAMES,
     assert_within_tolerance,
     differentiate,

@@ -17,7 +17,7 @@ from attnkernels.hopper.schedule import (
     plan_schedule,
     tile_at,
 )
-from kernels.exactness import DEVICE
+from flash.exactness import DEVICE
 
 PROGRAMS = 6
 

@@ -7,8 +7,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from attnkernels import flash_attention, flash_attention_varlen, naive_attention
-from kernels.batches import random_batch
-from kernels.exactness import (
+from flash.batches import random_batch
+from flash.exactness import (
     DEVICE,
     PATHS,
     assert_exact,

@@ -12,8 +12,8 @@ import torch
 
 from attnkernels import dispatch, flash_attention, flash_attention_varlen
 from attnkernels.launch import Launch
-from kernels.batches import random_batch
-from kernels.exactness import DEVICE, PATHS, assert_exact, differentiate, random_inputs
+from flash.batches import random_batch
+from flash.exactness import DEVICE, PATHS, assert_exact, differentiate, random_inputs
 
 
 def test_opcheck():

@@ -5,7 +5,8 @@ import torch
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 
 from attnkernels import flash_attention, make_mask, naive_attention
-from kernels.exactness import (
+from flash.batches import drawn_mask
+from flash.exactness import (
     DEVICE,
     PATHS,
     assert_exact,
@@ -17,17 +18,6 @@ from kernels.exactness import (
 both_paths = pytest.mark.parametrize("path", PATHS)
 ON_GPU = DEVICE == "cuda"
 QUERIES, KEYS = (900, 1300) if ON_GPU else (140, 270)
-
-
-def drawn_mask(*shape, seed=0):
-    """With empty, full and partial blocks, and rows that see nothing."""
-    dice = {"generator": torch.Generator(DEVICE).manual_seed(seed), "device": DEVICE}
-    blocks = (*shape[:2], *(-(-size // 128) for size in shape[2:]))
-    kinds = torch.randperm(torch.Size(blocks).numel(), **dice).view(blocks) % 3
-    kinds = kinds.repeat_interleave(128, 2).repeat_interleave(128, 3)
-    seen = torch.rand(shape, **dice) < kinds[..., : shape[2], : shape[3]] / 2
-    seen[:, :, 5:7] = False
-    return seen
 
 
 @both_paths
@@ -88,8 +78,8 @@ def test_every_source_gives_the_same_mask(monkeypatch):
     indices = (torch.arange(size, device=DEVICE) for size in (1, 2, 200, 260))
     seen = mask_mod(*torch.meshgrid(*indices, indexing="ij"))
     expected = assert_exact((q, k, v, None), mask=seen)[0]
-    for source in (mask_mod, seen, blocks):
-        mask = make_mask(source, 1, 2, 200, 260, device=DEVICE)
+    for source, compiled in ((mask_mod, False), (mask_mod, ON_GPU), (seen, False), (blocks, False)):
+        mask = make_mask(source, 1, 2, 200, 260, device=DEVICE, compiled=compiled)
         assert torch.equal(flash_attention(q, k, v, mask=mask), expected)
 
 

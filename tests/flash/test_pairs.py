@@ -7,8 +7,8 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from attnkernels import flash_attention, flash_attention_varlen, naive_attention
-from kernels.batches import random_batch
-from kernels.exactness import (
+from flash.batches import drawn_bias, random_batch
+from flash.exactness import (
     DEVICE,
     NAMES,
     PATHS,
@@ -22,11 +22,6 @@ from kernels.exactness import (
 both_paths = pytest.mark.parametrize("path", PATHS)
 ON_GPU = DEVICE == "cuda"
 QUERIES, KEYS = (500, 720) if ON_GPU else (70, 80)
-
-
-def drawn_bias(*shape, dtype=torch.float16):
-    generator = torch.Generator(DEVICE).manual_seed(1)
-    return (2 * torch.randn(shape, generator=generator, device=DEVICE)).to(dtype)
 
 
 def slopes(*shape):

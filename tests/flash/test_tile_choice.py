@@ -6,7 +6,7 @@ import torch
 from attnkernels.hopper.backward_plan import _shares
 from attnkernels.hopper.tile_choice import fastest_cuts
 from attnkernels.problem import FP8, Problem
-from kernels.cross_compile import GPUS
+from flash.cross_compile import GPUS
 
 PREFILL = Problem(
     batch=4,

@@ -17,7 +17,7 @@ from attnkernels.common.mask_building import new_lists
 from attnkernels.hardware import Hardware
 from attnkernels.launch import Launch
 from attnkernels.mask import Mask
-from kernels.sass import is_serialised, overwritten_operands, spills_in_inner_loops, unset_registers
+from flash.sass import is_serialised, overwritten_operands, spills_in_inner_loops, unset_registers
 
 GPUS = {
     "sm_80": Hardware("A100", (8, 0), 108, 163 * 1024),

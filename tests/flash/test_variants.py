@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from attnkernels import flash_attention, flash_attention_varlen, naive_attention
-from kernels.batches import random_batch
-from kernels.exactness import (
+from flash.batches import random_batch
+from flash.exactness import (
     DEVICE,
     PATHS,
     assert_exact,

@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 from attnkernels import flash_attention, flash_attention_v1, naive_attention
-from kernels.exactness import assert_within_tolerance, differentiate, random_inputs
+from flash.exactness import assert_within_tolerance, differentiate, random_inputs
 
 Q, K, V, D_OUT = random_inputs(5, 7, 16, batch=2, heads=1)
 

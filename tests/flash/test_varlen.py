@@ -8,8 +8,8 @@ import triton.language as tl
 
 from attnkernels import flash_attention, flash_attention_varlen
 from attnkernels.common import work_list
-from kernels.batches import random_batch, starts
-from kernels.exactness import DEVICE, PATHS, assert_exact, differentiate, needs_hopper
+from flash.batches import random_batch, starts
+from flash.exactness import DEVICE, PATHS, assert_exact, differentiate, needs_hopper
 
 both_paths = pytest.mark.parametrize("path", PATHS)
 ON_GPU = DEVICE == "cuda"

@@ -8,7 +8,7 @@ import torch
 from attnkernels import flash_attention_v1, naive_attention
 from attnkernels.portable.v1 import block_sizes, run_steps
 from attnkernels.problem import describe
-from kernels.exactness import assert_within_tolerance, exact_lse, random_inputs
+from flash.exactness import assert_within_tolerance, exact_lse, random_inputs
 
 BLOCKS = (16, 16)
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from attnkernels import flash_attention, flash_attention_varlen, naive_attention
-from kernels.batches import random_batch
-from kernels.exactness import DEVICE, assert_exact, random_inputs
+from flash.batches import drawn_bias, drawn_mask, random_batch
+from flash.exactness import DEVICE, assert_exact, random_inputs
 
 ON_GPU = DEVICE == "cuda"
 SEEDS = range(int(os.environ.get("ATTNBENCH_SEEDS", "4")))
@@ -18,7 +18,7 @@ LONGEST, VALUES_A_SHAPE = (3000, 6) if ON_GPU else (100, 2)
 def draw_call(dice):
     """Its inputs, its options, and the index of the first request's queries."""
     dtypes = [torch.float16, torch.float32, *[torch.bfloat16] * (3 * ON_GPU)]
-    dim = dice.choice([40, 64, 80, 128, 128, 192, 256] if ON_GPU else [16, 40])
+    dim = dice.choice([40, 64, 80, 128, 128, 192, 256, 320, 512] if ON_GPU else [16, 40])
     kv_heads, causal = dice.choice([1, 2, 8] if ON_GPU else [1]), dice.random() < 0.7
     shape = {
         "heads": kv_heads * dice.choice([1, 2, 3, 8] if ON_GPU else [1, 2]),
@@ -37,16 +37,30 @@ def draw_call(dice):
     # A sink's gradient is one number. In fp32, luck decides whether naive attention's is closer.
     if dice.random() < 0.25 and shape["dtype"] != torch.float32:
         options["sinks"] = torch.linspace(-2, 9, shape["heads"], device=DEVICE)
+    if dice.random() < 0.2:
+        options["alibi"] = torch.logspace(-1, -8, shape["heads"], 2, device=DEVICE)
     keys = [round(LONGEST ** dice.uniform(0.4, 1)) for _ in range(dice.randint(2, 5))]
     queries = [dice.choice([1, dice.randint(1, length), length, length]) for length in keys]
     storage = dice.choice(["dense", "dense", "packed", "paged"])
     if storage == "dense":
         layout = dice.choice(["bhsd", "bshd"])
         inputs = random_inputs(max(queries), max(keys), dim, batch=2, layout=layout, **shape)
-        return inputs, options, slice(1)
+        return inputs, options | draw_pairs(dice, *inputs[:2]), slice(1)
     page_size = dice.choice([16, 64, 256]) if storage == "paged" else None
     (*inputs, d_out), lengths = random_batch(queries, keys, dim, page_size=page_size, **shape)
     return (*inputs, None if page_size else d_out), options | lengths, slice(queries[0])
+
+
+def draw_pairs(dice, q, k):
+    def shape():
+        return [dice.choice([1, size, size]) for size in (*q.shape[:3], k.shape[2])]
+
+    pairs = {}
+    if dice.random() < 0.6:
+        pairs["mask"] = drawn_mask(*shape(), seed=dice.randrange(99))
+    if dice.random() < 0.3:
+        pairs["bias"] = drawn_bias(*shape()[:3], k.shape[2], dtype=q.dtype)
+    return pairs
 
 
 def draw_values(dice, q, k, v, d_out):

@@ -4,7 +4,7 @@ from itertools import accumulate
 
 import torch
 
-from kernels.exactness import DEVICE
+from flash.exactness import DEVICE
 
 
 def starts(lengths, first=0):
@@ -54,3 +54,19 @@ def random_batch(
 
     lengths |= {"page_table": table, "kv_lens": table.new_tensor(keys)}
     return (q, in_pages(k), in_pages(v), d_out), lengths
+
+
+def drawn_mask(*shape, seed=0):
+    """With empty, full and partial blocks, and rows that see nothing."""
+    dice = {"generator": torch.Generator(DEVICE).manual_seed(seed), "device": DEVICE}
+    blocks = (*shape[:2], *(-(-size // 128) for size in shape[2:]))
+    kinds = torch.randperm(torch.Size(blocks).numel(), **dice).view(blocks) % 3
+    kinds = kinds.repeat_interleave(128, 2).repeat_interleave(128, 3)
+    seen = torch.rand(shape, **dice) < kinds[..., : shape[2], : shape[3]] / 2
+    seen[:, :, 5:7] = False
+    return seen
+
+
+def drawn_bias(*shape, dtype=torch.float16):
+    generator = torch.Generator(DEVICE).manual_seed(1)
+    return (2 * torch.randn(shape, generator=generator, device=DEVICE)).to(dtype)

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from kernels.cross_compile import GPUS
-from kernels.sass import overwritten_operands, unset_registers
+from flash.cross_compile import GPUS
+from flash.sass import overwritten_operands, unset_registers
 from support import ROOT, program_environment
 
 OLDEST = os.environ.get("ATTNBENCH_OLDEST_TRITON")
@@ -46,6 +46,11 @@ GRADIENTS = [
     call("sm_90", 128, q_len=8192, causal=True, backward=True),
     call("sm_90", 256, backward=True),
 ]
+# What a call may say of each pair, and the widest heads.
+PAIRS = [
+    call("sm_90", 128, q_len=8192, mask=True, bias=("bfloat16", 8192), backward=True),
+    call("sm_90", 512, q_len=1000, alibi=True, dropout=0.1, backward=True),
+]
 # Operands of two widths, which ptxas 12.8 gets wrong in tiles of 64 rows.
 MIXED = [
     call("sm_90", 64, q_len=16, kv_len=900, kv_dtype="float8_e4m3fn"),
@@ -55,6 +60,7 @@ MIXED = [
 PORTABLE = [
     call("sm_80", 128, causal=True),
     call("sm_120", 256, backward=True),
+    call("sm_120", 512, q_len=300, mask=True, backward=True),
     call("sm_120", 256, q_len=32, kv_len=65536),
     call("sm_120", 128, q_len=32, kv_len=65536),
 ]
@@ -86,9 +92,9 @@ def python(environment, *arguments):
 
 def test_kernels_fit_and_the_common_ones_do_not_spill(triton_environment):
     is_oldest = OLDEST and OLDEST in triton_environment["PYTHONPATH"]
-    calls = COMMON + (RARER + GRADIENTS + MIXED if is_oldest else GRADIENTS[:1] + PORTABLE)
+    calls = COMMON + (RARER + GRADIENTS + PAIRS + MIXED if is_oldest else GRADIENTS[:1] + PORTABLE)
     compiled = json.loads(
-        python(triton_environment, "-m", "kernels.cross_compile", json.dumps(calls))
+        python(triton_environment, "-m", "flash.cross_compile", json.dumps(calls))
     )
     for each, kernels in zip(calls, compiled, strict=True):
         path = "portable" if each in PORTABLE + MIXED or each["q_shape"][2] == 1 else "hopper"
@@ -124,7 +130,7 @@ def test_an_operand_that_is_overwritten_in_flight_is_found():
 
 def test_the_interpreter_runs_both_passes(triton_environment):
     script = (
-        "from kernels.exactness import *;"
+        "from flash.exactness import *;"
         "assert_exact(random_inputs(40, 70, 16, heads=1), causal=True)"
     )
     interpreted = {**triton_environment, "TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}

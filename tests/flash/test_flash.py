@@ -5,7 +5,7 @@ import torch
 import triton
 
 from attnkernels import flash_attention, naive_attention
-from kernels.exactness import (
+from flash.exactness import (
     DEVICE,
     PATHS,
     assert_exact,
