@@ -52,9 +52,10 @@ def work_of(step: Step) -> tuple[Any, Callable[[], float]]:
 
     def train() -> float:
         model.zero_grad()
-        loss = model(
-            input_ids=tokens, attention_mask=real, labels=tokens.where(real > 0, -100)
-        ).loss
+        logits = model(input_ids=tokens, attention_mask=real).logits.flatten(0, 1)
+        # In bf16: the model's own loss copies Gemma's logits to fp32, and then they do not fit.
+        loss = torch.nn.functional.cross_entropy(logits, tokens.where(real > 0, -100).flatten())
+        del logits
         loss.backward()
         return float(loss.detach())
 

@@ -110,8 +110,7 @@ def list_blocks(slots: Tensor) -> tuple[Tensor, Tensor]:
         lists, sizes = new_lists(own), (*own.shape[2:], *own.stride()[2:])
         with torch.cuda.device(slots.get_device()):
             list_row[(own.shape[:3].numel(),)](own, lists, *sizes, side, num_warps=1)
-        # Of equals, the last queries and the first keys lead: a causal mask leaves them more.
         order = lists[..., RANKS.value, -1].argsort(stable=True, descending=side == 1)
-        lists[..., SLOTS.value, -1] = order if side else order.flip(-1)
+        lists[..., SLOTS.value, -1] = order
         both.append(lists)
     return both[0], both[1]

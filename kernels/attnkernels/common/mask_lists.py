@@ -31,13 +31,13 @@ def list_of(pairs: Pairs, batch: tl.tensor, head: tl.tensor, first: tl.tensor) -
 
 
 @triton.jit
-def longest_first(
-    pairs: Pairs, batch: tl.tensor, head: tl.tensor, rank: tl.tensor, otherwise: tl.tensor
-) -> tl.tensor:
-    """The row of blocks with the `rank`th most work. It is kept after that row's slots."""
-    row = otherwise
+def in_causal_order(pairs: Pairs, batch: tl.tensor, head: tl.tensor, row: tl.tensor) -> tl.tensor:
+    """The row of blocks that ranks by its work as `row` would under a causal mask.
+
+    It is kept after the slots of `row`.
+    """
     if pairs.mask_lists[3] != 0:
-        slots = list_of(pairs, batch, head, rank * MASK_BLOCK)[SLOTS]
+        slots = list_of(pairs, batch, head, row * MASK_BLOCK)[SLOTS]
         row = tl.load(slots + (pairs.mask_lists[4] - 1))
     return row
 

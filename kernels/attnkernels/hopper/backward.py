@@ -14,7 +14,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, warpgroup_mma_wait
 
 from attnkernels.common.band import Band, band_of, column_blocks
-from attnkernels.common.mask_lists import block_of, list_of, longest_first, turn_of
+from attnkernels.common.mask_lists import block_of, in_causal_order, list_of, turn_of
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
 from attnkernels.common.pairs import Pairs, keep_scale, terms_of
 from attnkernels.common.row_statistics import DELTA, SHIFT, count_chunks, plane
@@ -38,7 +38,7 @@ from attnkernels.hopper.fused_dq import (
 from attnkernels.hopper.pair_blocks import BiasTiles, fill_bias
 from attnkernels.hopper.queue import new_queue, pass_on, pass_work
 from attnkernels.hopper.ring import Sequence, fill, new_ring, new_slots, release, take
-from attnkernels.hopper.schedule import Grid, draw_place, rank_at, tile_at
+from attnkernels.hopper.schedule import Grid, draw_place, tile_at
 from attnkernels.hopper.stores import row_starts, store_sums
 from attnkernels.hopper.turns import FIRST_RING, SECOND_RING, open_turns
 from attnkernels.launch import SIZES
@@ -75,18 +75,17 @@ def _draw_tile(context: Context, step: gl.tensor, last: gl.tensor, C: gl.constex
     """Of a dense batch: its place, request, head and index."""
     _, taken, grid, heads, _ = context.source
     place = draw_place(last, taken, step, grid, C.paired)
+    is_left = place < grid.heads * grid.tiles
+    head, tile = tile_at(place, grid, C.paired, C.keys_resident)
+    if not C.paired and not C.adds_dq:
+        # Blocks start one by one, as the launch before ends. So the longest tiles go first.
+        if grid.heads * grid.tiles == grid.programs:
+            rank, head = place // grid.heads, place % grid.heads
+            tile = rank if C.keys_resident else grid.tiles - 1 - rank
     if C.masked:
-        head, rank = rank_at(place, grid)
-        tile = rank if C.keys_resident else grid.tiles - 1 - rank
-        tile = longest_first(context.scoring.pairs, head // heads, head % heads, rank, tile)
-    else:
-        head, tile = tile_at(place, grid, C.paired, C.keys_resident)
-        if not C.paired and not C.adds_dq:
-            # Blocks start one by one, as the launch before ends. So the longest tiles go first.
-            if grid.heads * grid.tiles == grid.programs:
-                rank, head = place // grid.heads, place % grid.heads
-                tile = rank if C.keys_resident else grid.tiles - 1 - rank
-    return gl.where(place < grid.heads * grid.tiles, place, -1), head // heads, head % heads, tile
+        if is_left:
+            tile = in_causal_order(context.scoring.pairs, head // heads, head % heads, tile)
+    return gl.where(is_left, place, -1), head // heads, head % heads, tile
 
 
 @gluon.jit

@@ -30,7 +30,7 @@ from attnkernels.hopper.backward import hopper_backward
 from attnkernels.hopper.fragments import WARP_GROUP_ROWS, parts_of, tiled
 from attnkernels.hopper.fused_dq import scale_dq
 from attnkernels.hopper.pair_blocks import bias_operand, tiled_bias
-from attnkernels.hopper.schedule import MASKED_TAIL, plan_masked_schedule, plan_schedule
+from attnkernels.hopper.schedule import plan_masked_schedule, plan_schedule
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import STRIDED, Operand, Storage, described, pointer
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv, power_of_two, rounded_up
@@ -168,7 +168,7 @@ def _storage(problem: Problem) -> Storage:
 
 def _first_jobs(problem: Problem, hardware: Hardware) -> int:
     """The resident heads of the first round of tiles, or of pairs of them."""
-    rounds = MASKED_TAIL if problem.masked else 2 if problem.causal else 1
+    rounds = 2 if problem.causal or problem.masked else 1
     return cdiv(rounds * hardware.multiprocessors, cdiv(problem.kv_len, TILE))
 
 

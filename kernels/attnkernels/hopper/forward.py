@@ -7,7 +7,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from attnkernels.common.band import Band, band_of
-from attnkernels.common.mask_lists import MASK_BLOCK, list_of, longest_first, turn_of
+from attnkernels.common.mask_lists import MASK_BLOCK, in_causal_order, list_of, turn_of
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
 from attnkernels.common.pairs import Pairs, keep_scale
 from attnkernels.common.scores import load_scale
@@ -32,7 +32,7 @@ from attnkernels.hopper.lazy_shift import declare_vote
 from attnkernels.hopper.pair_blocks import BiasTiles, fill_bias
 from attnkernels.hopper.queue import new_queue, pass_on, pass_work
 from attnkernels.hopper.ring import Sequence, fill, new_ring, new_slots, place, release, take
-from attnkernels.hopper.schedule import Grid, count_steps, draw_ticket, locate_tile, rank_at
+from attnkernels.hopper.schedule import Grid, count_steps, draw_place, locate_tile, tile_at
 from attnkernels.hopper.turns import FIRST_RING, SECOND_RING, open_turns
 from attnkernels.launch import SIZES
 
@@ -58,39 +58,38 @@ class Dense(NamedTuple):
 
 
 @gluon.jit
-def _next_work(context: Context, step: gl.tensor, C: gl.constexpr) -> Work:
+def _next_work(context: Context, step: gl.tensor, last: gl.tensor, C: gl.constexpr) -> gl.tuple:
+    """Also its place in the order of the tiles, if it was drawn under a mask. -1 ends the work."""
     source = context.source
     if C.packed:
         queue, work_list = source
         work = pass_work(queue, work_list + TAKEN, step, work_list)
-    elif C.masked:
-        work = _next_masked_work(context, step, C)
+        drawn = gl.where(work.rows > 0, 0, -1)
     else:
-        job, tile = locate_tile(step, source.grid, C.paired)
-        batch, job = divide(job, source.jobs)
+        if C.masked:
+            drawn, batch, job, tile = 0, 0, 0, 0
+            if gl.num_warps() == 1:  # the warp groups have no registers to spare for this
+                drawn, batch, job, tile = _draw_tile(context, step, last, C)
+            drawn, batch, job, tile = pass_on(source.steps[0], step, (drawn, batch, job, tile))
+        else:
+            job, tile = locate_tile(step, source.grid, C.paired)
+            batch, job = divide(job, source.jobs)
+            drawn = gl.where(step < source.steps, 0, -1)
         work = forward_work(batch, job, tile * C.tile_queries, source.sizes)
-    return work
+    return work, drawn
 
 
 @gluon.jit
-def _next_masked_work(context: Context, step: gl.tensor, C: gl.constexpr) -> Work:
+def _draw_tile(context: Context, step: gl.tensor, last: gl.tensor, C: gl.constexpr) -> gl.tuple:
     steps, grid, jobs, sizes = context.source
-    batch, job, tile, rows = 0, 0, 0, 0
-    if gl.num_warps() == 1:  # the warp groups have no registers to spare for this
-        drawn = draw_ticket(steps[1], step)
-        job, rank = rank_at(drawn, grid)
-        batch, job = divide(job, jobs)
-        tile = plain(grid.tiles) - 1 - rank
-        if C.tile_queries == MASK_BLOCK:
-            tile = longest_first(context.scoring.pairs, batch, job // sizes[3], rank, tile)
-        rows = gl.where(drawn < grid.heads * plain(grid.tiles), sizes[1], 0)
-    batch, job, tile, rows = pass_on(steps[0], step, (batch, job, tile, rows))
-    return forward_work(batch, job, tile * C.tile_queries, (sizes[0], rows, sizes[2], sizes[3]))
-
-
-@gluon.jit
-def _is_left(work: Work, source: gl.tuple, step: gl.tensor, C: gl.constexpr) -> gl.tensor:
-    return work.rows > 0 if C.packed or C.masked else step < source.steps
+    drawn = draw_place(last, steps[1], step, grid, C.paired)
+    is_left = drawn < grid.heads * plain(grid.tiles)
+    job, tile = tile_at(drawn, grid, C.paired, False)
+    batch, job = divide(job, jobs)
+    if C.tile_queries == MASK_BLOCK:
+        if is_left:
+            tile = in_causal_order(context.scoring.pairs, batch, job // sizes[3], tile)
+    return gl.where(is_left, drawn, -1), batch, job, tile
 
 
 @gluon.jit
@@ -110,7 +109,7 @@ def _produce(
     context: Context, inputs: gl.tuple, page_table: gl.tuple, pages: gl.tensor, C: gl.constexpr
 ) -> None:
     """Loads in the order in which slots come free, so V is one block behind K."""
-    rings, source, group = context[:3]
+    rings, group = context.rings, context.group
     q, k, v = inputs
     pairs, bias_tiles = context.scoring[2:]
     bias_bytes: gl.constexpr = C.tiles_bias * C.tile_queries * C.block_n
@@ -118,8 +117,8 @@ def _produce(
     let_the_next_start(C.packed)
     count = 0
     step = 0
-    work = _next_work(context, step, C)
-    while _is_left(work, source, step, C):
+    work, drawn = _next_work(context, step, gl.to_tensor(-1), C)
+    while drawn >= 0:
         blocks = _key_blocks(work, context, C)
         band, begin, end = blocks[:3]
         kv_head, head = tile_heads(work, group, C.pack)
@@ -148,17 +147,17 @@ def _produce(
                 fill_keys(rings.v, count + index - 1, v, keys, cache, last, C)
         count += end - begin
         step += 1
-        work = _next_work(context, step, C)
+        work, drawn = _next_work(context, step, drawn, C)
 
 
 @gluon.jit
 def _consume(context: Context, outputs: Outputs, MEMBER: gl.constexpr, C: gl.constexpr) -> None:
-    rings, source, group, _, scoring, _ = context
+    rings, group, scoring = context.rings, context.group, context.scoring
     open_turns(MEMBER, C)
     count = 0
     step = 0
-    work = _next_work(context, step, C)
-    while _is_left(work, source, step, C):
+    work, drawn = _next_work(context, step, gl.to_tensor(-1), C)
+    while drawn >= 0:
         blocks = _key_blocks(work, context, C)
         first, counts = work.first + MEMBER * (C.rows // C.pack), (count, step * C.groups + MEMBER)
         if C.gathers:
@@ -179,7 +178,7 @@ def _consume(context: Context, outputs: Outputs, MEMBER: gl.constexpr, C: gl.con
             release(rings.q, counts[1])
             count = skip(count, rings, blocks.end - blocks.begin, MEMBER, C)
         step += 1
-        work = _next_work(context, step, C)
+        work, drawn = _next_work(context, step, drawn, C)
     if outputs.out_descriptor is not None:
         tma.store_wait(0)
 

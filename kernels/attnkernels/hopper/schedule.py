@@ -8,8 +8,9 @@ The forward pass deals the tiles out in turn, and the tail's to and fro. In the 
 block draws a ticket for its next tile or pair. Blocks differ in speed, and would else drift so many
 heads apart that dQ's sums overflow L2.
 
-Under any other mask, only the device knows what a tile costs. Both passes then draw tickets for
-single tiles, each head's longest first, and the last heads form a tail.
+Under any other mask, only the device knows what a tile costs. Both passes then draw tickets, for
+tiles that the mask has ranked by length. Pairs serve here too: blocks that stay in step read the
+same keys at the same time, which L2 serves faster.
 """
 
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from attnkernels.hopper.division import divide, plain
 from attnkernels.problem import Problem, cdiv
 
 GAIN_WORTH_A_TAIL = 1.02  # its heads are all in L2 at once
-MASKED_TAIL = 3  # tiles for each block
+MASKED_TAIL = 2  # tiles for each block, as pairs may differ
 
 
 class Schedule(NamedTuple):
@@ -49,8 +50,9 @@ def plan_schedule(most: int, heads: int, tiles: int, is_sloped: bool) -> Schedul
 
 
 def plan_masked_schedule(most: int, heads: int, tiles: int) -> Schedule:
-    tail = min(cdiv(MASKED_TAIL * most, tiles), heads)
-    return plan_schedule(most, heads, tiles, False)._replace(tail=tail)
+    schedule = plan_schedule(most, heads, tiles, True)
+    tail = min(max(MASKED_TAIL * most // tiles, schedule.tail, 1), heads)
+    return schedule._replace(tail=tail * schedule.paired)
 
 
 def plan_forward_schedule(problem: Problem, cut: Cut) -> Schedule:
@@ -132,17 +134,6 @@ def tile_at(
     else:
         head, tile = _tile_of_tail(place - _paired_tiles(grid), grid, FIRST_IS_LONGEST)
     return head, tile
-
-
-@triton.jit
-def rank_at(place: tl.tensor, grid: Grid) -> tl.tuple:
-    """Under a mask: the head, and how many of its tiles are longer. Any place gives a real tile."""
-    place = tl.minimum(place, grid.heads * plain(grid.tiles) - 1)
-    if place < _paired_tiles(grid):
-        head, rank = divide(place, grid.tiles)
-    else:
-        head, rank = _tile_of_tail(place - _paired_tiles(grid), grid, True)
-    return head, rank
 
 
 @triton.jit
