@@ -39,6 +39,12 @@ class Case(case.Case):
         return parse_runs(notation) if notation else (Run(self.batch, self.seq_len, self.kv_len),)
 
     @property
+    def reach(self) -> tuple[int | None, int | None]:
+        """How many keys before and after its own position a query may see. None is all."""
+        side = None if self.window is None else self.window - 1
+        return side, 0 if self.causal else side
+
+    @property
     def value_dim(self) -> int:
         return int(self.feature("head_dim_v") or self.head_dim)
 

@@ -7,7 +7,8 @@ from attnbench.core.case import ELEMENT_BYTES
 from attnbench.core.lengths import Run
 from attnbench.core.results import Seen
 from attnbench.operators.softmax.case import Case
-from attnbench.operators.softmax.features.mask import is_users_mask
+from attnbench.operators.softmax.features.mask import is_users_mask, narrow_by_mask
+from attnbench.operators.softmax.features.top_k import expected_keys
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +51,9 @@ def tensor_sizes(case: Case, seen: Seen | None = None) -> Sizes:
 @lru_cache(maxsize=4096)
 def count_seen(case: Case) -> Seen:
     """Only a worker can evaluate a user's mask, so here it counts as hiding nothing."""
-    count = _count_rows if case.feature("mask") and not is_users_mask(case) else _count_band
+    has_own_mask = case.feature("mask") and not is_users_mask(case)
+    is_plain = not (has_own_mask or case.feature("top_k")) and (case.causal or not case.window)
+    count = _count_band if is_plain else _count_rows
     counts = [(run.requests, *count(case, run)) for run in case.runs]
     return Seen(
         pairs=case.heads * sum(requests * pairs for requests, pairs, _ in counts),
@@ -61,11 +64,12 @@ def count_seen(case: Case) -> Seen:
 def visible_keys(case: Case, run: Run, row: int) -> range:
     """Causal masks are aligned bottom-right. A user's own mask may hide some of these too."""
     position = row + run.keys - run.queries
-    first = max(position - case.window + 1, 0) if case.window else 0
-    keys = range(first, position + 1 if case.causal else run.keys)
-    for feature in case.active_features:
-        keys = feature.narrow(case, position, keys)
-    return keys
+    before, after = case.reach
+    keys = range(
+        0 if before is None else max(position - before, 0),
+        run.keys if after is None else min(position + after + 1, run.keys),
+    )
+    return narrow_by_mask(case, position, keys) if case.feature("mask") else keys
 
 
 def _count_band(case: Case, run: Run) -> tuple[int, int]:
@@ -83,10 +87,12 @@ def _count_band(case: Case, run: Run) -> tuple[int, int]:
 
 
 def _count_rows(case: Case, run: Run) -> tuple[int, int]:
-    pairs = keys = reached = 0
+    counts, keys, reached = [], 0, 0
     for row in range(run.queries):
         if seen := visible_keys(case, run, row):  # which only ever move to the right
-            pairs += len(seen)
+            counts.append(len(seen))
             keys += seen.stop - max(seen.start, reached)
             reached = seen.stop
-    return pairs, keys
+    if top_k := case.feature("top_k"):
+        return sum(min(count, top_k) for count in counts), expected_keys(case, counts, keys)
+    return sum(counts), keys

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
@@ -47,6 +48,12 @@ class Inputs:
         shapes = [(run.requests, getattr(run, side)) for run in self.case.runs]
         parts = packed.split([requests * length for requests, length in shapes])
         return [part.unflatten(0, shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    @cached_property
+    def first_queries(self) -> Tensor:
+        """Where each request starts among the packed queries."""
+        queries = torch.tensor(each_request(self.case.runs)[0], device=self.q.device)
+        return queries.cumsum(0) - queries
 
     def query_positions(self) -> Callable[[Tensor, Tensor], Tensor]:
         """From a request and a row to the query's place among the keys: the last is at the last."""

@@ -44,7 +44,7 @@ def model_cost(
 
 def _naive_forward(case: Case) -> Cost:
     cost = _product(case) + _once(2 * _score_bytes(case)) + _product(case)  # QKᵀ, softmax, PV
-    if not case.causal:
+    if not (case.causal or case.window):
         return cost
     # One more pass over S. Each head reads the mask, a byte a score, which S may push out of L2.
     mask, heads = case.seq_len * case.kv_len, case.batch * case.heads

@@ -45,9 +45,11 @@ def first_pair(inputs: Inputs) -> Block:
 
 def in_band(case: Case, position: Tensor, key: Tensor) -> Tensor | None:
     """What `causal` and `window` let through; None if that is everything."""
-    if not case.causal:
+    before, after = case.reach
+    if after is None:
         return None
-    return (key <= position) & (key > position - case.window) if case.window else key <= position
+    is_near = key <= position + after
+    return is_near if before is None else is_near & (key >= position - before)
 
 
 def attend(part: Part, inputs: Inputs, dtype: torch.dtype, *, as_naive: bool = False) -> Tensors:

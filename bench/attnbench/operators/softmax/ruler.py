@@ -76,8 +76,8 @@ class SoftmaxRuler(Ruler):
 
     def source(self, given: Arguments) -> Tensor | None:
         case = self._case
-        sees_one_key = 1 in (case.kv_len, case.window, built_in_size(case, CHUNKED))
-        return None if sees_one_key else given["v"].detach()
+        most_keys = case.kv_len, case.window, case.feature("top_k"), built_in_size(case, CHUNKED)
+        return None if 1 in most_keys else given["v"].detach()
 
     def must_read(self, seen: Seen | None) -> tuple[int, int]:
         sizes = tensor_sizes(self._case, seen)

@@ -22,8 +22,9 @@ def walk(case: Case, tiling: Tiling) -> Walk:
     """Each resident block meets the streamed blocks in which the mask leaves it something."""
     resident_block, streamed_block = tiling.block_m, tiling.block_n
     # Query r sees key c if low <= c - r <= high.
-    high = case.kv_len - case.seq_len if case.causal else case.kv_len
-    low = high - case.window + 1 if case.window else -case.seq_len
+    shift, (before, after) = case.kv_len - case.seq_len, case.reach
+    high = case.kv_len if after is None else shift + after
+    low = -case.seq_len if before is None else shift - before
     rows, columns, heads, packed = case.seq_len, case.kv_len, case.batch * case.heads, 1
     if tiling.resident == "keys":
         rows, columns, low, high = columns, rows, -high, -low

@@ -16,6 +16,7 @@ from attnbench.operators.softmax.features.shared_prefix import SharedPrefix
 from attnbench.operators.softmax.features.sinks import Sinks
 from attnbench.operators.softmax.features.softcap import Softcap
 from attnbench.operators.softmax.features.timing import Timing
+from attnbench.operators.softmax.features.top_k import TopK
 from attnbench.operators.softmax.features.value_size import HeadDimV, Latent
 
 _IN_ACTING_ORDER = (
@@ -27,6 +28,7 @@ _IN_ACTING_ORDER = (
     Softcap("softcap"),
     Score("score"),
     Mask("mask"),
+    TopK("top_k"),
     Sinks("sinks"),
     HeadDimV("head_dim_v"),
     Latent("latent"),

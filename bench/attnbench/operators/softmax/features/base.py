@@ -30,10 +30,6 @@ class Feature(feature.Feature):
 
     # --- Its cost
 
-    def narrow(self, case: Case, position: int, keys: range) -> range:
-        """Of these keys, those that the query at this position still sees."""
-        return keys
-
     def resize(self, case: Case, sizes: Sizes) -> Sizes:
         return sizes
 

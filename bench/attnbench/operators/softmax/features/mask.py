@@ -47,15 +47,6 @@ class Mask(Feature):
             return "`mask: captured` needs `inputs` that were captured with a mask"
         return None
 
-    def narrow(self, case: Case, position: int, keys: range) -> range:
-        first, stop = keys.start, keys.stop
-        if prefix := built_in_size(case, PREFIX_LM):
-            stop = max(prefix, position + 1)
-        elif chunk := built_in_size(case, CHUNKED):
-            first = position // chunk * chunk
-            stop = first + chunk
-        return range(max(first, keys.start), min(stop, keys.stop))
-
     def draw(self, inputs: Inputs) -> None:
         name = inputs.case.feature(self.name)
         if name == captured.CAPTURED:
@@ -94,6 +85,17 @@ def built_in_size(case: Case, kind: str) -> int | None:
 def is_users_mask(case: Case) -> bool:
     is_built_in = built_in_size(case, PREFIX_LM) or built_in_size(case, CHUNKED)
     return bool(case.feature("mask") and not is_built_in)
+
+
+def narrow_by_mask(case: Case, position: int, keys: range) -> range:
+    """Of these keys, those that a built-in mask lets the query at this position see."""
+    first, stop = keys.start, keys.stop
+    if prefix := built_in_size(case, PREFIX_LM):
+        stop = max(prefix, position + 1)
+    elif chunk := built_in_size(case, CHUNKED):
+        first = position // chunk * chunk
+        stop = first + chunk
+    return range(max(first, keys.start), min(stop, keys.stop))
 
 
 def _built_in(inputs: Inputs) -> Callable[..., Tensor]:

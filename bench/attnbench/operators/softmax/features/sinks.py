@@ -44,7 +44,8 @@ class Sinks(Feature):
 def _raise_sinks(inputs: Inputs) -> None:
     case = inputs.case
     inputs.spread(1.0)
-    inputs.extras["sinks"] += math.log(min(case.kv_len, case.window or case.kv_len)) + 1
+    limits = case.kv_len, case.window, case.feature("top_k")
+    inputs.extras["sinks"] += math.log(min(filter(None, limits))) + 1
 
 
 def _pass_the_cap(inputs: Inputs) -> None:

@@ -8,7 +8,7 @@ from importlib import import_module
 
 from attnbench.core.implementation import Implementation
 
-_MODULES = ("ours", "sdpa", "flex", "fa2", "fa3", "fa4", "flashinfer", "flashmla")
+_MODULES = ("ours", "sdpa", "flex", "fa2", "fa3", "fa4", "flashinfer", "flashmla", "attn_gym")
 
 BUILT_IN: Mapping[str, Implementation] = {
     name: entry

@@ -44,7 +44,7 @@ def prepare(
     need_gpu(q, 8)
     need_half_precision(case)
     options: dict[str, Any] = {"softmax_scale": scale, "causal": case.causal, "softcap": softcap}
-    options["window_size"] = (case.window - 1, 0) if case.window else (-1, -1)
+    options["window_size"] = case.reach if case.window else (-1, -1)
     if score_mod:
         if case.feature("score") != ALIBI:
             raise NotImplementedError("score: FlashAttention-2 has alibi, and no other")

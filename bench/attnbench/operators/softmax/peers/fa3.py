@@ -73,7 +73,7 @@ def prepare(
         raise NotImplementedError("mask: FlashAttention-3 has chunked:N, in the forward pass alone")
     planned: dict[str, Any] = {
         "causal": case.causal,
-        "window_size": (case.window - 1, 0) if case.window else (-1, -1),
+        "window_size": case.reach if case.window else (-1, -1),
         "attention_chunk": chunk or 0,
         "num_splits": 1 if way.endswith("unsplit") else AUTOMATIC,
     }

@@ -49,7 +49,7 @@ def prepare(
     options = {
         "softmax_scale": scale,
         "causal": case.causal,
-        "window_size": (case.window - 1, 0) if case.window else (None, None),
+        "window_size": case.reach if case.window else (None, None),
         "softcap": softcap,
         "learnable_sink": sinks,
         "num_splits": 0 if can_split and case.pass_ == "forward" else 1,  # 0: it chooses

@@ -72,7 +72,7 @@ def prepare(
     options: dict[str, Any] = {"scale": scale, "enable_gqa": case.kv_heads != case.heads}
     if softcap or score_mod:
         options["score_mod"] = _score_function(locate, softcap, score_mod)
-    if case.causal or mask_mod or packing:
+    if case.causal or case.window or mask_mod or packing:
         page = case.feature("page_size")
         keys = page if page in (SMALLEST_BLOCK, 32, 64) else BLOCK
         options["kernel_options"] = {"BLOCK_N": keys} if keys != BLOCK else {}
@@ -142,15 +142,15 @@ def _locate_packed(case: Case, k: Tensor, batch: int, packing: dict[str, Any]) -
 def _mask_function(
     case: Case, locate: Locate, mask_mod: Callable[..., Tensor] | None
 ) -> Callable[..., Tensor]:
-    causal, window = case.causal, case.window
+    before, after = case.reach
 
     def sees(batch: Tensor, head: Tensor, row: Tensor, key: Tensor) -> Tensor:
         place = locate(batch, row, key)
         conditions = [] if place.is_own is None else [place.is_own]
-        if causal:
-            conditions.append(place.key <= place.position)
-        if window:
-            conditions.append(place.position - place.key < window)
+        if after is not None:
+            conditions.append(place.key <= place.position + after)
+        if before is not None:
+            conditions.append(place.key >= place.position - before)
         if mask_mod:
             conditions.append(mask_mod(place.request, head, place.row, place.key))
         seen = conditions[0]

@@ -1,6 +1,7 @@
 """torch's `scaled_dot_product_attention`, with its own choice of back end or with one pinned.
 
-A packed batch goes to torch's `varlen_attn`, which has no back ends to pin.
+A packed batch goes to torch's `varlen_attn`, which has no back ends to pin. With `top_k`, each
+query's keys are gathered first, and that is timed too.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from attnbench.core.implementation import Call, Implementation, name_backend, un
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.features.score import BIASES
 from attnbench.operators.softmax.peers.needs import need_gpu, need_half_precision
+from attnbench.operators.softmax.peers.sparse import rows_in_pool
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,13 +30,14 @@ BACKENDS = {
 }
 MASK_ALIGNMENT = 16  # of its rows, or torch copies the mask in every call
 VARLEN_PAGE_MULTIPLE = 256
+GATHERED_AT_ONCE = 2**28  # values
 FEATURES = ("scale", "head_dim_v", "latent", "mask", "score")
 
 ENTRIES = {
     f"sdpa-{backend}" if backend else "sdpa": Implementation(
         prepare=f"{__name__}:prepare",
         kwargs={"backend": backend},
-        supports=FEATURES if backend else (*FEATURES, "requests", "page_size"),
+        supports=FEATURES if backend else (*FEATURES, "requests", "page_size", "top_k"),
         reads_unused_slots=True,
     )
     for backend in (None, *BACKENDS)
@@ -56,6 +59,8 @@ def prepare(
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.nn.functional import scaled_dot_product_attention
 
+    if case.feature("top_k"):
+        return name_backend(_prepare_gather(case, q, k, v, packing), "gather")
     if packing:
         return name_backend(_prepare_varlen(case, q, k, v, scale, packing), "varlen")
     if score_mod and case.feature("score") not in BIASES:
@@ -93,7 +98,7 @@ def _prepare_varlen(
     if case.head_dim != case.value_dim or case.head_dim > 256 or case.head_dim % 8:
         raise NotImplementedError("torch's varlen_attn needs one head size: 8, 16, ... up to 256")
     known = signature(varlen_attn).parameters  # they grow with each release
-    window = ((case.window or 0) - 1, 0 if case.causal else -1)
+    window = tuple(-1 if side is None else side for side in case.reach)
     options: dict[str, Any] = {"scale": scale, "window_size": window}
     if "enable_gqa" in known:
         options["enable_gqa"] = case.kv_heads != case.heads
@@ -107,12 +112,49 @@ def _prepare_varlen(
     return partial(varlen_attn, q, k, v, *starts, case.seq_len, case.kv_len, **options)
 
 
+def _prepare_gather(case: Case, q: Tensor, k: Tensor, v: Tensor, given: dict[str, Any]) -> Call:
+    """Each query becomes a request of its own, whose rows are a group's heads."""
+    import torch
+    from torch.nn.functional import scaled_dot_product_attention
+
+    if case.feature("score"):
+        raise NotImplementedError("score: SDPA cannot join it with top_k")
+    if is_dense := q.dim() == 4:
+        q, k, v = (each.transpose(1, 2) for each in (q, k, v))
+    rows = rows_in_pool(case, given)
+    unused = q.new_zeros(rows.shape).masked_fill_(rows < 0, -torch.inf)[:, None, None]
+    step = max(GATHERED_AT_ONCE // (rows.shape[1] * case.kv_heads * case.head_dim), 1)
+    # A key's gradient is a sum over queries, which the gather would take in half precision.
+    pool_dtype = torch.float32 if k.requires_grad else k.dtype
+
+    def attend() -> Tensor:
+        queries = q.flatten(0, -3).unflatten(1, (case.kv_heads, -1))
+        pools = [
+            each.flatten(0, -3).to(pool_dtype)
+            for each in (k, v)[: 2 - bool(case.feature("latent"))]
+        ]
+        outs = []
+        for own, chosen, bias in zip(
+            *(x.split(step) for x in (queries, rows, unused)), strict=True
+        ):
+            keys, *rest = (pool[chosen].to(q.dtype).transpose(1, 2) for pool in pools)
+            values = rest[0] if rest else keys[..., : case.value_dim]
+            outs.append(
+                scaled_dot_product_attention(own, keys, values, bias, scale=case.softmax_scale)
+            )
+        out = (torch.cat(outs) if outs[1:] else outs[0]).reshape(*q.shape[:-1], -1)
+        return out.transpose(1, 2) if is_dense else out
+
+    return attend
+
+
 def _cut_to_window(case: Case, window: int, k: Tensor, v: Tensor) -> tuple[Case, Tensor, Tensor]:
     """Without the keys that no query sees, and without a window that then hides nothing."""
     keys = min(case.kv_len, case.seq_len + window - 1)
     if keys < case.kv_len:
         k, v = k[:, :, -keys:], v[:, :, -keys:]
-    return replace(case, kv_len=keys, window=window if window < keys else None), k, v
+    hides_some = window < (keys if case.causal else max(keys, case.seq_len))
+    return replace(case, kv_len=keys, window=window if hides_some else None), k, v
 
 
 def _lower_right_backend(case: Case, q: Tensor, k: Tensor, v: Tensor) -> str | None:

@@ -43,6 +43,8 @@ WHOLE_BATCH = {
 def ways(case: Case) -> list[str]:
     if case.feature("latent"):
         return ["mla"]
+    if case.feature("top_k"):
+        return ["tensor-cores"]
     parts = _parts(case)
     longest = max(queries for queries, _ in parts)
     has_sinks, has_softcap = case.feature("sinks"), case.feature("softcap")
@@ -73,7 +75,7 @@ ENTRIES = {
         knobs=(WAY,),
         supports=(
             *("scale", "softcap", "sinks", "head_dim_v", "latent"),
-            *("requests", "page_size", "kv_dtype"),
+            *("requests", "page_size", "kv_dtype", "top_k"),
         ),
         library=Library("flashinfer", ("flashinfer-python",)),
         ways=ways,
@@ -89,8 +91,8 @@ def prepare(case: Case, q: Tensor, k: Tensor, v: Tensor, *, way: str, **given: A
 
     _check_supported(case, q)
     batch = Batch.of(case, q, k, v, given)
-    if way in WHOLE_BATCH:
-        plans = [(WHOLE_BATCH[way](batch), slice(None))]
+    if way in WHOLE_BATCH or case.feature("top_k"):
+        plans = [((WHOLE_BATCH | DECODERS)[way](batch), slice(None))]
     else:
         plans = [
             (
@@ -136,8 +138,12 @@ def _check_supported(case: Case, q: Tensor) -> None:
         raise NotImplementedError("it needs FlashInfer {}.{} or later".format(*OLDEST_RELEASE))
     if case.pass_ != "forward":
         raise NotImplementedError("FlashInfer has no backward pass")
+    if case.window and not case.causal:
+        raise NotImplementedError("FlashInfer has no two-sided window")
     if case.dtype == "fp8":
         need_gpu(q, 9, 9)
+        if case.feature("top_k") and not case.feature("latent"):
+            raise NotImplementedError("top_k: FlashInfer decodes no FP8 queries")
     if case.feature("latent"):
         if not has_deepseeks_cache(case) or case.window or softcap or case.feature("sinks"):
             raise NotImplementedError("latent: FlashInfer has DeepSeek's form alone")

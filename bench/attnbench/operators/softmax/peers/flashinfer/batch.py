@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from attnbench.core.lengths import each_request
 from attnbench.operators.softmax.case import Case
+from attnbench.operators.softmax.peers.sparse import rows_in_pool
 
 if TYPE_CHECKING:
     import torch
@@ -39,6 +40,11 @@ class Batch:
         """No key or value is copied."""
         import torch
 
+        if case.feature("top_k"):  # each query is a request that decodes, from pages of one key
+            rows = rows_in_pool(case, given)
+            cache = k.flatten(0, -3)[:, None], v.flatten(0, -3)[:, None]
+            counts, case = (rows >= 0).sum(1).tolist(), replace(case, window=None)
+            return cls(case, q.flatten(0, -3), cache, rows, [1] * len(rows), counts, given)
         queries, keys = each_request(case.runs)
         size, table = page_size_of(case), given.get("page_table")
         if table is None:

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import pytest
+
+from attnbench.measure.subject import Subject
+from attnbench.measure.supervisor import Supervisor
+from attnbench.sweep.load import load_sweep
+from support import HAS_GPU
+
+
+@pytest.fixture(scope="module")
+def supervisor():
+    with Supervisor(Subject.at([Path(__file__).parent / "subjects"])) as supervisor:
+        yield supervisor
+
+
+@pytest.fixture
+def measure(supervisor, tmp_path, monkeypatch):
+    """Keeps the worker after a wrong result: these kernels corrupt nothing, and a start is slow."""
+    monkeypatch.setattr("attnbench.measure.supervisor.FAULTS", {"error", "timeout"})
+
+    def measure(impl, axes, device="cpu", mistake=None):
+        entry = f"{{call: '{impl}', kwargs: {{mistake: {mistake or 'none'}}}}}"
+        own, impl = (f"{{mine: {entry}}}", "mine") if ":" in impl else ("{}", impl)
+        path = tmp_path / "sweep.yaml"
+        path.write_text(
+            f"device: {device}\nimplementations: {own}\nmatrix: {{impl: {impl}, {axes}}}"
+        )
+        jobs = load_sweep(path, has_gpu=HAS_GPU).jobs
+        return [supervisor.measure(job, quick=True) for job in jobs]
+
+    return measure
