@@ -10,10 +10,10 @@ import time
 from dataclasses import asdict
 from statistics import median
 
-from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.peers import BUILT_IN
+from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
 from attnbench.text import units
 

@@ -7,12 +7,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["AttnbenchError", "Case", "Results", "UsageError", "capture", "load", "run"]
+__all__ = ["AttnbenchError", "Case", "Operator", "Results", "UsageError", "capture", "load", "run"]
 
 if TYPE_CHECKING:
     from attnbench.api.results import Results, load
     from attnbench.api.running import run
     from attnbench.core.errors import AttnbenchError, UsageError
+    from attnbench.core.operator import Operator
     from attnbench.operators.softmax.capturing import capture
     from attnbench.operators.softmax.case import Case
 
@@ -21,6 +22,7 @@ else:
     # Each is imported at first use: a worker loads this package with nothing but torch installed.
     _HOMES = {
         "capture": "operators.softmax.capturing",
+        "Operator": "core.operator",
         "run": "api.running",
         "Case": "operators.softmax.case",
         **dict.fromkeys(("Results", "load"), "api.results"),

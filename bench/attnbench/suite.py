@@ -10,8 +10,8 @@ from contextlib import chdir
 from pathlib import Path
 
 from attnbench.core.errors import UsageError
+from attnbench.measure.work_tree import can_run, load_sweeps
 from attnbench.project.config import Project, read_project
-from attnbench.project.work_tree import can_run, load_sweeps
 from attnbench.store.asv_form import METRICS, Metric, benchmark_name, describe
 from attnbench.sweep.model import Sweep
 

@@ -15,9 +15,9 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import attnbench
-from attnbench.measure.subject import Subject
 from attnbench.measure.worker.workload import Workload
 from attnbench.operators.softmax import captured
+from attnbench.project.subject import Subject
 from attnbench.sweep.one_off import one_off_sweep
 from support import ROOT
 

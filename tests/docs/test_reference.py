@@ -13,9 +13,9 @@ from asv.commands import make_argparser
 import attnbench
 from attnbench.cli import COMMANDS
 from attnbench.cli.axes import split_axes
+from attnbench.measure.work_tree import load_sweeps
 from attnbench.operators import DEFAULT_OPERATOR
 from attnbench.operators.softmax.peers import BUILT_IN
-from attnbench.project.work_tree import load_sweeps
 from attnbench.sweep.load import load_sweep
 from attnbench.sweep.select import select_jobs
 from docs.pages import PAGES, blocks, prose

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.operators.softmax.peers import BUILT_IN
+from attnbench.project.subject import Subject
 from attnbench.store.recorder import Recorder
 from attnbench.store.records import CountersRecord
 from attnbench.sweep.model import Job

@@ -1,9 +1,9 @@
 from pathlib import Path
 
 from attnbench.core.implementation import Implementation
-from attnbench.measure.subject import Subject
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.peers import BUILT_IN
+from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
 
 SUBJECT = Subject.at([Path(__file__).parent / "subjects"])

@@ -7,10 +7,10 @@ import pytest
 
 from attnbench.history.changes import analyse
 from attnbench.history.load import load_history
-from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.measure.ways import each_way
 from attnbench.operators.softmax.peers import BUILT_IN
+from attnbench.project.subject import Subject
 from attnbench.sweep.one_off import one_off_sweep
 from history.made_up import outcome, record
 from measure.jobs import job

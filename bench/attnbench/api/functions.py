@@ -8,7 +8,8 @@ from typing import Any
 
 from attnbench.api.fingerprints import Survey
 from attnbench.core.errors import UsageError
-from attnbench.operators import DEFAULT_OPERATOR
+from attnbench.core.operator import Operator
+from attnbench.operators import OPERATORS
 from attnbench.sweep.matrix import MAX_CASES
 from attnbench.sweep.model import Axes
 
@@ -25,7 +26,8 @@ class Functions:
         given = dict(axes)
         declared = given.get("implementations", {})
         self._taken = {
-            *DEFAULT_OPERATOR.implementations,
+            "reference",
+            *(name for each in OPERATORS.values() for name in each.implementations),
             *(declared if isinstance(declared, Mapping) else ()),
         }
         self._entries: dict[str, str] = {}
@@ -60,7 +62,8 @@ class Functions:
 
         if id(function) not in self._names:
             plain = function.func if isinstance(function, partial) else function
-            stem = re.sub(r"\W", "", getattr(plain, "__name__", type(plain).__name__)).lower()
+            stem = re.sub(r"\W", "", getattr(plain, "__name__", type(plain).__name__))
+            stem = stem if isinstance(plain, type) and issubclass(plain, Operator) else stem.lower()
             numbered = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
             name = next(name for name in numbered if name not in self._taken)
             self._taken.add(name)

@@ -16,8 +16,8 @@ from types import CellType, CodeType
 from typing import Any, NamedTuple
 
 from attnbench.api.fingerprints import Fingerprint, Survey, full_name, is_users, parts_of
+from attnbench.core.caller import Change
 from attnbench.core.errors import UsageError
-from attnbench.measure.caller import Change
 from attnbench.measure.sending import pickled
 
 _FRESH_PROCESS = "from attnbench.api.fingerprints import main; main()"

@@ -15,24 +15,24 @@ from typing import Any, Literal
 from attnbench.api.functions import Functions
 from attnbench.api.results import Results
 from attnbench.api.saving import Saving
+from attnbench.core.caller import Caller, read_torch
 from attnbench.core.errors import AttnbenchError, UsageError
 from attnbench.core.results import Ceilings, Result
-from attnbench.measure.caller import Caller, read_torch
 from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import probe_environment, require_torch
 from attnbench.measure.spread import count_cards, on_each_card
-from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
-from attnbench.operators import operator_of
-from attnbench.project.config import find_project
-from attnbench.project.overwriting import files_read
-from attnbench.project.work_tree import (
+from attnbench.measure.work_tree import (
     NO_GPU,
     can_run,
     configs_folder,
     load_sweeps,
     work_tree_subject,
 )
+from attnbench.operators import operator_of
+from attnbench.project.config import find_project
+from attnbench.project.overwriting import files_read
+from attnbench.project.subject import Subject
 from attnbench.store.saved_runs import SavedRun, write_document
 from attnbench.sweep.model import Axes, Job, Sweep
 from attnbench.sweep.select import Shard, all_sweeps, select_jobs
@@ -51,7 +51,8 @@ def run(
     >>> run("configs/prefill.yaml", cases="flash/*")
 
     An axis takes a value or a list of them, spelt as in a sweep; `pass` is written `pass_`. `impl`,
-    `mask` and `score` also take functions. `cases` are globs over ids, and `shard` is "K/N".
+    `mask` and `score` also take functions, and `op` a class. `cases` are globs over ids, and
+    `shard` is "K/N".
 
     A case that fails is a row with its status and its reason. Bad arguments raise `UsageError`.
     Whatever exception ends a run, Ctrl-C included, has the finished cases as its `results`.
@@ -66,6 +67,7 @@ def run(
         shard=Shard.parse(shard) if shard else None,
         gpus=gpus,
         note=_note,
+        search_path=tuple(str(Path(folder).absolute()) for folder in sys.path),
     )
     if not measuring.jobs:
         raise UsageError("no case is selected (`attnbench plan` lists them)")
@@ -101,14 +103,16 @@ class Run:
         shard: Shard | None,
         gpus: str | None,
         note: Callable[[str], None],
+        search_path: tuple[str, ...] = (),
     ) -> None:
         require_torch()
         self._shard, self._note = shard, note
-        self._search_path: tuple[str, ...] = ()
+        self._search_path = search_path
         self._caller = Caller()
         self._functions = Functions(axes)
         self._project = find_project()
-        self._sweeps = load_sweeps(names, self._project, self._functions.axes)
+        caller = Subject(functions=tuple(self._functions.sent.items()), search_path=search_path)
+        self._sweeps = load_sweeps(names, self._project, self._functions.axes, caller=caller)
         if not names and not axes:
             if left_out := [sweep.name for sweep in self._sweeps if not can_run(sweep.device)]:
                 note(f"No usable GPU, so these sweeps are left out: {', '.join(left_out)}")
@@ -140,7 +144,6 @@ class Run:
             self._note(f"Taken from this process, as a fresh import differs: {', '.join(names)}")
         settings, modes = read_torch()
         self._caller = Caller(settings=settings, modes=modes, changes=pickled(changes))
-        self._search_path = tuple(str(Path(folder).absolute()) for folder in sys.path)
 
     def measure(self, saving: Saving, on_job: Callable[[Job], None] = lambda job: None) -> None:
         load, one_at_a_time = CpuLoad(), threading.Lock()
@@ -210,7 +213,7 @@ class Run:
                     result, card=subject.card if device == "cuda" else None
                 )
                 tell(job)
-                devices |= {device} if result.flops_per_second else set()
+                devices |= {device} if result.speed else set()
             # Taken last, as they heat the card.
             for device in sorted(devices - self._ceilings.keys()):
                 try:

@@ -13,12 +13,12 @@ from asv.repo import get_repo
 from attnbench.core.errors import UsageError
 from attnbench.core.scratch import Scratch
 from attnbench.measure.environment import environment_name, probe_environment
-from attnbench.measure.subject import Subject, top_level_modules
 from attnbench.project.build import built
 from attnbench.project.build_command import BuildFailed
 from attnbench.project.checkout import Checkout, check_out
 from attnbench.project.config import CONFIG_NAME
 from attnbench.project.git import Commit, read_commit
+from attnbench.project.subject import Subject, top_level_modules
 from attnbench.suite import asv_project
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -84,7 +84,7 @@ class CheckoutEnvironment(Environment):
         if mistake := self.checkout.config_mistake:
             log.warning(f"The commit's settings are invalid, so the work tree's count: {mistake}")
         try:
-            self.checkout = built(self.checkout)
+            self.checkout = built(self.checkout, probe_environment())
         except BuildFailed as failure:
             self.build_failure = str(failure)
             log.error(self.build_failure)

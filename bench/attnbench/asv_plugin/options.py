@@ -11,7 +11,7 @@ from asv.environment import ExistingEnvironment, get_environments
 
 from attnbench.asv_plugin.environment import CheckoutEnvironment
 from attnbench.core.errors import UsageError
-from attnbench.project.work_tree import can_run
+from attnbench.measure.work_tree import can_run
 from attnbench.store.asv_form import METRICS, benchmark_name
 from attnbench.suite import NO_PROFILE, SWEEPS_VARIABLE
 from attnbench.sweep.model import Sweep

@@ -7,13 +7,13 @@ from pathlib import Path
 from asv.console import log
 
 from attnbench.core.errors import UsageError
-from attnbench.measure.subject import FilesUsed, Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.project.checkout import Checkout
 from attnbench.project.config import CONFIG_NAME, Project
 from attnbench.project.git import git
 from attnbench.project.leaks import leak_from_work_tree
 from attnbench.project.provenance import uncommitted_edits
+from attnbench.project.subject import FilesUsed, Subject
 from attnbench.sweep.model import Job
 from attnbench.text.wording import first_few
 

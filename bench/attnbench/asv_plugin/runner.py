@@ -27,10 +27,10 @@ from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import name_this_machine
 from attnbench.measure.process import listeners
 from attnbench.measure.supervisor import Supervisor
+from attnbench.measure.work_tree import can_run, work_tree_subject
 from attnbench.project.config import Project
 from attnbench.project.git import Commit
 from attnbench.project.provenance import commit_url
-from attnbench.project.work_tree import can_run, work_tree_subject
 from attnbench.store.asv_form import METRICS, benchmark_name
 from attnbench.store.files import CaseKey
 from attnbench.store.recorder import Recorder

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
+from attnbench.measure.work_tree import configs_folder
 from attnbench.project.config import find_project
-from attnbench.project.work_tree import configs_folder
 from attnbench.sweep.select import all_sweeps
 
 SweepsOrAxes = Annotated[

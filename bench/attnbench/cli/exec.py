@@ -13,12 +13,8 @@ from attnbench.cli.output import note
 from attnbench.core.errors import Exit, UsageError
 from attnbench.core.results import FAULTS, CaseFailed
 from attnbench.measure.bare import run_bare
-from attnbench.measure.subject import Subject, top_level_modules
-from attnbench.project.build import built
-from attnbench.project.checkout import check_out, resolve_commit
-from attnbench.project.config import Project, find_project, require_project
-from attnbench.project.overwriting import check_outputs, files_read
-from attnbench.project.work_tree import (
+from attnbench.measure.environment import probe_environment
+from attnbench.measure.work_tree import (
     NO_GPU,
     can_run,
     configs_folder,
@@ -26,6 +22,11 @@ from attnbench.project.work_tree import (
     read_each,
     work_tree_subject,
 )
+from attnbench.project.build import built
+from attnbench.project.checkout import check_out, resolve_commit
+from attnbench.project.config import Project, find_project, require_project
+from attnbench.project.overwriting import check_outputs, files_read
+from attnbench.project.subject import Subject, top_level_modules
 from attnbench.sweep.model import Axes, Job, Sweep
 from attnbench.sweep.select import all_sweeps, find_sweeps, select_jobs
 from attnbench.text.wording import printable
@@ -101,12 +102,12 @@ def _at(ref: str, case: str, names: Sequence[str], axes: Axes) -> Iterator[tuple
     sweeps, mistakes = _read(names, axes, project)
     with TemporaryDirectory(prefix="attnbench-") as scratch:
         old = check_out(project, resolve_commit(project, ref), Path(scratch))
-        old_sweeps, _ = read_each(all_sweeps(configs_folder(old.project)))
+        old_sweeps, _ = read_each(all_sweeps(configs_folder(old.project)), old.project)
         if names or axes:
             old_sweeps = [one for one in old_sweeps if one.name in {new.name for new in sweeps}]
         was_there = select_jobs(old_sweeps, case_globs=[case])
         job = _only_job(case, old_sweeps if was_there else sweeps, mistakes)
-        old = built(old)
+        old = built(old, probe_environment())
         yield old.subject(also_pin=top_level_modules(project.source_roots)), job
 
 
@@ -116,7 +117,7 @@ def _read(
     if axes:
         return load_sweeps((), project, axes), []
     configs = configs_folder(project)
-    return read_each(find_sweeps(names, configs) if names else all_sweeps(configs))
+    return read_each(find_sweeps(names, configs) if names else all_sweeps(configs), project)
 
 
 def _only_job(case: str, sweeps: Sequence[Sweep], mistakes: Sequence[str]) -> Job:

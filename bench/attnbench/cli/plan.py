@@ -9,9 +9,9 @@ from attnbench.cli.axes import SweepsOrAxes, split_axes
 from attnbench.cli.options import CaseGlobs, JsonFlag, ShardOption
 from attnbench.cli.output import note, print_json
 from attnbench.core.results import CaseFailed
+from attnbench.measure.work_tree import load_sweeps, work_tree_subject
 from attnbench.operators import operator_of
 from attnbench.project.config import Project, find_project
-from attnbench.project.work_tree import load_sweeps, work_tree_subject
 from attnbench.sweep.model import Job, Sweep
 from attnbench.sweep.select import select_jobs
 from attnbench.text.wording import counted, printable
@@ -43,7 +43,9 @@ def command(
         from attnbench.store.saved_runs import planned_case
 
         flops = _count_flops(project, sweeps, jobs)
-        print_json({"cases": [planned_case(job.sweep, job.case, flops[job.key]) for job in jobs]})
+        print_json(
+            {"cases": [planned_case(job.sweep, job.case, flops[job.key] or None) for job in jobs]}
+        )
         return
     lines = []
     for sweep in sweeps:

@@ -12,8 +12,8 @@ from attnbench.cli.progress import progress
 from attnbench.cli.streams import stdout_failure
 from attnbench.core.errors import Exit
 from attnbench.core.results import FAULTS
+from attnbench.measure.work_tree import NO_GPU
 from attnbench.project.overwriting import check_outputs
-from attnbench.project.work_tree import NO_GPU
 
 if TYPE_CHECKING:
     from attnbench import Results

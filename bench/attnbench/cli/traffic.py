@@ -10,8 +10,8 @@ from attnbench.cli.progress import with_progress
 from attnbench.core.errors import Exit, UsageError
 from attnbench.core.results import FAULTS
 from attnbench.measure.ncu import HOW_TO_INSTALL, NoCounters, find_ncu
+from attnbench.measure.work_tree import can_run, load_sweeps, work_tree_subject
 from attnbench.project.config import find_project
-from attnbench.project.work_tree import can_run, load_sweeps, work_tree_subject
 from attnbench.sweep.model import Job
 from attnbench.sweep.select import select_jobs
 

@@ -12,9 +12,9 @@ from attnbench.cli.progress import progress
 from attnbench.core.errors import Exit, UsageError
 from attnbench.core.results import FAULTS
 from attnbench.measure.environment import model_name, probe_environment
+from attnbench.measure.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 from attnbench.project.config import Project, find_project
 from attnbench.project.overwriting import check_outputs, files_read
-from attnbench.project.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 from attnbench.sweep.model import Job
 from attnbench.sweep.select import select_jobs
 from attnbench.text.wording import counted

@@ -13,8 +13,8 @@ from attnbench.compare.recording import SIDES, CaseLog, Pair, PairedRound, SideN
 from attnbench.core.case import SUSTAINED, Device
 from attnbench.core.metrics import METRICS
 from attnbench.core.results import CaseFailed, Conditions, Measurement, Round
-from attnbench.measure.subject import FilesUsed, Subject
 from attnbench.measure.supervisor import Supervisor
+from attnbench.project.subject import FilesUsed, Subject
 from attnbench.sweep.model import Job
 from attnbench.text.units import significant
 
@@ -157,7 +157,7 @@ class WorkerPair:
             try:
                 step(name)
             except CaseFailed as failure:
-                self._runs[name].outcome = Measurement(status=failure.status, reason=failure.reason)
+                self._runs[name].outcome = failure.measurement
 
         running = [name for name in names if self._runs[name].outcome.status == "ok"]
         list(self._pool.map(attempt, running) if at_once else map(attempt, running))

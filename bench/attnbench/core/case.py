@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from attnbench.core.feature import Feature
 from attnbench.core.values import TARGET_PATTERN, KnobValue
 
+if TYPE_CHECKING:
+    import torch
+
 Device = Literal["cuda", "cpu"]
 DType = Literal["bf16", "fp16", "fp32", "fp8"]
 Pass = Literal["forward", "backward", "both"]
@@ -42,10 +45,13 @@ class Case(ABC):
     # Of the captured call's tensors, which the id only names. Empty if there are none, or if an
     # old result does not say. What a lengths file or a model's config holds is in the id itself.
     inputs_digest: str = ""
+    own_axes: Settings = ()  # of a user's operator, whose case has no field for them
 
     if not TYPE_CHECKING:  # or a misspelt field would pass the type check
 
         def __getattr__(self, name: str) -> Any:
+            if name in dict(self.own_axes):
+                return dict(self.own_axes)[name]
             if name not in self.known_features:
                 raise AttributeError(f"a case has no {name!r}")
             return self.axes[name]
@@ -87,9 +93,15 @@ class Case(ABC):
     def axes(self) -> dict[str, Any]:
         """By the names that a sweep gives them."""
         fields = {name.rstrip("_"): value for name, value in vars(self).items()}
-        del fields["knobs"], fields["features"], fields["inputs_digest"]
+        del fields["knobs"], fields["features"], fields["inputs_digest"], fields["own_axes"]
         off = {name: each.off for name, each in self.known_features.items()}
-        return fields | off | dict(self.features)
+        return {"op": self.op} | fields | dict(self.own_axes) | off | dict(self.features)
+
+    @property
+    def torch_dtype(self) -> "torch.dtype":
+        from attnbench.core.ruler import TORCH_DTYPES
+
+        return TORCH_DTYPES[self.dtype]
 
     def has_other_inputs(self, other: "Case") -> bool:
         """Whether the two are known to replay different values, whatever their ids say."""

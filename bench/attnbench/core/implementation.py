@@ -67,6 +67,10 @@ class Implementation:
         return self.library.module if self.library else self.module
 
 
+# Times an `Operator`'s own reference.
+REFERENCE = Implementation(call="attnbench:Operator.reference")
+
+
 def name_backend(call: Any, backend: str, *, dense_mask: bool = False) -> Call:
     call.attnbench_backend, call.attnbench_dense_mask = backend, dense_mask
     return call  # type: ignore[no-any-return]

@@ -1,91 +1,63 @@
-"""What the harness must know of an operator, to read, measure and report its cases."""
+"""`attnbench.Operator`: what a kernel computes, said in plain torch."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from attnbench.core.axis import COMMON_AXES, Axis, Value
-from attnbench.core.case import Case, Device
-from attnbench.core.feature import Feature, Objection, Point
-from attnbench.core.implementation import Algorithm, Implementation
-from attnbench.core.results import Cost, Seen, Tiling
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from attnbench.core.ruler import FindFunction, Ruler
+    from torch import Tensor
+
+Inputs = dict[str, Any]
+
+
+class Part(NamedTuple):
+    """A smaller problem whose answer is part of the whole one's, such as a few of its heads."""
+
+    inputs: Inputs
+    # From the name of an output or an input, and a tensor of its shape, to this part's share.
+    cut: Callable[[str, Tensor], Tensor] = lambda name, whole: whole
 
 
 class Operator(ABC):
-    """Sweeps are read without torch, so only `ruler` and `warm_up` may import it."""
+    """Subclass it, and name the class as a sweep's `op`. Only `inputs` and `reference` are needed.
 
-    case_type: type[Case]  # of every `case` below
-    axes: Mapping[str, Axis]  # its own. Cases are listed with the last changing fastest
-    required: Sequence[str]
-    aliases: Mapping[str, str]
-    stands_for: Mapping[str, str]  # each is another way to give the axis beside it
-    keywords: Sequence[str]  # the axes that a `call` gets by name, unless they are None
-    optional: Sequence[str]  # of those: None is off, and a function that lacks one skips
-    implementations: Mapping[str, Implementation]
-    baselines: Sequence[str]  # of those; the first is preferred
-    baseline_title: str
+    `case` has each axis as an attribute, and `dtype`, `torch_dtype`, `device` and `pass_`.
+    """
 
-    @property
-    def features(self) -> Mapping[str, Feature]:
-        return self.case_type.known_features
-
-    def all_axes(self, folder: Path = Path()) -> dict[str, Axis]:
-        """Files that the features name are looked for in `folder`."""
-        features = {
-            name: Axis(partial(feature.read, folder=folder), feature.schema, feature.description)
-            for name, feature in self.features.items()
-        }
-        return {**COMMON_AXES, **self.axes, **features}
-
-    def make_case(
-        self, point: Point, device: Device, impl: str, knobs: Mapping[str, Value]
-    ) -> Case:
-        """`point` holds a value for some of the axes; the others take their defaults."""
-        case = self.case_type(
-            impl=impl,
-            device=device,
-            pass_=point.get("pass", "forward"),
-            dtype=point.get("dtype", "bf16" if device == "cuda" else "fp32"),
-            knobs=tuple(sorted((name, on) for name, on in knobs.items() if on is not None)),
-            features=tuple(sorted((name, point[name]) for name in point.keys() & self.features)),
-            **self.resolve(point),
-        )
-        on = tuple(pair for pair in case.features if not self.features[pair[0]].is_idle(case))
-        return case if on == case.features else replace(case, features=on)
+    axes: Mapping[str, Any] = {}  # with their defaults
+    outputs: Sequence[str] = ()  # names for messages, if the reference returns several tensors
 
     @abstractmethod
-    def resolve(self, point: Point) -> Point:
-        """The other fields of the point's case."""
+    def inputs(self, case: Any) -> Inputs:
+        """The arguments by name. torch's generator is seeded, and the case's device is the default.
+
+        It runs before every timed call. Tensors that require a gradient have it checked.
+        """
 
     @abstractmethod
-    def objection(self, case: Any) -> Objection | None: ...
+    def reference(self, *arguments: Any, **inputs: Any) -> Any:
+        """A tensor or a tuple of them. It runs in float64, and as given to set the tolerance."""
 
-    @abstractmethod
-    def needs_counting(self, case: Any) -> bool:
-        """Whether its work depends on a user's code, so that a worker must give `seen`."""
+    def flops(self, case: Any) -> int:
+        """Of the case's pass. Without it, no rate of FLOPs is shown."""
+        return 0
 
-    @abstractmethod
-    def flops(self, case: Any, seen: Seen | None = None) -> int: ...
+    def least_bytes(self, case: Any) -> int | None:
+        """That the case's pass must move. By default, its inputs and outputs, once each."""
+        return None
 
-    @abstractmethod
-    def least_bytes(self, case: Any, seen: Seen | None = None) -> int: ...
+    def hard_inputs(self, case: Any) -> Mapping[str, Callable[[Inputs], None]]:
+        """More kinds of input to check. Each function edits a fresh result of `inputs`.
 
-    @abstractmethod
-    def model_cost(
-        self, case: Any, algorithm: Algorithm | None, tiles: Sequence[Tiling] = ()
-    ) -> Cost | None: ...
+        A name completes the phrase "on inputs with".
+        """
+        return {}
 
-    @abstractmethod
-    def ruler(self, case: Any, entry: Implementation, find_function: FindFunction) -> Ruler: ...
+    def parts(self, case: Any, inputs: Inputs, every_value: bool) -> Iterable[Part]:
+        """For a problem that is too large or too slow for the reference to take at once.
 
-    @abstractmethod
-    def warm_up(self, device: Device) -> None:
-        """Does in a new worker what torch does once, lest it be taken for a kernel's doing."""
+        With `every_value` the parts should cover the whole answer. Otherwise a sample will do.
+        """
+        return [Part(inputs)]

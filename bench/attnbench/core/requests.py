@@ -1,17 +1,19 @@
 """The three ways to write `requests`: vLLM's notation, a file of lengths, and a seeded draw."""
 
+import hashlib
 import math
 import random
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
 
 from attnbench.core import values
+from attnbench.core.feature import Feature, Point
 from attnbench.core.files import find_file
-from attnbench.core.lengths import Run, parse_runs
+from attnbench.core.lengths import Run, each_request, format_runs, parse_runs, short
 from attnbench.core.lengths_file import MOST_BYTES, MOST_REQUESTS, read_lengths
 from attnbench.core.nodes import (
     Mistake,
@@ -26,6 +28,7 @@ from attnbench.core.nodes import (
 from attnbench.text.wording import printable
 
 MOST_TOKENS = 2**31 - 1  # `cu_seqlens` are int32
+LONGEST_IN_AN_ID = 48
 
 _NEEDED = {"lognormal": ("count", "median"), "uniform": ("count", "max")}
 _DRAW_KEYS: dict[str, Callable[[Node], Any]] = {
@@ -39,6 +42,37 @@ DRAW_SCHEMA = {
     "properties": {name: {"type": ["number", "string"]} for name in _DRAW_KEYS},
     "additionalProperties": False,
 }
+
+
+class Requests(Feature):
+    description = "Unequal sequences: 2q2k_32q1s4k, a file of lengths, or a seeded draw."
+    schema = {"anyOf": [{"type": ["string", "null"]}, DRAW_SCHEMA]}  # noqa: RUF012
+    synonyms = ("varlen",)
+    packs_requests = True
+
+    def read(self, node: Node, folder: Path) -> str | None:
+        return None if values.is_off(node) else format_runs(read_requests(node, folder))
+
+    def file_named(self, text: str) -> str:
+        return text
+
+    def stands_for(self, value: str) -> Sequence[str]:
+        return "batch", "seq_len", "kv_len"
+
+    def expand(self, point: Point) -> Sequence[Point]:
+        requests, queries, keys = zip(*parse_runs(point[self.name]), strict=True)
+        return [{"batch": sum(requests), "seq_len": max(queries), "kv_len": max(keys)}]
+
+    def spell(self, value: str) -> str:
+        if len(value) <= LONGEST_IN_AN_ID:
+            return value
+        return hashlib.blake2b(value.encode(), digest_size=4).hexdigest()
+
+    def title(self, value: str) -> str:
+        if len(value) <= LONGEST_IN_AN_ID:
+            return value
+        _, keys = each_request(parse_runs(value))
+        return f"{len(keys)} requests of {short(min(keys))} to {short(max(keys))} keys"
 
 
 def read_requests(node: Node, folder: Path) -> list[Run]:

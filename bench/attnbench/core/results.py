@@ -14,11 +14,27 @@ BytesSource = Literal["counters", "model", "minimum"]
 FAULTS: frozenset[Status] = frozenset({"wrong", "error", "timeout"})
 
 
+@dataclass(frozen=True, kw_only=True)
+class Mismatch:
+    """The worst of the wrong values. For a wrong shape or dtype, it has those instead."""
+
+    tensor: str
+    inputs: str = "random values"  # which kind
+    index: tuple[int, ...] | None = None  # in the tensor as the function returned it
+    count: int | None = None  # of wrong values, among those that were compared
+    expected: float | str | None = None  # NaN and the infinities are spelt out
+    got: float | str | None = None
+
+
 class CaseFailed(Exception):
-    def __init__(self, status: Status, reason: str) -> None:
-        super().__init__(status, reason)
+    def __init__(self, status: Status, reason: str, mismatch: Mismatch | None = None) -> None:
+        super().__init__(status, reason, mismatch)
         self.status: Status = status
-        self.reason = reason
+        self.reason, self.mismatch = reason, mismatch
+
+    @property
+    def measurement(self) -> "Measurement":
+        return Measurement(status=self.status, reason=self.reason, mismatch=self.mismatch)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,10 +102,12 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Seen:
-    """What the masks let through, over the whole batch."""
+    """What only a worker can count, as it takes a user's code: a mask, or an operator."""
 
-    pairs: int  # of a query and a key, over all query heads
-    keys: int  # that some query sees, over all KV heads
+    pairs: int = 0  # of a query and a key that the masks let through, over all query heads
+    keys: int = 0  # that some query sees, over all KV heads
+    flops: int = 0
+    bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -129,6 +147,7 @@ class Measurement:
 
     status: Status
     reason: str | None = None
+    mismatch: Mismatch | None = None
     timer: Timer | None = None
     samples: tuple[float, ...] = ()
     host_seconds: float | None = None
@@ -142,7 +161,7 @@ class Measurement:
     tolerance: float = 1.0
     bounded_scores: bool = False
     figures: dict[str, float] = field(default_factory=dict, hash=False)  # from the metrics
-    seen: Seen | None = None  # under a user's mask, which only a worker can count
+    seen: Seen | None = None
 
     @property
     def concessions(self) -> tuple[str, ...]:
@@ -175,6 +194,11 @@ class Result(Measurement):
     command: str | None = None  # that measures it again
 
     @property
+    def speed(self) -> float | None:
+        """Calls a second, if it has a time that means something."""
+        return 1 / self.seconds if self.seconds and self.timer != "interpreter" else None
+
+    @property
     def bytes_per_second(self) -> float | None:
         return self._rate(self.bytes)
 
@@ -183,7 +207,7 @@ class Result(Measurement):
         return self._rate(self.flops)
 
     def _rate(self, work: int) -> float | None:
-        return work / self.seconds if self.seconds and self.timer != "interpreter" else None
+        return work / self.seconds if work and self.seconds and self.speed else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from attnbench.core.case import Device, DType
 from attnbench.core.feature import Probe
 from attnbench.core.results import Errors, Seen
 
-Arguments = dict[str, Any]  # the function's, and `d_out` if there is a backward pass
+Arguments = dict[str, Any]
 Tensors = dict[str, Tensor]
 FindFunction = Callable[[str], Callable[..., Any]]
 
@@ -27,42 +27,54 @@ class Ruler(ABC):
     """`inputs` are whatever `draw` gave."""
 
     positional: Sequence[str]  # the arguments that are passed without their names
-    leaves: Sequence[str]  # those that get a gradient
-    timed_probe: Probe | None
+    reference: Callable[..., Any]  # for `impl: reference`, where the operator has that
+    timed_probe: Probe | None = None
     probes: Sequence[Probe]  # checked after the timing
 
     @abstractmethod
-    def draw(self, seed: int, probe: Probe | None = None) -> Any: ...
+    def draw(self, seed: int, probe: Probe | None = None) -> Any:
+        """The same in every process."""
 
     @abstractmethod
     def arguments(self, inputs: Any) -> Arguments:
         """Some may be views of the inputs, so the function must get a copy."""
 
-    @abstractmethod
-    def link(self, given: Arguments) -> None:
+    def link(self, given: Arguments) -> None:  # noqa: B027
         """Adds views of other arguments, which a copy of the arguments would lose."""
 
     @abstractmethod
+    def leaves(self, inputs: Any) -> Sequence[str]:
+        """The arguments that get a gradient."""
+
+    @abstractmethod
+    def outputs(self, returned: Sequence[Any]) -> dict[str, Any]:
+        """Of what the function returned, what is checked, by name."""
+
+    @abstractmethod
+    def upstream(self, inputs: Any, outputs: Tensors) -> Tensors:
+        """The gradients that flow into outputs of these forms."""
+
+    @abstractmethod
     def count(self, device: Device) -> Seen:
-        """What the user's code lets through, if the operator `needs_counting`."""
+        """If the operator `needs_counting`."""
 
     @abstractmethod
     def check(
-        self, inputs: Any, held: Arguments, results: Tensors, probe: Probe | None, every_value: bool
+        self, inputs: Any, results: Tensors, probe: Probe | None, every_value: bool
     ) -> Errors:
-        """Raises `CaseFailed` if the results of a call on `held` are wrong."""
+        """Raises `CaseFailed` if the outputs, or the gradients that follow them, are wrong."""
 
-    @abstractmethod
     def source(self, given: Arguments) -> Tensor | None:
         """The input whose rows the answer may repeat. None if the answer is a mere copy of it."""
+        return None
 
-    @abstractmethod
     def must_read(self, seen: Seen | None) -> tuple[int, int]:
         """The bytes that every call reads, and those of one of their values."""
+        return 0, 1
 
 
 def gradient_name(tensor: str) -> str:
-    return f"d{tensor.capitalize()}"
+    return f"d{tensor[:1].upper()}{tensor[1:]}"
 
 
 def tensors_of(arguments: Arguments) -> dict[str, Tensor]:

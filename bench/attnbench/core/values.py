@@ -65,6 +65,18 @@ def count(node: Node) -> int:
     return number
 
 
+def integer(node: Node) -> int:
+    """Unlike a count, it may be 0 or less."""
+    text = text_of(node, "a whole number")
+    return int(text) if re.fullmatch(r"0|-\d{1,18}", text) else count(node)
+
+
+def number(node: Node) -> float:
+    if not _FLOAT.fullmatch(text := text_of(node, "a number")):
+        raise Mistake(node.line, f"{show(node)} is not a number: write it as 0.5 or 1e-6")
+    return float(text)
+
+
 def is_off(node: Node) -> bool:
     return is_null(node) or (isinstance(node, Scalar) and fold(node.text) in _OFF)
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from attnbench.core.errors import UsageError
 from attnbench.doctor.findings import Finding
+from attnbench.measure.work_tree import load_sweeps
 from attnbench.project.checkout import DEEPEN
 from attnbench.project.config import CONFIG_NAME, find_project
 from attnbench.project.git import git, is_shallow
-from attnbench.project.work_tree import load_sweeps
 
 
 def git_finding(folder: Path) -> Finding:

@@ -8,9 +8,9 @@ from statistics import median
 from attnbench.core.case import Device
 from attnbench.core.results import Conditions, Measurement, Timer
 from attnbench.doctor.findings import Noise
-from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.operators import DEFAULT_OPERATOR
+from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
 
 PROCESSES = 3

@@ -15,10 +15,10 @@ from attnbench.gate.renames import find_renames
 from attnbench.gate.selection import Selection, read_sweeps
 from attnbench.gate.side import Side
 from attnbench.gate.verdicts import CaseReport, Report
+from attnbench.measure.work_tree import can_run
 from attnbench.project.checkout import DEEPEN, check_out, resolve_commit
 from attnbench.project.config import Project
 from attnbench.project.git import git, is_shallow, top_of
-from attnbench.project.work_tree import can_run
 
 Mark = Literal["good", "bad", "stepped over"]
 

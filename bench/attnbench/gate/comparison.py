@@ -21,7 +21,7 @@ from attnbench.gate.side import Side
 from attnbench.measure.card import gpu_turn
 from attnbench.measure.environment import probe_environment
 from attnbench.measure.spread import on_each_card
-from attnbench.measure.subject import Subject
+from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
 
 OnPair = Callable[[int, int, int | None], None]  # a pair's number, its count of cases, its card

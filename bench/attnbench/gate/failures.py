@@ -6,7 +6,7 @@ from dataclasses import replace
 from attnbench.compare.recording import CaseLog, SideName
 from attnbench.core.results import FAULTS, Measurement
 from attnbench.gate.verdicts import Ruling
-from attnbench.measure.subject import ABSENT
+from attnbench.project.subject import ABSENT
 
 _PHRASES = {
     "skipped": "skips it",

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from attnbench.compare.recording import SideName
 from attnbench.gate.side import Side
-from attnbench.measure.subject import FilesUsed
 from attnbench.project.checkout import FOR_A_COMPILER, Checkout, changed_files
 from attnbench.project.installs import leak_from_install
 from attnbench.project.leaks import ignored_files, leak_from_work_tree, leak_of_ignored_code
+from attnbench.project.subject import FilesUsed
 
 FILES_NAMED = 3
 

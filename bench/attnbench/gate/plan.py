@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from attnbench.compare.recording import Acceptance, CaseLog, Lister, ShardOf
 from attnbench.core.digest import digest
 from attnbench.core.results import CaseFailed
+from attnbench.core.spec import Definition
 from attnbench.gate.selection import Selection
 from attnbench.gate.side import Side
-from attnbench.measure.subject import Subject
+from attnbench.project.subject import Subject
 from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, Job, Sweep
 from attnbench.sweep.select import select_jobs
 from attnbench.text.wording import counted, percent
@@ -136,8 +137,8 @@ def _unread_rules(
 
 def _is_optional(job: Job, head: Side) -> bool:
     """The head has the say, or no change could excuse a kernel that cannot run here."""
-    entries = head.sweeps[job.sweep].implementations if job.sweep in head.sweeps else {}
-    return entries.get(job.case.impl, job.implementation).optional
+    entry = head.sweeps[job.sweep].entry_for(job.case) if job.sweep in head.sweeps else None
+    return (entry or job.implementation).optional
 
 
 def _ruling_sweeps(base: Side, head: Side, *, named: bool) -> Iterator[Sweep]:
@@ -157,7 +158,7 @@ def _added_jobs(old: Sweep, new: Sweep) -> Iterator[Job]:
     known = {job.case.id for job in old.jobs}
     for job in new.jobs:
         if job.case.id not in known:
-            entry = old.implementations.get(job.case.impl, job.implementation)
+            entry = old.entry_for(job.case) or job.implementation
             yield replace(
                 job,
                 implementation=job.implementation.checked_as(entry),
@@ -166,8 +167,26 @@ def _added_jobs(old: Sweep, new: Sweep) -> Iterator[Job]:
 
 
 def _under_old_check(job: Job, base: Side) -> Job:
-    entry = base.stand_ins.get(job.key, job).implementation
-    return replace(job, implementation=job.implementation.checked_as(entry))
+    old = base.stand_ins.get(job.key, job)
+    definition = old.definition and (_alike(old.definition, base) or old.definition)
+    entry = job.implementation.checked_as(old.implementation)
+    return replace(job, implementation=entry, definition=definition)
+
+
+def _definitions(side: Side) -> set[Definition]:
+    return {
+        job.definition for sweep in side.sweeps.values() for job in sweep.jobs if job.definition
+    }
+
+
+def _alike(definition: Definition, side: Side) -> Definition | None:
+    """That side's version of a user's operator, if it has the axes that the cases need."""
+
+    def terms(each: Definition) -> tuple[str, set[str]]:
+        return each.target.partition(":")[2], {name for name, _ in each.axes}
+
+    found = [each for each in _definitions(side) if terms(each) == terms(definition)]
+    return min(found, key=lambda each: each.target != definition.target, default=None)
 
 
 def _matches(accept: Accept, job: Job, head: Side) -> bool:
@@ -210,6 +229,9 @@ def _notes_on_edits(base: Side, head: Side, dropped: int) -> Iterator[str]:
             )
         if new and old.gate.enabled and not new.gate.enabled:
             yield f"The change switches off the gate of {name}, which counts once it is merged."
+    for each in sorted(_definitions(base), key=lambda each: each.target):
+        if (_alike(each, head) or each).digest != each.digest:
+            yield f"The change edits {each.target}. The base's version judged both sides."
     if dropped:
         yield f"The change drops {counted(dropped, 'case')}, gated here for the last time."
     if base.checkout.project.sources != head.checkout.project.sources:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from attnbench.core.values import KnobValue
 from attnbench.gate.renamed_functions import renamed_functions, with_functions
 from attnbench.gate.side import JobKey, Side
-from attnbench.measure.subject import top_level_modules
+from attnbench.project.subject import top_level_modules
 from attnbench.sweep.model import Accept, Job
 
 Name = tuple[str, str]  # of a sweep, and of an implementation in it
@@ -197,7 +197,7 @@ def _only_in(side: Side, other: Side) -> list[Job]:
 
 
 def _defines(side: Side, job: Job) -> bool:
-    return job.sweep in side.sweeps and job.case.impl in side.sweeps[job.sweep].implementations
+    return job.sweep in side.sweeps and side.sweeps[job.sweep].entry_for(job.case) is not None
 
 
 def _jobs(side: Side) -> list[Job]:

@@ -9,10 +9,10 @@ from attnbench.compare.recording import Version
 from attnbench.core.results import CaseFailed
 from attnbench.gate.selection import Found
 from attnbench.measure.environment import probe_environment
-from attnbench.measure.subject import ABSENT, Subject, top_level_modules
 from attnbench.project.build import built
 from attnbench.project.build_command import BuildFailed
 from attnbench.project.checkout import Checkout
+from attnbench.project.subject import ABSENT, Subject, top_level_modules
 from attnbench.sweep.model import Job, Sweep
 from attnbench.sweep.select import all_sweeps
 
@@ -73,7 +73,8 @@ class Side:
     def built(self) -> "Side":
         """A failed build fails every case, so that the change which mends it is still checked."""
         try:
-            return replace(self, build=built(self.checkout, python=self.interpreter))
+            machine = probe_environment(self.interpreter)
+            return replace(self, build=built(self.checkout, machine, python=self.interpreter))
         except BuildFailed as failure:
             return replace(self, build_failure=str(failure))
 
@@ -95,8 +96,8 @@ class Side:
             case, own = stand_in.case, stand_in.implementation
         elif job.sweep not in self.sweeps:
             return job
-        elif name in self.sweeps[job.sweep].implementations:
-            own = self.sweeps[job.sweep].implementations[name]
+        elif listed := self.sweeps[job.sweep].entry_for(case):
+            own = listed
         else:
             reason = f"{name} {ABSENT}: its {job.sweep} has no implementation {name}"
             raise CaseFailed("skipped", reason)

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from attnbench.core.nodes import Items, Node, Scalar, Table, fold, items_of
+from attnbench.measure.definitions import operator_finder
 from attnbench.operators import DEFAULT_OPERATOR
 from attnbench.project.checkout import Checkout
 from attnbench.sweep.load import document_of, make_sweep
@@ -20,9 +22,12 @@ def load_in_checkout(path: Path, checkout: Checkout, *, has_gpu: bool) -> tuple[
             for value, name in _named_files(document):
                 _point_into_checkout(value, name, path.parent, checkout)
         file = SweepFile.model_validate(document)
+        find = operator_finder(
+            lambda module: replace(checkout.subject(also_pin=()), skip_missing=False)
+        )
         if file.device == "any":
-            return make_sweep(path, file, "cuda" if has_gpu else "cpu"), not has_gpu
-        return make_sweep(path, file, file.device), False
+            return make_sweep(path, file, "cuda" if has_gpu else "cpu", find), not has_gpu
+        return make_sweep(path, file, file.device, find), False
 
 
 def _named_files(node: Node) -> Iterator[tuple[Scalar, str]]:

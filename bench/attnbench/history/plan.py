@@ -8,9 +8,9 @@ from pathlib import Path
 from attnbench.core.case import Device
 from attnbench.core.errors import UsageError
 from attnbench.history.model import Benchmark
-from attnbench.measure.subject import Subject
-from attnbench.operators import DEFAULT_OPERATOR
+from attnbench.measure.work_tree import operators_at_hand
 from attnbench.project.config import Project
+from attnbench.project.subject import Subject
 from attnbench.sweep.load import load_sweep
 from attnbench.sweep.model import Sweep
 from attnbench.sweep.select import SUFFIXES
@@ -52,20 +52,24 @@ def read_plan(project: Project | None, measured: Collection[tuple[str, Device]])
     top = project.root / project.configs
     named_only = {name for name, path in paths.items() if path.parent != top}
     plan, subject = Plan(paths.keys(), named_only=named_only), Subject.at(project.source_roots)
-    for sweep in _readable(paths, measured):
+    for sweep in _readable(project, paths, measured):
         plan.cases[sweep.name, sweep.device] = {job.case.id for job in sweep.jobs}
         if sweep.baseline:
             plan.baselines[sweep.name] = sweep.baseline
         plan.installed[sweep.name] = {
-            name
-            for name, entry in DEFAULT_OPERATOR.implementations.items()
-            if sweep.implementations[name] is entry and not subject.owns(entry.subject_module)
+            job.case.impl
+            for job in sweep.jobs
+            if job.case.impl not in sweep.implementations
+            and not (job.definition or subject.owns(job.implementation.subject_module))
         }
     return plan
 
 
-def _readable(paths: dict[str, Path], measured: Collection[tuple[str, Device]]) -> Iterator[Sweep]:
+def _readable(
+    project: Project, paths: dict[str, Path], measured: Collection[tuple[str, Device]]
+) -> Iterator[Sweep]:
+    find = operators_at_hand(project)
     for name, device in measured:
         with suppress(UsageError):  # results can be read whatever state a sweep is in
             if name in paths:
-                yield load_sweep(paths[name], has_gpu=device == "cuda")
+                yield load_sweep(paths[name], has_gpu=device == "cuda", find=find)

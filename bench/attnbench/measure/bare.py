@@ -5,7 +5,7 @@ from pathlib import Path
 
 from attnbench.core.drafts import writing
 from attnbench.measure.process import WorkerProcess
-from attnbench.measure.subject import Subject
+from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
 
 EXIT_TIMEOUT = 60.0

@@ -9,7 +9,7 @@ from contextlib import suppress
 from attnbench.core.errors import AttnbenchError
 from attnbench.core.results import FAULTS, CaseFailed
 from attnbench.measure.process import WorkerProcess
-from attnbench.measure.subject import Subject
+from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
 
 MOST_WORKERS = 12  # each holds a CUDA context of about 0.5 GB

@@ -18,7 +18,7 @@ from attnbench.core.errors import AttnbenchError
 from attnbench.core.results import CaseFailed
 from attnbench.measure.card import Watch, find_card, gpu_turn, own_workers
 from attnbench.measure.environment import require_torch
-from attnbench.measure.subject import Subject
+from attnbench.project.subject import Subject
 
 BOOT_SCRIPT = Path(__file__).parent / "worker" / "boot.py"
 START_TIMEOUT = 300.0  # importing torch from a network file system can take minutes

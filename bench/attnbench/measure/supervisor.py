@@ -23,9 +23,9 @@ from attnbench.measure.card import Watch
 from attnbench.measure.energy import PowerMeter
 from attnbench.measure.gpu_noise import POWER_CAP
 from attnbench.measure.precompile import precompile
-from attnbench.measure.subject import FilesUsed, Subject
 from attnbench.measure.ways import each_way, fastest_way
 from attnbench.measure.workers import Workers
+from attnbench.project.subject import FilesUsed, Subject
 from attnbench.sweep.model import Job
 
 # Short kernels are the noisy ones, and cheap: they get more rounds, while time allows.
@@ -99,7 +99,7 @@ class Supervisor:
             host = self.host_round().samples if job.case.device == "cuda" else samples
             measurement = self.finish()
         except CaseFailed as failure:
-            return Measurement(status=failure.status, reason=failure.reason)
+            return failure.measurement
         conditions = Conditions()
         for burst in rounds:
             conditions = conditions.worst(burst.conditions)

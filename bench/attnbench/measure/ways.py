@@ -8,7 +8,7 @@ from threading import Lock
 
 from attnbench.core.implementation import WAY
 from attnbench.core.results import FAULTS, Measurement
-from attnbench.measure.subject import Subject
+from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
 
 # Kept, so that the two sides of a gate call a peer alike, in every pair.

@@ -7,7 +7,7 @@ worker is then its own, and the others get a fresh one.
 from attnbench.core.case import Device
 from attnbench.core.results import CaseFailed
 from attnbench.measure.process import START_TIMEOUT, WorkerProcess
-from attnbench.measure.subject import Subject
+from attnbench.project.subject import Subject
 
 MOST_KEPT_APART = 4  # each holds a CUDA context
 

@@ -4,15 +4,29 @@ from collections.abc import Mapping
 
 from attnbench.core.case import Case
 from attnbench.core.implementation import Implementation
-from attnbench.core.operator import Operator
+from attnbench.core.spec import Definition, Spec
+from attnbench.operators.plain.users import UsersSpec
 from attnbench.operators.softmax.spec import Softmax
 
-OPERATORS: Mapping[str, Operator] = {each.case_type.op: each for each in (Softmax(),)}
-DEFAULT_OPERATOR = OPERATORS["softmax"]
+OPERATORS: Mapping[str, Spec] = {each.case_type.op: each for each in (Softmax(),)}
+DEFAULT_OP = "softmax"
+DEFAULT_OPERATOR = OPERATORS[DEFAULT_OP]
+_ANY_USERS = UsersSpec()
 
 
-def operator_of(case: Case) -> Operator:
-    return OPERATORS[case.op]
+def users_operator(definition: Definition) -> Spec:
+    return UsersSpec(definition)
+
+
+def operator_named(op: str) -> Spec:
+    """A user's is named module:Class. Raises ValueError for one that a later release added."""
+    if ":" not in op and op not in OPERATORS:
+        raise ValueError(f"the operator {op!r} needs a newer attnbench")
+    return OPERATORS.get(op, _ANY_USERS)
+
+
+def operator_of(case: Case) -> Spec:
+    return operator_named(case.op)
 
 
 def built_in(case: Case) -> Implementation | None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from attnbench.core.errors import UsageError
-from attnbench.measure.environment import probe_environment
+from attnbench.core.results import Environment
 from attnbench.project import outside
 from attnbench.project.build_cache import cached_build, temporary_build
 from attnbench.project.build_command import BuildFailed, build_commands, run_build
@@ -21,7 +21,7 @@ from attnbench.project.tree import Tree, tree_at_hand
 _ABSOLUTE_PATH = re.compile(r"""/[^\s:;,"']*""")
 
 
-def built(checkout: Checkout, *, python: str = sys.executable) -> Checkout:
+def built(checkout: Checkout, machine: Environment, *, python: str = sys.executable) -> Checkout:
     """A built copy, which lasts while the result is held. With nothing to build, `checkout`."""
     project, commands = checkout.project, build_commands(checkout.project)
     wanted = checkout.prefixes(project.sources)
@@ -61,7 +61,7 @@ def built(checkout: Checkout, *, python: str = sys.executable) -> Checkout:
     else:
         extras = _seldom_read(checkout, files)
         always = {name: content for name, content in files.items() if name not in extras}
-        lease = cached_build(project, _key(checkout, always, python), extras, build)
+        lease = cached_build(project, _key(checkout, always, python, machine), extras, build)
     paths = (lease.top / name for name in lease.read)
     read = frozenset(map(os.path.realpath, filter(os.path.isfile, paths)))
     return replace(checkout.moved_to(lease.top), lease=lease, read_by_build=read)
@@ -110,9 +110,10 @@ def _seldom_read(checkout: Checkout, files: dict[str, tuple[str, str]]) -> dict[
     return {".git/HEAD": f"{checkout.commit} {tags}", **{name: files[name][1] for name in idle}}
 
 
-def _key(checkout: Checkout, files: dict[str, tuple[str, str]], python: str) -> str:
+def _key(
+    checkout: Checkout, files: dict[str, tuple[str, str]], python: str, machine: Environment
+) -> str:
     project, commands = checkout.project, build_commands(checkout.project)
-    machine = probe_environment(python)
     names_commit = _mention(commands, "{commit}") or _mention(commands, "ASV_COMMIT")
     facts = (
         sorted(files.items()),

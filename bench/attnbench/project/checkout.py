@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from attnbench.core.errors import AttnbenchError, Exit, UsageError
-from attnbench.measure.subject import Subject
-from attnbench.measure.worker.pinning import CopiedSubject
 from attnbench.project.config import CONFIG_NAMES, Project, read_project
 from attnbench.project.export import export, left_out_of_work_tree
 from attnbench.project.git import git, git_list, is_shallow, read_commit, top_of
+from attnbench.project.subject import CopiedSubject, Subject
 from attnbench.project.tree import Tree, tree_of_commit
 from attnbench.sweep.select import SUFFIXES
 

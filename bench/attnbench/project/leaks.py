@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from attnbench.measure.subject import FilesUsed
 from attnbench.project.checkout import FOR_A_COMPILER, Checkout
 from attnbench.project.git import git, git_list
+from attnbench.project.subject import FilesUsed
 
 HARNESS = Path(__file__).resolve().parents[1]
 PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})

@@ -13,9 +13,9 @@ from attnbench.core.errors import AttnbenchError
 from attnbench.core.results import FAULTS
 from attnbench.measure.environment import probe_environment
 from attnbench.measure.supervisor import Supervisor
+from attnbench.measure.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 from attnbench.project.config import find_project
 from attnbench.project.overwriting import check_outputs, files_read
-from attnbench.project.work_tree import NO_GPU, can_run, load_sweeps, work_tree_subject
 from attnbench.pytest_plugin.options import parameters, refuse_misfits, refuse_unknown_groups
 from attnbench.sweep.model import Job, Sweep
 

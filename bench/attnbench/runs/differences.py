@@ -14,8 +14,8 @@ from attnbench.core.errors import Exit
 from attnbench.core.grouping import grouped
 from attnbench.core.metrics import METRICS, RED
 from attnbench.core.results import Measurement, Result
-from attnbench.measure.subject import NOT_INSTALLED
 from attnbench.operators import built_in
+from attnbench.project.subject import NOT_INSTALLED
 from attnbench.store.saved_runs import SavedRun
 from attnbench.sweep.model import ONE_OFF
 from attnbench.text import units

@@ -16,7 +16,7 @@ _UNITS |= {"flops_per_second": "FLOP/s", "bytes_per_second": "B/s"}
 
 
 def bar_chart(run: SavedRun, rows: Sequence[Mapping[str, Any]], y: str) -> Figure:
-    timed = [(one, row) for one, row in zip(run.cases, rows, strict=True) if one.flops_per_second]
+    timed = [(one, row) for one, row in zip(run.cases, rows, strict=True) if one.speed]
     numeric = {name: None for _, row in timed for name in row if type(row[name]) in (int, float)}
     if y not in numeric:
         known = f"use one of: {', '.join(numeric)}" if numeric else "no case was timed"

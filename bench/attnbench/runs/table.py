@@ -133,7 +133,7 @@ def _style(measurement: Measurement) -> str:
 
 
 def _legend(rows: Sequence[Comparison], baseline: str | None) -> Iterator[str]:
-    timed = [row for row in rows if row.result.flops_per_second]
+    timed = [row for row in rows if row.result.speed]
     if timed and (ceilings := timed[0].ceilings):
         products = [
             f"{dtype} matmul {units.flop_rate(rate)}"

@@ -16,8 +16,8 @@ class Comparison:
 
     @property
     def speedup(self) -> float | None:
-        theirs = self.baseline.flops_per_second if self.baseline else None
-        return _share(self.result.flops_per_second, theirs)
+        theirs = self.baseline.speed if self.baseline else None
+        return _share(self.result.speed, theirs)
 
     @property
     def flops_share(self) -> float | None:
@@ -46,7 +46,7 @@ def compare(
             return max(reversed(found), key=_preference)
         return peers[0] if len(peers) > 1 and not name else None
 
-    timed = grouped((one for one in results if one.flops_per_second), _problem)
+    timed = grouped((one for one in results if one.speed), _problem)
     baselines = {problem: baseline_among(peers) for problem, peers in timed.items()}
     return [
         Comparison(one, baselines.get(_problem(one)), ceilings.get(one.case.device))
@@ -60,7 +60,7 @@ def _problem(one: Result) -> tuple[str, str]:
 
 def _preference(one: Result) -> tuple[bool, bool, float]:
     is_first = one.case.impl == operator_of(one.case).baselines[0]
-    return is_first, not one.case.knobs, one.flops_per_second or 0
+    return is_first, not one.case.knobs, one.speed or 0
 
 
 def _share(rate: float | None, of: float | None) -> float | None:

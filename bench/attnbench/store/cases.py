@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from attnbench.core.case import Case
-from attnbench.operators import OPERATORS
+from attnbench.operators import operator_named
 
 _OLD_ID = re.compile(
     r"(?P<impl>.+?)/(?P<pass>forward|backward|both)/(?P<dtype>bf16|fp16|fp32|fp8)"
@@ -21,17 +21,13 @@ _adapter = cache(TypeAdapter)
 
 def read_case(case_id: str, op: str, fields: Mapping[str, Any]) -> Case:
     """`fields` are the case's, with `pass` as a sweep spells it. Raises ValueError."""
-    case_type: Any = case_type_of(op)
-    case: Case = _adapter(case_type).validate_python({"pass_": fields.get("pass"), **fields})
+    case_type: Any = operator_named(op).case_type
+    case: Case = _adapter(case_type).validate_python(
+        {"pass_": fields.get("pass"), **fields, "op": op}
+    )
     if case.id != case_id:
         raise ValueError(f"{case_id!r} is not a case's id: its axes give {case.id!r}")
     return case
-
-
-def case_type_of(op: str) -> type[Case]:
-    if op not in OPERATORS:
-        raise ValueError(f"the operator {op!r} needs a newer attnbench")
-    return OPERATORS[op].case_type
 
 
 def axes_in_old_id(case_id: str) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from attnbench.text.units import significant
 PARTS = 10_000
 RESULT = TypeAdapter(Result)
 _PACKED = {"case", "samples", "kernels", "figures"}
-_OF_THE_CASE = ("knobs", "features", "inputs_digest", "device")
+_OF_THE_CASE = ("knobs", "features", "inputs_digest", "own_axes", "device")
 
 
 @lru_cache(maxsize=4096)
@@ -30,7 +30,7 @@ def pack(result: Result, *, quick: bool = False, recipe: str = "") -> CaseRecord
     case, median = result.case, result.seconds
     result = replace(result, host_seconds=_shortened(result.host_seconds))
     kernel_seconds = tuple(_shortened(kernel.seconds, 4) for kernel in result.kernels)
-    apart = {"device", *case.known_features}
+    apart = {"op", "device", *case.known_features, *dict(case.own_axes)}
     return CaseRecord(
         id=case.id,
         op=case.op,

@@ -123,4 +123,4 @@ class Recorder:
 
 
 def _recipe(job: Job) -> str:
-    return digest(job.implementation)
+    return digest((job.implementation, job.definition) if job.definition else job.implementation)

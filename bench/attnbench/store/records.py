@@ -54,6 +54,7 @@ class CaseRecord(BaseModel, extra="allow", frozen=True, allow_inf_nan=False):
     id: str
     op: str = "softmax"
     axes: dict[str, KnobValue] = {}  # but for those below; older records have them only in the id
+    own_axes: Settings = ()  # of a user's operator
     knobs: Settings = ()  # as [name, value], since the id lacks types
     features: Settings = ()  # those that are on, resolved
     inputs_digest: str = ""  # of the captured tensors that it replayed; older records lack it

@@ -11,9 +11,9 @@ from attnbench.core.errors import first_fault
 from attnbench.core.metrics import METRICS
 from attnbench.core.results import Ceilings, Environment, Measurement, Result
 from attnbench.core.values import KnobValue
-from attnbench.operators import operator_of
+from attnbench.operators import operator_named, operator_of
 from attnbench.store.baselines import Comparison, compare
-from attnbench.store.cases import case_type_of, read_case
+from attnbench.store.cases import read_case
 from attnbench.store.packing import RESULT
 
 FORMAT_VERSION = 1
@@ -25,17 +25,19 @@ class _Identity(BaseModel):
     op: str = "softmax"
     knobs: dict[str, KnobValue]
     inputs_digest: str | None = None
+    own_axes: dict[str, KnobValue] = {}
 
 
 def _read_result(row: Any) -> Result:
     if isinstance(row, Result):
         return row
     named = _Identity.model_validate(row)
-    features = sorted(case_type_of(named.op).known_features)
+    features = sorted(operator_named(named.op).case_type.known_features)
     settings = {
         "knobs": sorted(named.knobs.items()),
         "features": [(name, row[name]) for name in features if row.get(name)],
         "inputs_digest": named.inputs_digest or "",
+        "own_axes": list(named.own_axes.items()),
     }
     figures = {name: each for one in METRICS.values() for name, each in one.read(row).items()}
     case = read_case(named.id, named.op, row | settings)
@@ -65,8 +67,8 @@ def planned_case(sweep: str, case: Case, flops: int | None) -> dict[str, Any]:
     return {
         "sweep": sweep,
         "id": case.id,
-        "op": case.op,
         **case.axes,
+        **({"own_axes": dict(case.own_axes)} if case.own_axes else {}),
         "knobs": dict(case.knobs),
         "inputs_digest": case.inputs_digest or None,
         "flops": flops,
@@ -83,7 +85,7 @@ def _measured_case(row: Comparison) -> dict[str, Any]:
     own = (each.name for each in fields(Measurement))
     is_counted = result.seen or not operator_of(result.case).needs_counting(result.case)
     return {
-        **planned_case(result.sweep, result.case, result.flops if is_counted else None),
+        **planned_case(result.sweep, result.case, result.flops or None if is_counted else None),
         "seconds": result.seconds,
         **{name: getattr(result, name) for name in own if name not in ("figures", "seen")},
         **{key: on for each in METRICS.values() for key, on in each.json_keys(result).items()},

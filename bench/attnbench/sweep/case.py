@@ -10,7 +10,9 @@ from attnbench.core.values import KnobValue
 def axis_values(case: Case) -> dict[str, KnobValue | None]:
     """The case's values, by the lower-case names that a matrix gives its axes."""
     on = {
-        name: value for name, value in case.axes.items() if value or name not in case.known_features
+        name.lower(): value
+        for name, value in case.axes.items()
+        if value or name not in case.known_features
     }
     return on | {name.lower(): value for name, value in case.knobs}
 

@@ -7,13 +7,23 @@ from pathlib import Path
 from attnbench.core import values
 from attnbench.core.axis import Reader, Value
 from attnbench.core.implementation import WAY, Implementation
-from attnbench.core.nodes import Mistake, Node, Scalar, fold, items_of, named_pairs, unknown_key
-from attnbench.core.operator import Operator
+from attnbench.core.nodes import (
+    Mistake,
+    Node,
+    Scalar,
+    fold,
+    items_of,
+    named_pairs,
+    text_of,
+    unknown_key,
+)
+from attnbench.core.spec import Spec
+from attnbench.operators import OPERATORS
 
 
 @dataclass(frozen=True)
 class Grid:
-    operator: Operator
+    operator: Spec
     line: int
     axes: Mapping[str, tuple[Value, ...]]  # by folded name
     lines: Mapping[str, int]
@@ -47,13 +57,13 @@ class Grid:
 class Readers:
     """How to read each axis that a sweep may have."""
 
-    operator: Operator
+    operator: Spec
     by_name: Mapping[str, Reader]
     knobs: frozenset[str]
 
 
 def axis_readers(
-    operator: Operator,
+    operator: Spec,
     implementations: Mapping[str, Implementation],
     listed: Collection[str],
     folder: Path,
@@ -64,12 +74,20 @@ def axis_readers(
     hiding = knobs_of(entry for name, entry in own.items() if name in listed)
     knobs: dict[str, Reader] = dict.fromkeys(knobs_of(built_in.values()), values.optional_count)
     for name in (WAY, *knobs_of(own.values())):
-        if name in hiding or name not in operator.features:
+        if name in hiding or name not in ("op", *operator.all_axes()):
             knobs[name] = values.knob
     axes = {name: axis.read for name, axis in operator.all_axes(folder).items()}
-    return Readers(
-        operator, {"impl": impl_reader(implementations), **axes, **knobs}, frozenset(knobs)
-    )
+    common = {"op": read_op, "impl": impl_reader(implementations)}
+    return Readers(operator, {**common, **axes, **knobs}, frozenset(knobs))
+
+
+def read_op(node: Node) -> str:
+    if ":" in text_of(node, "an operator, or module:Class"):
+        return values.target(node)
+    try:
+        return values.choice("operator", {name: name for name in OPERATORS})(node)
+    except Mistake as mistake:
+        raise Mistake(node.line, f"{mistake} (your own is named as module:Class)") from None
 
 
 def impl_reader(names: Iterable[str]) -> Callable[[Node], str]:

@@ -14,15 +14,18 @@ from attnbench.core.errors import UsageError
 from attnbench.core.files import noting_files
 from attnbench.core.implementation import Implementation
 from attnbench.core.nodes import Mistake, Node, fold, is_null, named_pairs, text_of
-from attnbench.operators import DEFAULT_OPERATOR
+from attnbench.core.spec import Spec
 from attnbench.sweep.case import Pattern
 from attnbench.sweep.grid import Readers, axis_readers, impl_reader, read_entry
 from attnbench.sweep.matrix import expand_matrix, listed_functions, listed_implementations
 from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, GateSettings, Job, Sweep
+from attnbench.sweep.operators import FindOperator, find_none, views_of
 from attnbench.sweep.sections import AcceptSection, ImplementationSection, SweepFile
 
 
-def load_sweep(path: Path, *, has_gpu: bool | Callable[[], bool]) -> Sweep:
+def load_sweep(
+    path: Path, *, has_gpu: bool | Callable[[], bool], find: FindOperator = find_none
+) -> Sweep:
     """Raises `UsageError`, with the file and the line.
 
     `has_gpu` only settles `device: any`. Asking the driver can take a second, so it may be lazy.
@@ -30,9 +33,9 @@ def load_sweep(path: Path, *, has_gpu: bool | Callable[[], bool]) -> Sweep:
     with document_of(path) as document:
         file = SweepFile.model_validate(document)
         if file.device != "any":
-            return make_sweep(path, file, file.device)
+            return make_sweep(path, file, file.device, find)
         on_gpu = has_gpu() if callable(has_gpu) else has_gpu
-        return make_sweep(path, file, "cuda" if on_gpu else "cpu")
+        return make_sweep(path, file, "cuda" if on_gpu else "cpu", find)
 
 
 @contextmanager
@@ -49,35 +52,52 @@ def document_of(path: Path) -> Iterator[Node]:
         raise UsageError(f"{path}:{mistake.line}: {mistake}") from None
 
 
-def make_sweep(path: Path, file: SweepFile, device: Device) -> Sweep:
-    # A user's name wins over a built-in one, so that a new built-in never breaks a sweep.
-    own = {name: _implementation(section) for name, section in file.implementations.items()}
-    functions = {target: Implementation(call=target) for target in listed_functions(file.matrix)}
-    implementations = {**DEFAULT_OPERATOR.implementations, **own, **functions}
+def own_implementations(file: SweepFile) -> dict[str, Implementation]:
+    named = {name: _implementation(section) for name, section in file.implementations.items()}
+    return named | {target: Implementation(call=target) for target in listed_functions(file.matrix)}
+
+
+def make_sweep(path: Path, file: SweepFile, device: Device, find: FindOperator) -> Sweep:
+    own = own_implementations(file)
+    views = views_of(file.matrix, own, listed_implementations(file.matrix, own), find)
     name, timeout = path.stem, file.measure.timeout
-    listed = listed_implementations(file.matrix, implementations)
-    readers = axis_readers(DEFAULT_OPERATOR, implementations, listed, path.parent)
+    jobs: list[Job] = []
+    accepts: list[Accept] = []
     with noting_files() as files:
-        cases = expand_matrix(file.matrix, device, implementations, readers)
-    jobs = tuple(
-        Job(sweep=name, case=case, implementation=implementations[case.impl], timeout=timeout)
-        for case in cases
-    )
+        for operator, view in views:
+            _check_names(file, operator)
+            entries = {**operator.implementations, **own}
+            listed = listed_implementations(file.matrix, entries)
+            readers = axis_readers(operator, entries, listed, path.parent)
+            job = partial(Job, sweep=name, timeout=timeout, definition=operator.definition)
+            cases = expand_matrix(file.matrix, view, device, entries, readers)
+            jobs += [job(case=case, implementation=entries[case.impl]) for case in cases]
+            accepts += [
+                _accept(section, match, readers)
+                for section in file.gate.accept
+                if (match := view.pattern(section.match))
+            ]
     gate = GateSettings(
         enabled=file.gate.enabled,
         threshold=file.gate.threshold or DEFAULT_THRESHOLDS[device],
-        accept=tuple(_accept(section, readers) for section in file.gate.accept),
+        accept=tuple(each for at, each in enumerate(accepts) if each not in accepts[:at]),
     )
     return Sweep(
         name=name,
         path=path,
         device=device,
-        implementations=implementations,
-        jobs=jobs,
+        implementations=own,
+        jobs=tuple(jobs),
         gate=gate,
         files=tuple(dict.fromkeys(files)),
         baseline=_baseline(file.baseline, jobs),
     )
+
+
+def _check_names(file: SweepFile, operator: Spec) -> None:
+    for name, section in file.implementations.items():
+        if fold(name) in map(fold, operator.baselines):
+            raise section.mistake(f"{name} is what others are compared with: pick another name")
 
 
 def _baseline(node: Node | None, jobs: Sequence[Job]) -> str | None:
@@ -111,17 +131,17 @@ def _or_a_knob(read: Reader, node: Node) -> Value:
         return values.knob(node)
 
 
-def _accept(section: AcceptSection, readers: Readers) -> Accept:
+def _accept(section: AcceptSection, node: Node, readers: Readers) -> Accept:
     operator = readers.operator
     if section.metric == "removed":
         # What was removed may have taken its implementation and its knobs with it.
-        named = {name: values.knob for name, _, _ in named_pairs(section.match, operator.aliases)}
+        named = {name: values.knob for name, _, _ in named_pairs(node, operator.aliases)}
         either = {name: partial(_or_a_knob, readers.by_name[name]) for name in operator.features}
         any_name = {"impl": lambda node: text_of(node, "a name").lower()}
         readers = replace(readers, by_name={**named, **readers.by_name, **either, **any_name})
     elif section.metric != "new" and not section.up_to:
         raise section.mistake("an accepted regression needs a bound: add `up_to: 5%`")
-    match = read_entry(section.match, readers)
+    match = read_entry(node, readers)
     for axis, resolved in operator.stands_for.items():
         if axis in match.axes:
             raise Mistake(match.lines[axis], f"cases do not keep {axis}: match on {resolved}")

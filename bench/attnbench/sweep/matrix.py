@@ -17,6 +17,7 @@ from attnbench.core.implementation import Implementation
 from attnbench.core.nodes import Mistake, Node, Scalar, fold, is_null, items_of, named_pairs
 from attnbench.sweep.case import axis_values
 from attnbench.sweep.grid import Grid, Readers, impl_reader, knobs_of, read_entry, read_grid
+from attnbench.sweep.operators import View, included
 from attnbench.sweep.points import expand_point
 
 MAX_CASES = 100_000
@@ -57,9 +58,10 @@ def _impl_values(node: Node) -> Iterator[Node]:
 
 
 def expand_matrix(
-    node: Node, device: Device, implementations: Implementations, readers: Readers
+    whole: Node, view: View, device: Device, implementations: Implementations, readers: Readers
 ) -> list[Case]:
     """The cases, each once, with those that share a problem next to each other."""
+    node = view.matrix(whole)
     matrix = read_grid(node, readers, other_keys=("exclude", "include"))
     entries = {
         name: [read_entry(entry, readers) for entry in items_of(value)]
@@ -69,7 +71,10 @@ def expand_matrix(
     includes = entries.get("include", [])
     added = [entry.inheriting(matrix) for entry in includes]
     # A matrix that leaves a required axis to its `include` entries only lends them its values.
-    own = [] if added and _missing_axes(matrix) else [matrix]
+    only_lends = not view.has_own_cases(whole) or (included(whole) and _missing_axes(matrix))
+    own = [] if only_lends else [matrix]
+    if not (own or added):
+        return []
     _check_grids([*own, *added], implementations)
     _check_knobs(matrix, [*own, *added], implementations)
     for entry, grid in zip(includes, added, strict=True):

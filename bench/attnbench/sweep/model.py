@@ -8,7 +8,8 @@ from typing import Any
 from attnbench.core.case import Case, Device
 from attnbench.core.implementation import Implementation
 from attnbench.core.results import Measurement, Result
-from attnbench.operators import operator_of
+from attnbench.core.spec import Definition
+from attnbench.operators import built_in, operator_of
 from attnbench.sweep.case import Pattern
 
 DEFAULT_THRESHOLDS: dict[Device, float] = {"cuda": 0.02, "cpu": 0.10}
@@ -25,6 +26,7 @@ class Job:
     case: Case
     implementation: Implementation
     timeout: float = 60.0
+    definition: Definition | None = None  # of its operator, if that is a user's
 
     @property
     def key(self) -> tuple[str, str]:
@@ -75,13 +77,17 @@ class Sweep:
     name: str
     path: Path
     device: Device  # `any` is already resolved
-    implementations: Mapping[str, Implementation]  # the built-in ones and the file's own
+    implementations: Mapping[str, Implementation]  # the file's own
     jobs: tuple[Job, ...]
     gate: GateSettings
     files: tuple[Path, ...] = ()  # that its axes name: captures, lengths and models' configs
     baseline: str | None = None  # the implementation that speed-ups are over
     arguments: tuple[str, ...] = ()  # a one-off's axes, as the command line takes them
     takes_all_comers: bool = False  # it names no `impl`, so each installed one is tried
+
+    def entry_for(self, case: Case) -> Implementation | None:
+        """A user's name wins over a built-in one, so that a new built-in never breaks a sweep."""
+        return self.implementations.get(case.impl) or built_in(case)
 
     @property
     def inputs(self) -> tuple[Path, ...]:

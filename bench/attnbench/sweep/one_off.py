@@ -12,9 +12,11 @@ from attnbench.core.case import Device
 from attnbench.core.document import read_document
 from attnbench.core.errors import UsageError
 from attnbench.core.nodes import Items, Mistake, Node, Scalar, Table, fold
+from attnbench.core.spec import Spec
 from attnbench.operators import DEFAULT_OPERATOR
-from attnbench.sweep.load import make_sweep
+from attnbench.sweep.load import make_sweep, own_implementations
 from attnbench.sweep.model import ONE_OFF, Axes, Sweep
+from attnbench.sweep.operators import FindOperator, find_none, views_of
 from attnbench.sweep.sections import MeasureSection, SweepFile
 from attnbench.text.wording import printable
 
@@ -24,18 +26,18 @@ _AT_THE_TOP = ("device", "baseline", "implementations")
 _read_layout = values.choice("layout", {"bhsd": "bhsd", "bshd": "bshd"})
 
 
-def one_off_sweep(axes: Axes, *, has_gpu: bool) -> Sweep:
+def one_off_sweep(axes: Axes, *, has_gpu: bool, find: FindOperator = find_none) -> Sweep:
     """Raises `UsageError`, with the argument at fault."""
     arguments = tuple(f"{key}={_spelled(value)}" for key, value in axes)
     try:
-        return replace(_sweep(_nodes(axes), has_gpu), arguments=arguments)
+        return replace(_sweep(_nodes(axes), has_gpu, find), arguments=arguments)
     except Mistake as mistake:
         # A node's line is the number of its argument.
         where = f"{printable(arguments[mistake.line - 1])}: " if mistake.line else ""
         raise UsageError(f"{where}{mistake}") from None
 
 
-def _sweep(given: dict[str, tuple[Scalar, Node]], has_gpu: bool) -> Sweep:
+def _sweep(given: dict[str, tuple[Scalar, Node]], has_gpu: bool, find: FindOperator) -> Sweep:
     top = [given.pop(name) for name in _AT_THE_TOP if name in given]
     layout, timeout = (given.pop(name, None) for name in ("layout", "timeout"))
     matrix = Table(0, list(given.values()))
@@ -44,17 +46,19 @@ def _sweep(given: dict[str, tuple[Scalar, Node]], has_gpu: bool) -> Sweep:
     if device == "any" or "device" not in file.model_fields_set:
         device = "cuda" if has_gpu else "cpu"
     if is_open := "impl" not in given:
-        names = list(dict.fromkeys([*file.implementations, *_installed(device)]))
+        own = own_implementations(file)
+        operators = [each for each, _ in views_of(matrix, own, own, find)]
+        names = list(dict.fromkeys([*file.implementations, *_installed(operators, device)]))
         matrix.pairs.append((Scalar(0, "impl"), _node(names, 0)))
     measure = MeasureSection.model_construct(
         timeout=values.duration(timeout[1]) if timeout else TIMEOUT
     )
-    sweep = make_sweep(Path(ONE_OFF), file.model_copy(update={"measure": measure}), device)
+    sweep = make_sweep(Path(ONE_OFF), file.model_copy(update={"measure": measure}), device, find)
     return replace(_laid_out(sweep, layout[1]) if layout else sweep, takes_all_comers=is_open)
 
 
-def _installed(device: Device) -> Iterable[str]:
-    for name, entry in DEFAULT_OPERATOR.implementations.items():
+def _installed(operators: Iterable[Spec], device: Device) -> Iterable[str]:
+    for name, entry in (pair for each in operators for pair in each.implementations.items()):
         is_interpreted = device == "cpu" and entry.algorithm in ("flash", "flash-v1")
         library = entry.library.module.partition(".")[0] if entry.library else None
         if not is_interpreted and (library is None or find_spec(library)):
@@ -66,13 +70,14 @@ def _laid_out(sweep: Sweep, node: Node) -> Sweep:
     own = {
         name: replace(entry, layout=layout)  # type: ignore[arg-type]
         for name, entry in sweep.implementations.items()
-        if entry is not DEFAULT_OPERATOR.implementations.get(name)
     }
     if not own:
         raise Mistake(node.line, "it is the layout of your own functions, and impl names none")
-    entries = {**sweep.implementations, **own}
-    jobs = tuple(replace(job, implementation=entries[job.case.impl]) for job in sweep.jobs)
-    return replace(sweep, implementations=entries, jobs=jobs)
+    jobs = (
+        replace(job, implementation=own.get(job.case.impl, job.implementation))
+        for job in sweep.jobs
+    )
+    return replace(sweep, implementations=own, jobs=tuple(jobs))
 
 
 def _nodes(axes: Axes) -> dict[str, tuple[Scalar, Node]]:

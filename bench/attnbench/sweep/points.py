@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from attnbench.core.feature import Objection, Point
-from attnbench.core.operator import Operator
+from attnbench.core.spec import Spec
 
 
-def expand_point(operator: Operator, given: Point) -> Iterator[tuple[Point, Objection | None]]:
+def expand_point(operator: Spec, given: Point) -> Iterator[tuple[Point, Objection | None]]:
     """With the axes that its features set. An objection waits, as `exclude` may drop the point."""
     points = [{name: value for name, value in given.items() if value is not None}]
     off = {
@@ -29,7 +29,7 @@ def expand_point(operator: Operator, given: Point) -> Iterator[tuple[Point, Obje
     return ((_with_defaults(operator, point, given), objection) for point in points)
 
 
-def _with_defaults(operator: Operator, point: Point, given: Point) -> Point:
+def _with_defaults(operator: Spec, point: Point, given: Point) -> Point:
     defaults = {
         axis: value
         for name in point.keys() & operator.features
@@ -39,7 +39,7 @@ def _with_defaults(operator: Operator, point: Point, given: Point) -> Point:
     return {**defaults, **point}
 
 
-def _clash(operator: Operator, feature: str, point: Point, implied: Point) -> Objection | None:
+def _clash(operator: Spec, feature: str, point: Point, implied: Point) -> Objection | None:
     for name, value in point.items():
         axis = operator.stands_for.get(name, name)
         if axis in implied and name != feature and (axis != name or implied[axis] != value):

@@ -7,9 +7,8 @@ from pydantic import BaseModel, Field, WithJsonSchema, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypeAliasType
 
-from attnbench.core.operator import Operator
 from attnbench.core.values import KnobValue
-from attnbench.operators import DEFAULT_OPERATOR
+from attnbench.operators import DEFAULT_OP, OPERATORS
 
 
 class _Knobs(BaseModel, extra="allow", defer_build=True):
@@ -22,21 +21,27 @@ def _one_or_more(name: str, item: Any, description: str) -> Any:
     return TypeAliasType(name, either), None
 
 
-def _axis_fields(operator: Operator) -> dict[str, Any]:
-    built_in: Any = Literal[*operator.implementations]
+def _axis_fields() -> dict[str, Any]:
+    """Where operators share an axis, the first one describes it."""
+    operators: Any = Literal[*OPERATORS]
+    built_in: Any = Literal[*(name for each in OPERATORS.values() for name in each.implementations)]
     described = "Built in, named in `implementations`, or module:function."
-    fields = {"impl": _one_or_more("impl", built_in | str, described)}
-    for name, axis in operator.all_axes().items():
-        value: Any = Annotated[object, WithJsonSchema(dict(axis.schema))]
-        if name in operator.features:  # a knob may have taken the name
-            value |= KnobValue | None
-        fields[name] = _one_or_more(name, value, axis.description)
-    for alias, name in operator.aliases.items():
-        fields[alias] = fields[alias.upper()] = fields[name]
+    fields = {
+        "op": _one_or_more("op", operators | str, f"Or module:Class. Default: {DEFAULT_OP}."),
+        "impl": _one_or_more("impl", built_in | str, described),
+    }
+    for operator in OPERATORS.values():
+        for name, axis in operator.all_axes().items():
+            value: Any = Annotated[object, WithJsonSchema(dict(axis.schema))]
+            if name in operator.features:  # a knob may have taken the name
+                value |= KnobValue | None
+            fields.setdefault(name, _one_or_more(name, value, axis.description))
+        for alias, name in operator.aliases.items():
+            fields[alias] = fields[alias.upper()] = fields[name]
     return fields
 
 
-Entry = create_model("Entry", __base__=_Knobs, **_axis_fields(DEFAULT_OPERATOR))
+Entry = create_model("Entry", __base__=_Knobs, **_axis_fields())
 Matrix = create_model(
     "Matrix",
     __base__=Entry,

@@ -35,11 +35,12 @@ from attnbench.core.nodes import (
     unknown_key,
 )
 from attnbench.core.values import FLAG_SCHEMA
-from attnbench.operators import DEFAULT_OPERATOR
+from attnbench.operators import DEFAULT_OPERATOR, OPERATORS
 from attnbench.sweep.schema import Entry, Matrix
 
 FORMAT_VERSION = 1
 _MATRIX_KEYS = {
+    "op",
     "impl",
     "include",
     "exclude",
@@ -47,11 +48,12 @@ _MATRIX_KEYS = {
     *DEFAULT_OPERATOR.aliases,
 }
 # A feature's name is not among these: a knob may hide it, and a key that holds anchors may take it.
-_RESERVED = {"device", *_MATRIX_KEYS} - DEFAULT_OPERATOR.features.keys()
+_RESERVED = {"device", *_MATRIX_KEYS} - {"op", *DEFAULT_OPERATOR.features}
 _ACCEPTABLE = [*(name for name, metric in METRICS.items() if metric.limit.red), "removed", "new"]
 _SUPPORTS = {
     name: feature.name
-    for feature in DEFAULT_OPERATOR.features.values()
+    for operator in OPERATORS.values()
+    for feature in operator.features.values()
     for name in (feature.name, *feature.synonyms)
 }
 
@@ -94,13 +96,11 @@ def _kwargs(node: Node) -> dict[str, Any]:
 
 def _own_implementations(node: Node) -> dict[str, Node]:
     entries = {}
-    for folded, key, value in named_pairs(node, {}):
+    for _, key, value in named_pairs(node, {}):
         name = key.text.lower()
         if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
             advice = "use letters, digits, dots, hyphens and underscores"
             raise Mistake(key.line, f"{show(key)} cannot stand in a case's id: {advice}")
-        if folded in map(fold, DEFAULT_OPERATOR.baselines):
-            raise Mistake(key.line, f"{name} is what others are compared with: pick another name")
         short = isinstance(value, Scalar)
         entries[name] = Table(key.line, [(Scalar(key.line, "call"), value)]) if short else value
     return entries
@@ -170,9 +170,9 @@ class Section(BaseModel, extra="forbid"):
 
 
 class ImplementationSection(Section):
-    call: Target = Field("", description="Timed as function(q, k, v, causal=...).")
+    call: Target = Field("", description="Timed on the operator's inputs.")
     prepare: Target = Field(
-        "", description="function(case, q, k, v) is not timed, and returns what to time."
+        "", description="function(case, inputs...) is not timed, and returns what to time."
     )
     layout: Annotated[Literal["bhsd", "bshd"], _one_of("layout", "bhsd", "bshd")] = "bhsd"
     knobs: Annotated[list[str], _listed(str, _knob_name)] = Field(
@@ -230,7 +230,7 @@ class SweepFile(Section, title="attnbench sweep"):
         ),
     ] = Field({}, description="Your own kernels, by the name that `impl` lists.")
     baseline: Annotated[Any, Schema({"type": "string"})] = Field(
-        None, description="The implementation that speed-ups are over. Default: sdpa."
+        None, description="The implementation that speed-ups are over. Default: the operator's."
     )
     matrix: MatrixNode
     measure: MeasureSection = MeasureSection.model_construct()

@@ -19,7 +19,7 @@ from attnbench.measure.ncu import (
     read_counts,
 )
 from attnbench.measure.process import START_TIMEOUT, WorkerProcess
-from attnbench.measure.subject import Subject
+from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
 
 # ncu stops the card at every kernel, and some implementations launch thousands.

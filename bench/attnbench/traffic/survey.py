@@ -7,13 +7,13 @@ from attnbench.core.errors import UsageError
 from attnbench.core.results import CaseFailed, Measurement, Result
 from attnbench.measure.environment import name_this_machine
 from attnbench.measure.ncu import Counts
-from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
 from attnbench.measure.ways import with_way
 from attnbench.project.build_cache import user_cache
 from attnbench.project.config import Project
 from attnbench.project.git import Commit, read_commit
 from attnbench.project.provenance import commit_url, uncommitted_edits
+from attnbench.project.subject import Subject
 from attnbench.store.files import CaseKey, Warn
 from attnbench.store.recorder import Recorder
 from attnbench.store.records import CountersRecord

@@ -13,7 +13,7 @@ from attnbench.compare.evidence import Difference, call_timings
 from attnbench.compare.pair import Contender, WorkerPair
 from attnbench.compare.recording import SIDES, CaseLog, SideName
 from attnbench.measure.card import gpu_turn
-from attnbench.measure.subject import Subject
+from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
 from attnbench.tune.screen import Screening
 from attnbench.tune.space import with_setting

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from attnbench.core.results import Measurement
 from attnbench.measure.precompile import precompile
-from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
+from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
 from attnbench.tune.space import Search
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from attnbench.core.grouping import grouped
 from attnbench.core.results import Result
-from attnbench.measure.subject import NOT_INSTALLED
 from attnbench.operators import built_in
+from attnbench.project.subject import NOT_INSTALLED
 from attnbench.verdict.unpaired import Figure, Verdict, judge, time_figure
 
 NAIVE = "naive"  # there to be beaten, so it is nobody's rival

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any, cast
 
-from attnbench.measure.subject import FilesUsed
+from attnbench.project.subject import FilesUsed
 
 _executed: set[str] = set()
 _read: set[str] = set()

@@ -23,12 +23,13 @@ NARROWEST_BITS = 4  # that `prepare` may have packed a key or a value into
 
 def check_recomputed(workload: Workload, call: Call, held: Arguments) -> None:
     """Overwrites every tensor that holds the answer. A call that does its work does not mind."""
-    name = "output" if workload.case.pass_ == "forward" else gradient_name(workload.ruler.leaves[0])
-    result = workload.results(call(), held)[name]
+    if (value := workload.ruler.source(workload.for_function(held))) is None:
+        return
+    name = "output" if workload.case.pass_ == "forward" else gradient_name(workload.leaves[0])
+    result = workload.results(call())[name]
     mark, nonzero = _fingerprint(result, result.dtype), result != 0
-    value = workload.ruler.source(workload.for_function(held))
     # A right kernel may well keep a copy of an input, even if that is the answer.
-    if not nonzero.any() or value is None:
+    if not nonzero.any():
         return
     inputs = {each.untyped_storage().data_ptr() for each in (value, *tensors_of(held).values())}
     with torch.inference_mode():
@@ -40,7 +41,7 @@ def check_recomputed(workload: Workload, call: Call, held: Arguments) -> None:
                 holds_it = _is_a_piece(tensor, result) and not _is_a_piece(tensor, value)
             if holds_it:
                 tensor.fill_(torch.nan)
-    if workload.results(call(), held)[name].isnan().logical_and_(nonzero).any():
+    if workload.results(call())[name].isnan().logical_and_(nonzero).any():
         raise CaseFailed(
             "wrong", f"its {name} comes from a tensor that held it before: {SUSPICION}"
         )

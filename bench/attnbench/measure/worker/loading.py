@@ -1,6 +1,7 @@
 """Finds a job's function, or else the reason why the job is skipped."""
 
 import os
+import pickle
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -9,13 +10,14 @@ from functools import cache
 from importlib import import_module, metadata
 from typing import Any
 
+from attnbench.core.caller import in_modes, take_on_changes
 from attnbench.core.feature import Feature
-from attnbench.core.implementation import Library
+from attnbench.core.implementation import REFERENCE, Library
 from attnbench.core.results import CaseFailed
-from attnbench.measure.caller import in_modes, take_on_changes
-from attnbench.measure.subject import NOT_INSTALLED, Subject
+from attnbench.core.ruler import Ruler
 from attnbench.measure.worker.pinning import resolve, unknown_keywords
 from attnbench.operators import operator_of
+from attnbench.project.subject import NOT_INSTALLED, Subject
 from attnbench.sweep.model import Job
 
 _REFUSAL = re.compile(
@@ -24,11 +26,13 @@ _REFUSAL = re.compile(
 
 
 def load_implementation(
-    subject: Subject, job: Job, keywords: Collection[str]
+    subject: Subject, job: Job, ruler: Ruler, keywords: Collection[str]
 ) -> tuple[Callable[..., Any], str | None]:
     """The function, and its library with the version, unless that is the subject's own code."""
     entry, library = job.implementation, job.implementation.library
     operator = operator_of(job.case)
+    if entry == REFERENCE:
+        return ruler.reference, None
     if library:
         for name, value in library.variables:
             os.environ.setdefault(name, value)
@@ -56,9 +60,14 @@ def load_implementation(
     return function, _describe(library) if library and not subject.owns(library.module) else None
 
 
-def find_function(subject: Subject, target: str) -> Callable[..., Any]:
-    take_on_changes(subject.caller.changes)
-    return resolve(subject, target, ())
+def ruler_for(subject: Subject, job: Job) -> Ruler:
+    def find_function(target: str) -> Any:
+        if job.definition and target == job.case.op:
+            return pickle.loads(job.definition.pickled)
+        take_on_changes(subject.caller.changes)
+        return resolve(subject, target, ())
+
+    return operator_of(job.case).ruler(job.case, job.implementation, find_function)
 
 
 def is_refusal(subject: Subject, job: Job, error: BaseException) -> bool:

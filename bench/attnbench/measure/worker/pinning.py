@@ -6,7 +6,6 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache, reduce
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
@@ -15,19 +14,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from attnbench.core.results import CaseFailed
-from attnbench.measure.subject import ABSENT, Subject
 from attnbench.measure.worker.files_used import watch_files
+from attnbench.project.subject import ABSENT, CopiedSubject, Subject
 
 LONGEST_MESSAGE = 400
 
 _unpickled = cache(pickle.loads)  # once, so that it keeps its state as a module would
-
-
-@dataclass(frozen=True, kw_only=True)
-class CopiedSubject(Subject):
-    """Runs in its copy, or a relative path would lead compiled code into the work tree, unseen."""
-
-    folder: Path
 
 
 class _PinnedFinder:

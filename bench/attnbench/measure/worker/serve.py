@@ -41,7 +41,7 @@ def serve(channel_fd: int) -> None:
 
 def _as_failure(error: BaseException, *, is_skip: bool) -> CaseFailed:
     if isinstance(error, CaseFailed):
-        return CaseFailed(error.status, error.reason)  # a copy, to let go of the frames' tensors
+        return CaseFailed(*error.args)  # a copy, to let go of the frames' tensors
     message = " ".join(str(error).split())
     # By name, so as not to import triton for it.
     if (

@@ -3,21 +3,20 @@
 import gc
 import time
 from contextlib import nullcontext, suppress
-from functools import partial
 
 import torch
 from torch.autograd.profiler import profile, record_function
 
+from attnbench.core.caller import take_on_settings
 from attnbench.core.case import Device
 from attnbench.core.implementation import Call, until_unloaded
 from attnbench.core.results import Ceilings, Measurement, Seen
-from attnbench.measure.caller import take_on_settings
-from attnbench.measure.subject import FilesUsed, Subject
+from attnbench.core.spec import Definition
 from attnbench.measure.worker import settings
 from attnbench.measure.worker.ceilings import measure_ceilings
 from attnbench.measure.worker.counting import CountedCalls
 from attnbench.measure.worker.files_used import newly_used_files
-from attnbench.measure.worker.loading import find_function
+from attnbench.measure.worker.loading import ruler_for
 from attnbench.measure.worker.memory import device_bytes
 from attnbench.measure.worker.timers import (
     TRACE_MARGINS,
@@ -28,7 +27,8 @@ from attnbench.measure.worker.timers import (
 )
 from attnbench.measure.worker.trial import Trial
 from attnbench.measure.worker.workload import Workload, copy_of
-from attnbench.operators import OPERATORS, operator_of
+from attnbench.operators import OPERATORS
+from attnbench.project.subject import FilesUsed, Subject
 from attnbench.sweep.model import Job
 
 # Returning memory to the driver is slow, but a gate's other side needs room too.
@@ -53,8 +53,12 @@ class Session:
         return settings.snapshot() != self._first_settings
 
     def evaluate_mask(self, job: Job) -> Seen:
-        operator, find = operator_of(job.case), partial(find_function, self._subject)
-        return operator.ruler(job.case, job.implementation, find).count(self._device)
+        return ruler_for(self._subject, job).count(self._device)
+
+    def define(self, target: str) -> Definition:
+        from attnbench.measure.worker.defining import define  # which needs cloudpickle
+
+        return define(self._subject, target)
 
     def ceilings(self) -> Ceilings:
         ceilings = measure_ceilings(self._device, self._started_timer())
@@ -155,7 +159,7 @@ class Session:
     def _warm_call(self, job: Job) -> Call:
         workload = self._workload(job)
         inputs = workload.ruler.draw(0, workload.ruler.timed_probe)
-        call = workload.bind(copy_of(workload.ruler.arguments(inputs)))
+        call = workload.bind(copy_of(workload.arguments(inputs)))
         call()
         synchronise(self._device)
         return call

@@ -51,7 +51,7 @@ class Trial:
         is_counted = workload.operator.needs_counting(case)
         self._seen = ruler.count(self._device) if is_counted else None
         before = held_bytes(self._device)
-        self.arguments = copy_of(ruler.arguments(ruler.draw(seed)))
+        self.arguments = copy_of(workload.arguments(ruler.draw(seed)))
         started = time.monotonic()
         with spy_on_triton() as first_use:
             workload.bind(self.arguments)()

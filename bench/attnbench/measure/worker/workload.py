@@ -10,10 +10,10 @@ from torch import Tensor
 from attnbench.core.implementation import Call
 from attnbench.core.results import CaseFailed
 from attnbench.core.ruler import Arguments, gradient_name
-from attnbench.measure.subject import Subject
-from attnbench.measure.worker.loading import find_function, load_implementation
+from attnbench.measure.worker.loading import load_implementation, ruler_for
 from attnbench.measure.worker.timers import synchronise
 from attnbench.operators import operator_of
+from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
 
 
@@ -26,11 +26,23 @@ class Workload:
         for name in self.operator.keywords if implementation.call else ():
             if (value := case.axes[name]) is not None:
                 self._keywords[name] = value
-        self._function, self.library = load_implementation(subject, job, self._keywords)
-        self.ruler = self.operator.ruler(case, implementation, partial(find_function, subject))
+        self.ruler = ruler_for(subject, job)
+        self._function, self.library = load_implementation(subject, job, self.ruler, self._keywords)
+        self._forms: dict[str, Tensor] = {}
         self.backend: str | None = None
         self.dense_mask = False
         self.prepare_times: list[float] = []
+
+    def arguments(self, inputs: Any) -> Arguments:
+        """The function's, and the gradients that flow into its outputs."""
+        arguments, self.leaves = self.ruler.arguments(inputs), self.ruler.leaves(inputs)
+        if self.case.pass_ == "forward":
+            return arguments
+        if not self._forms:
+            outputs = self._outputs(self.prepare(self.for_function(copy_of(arguments)))())
+            self._forms = {name: each.detach().to("meta") for name, each in outputs.items()}
+        upstream = self.ruler.upstream(inputs, self._forms)
+        return arguments | {f"d {name}": each for name, each in upstream.items()}
 
     def bind(self, arguments: Arguments) -> Call:
         """Does the untimed preparation, and returns the call to time."""
@@ -38,23 +50,25 @@ class Workload:
         forward = self.prepare(given)
         if pass_ == "forward":
             return forward
-        leaves, d_out = [given[name] for name in self._leaves(arguments)], arguments["d_out"]
-        saved = _output(forward()) if pass_ == "backward" else None
+        leaves = [given[name] for name in self.leaves]
+        saved = self._outputs(forward()) if pass_ == "backward" else None
 
-        def differentiate() -> tuple[Tensor, ...]:
-            out = _output(forward()) if saved is None else saved
-            if not out.requires_grad:
+        def differentiate() -> dict[str, Tensor]:
+            outputs = saved or self._outputs(forward())
+            ends = [(x, arguments[f"d {name}"]) for name, x in outputs.items() if x.requires_grad]
+            if not ends:
                 raise NotImplementedError("no backward pass: its output has no gradient")
-            if out.shape != d_out.shape:
-                return (out,)  # for the check to name
-            retained = saved is not None
-            return out, *torch.autograd.grad(out, leaves, d_out, retained, materialize_grads=True)
+            if any(out.shape != d_out.shape for out, d_out in ends):
+                return outputs  # for the check to name
+            outs, d_outs = zip(*ends, strict=True)
+            found = torch.autograd.grad(outs, leaves, d_outs, bool(saved), materialize_grads=True)
+            return outputs | dict(zip(map(gradient_name, self.leaves), found, strict=True))
 
         return differentiate
 
     def for_function(self, arguments: Arguments) -> Arguments:
-        given = {name: value for name, value in arguments.items() if name != "d_out"}
-        for name in self._leaves(arguments):
+        given = {name: value for name, value in arguments.items() if not name.startswith("d ")}
+        for name in self.leaves:
             given[name] = given[name].detach().requires_grad_(self.case.pass_ != "forward")
         self.ruler.link(given)
         return given
@@ -75,14 +89,18 @@ class Workload:
         self.dense_mask = getattr(forward, "attnbench_dense_mask", False)
         return forward
 
-    def results(self, returned: Any, arguments: Arguments) -> dict[str, Tensor]:
+    def results(self, returned: Any) -> dict[str, Tensor]:
         """What a bound call returned, by name."""
-        tensors = [_output(returned)] if self.case.pass_ == "forward" else returned
-        names = ["output", *map(gradient_name, self._leaves(arguments))]
-        return {name: tensor.detach() for name, tensor in zip(names, tensors, strict=False)}
+        named = self._outputs(returned) if self.case.pass_ == "forward" else returned
+        return {name: tensor.detach() for name, tensor in named.items()}
 
-    def _leaves(self, arguments: Arguments) -> list[str]:
-        return [name for name in self.ruler.leaves if name in arguments]
+    def _outputs(self, returned: Any) -> dict[str, Tensor]:
+        is_several = isinstance(returned, tuple | list) and returned
+        outputs = self.ruler.outputs(returned if is_several else [returned])
+        for each in outputs.values():
+            if not isinstance(each, Tensor):
+                raise CaseFailed("wrong", f"returned {type(each).__name__}, not a tensor")
+        return outputs
 
 
 def copy_of(arguments: Arguments) -> Arguments:
@@ -93,11 +111,3 @@ def copy_of(arguments: Arguments) -> Arguments:
         else value
         for name, value in arguments.items()
     }
-
-
-def _output(returned: Any) -> Tensor:
-    """Many kernels return (output, lse)."""
-    out = returned[0] if isinstance(returned, tuple | list) and returned else returned
-    if not isinstance(out, Tensor):
-        raise CaseFailed("wrong", f"returned {type(out).__name__}, not a tensor")
-    return out

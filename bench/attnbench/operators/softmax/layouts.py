@@ -22,7 +22,7 @@ class Layout:
         return any(feature.packs_requests for feature in self.case.active_features)
 
     def arguments(self, inputs: Inputs) -> Arguments:
-        tensors = {"q": inputs.q, "k": inputs.k, "v": inputs.v, "d_out": inputs.d_out}
+        tensors = {"q": inputs.q, "k": inputs.k, "v": inputs.v}
         arguments = {name: self.arrange(each) for name, each in tensors.items() if each is not None}
         arguments |= inputs.extras
         for feature in inputs.features:

@@ -1,7 +1,9 @@
 """Softmax attention in a worker: its tensors in the entry's layout, and their check."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,7 +32,6 @@ class SoftmaxRuler(Ruler):
     def __init__(self, case: Case, entry: Implementation, find_function: FindFunction) -> None:
         self._case, self._tolerance, self._find_function = case, entry.tolerance, find_function
         self._layout = Layout(case, entry.layout, 0.0 if entry.reads_unused_slots else torch.nan)
-        self.leaves = [*"qkv", *(name for each in case.active_features for name in each.learned)]
         timed = (feature.timed_probe(case) for feature in case.active_features)
         self.timed_probe = next(filter(None, timed), None)
         self.probes = check_probes(case, bounded_scores=entry.bounded_scores)
@@ -45,6 +46,18 @@ class SoftmaxRuler(Ruler):
         for feature in self._case.active_features:
             feature.link(given, self._case)
 
+    def leaves(self, inputs: Inputs) -> Sequence[str]:
+        learned = (name for each in inputs.features for name in each.learned)
+        return [*("qk" if inputs.v is None else "qkv"), *learned]
+
+    def outputs(self, returned: Sequence[Any]) -> dict[str, Any]:
+        """Many kernels return (output, lse)."""
+        return {"output": returned[0]}
+
+    def upstream(self, inputs: Inputs, outputs: Tensors) -> Tensors:
+        assert inputs.d_out is not None
+        return {"output": self._layout.arrange(inputs.d_out)}
+
     def count(self, device: Device) -> Seen:
         """The mask does not depend on the values, so they are kept small."""
         on = tuple(
@@ -56,13 +69,12 @@ class SoftmaxRuler(Ruler):
     def check(
         self,
         inputs: Inputs,
-        held: Arguments,
         results: Tensors,
         probe: Probe | None,
         every_value: bool,
     ) -> Errors:
         layout, by_token = self._layout, ("output", "dQ", *BY_KEY)
-        _check_forms(layout, inputs, held, results)
+        _check_forms(layout, inputs, results)
         packed = {
             name: layout.pack(each) if name in by_token else each for name, each in results.items()
         }
@@ -84,13 +96,16 @@ class SoftmaxRuler(Ruler):
         return sizes.k + sizes.v, ELEMENT_BYTES[self._case.feature("kv_dtype") or self._case.dtype]
 
 
-def _check_forms(layout: Layout, inputs: Inputs, held: Arguments, results: Tensors) -> None:
+def _check_forms(layout: Layout, inputs: Inputs, results: Tensors) -> None:
     output = inputs.q.new_empty(()).expand(*inputs.q.shape[:2], inputs.case.value_dim)
-    like = {"output": layout.arrange(output)}
-    like |= {gradient_name(name): tensor for name, tensor in tensors_of(held).items()}
+    by_token = {"output": output, "dQ": inputs.q, "dK": inputs.k, "dV": inputs.v}
+    like = {gradient_name(name): each for name, each in tensors_of(inputs.extras).items()}
+    like |= {name: layout.arrange(each) for name, each in by_token.items() if each is not None}
     for name, result in results.items():
         wanted = like[name]
-        if result.dtype == torch.bfloat16 and "k_scale" in held:  # from FP8, under any queries
+        if (
+            result.dtype == torch.bfloat16 and "k_scale" in inputs.extras
+        ):  # from FP8, under any queries
             wanted = wanted.new_empty((), dtype=result.dtype).expand(wanted.shape)
         for aspect in ("shape", "dtype", "device"):
             if (found := getattr(result, aspect)) != getattr(wanted, aspect):

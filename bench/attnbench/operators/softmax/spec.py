@@ -9,7 +9,7 @@ from attnbench.core.axis import Axis
 from attnbench.core.case import Device
 from attnbench.core.feature import Objection, Point
 from attnbench.core.implementation import Implementation
-from attnbench.core.operator import Operator
+from attnbench.core.spec import Spec
 from attnbench.core.values import COUNT_SCHEMA, FLAG_SCHEMA, OPTIONAL_COUNT_SCHEMA
 from attnbench.operators.softmax import captured, cost, io_model
 from attnbench.operators.softmax.case import Case
@@ -42,7 +42,7 @@ _ALIASES = {"n": "seq_len", "d": "head_dim"}
 _STANDS_FOR = {"tokens": "batch", "hidden": "heads"}
 
 
-class Softmax(Operator):
+class Softmax(Spec):
     case_type = Case
     axes, aliases, stands_for = _AXES, _ALIASES, _STANDS_FOR
     required = ("seq_len", "head_dim")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench.measure.caller import Caller
+from attnbench.core.caller import Caller
 
 # In the reason of a skip whose function was not found. The gate tells that from a refusal.
 ABSENT = "is not at this commit"
@@ -58,6 +58,13 @@ class Subject:
 
     def owns(self, module: str) -> bool:
         return module.partition(".")[0] in self.pinned
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopiedSubject(Subject):
+    """Runs in its copy, or a relative path would lead compiled code into the work tree, unseen."""
+
+    folder: Path
 
 
 def top_level_modules(roots: Iterable[Path]) -> frozenset[str]:

@@ -1,0 +1,115 @@
+"""Allows twice the error that the reference itself makes in the case's types, and one rounding."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from attnbench.core.case import Case
+from attnbench.core.mismatch import places_of, wrong_values
+from attnbench.core.operator import Inputs
+from attnbench.core.results import CaseFailed, Errors
+from attnbench.core.ruler import tensors_of
+
+# Bands of values are judged apart, or large ones would hide the faults of small ones. In fewer
+# values than these, the reference's largest error is a matter of luck.
+BAND = 2**14
+
+
+class Check:
+    def __init__(self, case: Case, inputs: Inputs, tolerance: float) -> None:
+        self._tolerance = tolerance
+        # A wider output of narrow inputs, such as a state, is made of narrow products.
+        self._step = torch.finfo(torch.bfloat16 if case.dtype == "fp8" else case.torch_dtype).eps
+        # Sums are kept in fp32, and a right kernel may add them up in any order.
+        longest = max(
+            (max(each.shape, default=1) for each in tensors_of(inputs).values()), default=1
+        )
+        self._sums = math.sqrt(longest) * torch.finfo(torch.float32).eps
+        self._worst = self._squares = self._naive_squares = 0.0
+        self._count = 0
+
+    @property
+    def errors(self) -> Errors:
+        squares = (self._squares, self._naive_squares)
+        return Errors(self._worst, *(math.sqrt(each / max(self._count, 1)) for each in squares))
+
+    def hold(
+        self,
+        name: str,
+        whole: Tensor,
+        cut: Callable[[Tensor], Tensor],
+        exact: Tensor,
+        naive: Tensor,
+        is_reported: bool,
+    ) -> None:
+        """Raises `CaseFailed` if the part that `cut` takes of the result is wrong."""
+        if not (got := cut(whole)).numel():
+            return
+        if not got.is_floating_point():
+            # Rounding may tip a choice, such as an argmax, so the reference's two answers count.
+            exact = torch.where(got == naive, got, exact)
+            usual, is_right = exact.new_zeros((), dtype=torch.float64), torch.equal(got, exact)
+        else:
+            exact = exact.double()
+            error, naive_error = (_distance(each, exact) for each in (got, naive))
+            if not naive_error.isfinite().all():
+                why = f"the reference for {name} is NaN or overflows, so it cannot judge"
+                raise CaseFailed("error", why)
+            step = max(self._step, torch.finfo(got.dtype).eps) + self._sums
+            size = exact.abs().nan_to_num(posinf=0).clamp_min(torch.finfo(got.dtype).tiny)
+            usual = 2 * _largest_near(naive_error) + step * _largest_near(size)
+            is_right = bool((error <= self._tolerance * usual).all())
+            if is_reported:
+                self._worst = max(self._worst, float(error.max()))
+                self._squares += float(error.square().sum())
+                self._naive_squares += float(naive_error.square().sum())
+                self._count += got.numel()
+        if not is_right:
+            numbers = cut(torch.arange(whole.numel(), device=whole.device).view(whole.shape))
+            places = places_of(whole.shape, numbers)
+            raise wrong_values(name, got, exact, usual, self._tolerance, places)
+
+
+def _distance(values: Tensor, exact: Tensor) -> Tensor:
+    """An infinity is no distance from itself."""
+    wide = values.double()
+    return (wide - exact).abs_().masked_fill_(wide == exact, 0)
+
+
+def _largest_near(values: Tensor) -> Tensor:
+    """For each value, the largest in its band. What is left over joins the last band."""
+    flat, bands = values.flatten(), max(values.numel() // BAND, 1)
+    last = (bands - 1) * BAND
+    largest = flat[:last].view(-1, BAND).amax(1).repeat_interleave(BAND)
+    return torch.cat([largest, flat[last:].max().expand(len(flat) - last)]).view(values.shape)
+
+
+class _Widening(TorchFunctionMode):
+    """References often ask for fp32, as in `x.float()`, and mean "wide enough"."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        def widened(value: Any) -> Any:
+            return torch.float64 if value is torch.float32 else value
+
+        keywords = {name: widened(each) for name, each in (keywords or {}).items()}
+        function = Tensor.double if function is Tensor.float else function
+        return function(*map(widened, arguments), **keywords)
+
+
+@contextmanager
+def in_float64(inputs: Inputs) -> Iterator[Inputs]:
+    floats = {name: x.double() for name, x in tensors_of(inputs).items() if x.is_floating_point()}
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with _Widening():
+            yield inputs | floats
+    finally:
+        torch.set_default_dtype(before)

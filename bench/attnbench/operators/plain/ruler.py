@@ -1,0 +1,147 @@
+"""An `Operator` in a worker: its tensors, and their check."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from attnbench.core.case import Case, Device
+from attnbench.core.feature import Probe
+from attnbench.core.mismatch import wrong_form
+from attnbench.core.operator import Inputs, Operator
+from attnbench.core.results import CaseFailed, Errors, Seen
+from attnbench.core.ruler import Arguments, Ruler, Tensors, gradient_name, tensors_of
+from attnbench.operators.plain.check import Check, in_float64
+
+
+class Draw(NamedTuple):
+    arguments: Inputs
+    leaves: Sequence[str]
+    seed: int
+
+
+class PlainRuler(Ruler):
+    def __init__(
+        self, operator: Operator, case: Case, tolerance: float, positional: Sequence[str] = ()
+    ) -> None:
+        self._operator, self._case, self._tolerance = operator, case, tolerance
+        self.positional, self.reference = positional, operator.reference
+        self.probes = [Probe(*each) for each in operator.hard_inputs(case).items()]
+
+    def draw(self, seed: int, probe: Probe | None = None) -> Draw:
+        with _seeded(seed, self._case.device):
+            inputs = self._operator.inputs(self._case)
+            if not isinstance(inputs, dict):
+                raise CaseFailed("error", "the operator's `inputs` must return a dict of arguments")
+            leaves = [name for name, each in tensors_of(inputs).items() if each.requires_grad]
+            inputs = {**inputs, **{name: inputs[name].detach() for name in leaves}}
+            if probe:
+                probe.shape(inputs)
+        if self._case.pass_ != "forward" and not leaves:
+            raise CaseFailed("error", "none of the operator's inputs has `requires_grad=True`")
+        return Draw(inputs, leaves, seed)
+
+    def arguments(self, inputs: Draw) -> Arguments:
+        return inputs.arguments
+
+    def leaves(self, inputs: Draw) -> Sequence[str]:
+        return inputs.leaves
+
+    def outputs(self, returned: Sequence[Any]) -> dict[str, Any]:
+        names = self._operator.outputs
+        if len(names) != len(returned):
+            names = [f"output {at}" for at in range(len(returned))] if returned[1:] else ["output"]
+        return dict(zip(names, returned, strict=True))
+
+    def upstream(self, inputs: Draw, outputs: Tensors) -> Tensors:
+        with _seeded(inputs.seed + 1, self._case.device):
+            return {
+                name: torch.randn(each.shape, dtype=each.dtype)
+                for name, each in outputs.items()
+                if each.is_floating_point() and each.element_size() > 1
+            }
+
+    def count(self, device: Device) -> Seen:
+        operator, case = self._operator, self._case
+        if (size := operator.least_bytes(case)) is None:
+            inputs = PlainRuler(operator, replace(case, device=device), 1).draw(0)
+            given = tensors_of(inputs.arguments)
+            outputs = self._solve(inputs.arguments).values()
+            forward = sum(each.nbytes for each in (*given.values(), *outputs))
+            gradients = [*(given[name] for name in inputs.leaves), *outputs]
+            backward = forward + sum(each.nbytes for each in gradients if each.is_floating_point())
+            size = {"forward": forward, "backward": backward}.get(case.pass_, forward + backward)
+        return Seen(flops=int(operator.flops(case)), bytes=int(size))
+
+    def check(
+        self, inputs: Draw, results: Tensors, probe: Probe | None, every_value: bool
+    ) -> Errors:
+        leaves = inputs.leaves if self._case.pass_ != "forward" else ()
+        gradients = {gradient_name(name): name for name in leaves}
+        outputs = {name: each for name, each in results.items() if name not in gradients}
+        upstream = self.upstream(inputs, outputs) if leaves else {}
+        check = Check(self._case, inputs.arguments, self._tolerance)
+        for part in self._operator.parts(self._case, inputs.arguments, every_value):
+            naive, back = self._solve_with_gradients(part.inputs, leaves)
+            if len(naive) != len(outputs):
+                why = f"it returns {len(outputs)} tensors, and the reference {len(naive)}"
+                raise CaseFailed("wrong", why)
+            for name, each in naive.items():
+                got = part.cut(name, outputs[name])
+                if failure := wrong_form(name, got, shape=each.shape, dtype=each.dtype):
+                    raise failure
+            flowing = {name: part.cut(name, each) for name, each in upstream.items()}
+            naive |= back(flowing)
+            with in_float64(part.inputs) as wide:
+                exact, back = self._solve_with_gradients(wide, leaves)
+                exact |= back(flowing)
+            for name, whole in results.items():
+                cut = partial(part.cut, gradients.get(name, name))
+                counts = name in gradients or self._case.pass_ != "backward"
+                check.hold(name, whole, cut, exact[name].detach(), naive[name].detach(), counts)
+        return check.errors
+
+    def _solve(self, inputs: Inputs) -> Tensors:
+        """On copies, as a reference may work in place."""
+        copies = {name: each.clone() for name, each in tensors_of(inputs).items()}
+        returned = self._operator.reference(**inputs | copies)
+        outputs = self.outputs(returned if isinstance(returned, tuple | list) else [returned])
+        if len(tensors_of(outputs)) != len(outputs):
+            raise CaseFailed("error", "the reference must return a tensor, or a tuple of them")
+        return outputs
+
+    def _solve_with_gradients(self, inputs: Inputs, names: Sequence[str]) -> tuple[Tensors, Any]:
+        """The outputs, and a function from their gradients to those of the named inputs."""
+        leaves = {name: inputs[name].detach().requires_grad_() for name in names}
+        outputs = self._solve(inputs | leaves)
+
+        def back(upstream: Tensors) -> Tensors:
+            ends = [name for name in upstream if outputs[name].requires_grad]
+            if not leaves:
+                return {}
+            found = torch.autograd.grad(
+                [outputs[name] for name in ends],
+                list(leaves.values()),
+                [upstream[name].to(outputs[name].dtype) for name in ends],
+                materialize_grads=True,
+            )
+            return dict(zip(map(gradient_name, leaves), found, strict=True))
+
+        return outputs, back
+
+
+@contextmanager
+def _seeded(seed: int, device: Device) -> Iterator[None]:
+    generator = torch.cuda.default_generators[0] if device == "cuda" else torch.default_generator
+    states = {each: each.get_state() for each in (generator, torch.default_generator)}
+    try:
+        for each in states:
+            each.manual_seed(seed)
+        with torch.device(device):
+            yield
+    finally:
+        for each, state in states.items():
+            each.set_state(state)
