@@ -23,6 +23,7 @@ def test_plan_lists_every_sweep_at_the_top(shared_project):
         "causal": False,
         "window": None,
         **dict.fromkeys(["requests", "inputs", "model", "tp", "scale", "softcap", "score", "mask"]),
+        "top_k": None,
         **dict.fromkeys(["head_dim_v", "page_size", "shared_prefix", "kv_dtype", "timing"]),
         "sinks": False,
         "latent": False,

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from attnbench.measure.subject import Subject
 from attnbench.measure.supervisor import Supervisor
+from attnbench.project.subject import Subject
 from attnbench.sweep.load import load_sweep
 from support import HAS_GPU
 

@@ -22,7 +22,9 @@ def inputs_of(is_scattered=False, **axes):
 
 
 @pytest.mark.parametrize("is_scattered", [False, True])
-@pytest.mark.parametrize("band", [{}, {"causal": False}, {"window": 21}, {"window": 3}])
+@pytest.mark.parametrize(
+    "band", [{}, {"causal": False}, {"window": 21}, {"window": 3, "causal": False}]
+)
 def test_a_query_gets_distinct_keys_that_it_may_see_and_then_unused_slots(band, is_scattered):
     # A prefill, decoding with more and with fewer keys than slots, and queries that see no key.
     inputs = inputs_of(is_scattered, requests="q70_2q1s90_q2s5_q9s4", top_k=8, **band)

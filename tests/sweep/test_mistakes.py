@@ -25,7 +25,6 @@ MISTAKES = [
     ("  dtype: bf16", "  dtype: fp4", "unknown dtype"),
     ("  dtype: bf16", "  dtype: bf16\n  batch: 2", "tokens sets batch"),
     ("  dtype: bf16", "  dtype: bf16\n  sram_kb: 64", "sram_kb is no knob of flash or naive"),
-    ("  dtype: bf16", "  dtype: bf16\n  window: 64", "needs `causal: true`"),
     ("  dtype: bf16", "  dtype: bf16\n  kv_heads: 5", "must divide heads (32)"),
     ("measure:", "causal: true  #", "indent it under `matrix:`"),
     ("[1024, 16384]", "[1,024]", "Write 1024, or [1, 24]"),

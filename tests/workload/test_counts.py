@@ -40,7 +40,7 @@ def users_mask(request, head, row, key):
 
 
 def sees(case, request, head, row, key, position):
-    if case.causal and not 0 <= position - key < (case.window or 99):
+    if (case.causal and key > position) or abs(position - key) >= (case.window or 99):
         return False
     kind, _, size = (case.mask or "").partition(":")
     return {
@@ -80,8 +80,6 @@ def count_by_hand(case):
 @settings(max_examples=400, deadline=None, database=None)
 @given(shapes, options)
 def test_flops_and_bytes_equal_a_count_by_hand(shape, option):
-    if "window" in option:
-        option["causal"] = True
     if "shared_prefix" in option:
         option["page_size"] = 1
     if option.keys() & {"page_size", "kv_dtype"} or option.get("dtype") == "fp8":

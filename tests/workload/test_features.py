@@ -35,6 +35,8 @@ WORKLOADS = [
     ("mask: 'featured:dilated'", "mask_mod"),
     ("score: alibi, causal: true", "score_mod"),
     ("score: 'featured:clips'", "score_mod"),
+    ("top_k: 9, causal: true", "indices"),
+    ("window: 60, kv_len: 90", "the window's edge"),
     ("window: 1900, kv_len: 2000, causal: true", "the window's edge"),
 ]
 MIXTURES = [
@@ -88,9 +90,8 @@ def passes_of(axes):
 
 
 def test_every_feature_is_tried_here():
-    """But for `top_k`, which has tests of its own."""
     tried = " ".join([*(axes for axes, _ in WORKLOADS), *MIXTURES, *FORWARD_MIXTURES])
-    assert [name for name in FEATURES if f"{name}:" not in tried] == ["top_k"]
+    assert [name for name in FEATURES if f"{name}:" not in tried] == []
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -142,7 +143,7 @@ def test_a_kernel_that_lacks_a_feature_is_skipped_with_its_name(measure, axes):
     if feature != "head_dim_v":  # which has no keyword, so every signature takes it
         entries.append("'featured:plain'")
     if feature != "scale":
-        entries.append("flash" if feature in ("mask", "score") else "flash-v1")
+        entries.append("flash" if feature in ("mask", "score", "top_k") else "flash-v1")
     for entry in entries:
         (measured,) = measure(entry, axes)
         assert measured.status == "skipped"
@@ -186,6 +187,7 @@ def test_prepare_gets_the_keywords_of_what_it_supports(measure):
     [
         "kv_len: [50, 90], causal: true, scale: 0.1",
         "head_dim_v: 8, latent: [false, true]",
+        "window: [9, 60], kv_len: [50, 200]",
         "mask: ['chunked:16', 'featured:dilated'], score: [null, alibi], causal: true",
     ],
 )

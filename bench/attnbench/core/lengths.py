@@ -1,9 +1,9 @@
 """The lengths of a batch's requests, and vLLM's notation for them: `2q2k_32q1s4k`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 _RUN = re.compile(r"(\d{1,12})?q(\d{1,12})(k?)(?:s(\d{1,12})(k?))?")
@@ -15,6 +15,14 @@ class Run(NamedTuple):
     requests: int
     queries: int
     keys: int
+
+
+class Place(NamedTuple):
+    """Where a run starts in its batch."""
+
+    request: int = 0
+    query: int = 0
+    key: int = 0
 
 
 @lru_cache(maxsize=4096)
@@ -44,6 +52,22 @@ def each_request(runs: Iterable[Run]) -> tuple[list[int], list[int]]:
     """Every request's queries, and every request's keys."""
     pairs = [run[1:] for run in runs for _ in range(run.requests)]
     return [queries for queries, _ in pairs], [keys for _, keys in pairs]
+
+
+def places_of_runs(runs: Iterable[Run]) -> Iterator[tuple[Run, Place]]:
+    place = Place()
+    for run in runs:
+        yield run, place
+        place = Place(
+            place.request + run.requests,
+            place.query + run.requests * run.queries,
+            place.key + run.requests * run.keys,
+        )
+
+
+def starts_of(lengths: Iterable[int]) -> list[int]:
+    """Where each request starts in a packed batch, and where the last ends."""
+    return [0, *accumulate(lengths)]
 
 
 def short(length: int) -> str:

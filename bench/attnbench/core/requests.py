@@ -45,13 +45,21 @@ DRAW_SCHEMA = {
 
 
 class Requests(Feature):
+    """A batch of unequal sequences, packed end to end (varlen)."""
+
     description = "Unequal sequences: 2q2k_32q1s4k, a file of lengths, or a seeded draw."
     schema = {"anyOf": [{"type": ["string", "null"]}, DRAW_SCHEMA]}  # noqa: RUF012
     synonyms = ("varlen",)
     packs_requests = True
 
     def read(self, node: Node, folder: Path) -> str | None:
-        return None if values.is_off(node) else format_runs(read_requests(node, folder))
+        if values.is_off(node):
+            return None
+        return format_runs(map(self.simplify, read_requests(node, folder)))
+
+    def simplify(self, run: Run) -> Run:
+        """Leaves out what does not matter to the operator, so that equal cases have one id."""
+        return run
 
     def file_named(self, text: str) -> str:
         return text

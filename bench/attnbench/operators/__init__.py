@@ -5,10 +5,14 @@ from collections.abc import Mapping
 from attnbench.core.case import Case
 from attnbench.core.implementation import Implementation
 from attnbench.core.spec import Definition, Spec
+from attnbench.operators.gated_delta.spec import GatedDelta
+from attnbench.operators.indexer.spec import Indexer
 from attnbench.operators.plain.users import UsersSpec
 from attnbench.operators.softmax.spec import Softmax
 
-OPERATORS: Mapping[str, Spec] = {each.case_type.op: each for each in (Softmax(),)}
+OPERATORS: Mapping[str, Spec] = {
+    each.case_type.op: each for each in (Softmax(), GatedDelta(), Indexer())
+}
 DEFAULT_OP = "softmax"
 DEFAULT_OPERATOR = OPERATORS[DEFAULT_OP]
 _ANY_USERS = UsersSpec()

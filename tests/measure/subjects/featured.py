@@ -53,7 +53,9 @@ def _one_request(request, q, k, v, causal, window, given):
             scores = cap * torch.tanh(scores / cap)
         if "score_mod" in given:
             scores = given["score_mod"](scores, *where)
-        seen = (behind >= 0) & (behind < (window or keys)) if causal else behind == behind
+        seen = ((behind >= 0) | (not causal)) & (behind.abs() < (window or rows + keys))
+        if "indices" in given:
+            seen = seen & (given["indices"][request, ..., None] == key).any(1)
         if "mask_mod" in given:
             seen = seen & given["mask_mod"](*where)
         sink = given["sinks"][head] if "sinks" in given else scores.new_tensor(-1e30)

@@ -49,6 +49,12 @@ class Case(case.Case):
         return int(self.feature("head_dim_v") or self.head_dim)
 
     @property
+    def has_deepseeks_cache(self) -> bool:
+        """One latent head of 576 columns, whose first 512 are V."""
+        shape = self.head_dim, self.value_dim, self.kv_heads
+        return bool(self.feature("latent")) and shape == (576, 512, 1)
+
+    @property
     def softmax_scale(self) -> float:
         return float(self.feature("scale") or self.head_dim**-0.5)
 

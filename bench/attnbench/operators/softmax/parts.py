@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from attnbench.core.lengths import Run
+from attnbench.core.lengths import Place, Run, places_of_runs
 from attnbench.operators.softmax.case import Case
 
 # Budgets, in elements, that keep a sample to milliseconds. A small case is its own sample.
@@ -18,15 +18,6 @@ SAMPLED_RUNS = 3
 FEWEST_ROWS = 64
 SCORES_AT_ONCE = 2**26
 VALUES_AT_ONCE = 2**24
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where a run starts in its batch."""
-
-    request: int = 0
-    query: int = 0
-    key: int = 0
 
 
 @dataclass(frozen=True)
@@ -77,7 +68,7 @@ class Part:
 
 def sample_parts(case: Case) -> list[Part]:
     """Spread evenly, with both ends, where indexing goes wrong. It is the same every time."""
-    places = list(_places(case))
+    places = list(places_of_runs(case.runs))
     longest = max(range(len(places)), key=lambda index: places[index][0].keys)
     parts = []
     for index in sorted({longest, *_spread(len(places), SAMPLED_RUNS)}):
@@ -100,7 +91,7 @@ def sample_parts(case: Case) -> list[Part]:
 
 
 def all_parts(case: Case) -> Iterator[Part]:
-    for run, place in _places(case):
+    for run, place in places_of_runs(case.runs):
         rows, groups = case.heads // case.kv_heads * run.queries, run.requests * case.kv_heads
         values = max(rows, run.keys) * case.head_dim
         step = max(min(SCORES_AT_ONCE // (rows * run.keys), VALUES_AT_ONCE // values), 1)
@@ -108,17 +99,6 @@ def all_parts(case: Case) -> Iterator[Part]:
             yield Part(
                 case, run, place, range(start, min(start + step, groups)), range(run.queries)
             )
-
-
-def _places(case: Case) -> Iterator[tuple[Run, Place]]:
-    place = Place()
-    for run in case.runs:
-        yield run, place
-        place = Place(
-            place.request + run.requests,
-            place.query + run.requests * run.queries,
-            place.key + run.requests * run.keys,
-        )
 
 
 def _spread(population: int, count: int) -> Sequence[int]:

@@ -24,7 +24,9 @@ _AXES = {
     "head_dim": Axis(values.count, COUNT_SCHEMA, "The size of a head."),
     "causal": Axis(values.flag, FLAG_SCHEMA, "Aligned bottom-right. Default: false."),
     "window": Axis(
-        values.optional_count, OPTIONAL_COUNT_SCHEMA, "Keys that a query sees. Needs causal."
+        values.optional_count,
+        OPTIONAL_COUNT_SCHEMA,
+        "A query sees the keys less than this far away.",
     ),
     "seq_len": Axis(values.count, COUNT_SCHEMA, "Queries in a sequence; 1k is 1024."),
     "kv_len": Axis(
@@ -74,8 +76,6 @@ class Softmax(Spec):
         }
 
     def objection(self, case: Case) -> Objection | None:
-        if case.window is not None and not case.causal:
-            return Objection("window", "a window needs `causal: true`")
         if case.heads % case.kv_heads:
             why = f"kv_heads ({case.kv_heads}) must divide heads ({case.heads})"
             return Objection("kv_heads", why)

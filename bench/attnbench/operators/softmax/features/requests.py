@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from attnbench.core import requests
-from attnbench.core.lengths import each_request
+from attnbench.core.lengths import each_request, starts_of
 from attnbench.operators.softmax.features.base import Feature
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ def describe_packing(inputs: Inputs) -> dict[str, Any]:
 
     case = inputs.case
     cu_seqlens_q, cu_seqlens_k = (
-        torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=inputs.q.device)
+        torch.tensor(starts_of(lengths), dtype=torch.int32, device=inputs.q.device)
         for lengths in each_request(case.runs)
     )
     packing = {

@@ -6,8 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import Call, Implementation, Library
+from attnbench.operators.needs import need_gpu
 from attnbench.operators.softmax.case import Case
-from attnbench.operators.softmax.peers.needs import need_gpu
 from attnbench.operators.softmax.peers.sparse import rows_in_pool
 
 if TYPE_CHECKING:

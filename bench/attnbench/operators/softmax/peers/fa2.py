@@ -6,9 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import Call, Implementation, Library
+from attnbench.operators.needs import need_gpu, need_half_precision
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.features.score import ALIBI, alibi_slopes
-from attnbench.operators.softmax.peers.needs import need_gpu, need_half_precision
 
 if TYPE_CHECKING:
     from torch import Tensor

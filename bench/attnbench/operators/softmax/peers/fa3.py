@@ -7,9 +7,9 @@ from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import WAY, Call, Implementation, Library, in_one_of
+from attnbench.operators.needs import need_gpu, need_half_precision
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.features.mask import CHUNKED, built_in_size
-from attnbench.operators.softmax.peers.needs import need_gpu, need_half_precision
 
 if TYPE_CHECKING:
     from torch import Tensor

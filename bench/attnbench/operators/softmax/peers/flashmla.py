@@ -8,12 +8,8 @@ from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import Call, Implementation, Library
+from attnbench.operators.needs import need_gpu, need_half_precision
 from attnbench.operators.softmax.case import Case
-from attnbench.operators.softmax.peers.needs import (
-    has_deepseeks_cache,
-    need_gpu,
-    need_half_precision,
-)
 from attnbench.operators.softmax.peers.sparse import rows_in_pool
 
 if TYPE_CHECKING:
@@ -89,7 +85,7 @@ def _dense(case: Case, q: Tensor, k: Tensor, given: dict[str, Any]) -> Call:
 
 
 def _need_decoding(case: Case, q: Tensor) -> None:
-    if not has_deepseeks_cache(case):
+    if not case.has_deepseeks_cache:
         raise NotImplementedError("it needs a latent cache of 576 columns, with 512 as V")
     if case.feature("page_size") != PAGE_SIZE:
         raise NotImplementedError(f"it needs pages of {PAGE_SIZE}")

@@ -14,9 +14,9 @@ from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import Call, Implementation, name_backend, until_unloaded
+from attnbench.operators.needs import need_gpu, need_half_precision
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.features.score import BIASES
-from attnbench.operators.softmax.peers.needs import need_gpu, need_half_precision
 from attnbench.operators.softmax.peers.sparse import rows_in_pool
 
 if TYPE_CHECKING:

@@ -11,15 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import WAY, Call, Implementation, Library, in_one_of
 from attnbench.core.lengths import each_request
+from attnbench.operators.needs import need_gpu, need_half_precision
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.features.model import MOST_DECODE_QUERIES
 from attnbench.operators.softmax.peers.flashinfer import kernels
 from attnbench.operators.softmax.peers.flashinfer.batch import Batch, page_size_of
-from attnbench.operators.softmax.peers.needs import (
-    has_deepseeks_cache,
-    need_gpu,
-    need_half_precision,
-)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -145,7 +141,7 @@ def _check_supported(case: Case, q: Tensor) -> None:
         if case.feature("top_k") and not case.feature("latent"):
             raise NotImplementedError("top_k: FlashInfer decodes no FP8 queries")
     if case.feature("latent"):
-        if not has_deepseeks_cache(case) or case.window or softcap or case.feature("sinks"):
+        if not case.has_deepseeks_cache or case.window or softcap or case.feature("sinks"):
             raise NotImplementedError("latent: FlashInfer has DeepSeek's form alone")
     elif sizes not in HEAD_SIZES:
         raise NotImplementedError(f"FlashInfer has no kernel for head sizes {sizes}")

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from attnbench.operators.needs import need_gpu
 from attnbench.operators.softmax.peers.flashinfer.batch import Batch, starts_of
-from attnbench.operators.softmax.peers.needs import need_gpu
 
 if TYPE_CHECKING:
     from torch import Tensor

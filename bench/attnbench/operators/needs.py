@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from attnbench.operators.softmax.case import Case
+from attnbench.core.case import Case
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,12 +19,6 @@ def need_gpu(q: Tensor, oldest: int, newest: int | None = None) -> None:
     major, _ = torch.cuda.get_device_capability(q.device)
     if not oldest <= major <= (newest or major):
         raise NotImplementedError(f"it does not run on compute capability {major}")
-
-
-def has_deepseeks_cache(case: Case) -> bool:
-    """One latent head of 576 columns, whose first 512 are V."""
-    shape = case.head_dim, case.value_dim, case.kv_heads
-    return bool(case.feature("latent")) and shape == (576, 512, 1)
 
 
 def need_half_precision(case: Case) -> None:

@@ -1,0 +1,27 @@
+"""The arithmetic that a case needs and the bytes that it must move, whoever computes it."""
+
+from attnbench.core.case import ELEMENT_BYTES
+from attnbench.core.results import Seen
+from attnbench.operators.gated_delta.case import Case
+
+FP32 = ELEMENT_BYTES["fp32"]
+# Backward has two products for each of forward's, and a gradient for each tensor.
+FORWARDS = {"forward": 1, "backward": 2, "both": 3}
+
+
+def useful_flops(case: Case, seen: Seen | None = None) -> int:
+    """A step has three products with the state: Sᵀk, the update and Sᵀq. Chunks add more."""
+    return FORWARDS[case.pass_] * 3 * 2 * case.tokens * case.heads * case.head_dim * case.head_dim_v
+
+
+def least_bytes(case: Case, seen: Seen | None = None) -> int:
+    """Each input read once and each output written once."""
+    q_and_k = 2 * case.key_heads * case.head_dim
+    v_out_and_beta = case.heads * (2 * case.head_dim_v + 1)
+    g = case.heads * (case.head_dim if case.decay == "channel" else 1)
+    a_token = (q_and_k + v_out_and_beta) * ELEMENT_BYTES[case.dtype] + g * FP32
+    return FORWARDS[case.pass_] * (case.tokens * a_token + 2 * state_bytes(case))
+
+
+def state_bytes(case: Case) -> int:
+    return case.batch * case.heads * case.head_dim * case.head_dim_v * FP32

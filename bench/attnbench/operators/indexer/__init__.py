@@ -1,0 +1,1 @@
+"""The indexer of sparse attention: the logits from which DeepSeek chooses its top k keys."""

@@ -1,0 +1,31 @@
+"""The arithmetic that a case needs and the bytes that it must move, whoever computes it."""
+
+from attnbench.core.case import ELEMENT_BYTES
+from attnbench.core.results import Seen
+from attnbench.operators.indexer.case import Case
+
+FP32 = ELEMENT_BYTES["fp32"]
+
+
+def useful_flops(case: Case, seen: Seen | None = None) -> int:
+    """Of the products q·k."""
+    return 2 * _seen_pairs(case) * case.heads * case.head_dim
+
+
+def least_bytes(case: Case, seen: Seen | None = None) -> int:
+    """Each input read once, and each logit that a query may see written once."""
+    a_head = case.head_dim * ELEMENT_BYTES[case.dtype] + FP32  # with its weight
+    queries = sum(run.requests * run.queries for run in case.runs)
+    return queries * case.heads * a_head + key_bytes(case) + _seen_pairs(case) * FP32
+
+
+def key_bytes(case: Case) -> int:
+    keys = sum(run.requests * run.keys for run in case.runs)
+    return keys * case.head_dim * ELEMENT_BYTES[case.dtype]
+
+
+def _seen_pairs(case: Case) -> int:
+    return sum(
+        requests * (queries * keys - queries * (queries - 1) // 2)
+        for requests, queries, keys in case.runs
+    )
