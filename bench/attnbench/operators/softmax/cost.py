@@ -7,7 +7,7 @@ from attnbench.core.case import ELEMENT_BYTES
 from attnbench.core.lengths import Run
 from attnbench.core.results import Seen
 from attnbench.operators.softmax.case import Case
-from attnbench.operators.softmax.features.mask import is_users_mask, narrow_by_mask
+from attnbench.operators.softmax.features.mask import must_evaluate_mask, narrow_by_mask
 from attnbench.operators.softmax.features.top_k import expected_keys
 
 
@@ -50,8 +50,8 @@ def tensor_sizes(case: Case, seen: Seen | None = None) -> Sizes:
 
 @lru_cache(maxsize=4096)
 def count_seen(case: Case) -> Seen:
-    """Only a worker can evaluate a user's mask, so here it counts as hiding nothing."""
-    has_own_mask = case.feature("mask") and not is_users_mask(case)
+    """Only a worker can evaluate an irregular mask, so here it counts as hiding nothing."""
+    has_own_mask = case.feature("mask") and not must_evaluate_mask(case)
     is_plain = not (has_own_mask or case.feature("top_k")) and (case.causal or not case.window)
     count = _count_band if is_plain else _count_rows
     counts = [(run.requests, *count(case, run)) for run in case.runs]
@@ -62,7 +62,7 @@ def count_seen(case: Case) -> Seen:
 
 
 def visible_keys(case: Case, run: Run, row: int) -> range:
-    """Causal masks are aligned bottom-right. A user's own mask may hide some of these too."""
+    """Causal masks are aligned bottom-right. An irregular mask may hide some of these too."""
     position = row + run.keys - run.queries
     before, after = case.reach
     keys = range(

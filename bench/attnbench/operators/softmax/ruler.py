@@ -13,10 +13,11 @@ from attnbench.core.feature import Probe
 from attnbench.core.implementation import Implementation
 from attnbench.core.results import CaseFailed, Errors, Seen
 from attnbench.core.ruler import Arguments, FindFunction, Ruler, Tensors, gradient_name, tensors_of
+from attnbench.operators.softmax.built_in_masks import CHUNKED
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.check import BY_KEY, Check
 from attnbench.operators.softmax.cost import tensor_sizes
-from attnbench.operators.softmax.features.mask import CHUNKED, built_in_size
+from attnbench.operators.softmax.features.mask import built_in_size
 from attnbench.operators.softmax.inputs import Inputs
 from attnbench.operators.softmax.layouts import Layout
 from attnbench.operators.softmax.probes import check_probes

@@ -13,7 +13,7 @@ from attnbench.core.spec import Spec
 from attnbench.core.values import COUNT_SCHEMA, FLAG_SCHEMA, OPTIONAL_COUNT_SCHEMA
 from attnbench.operators.softmax import captured, cost, io_model
 from attnbench.operators.softmax.case import Case
-from attnbench.operators.softmax.features.mask import is_users_mask
+from attnbench.operators.softmax.features.mask import must_evaluate_mask
 from attnbench.operators.softmax.peers import BUILT_IN
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Softmax(Spec):
     baselines = tuple(name for name in BUILT_IN if name.startswith("sdpa"))
     baseline_title = "SDPA"
 
-    needs_counting = staticmethod(is_users_mask)
+    needs_counting = staticmethod(must_evaluate_mask)
     flops = staticmethod(cost.useful_flops)
     least_bytes = staticmethod(cost.least_bytes)
     model_cost = staticmethod(io_model.model_cost)

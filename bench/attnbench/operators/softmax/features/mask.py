@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,13 +10,13 @@ from attnbench.core import values
 from attnbench.core.feature import Probe
 from attnbench.core.nodes import Mistake, Node, Scalar, fold, show, text_of
 from attnbench.operators.softmax import captured
+from attnbench.operators.softmax.built_in_masks import BUILT_IN_MASKS, CHUNKED, PREFIX_LM
 from attnbench.operators.softmax.features.base import Feature
 
 if TYPE_CHECKING:
     from attnbench.operators.softmax.features.base import Block, Case, Inputs, Tensor
 
-PREFIX_LM, CHUNKED = "prefix-lm", "chunked"
-_CHOICES = "prefix-lm:N, chunked:N or module:function"
+_CHOICES = f"{', '.join(f'{name}:N' for name in BUILT_IN_MASKS)} or module:function"
 
 
 class Mask(Feature):
@@ -32,7 +32,7 @@ class Mask(Feature):
         if fold(kind) == captured.CAPTURED and not size:
             return captured.CAPTURED
         is_sized = size.strip()[:1].isdigit()
-        for built_in in (PREFIX_LM, CHUNKED):
+        for built_in in BUILT_IN_MASKS:
             if fold(kind) == fold(built_in) and is_sized:
                 return f"{built_in}:{values.count(Scalar(node.line, size))}"
         if is_sized or not size:
@@ -49,12 +49,13 @@ class Mask(Feature):
 
     def draw(self, inputs: Inputs) -> None:
         name = inputs.case.feature(self.name)
+        kind, _, size = name.partition(":")
         if name == captured.CAPTURED:
             inputs.extras["mask_mod"] = captured.look_up("mask", inputs)
-        elif is_users_mask(inputs.case):
-            inputs.extras["mask_mod"] = inputs.find_function(name)
+        elif size.isdigit():
+            inputs.extras["mask_mod"] = BUILT_IN_MASKS[kind](inputs, int(size))
         else:
-            inputs.extras["mask_mod"] = _built_in(inputs)
+            inputs.extras["mask_mod"] = inputs.find_function(name)
 
     def probes(self, case: Case) -> Sequence[Probe]:
         return [Probe("a high score that the mask hides", _lead_a_hidden_key, every_value=True)]
@@ -82,13 +83,14 @@ def built_in_size(case: Case, kind: str) -> int | None:
     return int(size) if name == kind and size.isdigit() else None
 
 
-def is_users_mask(case: Case) -> bool:
-    is_built_in = built_in_size(case, PREFIX_LM) or built_in_size(case, CHUNKED)
-    return bool(case.feature("mask") and not is_built_in)
+def must_evaluate_mask(case: Case) -> bool:
+    """Whether no arithmetic gives the pairs that it lets through."""
+    is_regular = built_in_size(case, PREFIX_LM) or built_in_size(case, CHUNKED)
+    return bool(case.feature("mask") and not is_regular)
 
 
 def narrow_by_mask(case: Case, position: int, keys: range) -> range:
-    """Of these keys, those that a built-in mask lets the query at this position see."""
+    """Of these keys, those that a regular mask lets the query at this position see."""
     first, stop = keys.start, keys.stop
     if prefix := built_in_size(case, PREFIX_LM):
         stop = max(prefix, position + 1)
@@ -96,19 +98,6 @@ def narrow_by_mask(case: Case, position: int, keys: range) -> range:
         first = position // chunk * chunk
         stop = first + chunk
     return range(max(first, keys.start), min(stop, keys.stop))
-
-
-def _built_in(inputs: Inputs) -> Callable[..., Tensor]:
-    prefix, chunk = (built_in_size(inputs.case, kind) or 0 for kind in (PREFIX_LM, CHUNKED))
-    position = inputs.query_positions()
-
-    def prefix_lm(request: Tensor, head: Tensor, row: Tensor, key: Tensor) -> Tensor:
-        return (key < prefix) | (key <= position(request, row))
-
-    def chunked(request: Tensor, head: Tensor, row: Tensor, key: Tensor) -> Tensor:
-        return position(request, row) // chunk == key // chunk
-
-    return prefix_lm if prefix else chunked
 
 
 def _lead_a_hidden_key(inputs: Inputs) -> None:

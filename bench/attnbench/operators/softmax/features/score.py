@@ -15,12 +15,13 @@ from attnbench.operators.softmax.features.base import Feature
 if TYPE_CHECKING:
     from attnbench.operators.softmax.features.base import Block, Case, Inputs, Tensor
 
-ALIBI = "alibi"
-BIASES = (ALIBI, captured.CAPTURED)  # they only add to the scores
+ALIBI, BIAS = "alibi", "bias"
+BIASES = (ALIBI, BIAS, captured.CAPTURED)  # they only add to the scores
+_CHOICES = "alibi, bias or module:function"
 
 
 class Score(Feature):
-    description = "alibi, or module:function with the signature of FlexAttention's score_mod."
+    description = f"{_CHOICES}, with the signature of FlexAttention's score_mod."
     passes = ("score_mod",)
     schema = {"type": ["string", "null"]}  # noqa: RUF012
     synonyms = ("score_mod",)
@@ -28,9 +29,9 @@ class Score(Feature):
     def read(self, node: Node, folder: Path) -> str | None:
         if values.is_off(node):
             return None
-        text = text_of(node, "alibi or module:function")
+        text = text_of(node, _CHOICES)
         if ":" not in text and text.lower() not in BIASES:
-            raise Mistake(node.line, f"unknown score {show(node)}: use alibi or module:function")
+            raise Mistake(node.line, f"unknown score {show(node)}: use {_CHOICES}")
         return values.target(node) if ":" in text else text.lower()
 
     def objection(self, case: Case) -> str | None:
@@ -41,7 +42,7 @@ class Score(Feature):
 
     def draw(self, inputs: Inputs) -> None:
         name = inputs.case.feature(self.name)
-        build = {ALIBI: _alibi, captured.CAPTURED: _captured_bias}.get(name)
+        build = {ALIBI: _alibi, BIAS: _drawn_bias, captured.CAPTURED: _captured_bias}.get(name)
         inputs.extras["score_mod"] = build(inputs) if build else inputs.find_function(name)
 
     def probes(self, case: Case) -> Sequence[Probe]:
@@ -87,6 +88,16 @@ def _alibi(inputs: Inputs) -> Callable[..., Tensor]:
         return score - slopes[head] * (position(request, row) - key).abs()
 
     return alibi
+
+
+def _drawn_bias(inputs: Inputs) -> Callable[..., Tensor]:
+    """A learned bias: the same for each request and in each run, with a value for every pair."""
+    import torch
+
+    case = inputs.case
+    table = inputs.q.new_empty((case.heads, case.seq_len, case.kv_len))
+    table.normal_(generator=torch.Generator(case.device).manual_seed(0))
+    return lambda score, request, head, row, key: score + table[head, row, key]
 
 
 def _captured_bias(inputs: Inputs) -> Callable[..., Tensor]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from attnbench.operators.softmax.features.base import Feature
-from attnbench.operators.softmax.features.mask import is_users_mask
+from attnbench.operators.softmax.features.mask import must_evaluate_mask
 
 if TYPE_CHECKING:
     from attnbench.operators.softmax.features.base import Arguments, Case, Inputs, Layout, Sizes
@@ -22,8 +22,8 @@ class SharedPrefix(Feature):
             return "requests share whole pages, so shared_prefix needs a page_size that divides it"
         if prefix > (shortest := min(run.keys for run in case.runs)):
             return f"shared_prefix is longer than a request of {shortest} keys"
-        if is_users_mask(case):
-            return "under a mask of your own, shared bytes cannot be counted"
+        if must_evaluate_mask(case):
+            return "under this mask, shared bytes cannot be counted"
         return None
 
     def resize(self, case: Case, sizes: Sizes) -> Sizes:

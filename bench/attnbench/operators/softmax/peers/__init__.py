@@ -8,7 +8,10 @@ from importlib import import_module
 
 from attnbench.core.implementation import Implementation
 
-_MODULES = ("ours", "sdpa", "flex", "fa2", "fa3", "fa4", "flashinfer", "flashmla", "attn_gym")
+_MODULES = (
+    *("ours", "sdpa", "flex", "fa2", "fa3", "fa4"),
+    *("flashinfer", "flashmla", "attn_gym", "ffpa"),
+)
 
 BUILT_IN: Mapping[str, Implementation] = {
     name: entry

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import WAY, Call, Implementation, Library, in_one_of
 from attnbench.operators.needs import need_gpu, need_half_precision
+from attnbench.operators.softmax.built_in_masks import CHUNKED
 from attnbench.operators.softmax.case import Case
-from attnbench.operators.softmax.features.mask import CHUNKED, built_in_size
+from attnbench.operators.softmax.features.mask import built_in_size
 
 if TYPE_CHECKING:
     from torch import Tensor
