@@ -14,8 +14,8 @@ from statistics import geometric_mean, median
 from attnbench.core.grouping import grouped
 from attnbench.core.results import Result
 from attnbench.history.words import size_of, status_words
+from attnbench.operators.model_axis import MOST_DECODE_QUERIES
 from attnbench.operators.softmax.case import Case
-from attnbench.operators.softmax.features.model import MOST_DECODE_QUERIES
 from attnbench.store.files import StoredFile, find_records, read_records
 from attnbench.text import units
 from attnbench.text.wording import counted, printable

@@ -12,7 +12,8 @@ from attnbench.api.saving import holds_times
 from attnbench.core.drafts import write_text
 from attnbench.core.errors import UsageError
 from attnbench.project.overwriting import check_outputs
-from attnbench.runs import flat
+from attnbench.runs import flat, totals
+from attnbench.runs.summary import totals_of
 from attnbench.runs.table import blocks_of
 from attnbench.store.saved_runs import read_document
 from attnbench.text.blocks import as_html, as_text
@@ -29,7 +30,10 @@ class Results:
 
     def __init__(self, document: dict[str, Any], inputs: Sequence[Path] = ()) -> None:
         """`document` is what `attnbench run --json` prints. Raises ValueError if it is not."""
-        self._document, self._run = document, read_document(document)
+        self._run = read_document(document)
+        # Always from the cases, as the file of a run that was killed has none.
+        summed = [*map(totals.as_json, totals_of(self._run.cases))]
+        self._document: dict[str, Any] = {**document, "totals": summed}
         self._inputs = [path.absolute() for path in inputs]  # which no output may replace
         self._source: Path | None = None  # the file that it was loaded from
 
@@ -37,6 +41,11 @@ class Results:
     def rows(self) -> list[dict[str, Any]]:
         """A dict for each case, with the keys of `attnbench run --json`."""
         return list(self._document["cases"])
+
+    @property
+    def totals(self) -> list[dict[str, Any]]:
+        """A dict for each model and workload: what attention takes in one step of it."""
+        return list(self._document["totals"])
 
     @property
     def has_times(self) -> bool:

@@ -1,6 +1,7 @@
 """`attnbench plan`: validates sweeps and lists their cases."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from typing import Annotated
 
 import typer
@@ -8,7 +9,9 @@ import typer
 from attnbench.cli.axes import SweepsOrAxes, split_axes
 from attnbench.cli.options import CaseGlobs, JsonFlag, ShardOption
 from attnbench.cli.output import note, print_json
+from attnbench.core.grouping import grouped
 from attnbench.core.results import CaseFailed
+from attnbench.core.steps import LayerCount
 from attnbench.measure.work_tree import load_sweeps, work_tree_subject
 from attnbench.operators import operator_of
 from attnbench.project.config import Project, find_project
@@ -43,9 +46,10 @@ def command(
         from attnbench.store.saved_runs import planned_case
 
         flops = _count_flops(project, sweeps, jobs)
-        print_json(
-            {"cases": [planned_case(job.sweep, job.case, flops[job.key] or None) for job in jobs]}
-        )
+        cases = [
+            planned_case(job.sweep, job.case, flops[job.key] or None, job.layers) for job in jobs
+        ]
+        print_json({"cases": cases, "models": [*map(asdict, _models(jobs))]})
         return
     lines = []
     for sweep in sweeps:
@@ -54,7 +58,36 @@ def command(
                 printable(f"{sweep.name} ({sweep.device}): {counted(len(ids), 'case')}"),
                 *ids,
             ]
+    lines += [printable(line) for model in _models(jobs) for line in _describe(model)]
     print(*lines, f"{counted(len(jobs), 'case')} in all", sep="\n")
+
+
+@dataclass(frozen=True)
+class _Model:
+    model: str
+    layers: tuple[LayerCount, ...]
+    without_a_case: tuple[LayerCount, ...]
+    left_out: tuple[LayerCount, ...]
+
+
+def _models(jobs: Sequence[Job]) -> list[_Model]:
+    """Each once, unless its workloads leave out different layers."""
+    covered = grouped((share for job in jobs for share in job.shares), lambda share: share.step)
+    models = []
+    for step, shares in covered.items():
+        counts = [LayerCount(name=kind.name, layers=kind.layers) for kind in step.kinds]
+        lacking = sorted({*range(len(counts))} - {share.kind for share in shares})
+        models.append(
+            _Model(step.model, (*counts,), (*(counts[at] for at in lacking),), step.left_out)
+        )
+    return list(dict.fromkeys(models))
+
+
+def _describe(model: _Model) -> Iterator[str]:
+    yield f"{model.model}: {', '.join(map(str, model.layers))}"
+    for what, counts in (("no case", model.without_a_case), ("left out", model.left_out)):
+        if counts:
+            yield f"{model.model}, {what}: {'; '.join(map(str, counts))}"
 
 
 def _count_flops(

@@ -5,6 +5,7 @@ from statistics import median
 from typing import ClassVar, Literal
 
 from attnbench.core.case import Case
+from attnbench.core.steps import Share
 
 Status = Literal["ok", "skipped", "oom", "wrong", "error", "timeout"]
 # Times from the "interpreter" are meaningless: never compare, gate or plot them as speed.
@@ -192,6 +193,8 @@ class Result(Measurement):
     bytes_source: BytesSource
     card: int | None = None
     command: str | None = None  # that measures it again
+    layers: int | None = None  # of its model, that the case stands for
+    shares: tuple[Share, ...] = ()
 
     @property
     def speed(self) -> float | None:

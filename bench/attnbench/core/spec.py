@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from attnbench.core.axis import COMMON_AXES, Axis, Value
 from attnbench.core.case import Case, Device, Settings
@@ -29,6 +29,14 @@ class Definition:
     pickled: bytes = field(compare=False, repr=False)
 
 
+class Replay(NamedTuple):
+    """What a captured call has in common with those that a table sums it with."""
+
+    capture: str
+    phase: str
+    shape: str
+
+
 class Spec(ABC):
     """Sweeps are read without torch, so only `ruler` and `warm_up` may import it."""
 
@@ -43,6 +51,7 @@ class Spec(ABC):
     implementations: Mapping[str, Implementation]
     baselines: Sequence[str]  # of those; the first is preferred
     baseline_title: str
+    in_torch: Sequence[str] = ("naive", "reference")  # those that are torch's alone
 
     @property
     def features(self) -> Mapping[str, Feature]:
@@ -76,9 +85,16 @@ class Spec(ABC):
     def resolve(self, point: Point) -> Point:
         """The other fields of the point's case."""
 
+    def in_step(self, point: Point) -> Point:
+        """Its own axes, from those of a step of a model in which it is one kind of layer."""
+        return point
+
     def objection(self, case: Any) -> Objection | None:
         found = ((each.name, each.objection(case)) for each in case.active_features)
         return next((Objection(name, why) for name, why in found if why), None)
+
+    def replay(self, case: Any) -> Replay | None:
+        return None
 
     def needs_counting(self, case: Any) -> bool:
         """Whether its work depends on a user's code, so that a worker must give `seen`."""

@@ -53,6 +53,10 @@ class Config:
             raise self.invalid(key, "a JSON object")
         return Config(value or {}, f"{self.prefix}{key}.")
 
+    def holder_of(self, dotted_key: str) -> tuple["Config", str]:
+        section, _, key = dotted_key.rpartition(".")
+        return self.section(section) if section else self, key
+
     def invalid(self, key: str, expected: str) -> ValueError:
         return ValueError(
             f"{self._quote(key)}, but must be {expected}; correct the file, or {BY_HAND}"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .layer import Model
-from .reader import read_layers
+from .reader import read_config
 
 MAX_MEGABYTES = 16  # room for a classifier's labels; stops us loading a file of weights
 
@@ -17,7 +17,7 @@ def read_model(path: Path) -> Model:
     try:
         if path.is_dir():
             path = path / "config.json"
-        return Model(_name(path), read_layers(_load(path)))
+        return read_config(_name(path), _load(path))
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from None
     except ValueError as error:

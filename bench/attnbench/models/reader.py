@@ -1,27 +1,87 @@
 """Turn a config's keys into attention layers."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from .config import Config
 from .families import FAMILIES, FLAT_WRAPPERS, WRAPPERS, Family
-from .layer import Layer
-from .patterns import CHUNKED, FULL, LINEAR, layer_kinds
+from .layer import AnyLayer, Kind, Layer, Model
+from .patterns import (
+    CHUNKED,
+    DEPTH,
+    FULL,
+    INDEXED,
+    LINEAR,
+    MLP,
+    POOLED,
+    POOLED_AND_INDEXED,
+    SLIDING,
+    layer_kinds,
+)
 from .refusals import refuse_custom_code, refuse_features, refuse_variants
+from .sparse import pool_of
+
+_DEPTH_KEYS = (DEPTH, "depth", "conf_num_hidden_layers", "vt_num_hidden_layers")
 
 
-def read_layers(values: Mapping[str, Any]) -> tuple[Layer, ...]:
+def read_config(name: str, values: Mapping[str, Any]) -> Model:
     config, family = _identify(Config(values))
-    config = replace(config, defaults=family.defaults, names=family.names)
+    depth = {DEPTH: family.depth(replace(config, defaults=family.defaults))} if family.depth else {}
+    config = replace(config, defaults={**family.defaults, **depth}, names=family.names)
     refuse_variants(config, family)
-    full = _mla_layer(config, family) if family.mla else _full_layer(config, family)
-    # Linear attention has no softmax: like the MLP, it never reaches an attention kernel.
-    kinds = [kind for kind in layer_kinds(config, family.pattern) if kind != LINEAR]
-    if not kinds:
-        raise config.unsupported("layer_types", "every layer is linear attention")
-    return tuple(_restrict(full, kind, config) for kind in kinds)
+    listed = layer_kinds(config, family.pattern)
+    kinds = listed or [family.pattern.kind_at(config, 0)]
+    if family.ends_full:
+        kinds[-1] = FULL
+    sharing = config.count("num_kv_shared_layers", 0) if config.get("num_kv_shared_layers") else 0
+    found = [
+        (layer, index < len(kinds) - sharing)
+        for index, kind in enumerate(kinds)
+        for layer in _layers_at(config, family, index, kind)
+    ]
+    counts, caches = Counter(layer for layer, _ in found), Counter(found)
+    known = [
+        Kind(each, n, caches[each, True]) for each, n in counts.items() if not isinstance(each, str)
+    ]
+    unknown = [(each, n) for each, n in counts.items() if isinstance(each, str)]
+    if not known:
+        raise config.unsupported("layer_types", "no layer has attention that we can describe")
+    beside = _beside_the_layers(Config(values), config)
+    return Model(name, tuple(known), (*unknown, *beside), is_counted=listed is not None)
+
+
+def _layers_at(config: Config, family: Family, index: int, kind: str) -> Iterator[AnyLayer | str]:
+    """The calls that one layer makes. A string names one that no operator describes."""
+    if family.at_layer:
+        config = family.at_layer(config, index, kind)
+    if kind in (LINEAR, MLP):
+        yield from [family.linear(config)] if kind == LINEAR else []
+        return
+    layer = _mla_layer(config, family) if family.mla else _full_layer(config, family)
+    layer = _restrict(layer, kind, config, family)
+    if kind not in (INDEXED, POOLED_AND_INDEXED) or not family.choice:
+        yield layer
+        return
+    if not layer.causal:
+        raise config.unsupported("is_causal", "an indexer is always causal")
+    top_k, indexer = family.choice(config, index)
+    absorbed = layer.absorbed and replace(layer.absorbed, top_k=top_k)
+    yield replace(layer, top_k=top_k, absorbed=absorbed)
+    yield from [indexer, "top-k selection"] if indexer else []
+
+
+def _beside_the_layers(whole: Config, text: Config) -> Iterator[tuple[str, int | None]]:
+    """A multimodal model has a tower for images unless its config says null."""
+    implied: dict[str, Any] = {"vision_config": {}} if whole.get("model_type") in WRAPPERS else {}
+    for key, name in {"vision_config": "vision", "audio_config": "audio"}.items():
+        if isinstance(tower := replace(whole, defaults=implied).get(key), dict):
+            yield name, next((n for n in map(tower.get, _DEPTH_KEYS) if type(n) is int), None)
+    for key in ("num_nextn_predict_layers", "mtp_num_hidden_layers"):
+        if text.get(key):
+            yield "multi-token prediction", text.count(key)
 
 
 def _identify(config: Config, implied_type: str | None = None) -> tuple[Config, Family]:
@@ -65,6 +125,7 @@ def _full_layer(config: Config, family: Family) -> Layer:
         scale=_unless_default(family.scale(config), head_dim),
         softcap=config.optional_number("attn_logit_softcapping") if family.softcap else None,
         sinks=family.sinks,
+        latent=family.latent,
         score="alibi" if family.alibi else None,
     )
 
@@ -72,11 +133,11 @@ def _full_layer(config: Config, family: Family) -> Layer:
 def _mla_layer(config: Config, family: Family) -> Layer:
     heads = config.count("num_attention_heads")
     causal = _is_causal(config, family)
-    rope_dim = config.count("qk_rope_head_dim")
+    rope_dim = config.count("qk_rope_head_dim", least=0)
     head_dim = config.count("qk_nope_head_dim") + rope_dim
     head_dim_v = config.count("v_head_dim")
     rank = config.count("kv_lora_rank")
-    scale = _yarn_mscale(config) ** 2 / math.sqrt(head_dim)
+    scale = (_yarn_mscale(config) if family.yarn else 1) ** 2 / math.sqrt(head_dim)
     return Layer(
         heads=heads,
         kv_heads=heads,
@@ -88,7 +149,7 @@ def _mla_layer(config: Config, family: Family) -> Layer:
             heads=heads,
             kv_heads=1,
             head_dim=rank + rope_dim,
-            head_dim_v=rank,
+            head_dim_v=rank if rope_dim else None,
             latent=True,
             causal=causal,
             scale=_unless_default(scale, rank + rope_dim),
@@ -118,14 +179,14 @@ def _unless_default(scale: float | None, head_dim: int) -> float | None:
     return None if scale is None or math.isclose(scale, head_dim**-0.5) else scale
 
 
-def _restrict(full: Layer, kind: str, config: Config) -> Layer:
-    if kind == FULL:
+def _restrict(full: Layer, kind: str, config: Config, family: Family) -> Layer:
+    if kind in (FULL, INDEXED):
         return full
-    key = "attention_chunk_size" if kind == CHUNKED else "sliding_window"
-    if not full.causal:
-        raise config.unsupported(key, "we do not read two-sided windows or chunks")
+    if not full.causal and (kind != SLIDING or family.causal(config)):
+        raise config.unsupported("is_causal", "this model type's windows and chunks have one side")
     if kind == CHUNKED:
-        return replace(full, mask=f"chunked:{config.count(key)}")
+        return replace(full, mask=f"chunked:{config.count('attention_chunk_size')}")
     if config.get("use_sliding_window") is False:
         raise config.unsupported("use_sliding_window", "yet other keys say that some layers slide")
-    return replace(full, window=config.count(key))
+    pool = pool_of(config, kind) if kind in (POOLED, POOLED_AND_INDEXED) else None
+    return replace(full, window=family.window(config), pool=pool)

@@ -9,10 +9,7 @@ from .patterns import SLIDING
 _FEATURES = {
     "is_encoder_decoder": "an encoder-decoder model has cross-attention, which we do not read",
     "add_cross_attention": "we do not read cross-attention",
-    "index_topk": "we do not read sparse attention",
-    "sparse_attention_config": "we do not read sparse attention",
     "dual_chunk_attention_config": "we do not read dual chunk attention",
-    "per_layer_config": "we do not read settings that differ from layer to layer",
 }
 
 
@@ -33,12 +30,16 @@ def refuse_custom_code(config: Config, model_type: str) -> None:
 
 def refuse_variants(config: Config, family: Family) -> None:
     for dotted_key, value in family.fixed.items():
-        section, _, key = dotted_key.rpartition(".")
-        holder = config.section(section) if section else config
+        holder, key = config.holder_of(dotted_key)
         if holder.get(key) not in (None, value):
             raise holder.unsupported(key, f"we read this model only with {json.dumps(value)} there")
+    for key in ("index_topk", "sparse_attention_config"):
+        if config.get(key) and not family.choice:
+            raise config.unsupported(key, "this model type has no sparse attention")
+    if config.get("per_layer_config") and not family.at_layer:
+        raise config.unsupported("per_layer_config", "this model type's layers do not differ so")
     if (
-        family.pattern.other != SLIDING
+        SLIDING not in family.pattern.kinds
         and config.get("sliding_window")
         and config.get("use_sliding_window") is not False
     ):

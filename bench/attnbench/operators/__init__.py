@@ -7,6 +7,7 @@ from attnbench.core.implementation import Implementation
 from attnbench.core.spec import Definition, Spec
 from attnbench.operators.gated_delta.spec import GatedDelta
 from attnbench.operators.indexer.spec import Indexer
+from attnbench.operators.model_axis import KIND as KIND
 from attnbench.operators.plain.users import UsersSpec
 from attnbench.operators.softmax.spec import Softmax
 

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-_TOO_LONG_FOR_A_CELL = ("samples", "tiles", "kernels")
+_TOO_LONG_FOR_A_CELL = ("samples", "tiles", "kernels", "shares")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from attnbench.core.results import FAULTS, Measurement
+from attnbench.core.grouping import grouped
+from attnbench.core.results import FAULTS, Measurement, Result
 from attnbench.operators import operator_of
-from attnbench.runs.summary import contender, mean_speedups, winners
-from attnbench.store.baselines import Comparison
+from attnbench.runs import replays, totals
+from attnbench.runs.summary import contender, mean_speedups, totals_of, winners
+from attnbench.store.baselines import Comparison, compare
 from attnbench.store.saved_runs import SavedRun
 from attnbench.text import units
 from attnbench.text.blocks import Block, Line
@@ -32,13 +34,19 @@ _MEANINGS = {
 
 
 def blocks_of(run: SavedRun) -> Iterator[Block]:
-    by_sweep = [list(rows) for _, rows in groupby(run.comparisons, lambda row: row.result.sweep)]
+    results, groups = replays.group_calls(run.cases)
+    headings = {id(each): calls.heading for calls in groups for each in calls.sums}
+    results += [each for calls in groups for each in calls.sums]
+    compared = compare(results, run.ceilings, run.baselines)
+    by_sweep = list(grouped(compared, lambda row: row.result.sweep).values())
     for rows in by_sweep:
         sweep, on_gpu = rows[0].result.sweep, rows[0].result.case.device == "cuda"
         device = (run.environment.gpu or "no GPU") if on_gpu else run.environment.cpu
         lines = [Line(("", "back end", "time", _versus(rows, run), *_LATER_HEADINGS), "dim")]
-        for problem, peers in groupby(rows, key=lambda row: row.result.case.problem):
-            lines.append(Line([problem], "cyan"))
+        for heading, peers in groupby(
+            rows, key=lambda row: headings.get(id(row.result)) or _heading(row.result)
+        ):
+            lines.append(Line([heading], "cyan"))
             for row in peers:
                 lines.append(Line(_cells(row), _style(row.result), indent=1))
                 if (command := row.result.command) and row.result.status in FAULTS:
@@ -53,9 +61,19 @@ def blocks_of(run: SavedRun) -> Iterator[Block]:
     yield Block([count], notes=[left_out] if run.left_out else [])
     for rows in by_sweep:
         of_sweep = f" in {rows[0].result.sweep}" if len(by_sweep) > 1 else ""
-        for heading, found in (("Fastest", winners(rows)), ("Mean speed-up", mean_speedups(rows))):
+        single = [row for row in rows if id(row.result) not in headings]
+        for heading, found in (
+            ("Fastest", winners(single)),
+            ("Mean speed-up", mean_speedups(rows)),
+        ):
             if lines := [Line(cells, indent=1) for cells in found]:
                 yield Block(lines, heading=heading + of_sweep)
+    yield from replays.blocks_of(groups)
+    yield from map(totals.block_of, totals_of(run.cases))
+
+
+def _heading(result: Result) -> str:
+    return result.case.problem + (f"  ({counted(result.layers, 'layer')})" if result.layers else "")
 
 
 def _versus(rows: Sequence[Comparison], run: SavedRun) -> str:

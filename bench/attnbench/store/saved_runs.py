@@ -63,7 +63,7 @@ class SavedRun(BaseModel, frozen=True):
         return compare(self.cases, self.ceilings, self.baselines)
 
 
-def planned_case(sweep: str, case: Case, flops: int | None) -> dict[str, Any]:
+def planned_case(sweep: str, case: Case, flops: int | None, layers: int | None) -> dict[str, Any]:
     return {
         "sweep": sweep,
         "id": case.id,
@@ -72,6 +72,7 @@ def planned_case(sweep: str, case: Case, flops: int | None) -> dict[str, Any]:
         "knobs": dict(case.knobs),
         "inputs_digest": case.inputs_digest or None,
         "flops": flops,
+        "layers": layers,
     }
 
 
@@ -85,7 +86,9 @@ def _measured_case(row: Comparison) -> dict[str, Any]:
     own = (each.name for each in fields(Measurement))
     is_counted = result.seen or not operator_of(result.case).needs_counting(result.case)
     return {
-        **planned_case(result.sweep, result.case, result.flops or None if is_counted else None),
+        **planned_case(
+            result.sweep, result.case, result.flops or None if is_counted else None, result.layers
+        ),
         "seconds": result.seconds,
         **{name: getattr(result, name) for name in own if name not in ("figures", "seen")},
         **{key: on for each in METRICS.values() for key, on in each.json_keys(result).items()},
@@ -94,6 +97,7 @@ def _measured_case(row: Comparison) -> dict[str, Any]:
         "baseline": row.baseline and row.baseline.case.impl,
         "card": result.card,
         "command": result.command,
+        "shares": result.shares,
     }
 
 

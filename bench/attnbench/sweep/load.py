@@ -19,7 +19,7 @@ from attnbench.sweep.case import Pattern
 from attnbench.sweep.grid import Readers, axis_readers, impl_reader, read_entry
 from attnbench.sweep.matrix import expand_matrix, listed_functions, listed_implementations
 from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, GateSettings, Job, Sweep
-from attnbench.sweep.operators import FindOperator, find_none, views_of
+from attnbench.sweep.operators import FindOperator, find_none, of_other_layers, views_of
 from attnbench.sweep.sections import AcceptSection, ImplementationSection, SweepFile
 
 
@@ -66,12 +66,12 @@ def make_sweep(path: Path, file: SweepFile, device: Device, find: FindOperator) 
     with noting_files() as files:
         for operator, view in views:
             _check_names(file, operator)
-            entries = {**operator.implementations, **own}
+            entries = {**of_other_layers(file.matrix), **operator.implementations, **own}
             listed = listed_implementations(file.matrix, entries)
             readers = axis_readers(operator, entries, listed, path.parent)
             job = partial(Job, sweep=name, timeout=timeout, definition=operator.definition)
-            cases = expand_matrix(file.matrix, view, device, entries, readers)
-            jobs += [job(case=case, implementation=entries[case.impl]) for case in cases]
+            planned = expand_matrix(file.matrix, view, device, entries, readers)
+            jobs += [job(**each._asdict()) for each in planned]
             accepts += [
                 _accept(section, match, readers)
                 for section in file.gate.accept

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import islice, product
 from math import prod
 from typing import NamedTuple
@@ -15,10 +16,13 @@ from attnbench.core.case import Case, Device
 from attnbench.core.feature import Objection
 from attnbench.core.implementation import Implementation
 from attnbench.core.nodes import Mistake, Node, Scalar, fold, is_null, items_of, named_pairs
+from attnbench.core.spec import Spec
+from attnbench.core.steps import Share
+from attnbench.operators import OPERATORS, operator_of
 from attnbench.sweep.case import axis_values
 from attnbench.sweep.grid import Grid, Readers, impl_reader, knobs_of, read_entry, read_grid
+from attnbench.sweep.models import problems_of
 from attnbench.sweep.operators import View, included
-from attnbench.sweep.points import expand_point
 
 MAX_CASES = 100_000
 _TOO_MANY = f"more than {MAX_CASES:,} cases, before `exclude`: shorten an axis"
@@ -26,8 +30,15 @@ _TOO_MANY = f"more than {MAX_CASES:,} cases, before `exclude`: shorten an axis"
 Implementations = Mapping[str, Implementation]
 
 
-class _Candidate(NamedTuple):
+class Planned(NamedTuple):
     case: Case
+    implementation: Implementation
+    layers: int | None
+    shares: tuple[Share, ...]
+
+
+class _Candidate(NamedTuple):
+    planned: Planned
     point: Mapping[str, Value]  # the values as they were given, before defaults and `tokens`
     grid: Grid
     objection: Objection | None
@@ -59,7 +70,7 @@ def _impl_values(node: Node) -> Iterator[Node]:
 
 def expand_matrix(
     whole: Node, view: View, device: Device, implementations: Implementations, readers: Readers
-) -> list[Case]:
+) -> list[Planned]:
     """The cases, each once, with those that share a problem next to each other."""
     node = view.matrix(whole)
     matrix = read_grid(node, readers, other_keys=("exclude", "include"))
@@ -87,22 +98,32 @@ def expand_matrix(
             raise Mistake(found[-1].grid.line, _TOO_MANY)
         return found
 
-    candidates = _without(expand(own), entries.get("exclude", [])) + expand(added)
+    of_matrix, of_includes = expand(own), expand(added)
+    if not (of_matrix or of_includes):
+        why = "no listed implementation runs a layer that this model has: change `impl` or `op`"
+        raise Mistake(matrix.lines.get("model", matrix.line), why)
+    candidates = _without(of_matrix, entries.get("exclude", [])) + of_includes
     if not candidates:
         raise Mistake(entries["exclude"][0].line, "exclude leaves no case: narrow it")
-    for case, _, grid, objection in candidates:
-        if (
-            found := objection
-            or grid.operator.objection(case)
-            or _keyword_clash(case, implementations)
-        ):
+    for (case, called, *_), _, grid, objection in candidates:
+        if found := objection or operator_of(case).objection(case) or _keyword_clash(case, called):
             where = "" if objection else f", in {case.id}"
             line = grid.lines.get(found.axis, grid.line)
             raise Mistake(line, f"{found}{where}: change that, or exclude it")
-    by_problem: dict[str, dict[str, Case]] = defaultdict(dict)
-    for case in _told_apart([candidate.case for candidate in candidates]):
-        by_problem[case.problem].setdefault(case.id, case)
-    return [case for peers in by_problem.values() for case in peers.values()]
+    by_problem: dict[str, dict[str, list[Planned]]] = defaultdict(lambda: defaultdict(list))
+    planned = [candidate.planned for candidate in candidates]
+    for each, case in zip(planned, _told_apart([each.case for each in planned]), strict=True):
+        by_problem[case.problem][case.id].append(each._replace(case=case))
+    return [_merged(alike) for peers in by_problem.values() for alike in peers.values()]
+
+
+def _merged(alike: Sequence[Planned]) -> Planned:
+    """One case may serve several steps of a model, and several kinds of layer in one."""
+    if not (shares := tuple(dict.fromkeys(share for each in alike for share in each.shares))):
+        return alike[0]
+    step = shares[0].step
+    layers = sum(step.kinds[share.kind].layers for share in shares if share.step == step)
+    return alike[0]._replace(layers=layers, shares=shares)
 
 
 def _told_apart(cases: Sequence[Case]) -> Iterator[Case]:
@@ -123,8 +144,8 @@ def _missing_axes(grid: Grid) -> list[str]:
     return [name for name in ("impl", *grid.operator.required) if name not in given]
 
 
-def _keyword_clash(case: Case, implementations: Implementations) -> Objection | None:
-    own = {*implementations[case.impl].kwargs, *dict(case.knobs)}
+def _keyword_clash(case: Case, entry: Implementation) -> Objection | None:
+    own = {*entry.kwargs, *dict(case.knobs)}
     for feature in case.active_features if own and case.features else ():
         if twice := own.intersection(feature.keywords(case)):
             return Objection(feature.name, f"{min(twice)} is set by the implementation too")
@@ -166,18 +187,33 @@ def _knob_axes(grid: Grid, implementation: Implementation) -> dict[str, tuple[Va
 
 
 def _expand(grid: Grid, device: Device, implementations: Implementations) -> Iterator[_Candidate]:
-    variants = [
-        (str(impl), knobs)
-        for impl in grid.axes["impl"]
-        for knobs in _points(_knob_axes(grid, implementations[str(impl)]))
-    ]
+    @cache
+    def variants(operator: Spec) -> list[tuple[str, Implementation, dict[str, Value]]]:
+        names = map(str, grid.axes["impl"])
+        entries = ((name, _entry(name, operator, grid, implementations)) for name in names)
+        return [
+            (name, entry, knobs)
+            for name, entry in entries
+            if entry
+            for knobs in _points(_knob_axes(grid, entry))
+        ]
+
+    names_op = "op" in grid.axes.keys() - grid.knobs
     for given in _points(grid.problem_axes):
-        for point, objection in expand_point(grid.operator, given):
-            if missing := [name for name in grid.operator.required if name not in point]:
+        for problem in problems_of(grid.operator, given, device, names_op=names_op):
+            operator, point, objection, layers, shares = problem
+            if missing := [name for name in operator.required if name not in point]:
                 raise _lack_of(missing, grid)
-            for impl, knobs in variants:
-                case = grid.operator.make_case(point, device, impl, knobs)
-                yield _Candidate(case, given, grid, objection)
+            for impl, entry, knobs in variants(operator):
+                case = operator.make_case(point, device, impl, knobs)
+                yield _Candidate(Planned(case, entry, layers, shares), given, grid, objection)
+
+
+def _entry(name: str, operator: Spec, grid: Grid, known: Implementations) -> Implementation | None:
+    """A built-in runs the operators that have its name, and a user's the sweep's own operator."""
+    if any(known[name] is each.implementations.get(name) for each in OPERATORS.values()):
+        return operator.implementations.get(name)
+    return known[name] if operator is grid.operator else None
 
 
 def _points(axes: Mapping[str, tuple[Value, ...]]) -> Iterator[dict[str, Value]]:
@@ -187,8 +223,8 @@ def _points(axes: Mapping[str, tuple[Value, ...]]) -> Iterator[dict[str, Value]]
 def _without(candidates: list[_Candidate], excludes: Sequence[Grid]) -> list[_Candidate]:
     named = {axis for entry in excludes for axis in entry.axes}
     having: dict[tuple[str, Value], set[int]] = defaultdict(set)
-    for number, (case, point, *_) in enumerate(candidates if excludes else ()):
-        resolved = axis_values(case)
+    for number, (planned, point, *_) in enumerate(candidates if excludes else ()):
+        resolved = axis_values(planned.case)
         for axis in named:
             having[axis, resolved.get(axis, point.get(axis))].add(number)
             if axis in point:

@@ -9,6 +9,7 @@ from attnbench.core.case import Case, Device
 from attnbench.core.implementation import Implementation
 from attnbench.core.results import Measurement, Result
 from attnbench.core.spec import Definition
+from attnbench.core.steps import Share
 from attnbench.operators import built_in, operator_of
 from attnbench.sweep.case import Pattern
 
@@ -27,6 +28,8 @@ class Job:
     implementation: Implementation
     timeout: float = 60.0
     definition: Definition | None = None  # of its operator, if that is a user's
+    layers: int | None = None  # of its model, that the case stands for
+    shares: tuple[Share, ...] = ()  # several, if the model's workloads give it the same case
 
     @property
     def key(self) -> tuple[str, str]:
@@ -50,6 +53,8 @@ class Job:
             **vars(measurement),
             "sweep": self.sweep,
             "case": case,
+            "layers": self.layers,
+            "shares": self.shares,
             "flops": operator.flops(case, seen),
             "bytes": cost.hbm_bytes if cost else operator.least_bytes(case, seen),
             "bytes_source": "model" if cost else "minimum",

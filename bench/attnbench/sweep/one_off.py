@@ -11,12 +11,13 @@ from attnbench.core import values
 from attnbench.core.case import Device
 from attnbench.core.document import read_document
 from attnbench.core.errors import UsageError
+from attnbench.core.implementation import REFERENCE
 from attnbench.core.nodes import Items, Mistake, Node, Scalar, Table, fold
 from attnbench.core.spec import Spec
-from attnbench.operators import DEFAULT_OPERATOR
+from attnbench.operators import DEFAULT_OPERATOR, OPERATORS
 from attnbench.sweep.load import make_sweep, own_implementations
 from attnbench.sweep.model import ONE_OFF, Axes, Sweep
-from attnbench.sweep.operators import FindOperator, find_none, views_of
+from attnbench.sweep.operators import FindOperator, find_none, of_other_layers, views_of
 from attnbench.sweep.sections import MeasureSection, SweepFile
 from attnbench.text.wording import printable
 
@@ -48,6 +49,7 @@ def _sweep(given: dict[str, tuple[Scalar, Node]], has_gpu: bool, find: FindOpera
     if is_open := "impl" not in given:
         own = own_implementations(file)
         operators = [each for each, _ in views_of(matrix, own, own, find)]
+        operators += OPERATORS.values() if of_other_layers(matrix) else []
         names = list(dict.fromkeys([*file.implementations, *_installed(operators, device)]))
         matrix.pairs.append((Scalar(0, "impl"), _node(names, 0)))
     measure = MeasureSection.model_construct(
@@ -58,10 +60,12 @@ def _sweep(given: dict[str, tuple[Scalar, Node]], has_gpu: bool, find: FindOpera
 
 
 def _installed(operators: Iterable[Spec], device: Device) -> Iterable[str]:
-    for name, entry in (pair for each in operators for pair in each.implementations.items()):
+    for operator, name in ((each, name) for each in operators for name in each.implementations):
+        entry = operator.implementations[name]
         is_interpreted = device == "cpu" and entry.algorithm in ("flash", "flash-v1")
         library = entry.library.module.partition(".")[0] if entry.library else None
-        if not is_interpreted and (library is None or find_spec(library)):
+        is_naive_again = entry == REFERENCE and "naive" in operator.implementations
+        if not (is_interpreted or is_naive_again) and (library is None or find_spec(library)):
             yield name
 
 

@@ -31,6 +31,13 @@ def included(matrix: Node) -> list[Node]:
     return _entries(_value(matrix, "include") or Items(0, []))
 
 
+def of_other_layers(matrix: Node) -> dict[str, Implementation]:
+    """With a `model` and no `op`, `impl` may also name the built-ins of any operator."""
+    if not any(_value(each, "model") for each in (matrix, *included(matrix))) or _ops(matrix, {}):
+        return {}
+    return {name: one for each in OPERATORS.values() for name, one in each.implementations.items()}
+
+
 def listed_operators(matrix: Node, find: FindOperator) -> dict[str, Spec]:
     found: dict[str, Spec] = {}
     for table in (matrix, *included(matrix)):
@@ -77,6 +84,7 @@ class _Share(View):
     op: str
     foreign_keys: Collection[str]
     foreign_implementations: Collection[str]
+    listed: Collection[str]  # the operators that have a share
 
     @classmethod
     def of(cls, op: str, operators: Mapping[str, Spec], declared: Collection[str]) -> "View":
@@ -91,6 +99,7 @@ class _Share(View):
             op,
             set().union(*map(keys, others)) - keys(mine) - {*declared},
             names - {*map(fold, mine.implementations), *declared},
+            {*operators},
         )
 
     def has_own_cases(self, matrix: Node) -> bool:
@@ -110,6 +119,8 @@ class _Share(View):
         return Table(node.line, pairs)
 
     def pattern(self, node: Node) -> Node | None:
+        if self.op == DEFAULT_OP and _ops(node, {}).keys() - {*self.listed}:
+            return node  # it can only mean a model's other layers
         own = self._own(node)
         is_mine = self.op in _ops(node, {self.op: 0}) and len(own.pairs) == len(pairs_of(node))
         return own if is_mine else None

@@ -9,6 +9,7 @@ from attnbench.core.feature import Feature
 from attnbench.core.lengths import Run, parse_runs, short
 from attnbench.core.requests import Requests
 from attnbench.core.timing import Timing
+from attnbench.operators.model_axis import ModelLayers, TensorParallel
 from attnbench.text.wording import counted
 
 
@@ -21,11 +22,15 @@ class NewTokens(Requests):
         return run._replace(keys=run.queries)
 
 
+REQUESTS = NewTokens("requests")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Case(case.Case):
     op: ClassVar[str] = "gated-delta"
     known_features: ClassVar[Mapping[str, Feature]] = {
-        each.name: each for each in (NewTokens("requests"), Timing("timing"))
+        each.name: each
+        for each in (REQUESTS, ModelLayers(op), TensorParallel("tp"), Timing("timing"))
     }
 
     batch: int

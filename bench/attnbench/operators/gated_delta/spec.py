@@ -8,10 +8,11 @@ from typing import Any
 from attnbench.core import values
 from attnbench.core.axis import Axis
 from attnbench.core.feature import Objection, Point
+from attnbench.core.lengths import format_runs, parse_runs
 from attnbench.core.operator import Inputs, Part
 from attnbench.core.values import COUNT_SCHEMA, OPTIONAL_COUNT_SCHEMA
 from attnbench.operators.gated_delta import cost
-from attnbench.operators.gated_delta.case import Case
+from attnbench.operators.gated_delta.case import REQUESTS, Case
 from attnbench.operators.gated_delta.peers import BUILT_IN
 from attnbench.operators.plain.built_in import BuiltIn
 
@@ -61,6 +62,13 @@ class GatedDelta(BuiltIn):
             "head_dim_v": point.get("head_dim_v") or point["head_dim"],
             "decay": point.get("decay", "head"),
         }
+
+    def in_step(self, point: Point) -> Point:
+        """A model whose softmax is in FP8 keeps these layers in bf16."""
+        own = {**point, "dtype": "bf16"} if point.get("dtype") == "fp8" else dict(point)
+        if notation := own.get("requests"):
+            own["requests"] = format_runs(map(REQUESTS.simplify, parse_runs(notation)))
+        return {name: value for name, value in own.items() if name != "kv_dtype"}
 
     def objection(self, case: Case) -> Objection | None:
         if case.heads % case.key_heads:

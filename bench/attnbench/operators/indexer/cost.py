@@ -20,12 +20,15 @@ def least_bytes(case: Case, seen: Seen | None = None) -> int:
 
 
 def key_bytes(case: Case) -> int:
-    keys = sum(run.requests * run.keys for run in case.runs)
+    keys = sum(run.requests * (run.keys // case.tokens_a_key) for run in case.runs)
     return keys * case.head_dim * ELEMENT_BYTES[case.dtype]
 
 
 def _seen_pairs(case: Case) -> int:
+    def in_prefill(tokens: int) -> int:
+        keys, rest = divmod(tokens, case.tokens_a_key)
+        return case.tokens_a_key * keys * (keys - 1) // 2 + keys * (rest + 1)
+
     return sum(
-        requests * (queries * keys - queries * (queries - 1) // 2)
-        for requests, queries, keys in case.runs
+        n * (in_prefill(keys) - in_prefill(keys - queries)) for n, queries, keys in case.runs
     )

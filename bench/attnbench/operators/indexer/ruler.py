@@ -17,13 +17,15 @@ VALUES_AT_ONCE = 2**25
 
 
 def draw(case: Case) -> Inputs:
-    queries, keys = each_request(case.runs)
-    rows, columns = [case.batch, case.seq_len], [case.batch, case.kv_len]
+    queries, keys = each_request(case.stored_runs)
+    rows, columns = [case.batch, case.seq_len], [case.batch, case.most_keys]
     packing = {}
     if case.feature("requests"):
         rows, columns = [sum(queries)], [sum(keys)]
         starts = {"cu_seqlens_q": starts_of(queries), "cu_seqlens_k": starts_of(keys)}
         packing = {name: torch.tensor(each, dtype=torch.int32) for name, each in starts.items()}
+    if case.feature("pool"):
+        packing["counts"] = key_counts(case).view(rows)
     return {
         "q": torch.randn(*rows, case.heads, case.head_dim).to(case.torch_dtype),
         "k": torch.randn(*columns, case.head_dim).to(case.torch_dtype),
@@ -42,18 +44,20 @@ def weigh_one_head(inputs: Inputs) -> None:
 
 def parts(case: Case, inputs: Inputs) -> Iterator[Part]:
     """Some rows of some requests, with the keys that the last of those rows sees."""
-    for run, place in places_of_runs(case.runs):
-        q, weights = (_of_run(case, run, place, inputs[name]) for name in ("q", "weights"))
+    counts = key_counts(case).view(inputs["weights"].shape[:-1])
+    by_query = {"q": inputs["q"], "weights": inputs["weights"], "counts": counts}
+    for (run, place), tokens in zip(places_of_runs(case.stored_runs), case.runs, strict=True):
+        of_run = {name: _of_run(case, run, place, each) for name, each in by_query.items()}
         k = inputs["k"].flatten(0, -2)[place.key :][: run.requests * run.keys]
         k = k.unflatten(0, (run.requests, -1))
         row_step = max(VALUES_AT_ONCE // run.keys, 1)
         request_step = max(VALUES_AT_ONCE // (run.keys * max(run.queries, case.head_dim)), 1)
         for requests in _slices(run.requests, request_step):
             for rows in _slices(run.queries, row_step):
-                keys = slice(rows.stop + run.keys - run.queries)
-                own = {"q": q[requests, rows], "k": k[requests, keys]}
+                keys = slice(max((rows.stop + tokens.keys - run.queries) // case.tokens_a_key, 1))
+                own = {name: each[requests, rows] for name, each in of_run.items()}
                 cut = partial(_cut, case, run, place, (requests, rows, keys))
-                yield Part(own | {"weights": weights[requests, rows]}, cut)
+                yield Part(own | {"k": k[requests, keys]}, cut)
 
 
 class IndexerRuler(PlainRuler):
@@ -61,13 +65,12 @@ class IndexerRuler(PlainRuler):
         """With 0 for each logit that its query may not see: kernels leave anything there."""
         named = super().outputs(returned)
         logits = named.get("output")
-        if not isinstance(logits, Tensor) or logits.dim() < 2:
-            return named
         case: Any = self._case
-        if logits.dim() == 3 or logits.shape != _shape_of_logits(case):
-            return {"output": logits.tril(logits.shape[-1] - logits.shape[-2])}
-        stops, columns = key_counts(case), torch.arange(case.kv_len, device=logits.device)
-        return {"output": logits.where(columns < stops.to(logits.device)[:, None], 0)}
+        if not isinstance(logits, Tensor) or logits.shape != _shape_of_logits(case):
+            return named
+        stops = key_counts(case).to(logits.device).view(*logits.shape[:-1], 1)
+        is_seen = torch.arange(case.most_keys, device=logits.device) < stops
+        return {"output": logits.where(is_seen, 0)}
 
 
 def key_counts(case: Case) -> Tensor:
@@ -76,7 +79,7 @@ def key_counts(case: Case) -> Tensor:
         torch.arange(keys - queries, keys, dtype=torch.int32, device=case.device).repeat(requests)
         for requests, queries, keys in case.runs
     ]
-    return torch.cat(counts) + 1
+    return (torch.cat(counts) + 1) // case.tokens_a_key
 
 
 def _shape_of_logits(case: Case) -> torch.Size:
@@ -85,7 +88,7 @@ def _shape_of_logits(case: Case) -> torch.Size:
         if case.feature("requests")
         else [case.batch, case.seq_len]
     )
-    return torch.Size([*rows, case.kv_len])
+    return torch.Size([*rows, case.most_keys])
 
 
 def _cut(

@@ -52,6 +52,11 @@ class Indexer(BuiltIn):
             "head_dim": point["head_dim"],
         }
 
+    def in_step(self, point: Point) -> Point:
+        """Servers that keep their cache in FP8 run it in FP8."""
+        own = {name: value for name, value in point.items() if name != "kv_dtype"}
+        return own | {"dtype": "fp8"} if point.get("kv_dtype") == "fp8" else own
+
     def objection(self, case: Case) -> Objection | None:
         if case.pass_ != "forward":
             return Objection("pass", "the indexer has no backward pass")

@@ -3,7 +3,8 @@
 A call is three tensors of shape (batch, heads, seq, head_dim), named `q`, `k` and `v`. In a file of
 several calls they are `NAME.q` and so on, and `file.safetensors#NAME` picks one call. Its options
 are in the file's metadata, and its mask and bias, if it has them, are `NAME.mask` and `NAME.bias`.
-Those are (batch, heads, queries, keys), where a size of 1 broadcasts.
+Those are (batch, heads, queries, keys), where a size of 1 broadcasts. `NAME.sinks` is (heads,).
+If a call's requests are unequal, its options list their lengths, and each is padded at its end.
 A reference ends in `@DIGEST` where files of one name must be told apart.
 """
 
@@ -13,9 +14,14 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
+from itertools import cycle
+from operator import index
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from attnbench.core.lengths import each_request
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,11 +30,12 @@ if TYPE_CHECKING:
 
 SUFFIX = ".safetensors"
 AXES = ("batch", "heads", "seq_len", "head_dim", "kv_heads", "kv_len", "head_dim_v")
-OPTIONS = ("dtype", "causal", "window", "scale", "mask", "score")
+OPTIONS = ("dtype", "causal", "window", "scale", "mask", "score", "softcap", "sinks")
+LENGTHS = "lengths"  # among the stored options: each request's queries and keys
 CAPTURED = "captured"  # as a `mask` or a `score`: the call's own
-FORMAT_VERSION = 2  # in version 1, a mask and a bias have every row and key
+FORMAT_VERSION = 3  # 2 lacks lengths, softcap and sinks; in 1, masks have every row and key
 _METADATA_KEY = "attnbench"
-_ROLES = ("q", "k", "v", "mask", "bias")
+_ROLES = ("q", "k", "v", "mask", "bias", "sinks")
 _REFERENCE = re.compile(rf"(.*{re.escape(SUFFIX)})(?:#([^/]*?))?(?:@[0-9a-f]+)?", re.DOTALL)
 _CHUNK_BYTES = 2**20
 
@@ -37,6 +44,7 @@ class Description(NamedTuple):
     shapes: dict[str, int]  # by axis
     options: dict[str, Any]
     tensors: set[str]
+    lengths: list[tuple[int, int]]  # empty if its requests are alike
 
 
 def metadata(options: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
@@ -63,8 +71,12 @@ def describe_calls(reference: str) -> dict[str, Description]:
     """By each call's own reference. Raises ValueError."""
     path, wanted = split(reference)
     calls = _open(path).calls
+    if wanted.isdecimal() and wanted not in calls:  # a capture pads its numbers to one width
+        wanted = next((each for each in calls if each.lstrip("0") == wanted.lstrip("0")), wanted)
     if wanted and wanted not in calls:
-        raise ValueError(f"it has no call {wanted!r}, only {', '.join(map(repr, calls))}")
+        names = [*map(repr, calls)]
+        known = f"{names[0]} to {names[-1]}" if len(names) > 10 else ", ".join(names)
+        raise ValueError(f"it has no call {wanted!r}, only {known}")
     return {join(path, call): calls[call] for call in ([wanted] if wanted else calls)}
 
 
@@ -98,8 +110,9 @@ class _File:
         self.calls = {
             call: Description(
                 _axes(call, shapes),
-                options.get(call, {}),
+                {axis: on for axis, on in options.get(call, {}).items() if axis != LENGTHS},
                 {role for role in _ROLES if _name(call, role) in shapes},
+                _lengths(call, options.get(call, {}).get(LENGTHS), shapes),
             )
             for call in (name[:-2] for name in shapes if name == "q" or name.endswith(".q"))
         }
@@ -164,11 +177,14 @@ def load_call(reference: str, inputs: Inputs) -> None:
         raise NotImplementedError(f"{reference} was captured again after this run began")
     path, call = split(reference)
     with safe_open(path, "pt") as file:
+        if "sinks" in inputs.extras and has_tensor(reference, "sinks"):
+            inputs.extras["sinks"].copy_(file.get_tensor(_name(call, "sinks")))
+        queries, keys = each_request(inputs.case.runs)
         for name, tensor in (("q", inputs.q), ("k", inputs.k), ("v", inputs.v)):
             if tensor is not None:
-                stored = file.get_tensor(_name(call, name))
-                batch = stored[[number % len(stored) for number in range(inputs.case.batch)]]
-                tensor.copy_(batch.transpose(1, 2).flatten(0, 1))
+                stored = cycle(file.get_tensor(_name(call, name)).transpose(1, 2))
+                for own in tensor.split(queries if name == "q" else keys):
+                    own.copy_(next(stored)[: len(own)])
                 if not tensor.isfinite().all():
                     raise NotImplementedError(
                         f"the captured {name} is not finite in {tensor.dtype}"
@@ -182,7 +198,7 @@ def _options(metadata: str | None) -> dict[str, dict[str, Any]]:
         document = json.loads(metadata)
         if (version := document["version"]) in range(1, FORMAT_VERSION + 1):
             return {
-                call: {axis: options[axis] for axis in OPTIONS if axis in options}
+                call: {axis: options[axis] for axis in (*OPTIONS, LENGTHS) if axis in options}
                 for call, options in document["calls"].items()
             }
     except (ValueError, LookupError, TypeError, AttributeError):
@@ -199,6 +215,19 @@ def _axes(call: str, shapes: dict[str, list[int]]) -> dict[str, int]:
         names = ", ".join(_name(call, name) for name in "qkv")
         raise ValueError(f"{names} must be (batch, heads, seq, head_dim), not {q}, {k}, {v}")
     return dict(zip(AXES, (*q, *v[1:]), strict=True))
+
+
+def _lengths(call: str, listed: Any, shapes: dict[str, list[int]]) -> list[tuple[int, int]]:
+    if listed is None:
+        return []
+    (batch, _, most_queries, _), most_keys = shapes[_name(call, "q")], shapes[_name(call, "k")][2]
+    with suppress(TypeError, ValueError):
+        pairs = [(index(queries), index(keys)) for queries, keys in listed]
+        if len(pairs) == batch and all(
+            0 < q <= most_queries and 0 < k <= most_keys for q, k in pairs
+        ):
+            return pairs
+    raise ValueError("its metadata is damaged")
 
 
 def _name(call: str, tensor: str) -> str:

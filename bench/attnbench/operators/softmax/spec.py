@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from attnbench.core import values
@@ -9,8 +11,9 @@ from attnbench.core.axis import Axis
 from attnbench.core.case import Device
 from attnbench.core.feature import Objection, Point
 from attnbench.core.implementation import Implementation
-from attnbench.core.spec import Spec
+from attnbench.core.spec import Replay, Spec
 from attnbench.core.values import COUNT_SCHEMA, FLAG_SCHEMA, OPTIONAL_COUNT_SCHEMA
+from attnbench.operators.model_axis import MOST_DECODE_QUERIES
 from attnbench.operators.softmax import captured, cost, io_model
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.features.mask import must_evaluate_mask
@@ -52,6 +55,7 @@ class Softmax(Spec):
     implementations = BUILT_IN
     baselines = tuple(name for name in BUILT_IN if name.startswith("sdpa"))
     baseline_title = "SDPA"
+    in_torch = (*baselines, "flex", "naive")
 
     needs_counting = staticmethod(must_evaluate_mask)
     flops = staticmethod(cost.useful_flops)
@@ -83,6 +87,17 @@ class Softmax(Spec):
             if objected := feature.objection(case):
                 return Objection(feature.name if case.feature(feature.name) else "dtype", objected)
         return None
+
+    def replay(self, case: Case) -> Replay | None:
+        """Each step of decoding has other lengths, so there they do not count."""
+        if not captured.is_reference(case.feature("inputs")):
+            return None
+        is_decoding = case.seq_len <= MOST_DECODE_QUERIES and case.seq_len < case.kv_len
+        hidden = ("inputs", "requests") if is_decoding else ("inputs",)
+        plain = replace(case, features=tuple(x for x in case.features if x[0] not in hidden))
+        shape = " · ".join([plain.title(with_lengths=not is_decoding), *plain.size_words])
+        capture = Path(captured.split(case.feature("inputs"))[0]).name
+        return Replay(capture, "decoding" if is_decoding else "prefill", shape)
 
     def ruler(self, case: Case, entry: Implementation, find_function: FindFunction) -> Ruler:
         from attnbench.operators.softmax.ruler import SoftmaxRuler

@@ -25,7 +25,7 @@ def ways(case: Case) -> list[str]:
 ENTRY = Implementation(
     prepare=f"{__name__}:prepare",
     knobs=(WAY,),
-    supports=("requests",),
+    supports=("requests", "pool"),
     library=Library("deep_gemm", ("sgl-deep-gemm", "deep-gemm")),
     ways=ways,
     compiles=True,
@@ -47,12 +47,12 @@ def _prefill(case: Case, q: Tensor, k: Tensor, weights: Tensor) -> Call:
 
     from attnbench.operators.indexer.ruler import key_counts
 
-    counts, (queries, keys) = key_counts(case), each_request(case.runs)
+    counts, (queries, keys) = key_counts(case), each_request(case.stored_runs)
     firsts = counts.new_tensor(starts_of(keys)[:-1]).repeat_interleave(counts.new_tensor(queries))
     return partial(
         deep_gemm.fp8_fp4_mqa_logits,
         *((q, None), (k, weights.new_ones(len(k))), weights, firsts, firsts + counts),
-        max_seqlen_k=case.kv_len,
+        max_seqlen_k=case.most_keys,
     )
 
 
@@ -64,7 +64,7 @@ def _paged(case: Case, q: Tensor, k: Tensor, weights: Tensor) -> Call:
 
     from attnbench.operators.indexer.ruler import key_counts
 
-    lengths = each_request(case.runs)[1]
+    lengths = each_request(case.stored_runs)[1]
     padded = [
         pad(own, (0, 0, 0, -len(own) % PAGE_SIZE)) for own in k.view(torch.uint8).split(lengths)
     ]
@@ -73,11 +73,11 @@ def _paged(case: Case, q: Tensor, k: Tensor, weights: Tensor) -> Call:
     cache = torch.cat([pages, scales], 1).view(len(pages), PAGE_SIZE, 1, -1)
     counts = key_counts(case).view(case.batch, -1)
     firsts = counts.new_tensor(starts_of(len(own) // PAGE_SIZE for own in padded)[:-1])
-    steps = torch.arange(-(-case.kv_len // PAGE_SIZE), dtype=torch.int32, device=q.device)
+    steps = torch.arange(-(-case.most_keys // PAGE_SIZE), dtype=torch.int32, device=q.device)
     table = (firsts[:, None] + steps).clamp_max(len(pages) - 1)
     schedule = deep_gemm.get_paged_mqa_logits_metadata(counts, PAGE_SIZE, deep_gemm.get_num_sms())
     return partial(
         deep_gemm.fp8_fp4_paged_mqa_logits,
         *((q.unflatten(0, counts.shape), None), cache, weights, counts, table, schedule),
-        case.kv_len,
+        case.most_keys,
     )

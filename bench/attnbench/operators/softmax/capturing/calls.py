@@ -11,7 +11,8 @@ from torch.nn.attention.bias import CausalBias, CausalVariant
 from torch.nn.attention.flex_attention import BlockMask
 
 from attnbench.core.ruler import TORCH_DTYPES
-from attnbench.operators.softmax.captured import CAPTURED
+from attnbench.operators.softmax.captured import CAPTURED, LENGTHS
+from attnbench.operators.softmax.capturing.masks import Unpadded, find_band, find_padding
 
 HIDDEN_BELOW = -5000  # models hide a key by adding -10,000 or less to its score
 _SCORES_TRIED = (-300.0, -7.0, 0.5, 300.0)  # on which a score_mod must only add its bias
@@ -44,6 +45,7 @@ def of_sdpa(
     if k.shape[1] != v.shape[1]:
         raise NotImplementedError("K and V have different numbers of heads")
     q = q.expand(-1, max(q.shape[1], k.shape[1]), -1, -1)
+    k, v = _unrepeated(k, v)
     queries, keys = q.shape[2], k.shape[2]
     options: dict[str, Any] = {"dtype": _DTYPE_NAMES[dtype]}
     if scale is not None:
@@ -68,11 +70,44 @@ def of_sdpa(
         corner = _everywhere(queries, keys).tril()
         seen = corner if seen is None else seen & corner
     if seen is not None:
-        band, rest = _band(seen, queries, keys)
+        band, rest = find_band(seen, queries, keys)
+        if rest is not None and not tensors:
+            if options.get("causal"):
+                seen = seen & _everywhere(queries, keys).tril(keys - queries)
+            if unpadded := find_padding(seen, len(q), queries, keys):
+                options.pop("causal", None)
+                return _of_requests(q, k, v, unpadded, options, bool(dropout_p))
         options |= band
         if rest is not None:
             tensors["mask"], options["mask"] = rest, CAPTURED
     return Call({"q": q, "k": k, "v": v, **tensors}, options, bool(dropout_p))
+
+
+def _unrepeated(k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """Under a mask, models repeat each KV head for its group, where a kernel would share it."""
+    for group in (size for size in range(k.shape[1], 1, -1) if k.shape[1] % size == 0):
+        by_group = [each.unflatten(1, (-1, group)) for each in (k, v)]
+        if all(each.equal(each[:, :, :1].expand_as(each)) for each in by_group):
+            return by_group[0][:, :, 0], by_group[1][:, :, 0]
+    return k, v
+
+
+def _of_requests(
+    q: Tensor, k: Tensor, v: Tensor, found: Unpadded, options: dict[str, Any], has_dropout: bool
+) -> Call:
+    """Each request's own tokens come first, and zeros fill it up to the longest."""
+
+    def moved_up(tensor: Tensor, spans: list[slice]) -> Tensor:
+        own = [each[:, span].transpose(0, 1) for each, span in zip(tensor, spans, strict=True)]
+        return torch.nn.utils.rnn.pad_sequence(own, batch_first=True).transpose(1, 2)
+
+    pairs = zip(found.queries, found.keys, strict=True)
+    lengths = [[span.stop - span.start for span in pair] for pair in pairs]
+    unequal = {LENGTHS: lengths} if any(each != lengths[0] for each in lengths) else {}
+    tensors = {"q": moved_up(q, found.queries), "k": moved_up(k, found.keys)}
+    return Call(
+        tensors | {"v": moved_up(v, found.keys)}, options | found.band | unequal, has_dropout
+    )
 
 
 def of_fast_path(
@@ -175,22 +210,3 @@ def _unexpanded(mask: Tensor) -> Tensor:
 
 def _everywhere(queries: int, keys: int) -> Tensor:
     return torch.ones(1, 1, queries, keys, dtype=torch.bool)
-
-
-def _band(seen: Tensor, queries: int, keys: int) -> tuple[dict[str, Any], Tensor | None]:
-    """`causal` and `window` as far as they say it, as more kernels can then run it; and the rest.
-
-    Where the rest only hides keys, as padding does, it has one row.
-    """
-    if seen.all():
-        return {}, None
-    if seen.shape[2:] != (queries, keys):
-        return {}, seen
-    causal, shown = _everywhere(queries, keys).tril(keys - queries), seen.any(2, keepdim=True)
-    if (seen & ~causal).any():
-        return {}, shown if (seen == shown).all() else seen
-    window = int(seen[0, 0, -1].sum())
-    if window and (seen == causal.triu(keys - queries - window + 1)).all():
-        return {"causal": True} | ({"window": window} if window < keys else {}), None
-    rest = shown if (seen == causal & shown).all() else seen
-    return {"causal": True} if queries > 1 else {}, rest

@@ -19,13 +19,15 @@ from torch.nn import functional
 from torch.nn.attention import flex_attention as flex
 from torch.nn.attention.bias import CausalBias
 
-from attnbench.operators.softmax.capturing import calls
+from attnbench.operators.softmax.capturing import calls, hugging_face
 from attnbench.operators.softmax.capturing.recorder import Recorder
 
 Describe = Callable[..., calls.Call]
 
 _DESCRIBED: dict[str, Describe] = {
-    "aten::scaled_dot_product_attention": calls.of_sdpa,
+    "aten::scaled_dot_product_attention": lambda *arguments, **keywords: hugging_face.unfolded(
+        _this_thread.heads, *arguments, **keywords
+    ),
     "aten::_native_multi_head_attention": calls.of_fast_path,
 }
 _FORWARD_ATTENTION = re.compile(r"(?!.*(backward|bwd|merge|combine)).*(attention|attn)", re.I)
@@ -42,12 +44,13 @@ _FLEX_ARGUMENTS = ("query", "key", "value", "score_mod", "block_mask", "scale")
 class _Thread(threading.local):
     is_in_a_call = False
     told = 0
+    heads = 0  # of the layer of transformers that is attending
 
 
 _recorders: list[Recorder] = []
 _hooks = ExitStack()
 _hooking, _flex_turn = threading.Lock(), threading.RLock()
-_this_thread = _Thread()
+_this_thread: _Thread = _Thread()
 _kept_alive: list[object] = []  # another thread may still be inside a hook that is taken away
 
 
@@ -59,6 +62,7 @@ def listening(recorder: Recorder) -> Iterator[None]:
             if len(_recorders) == 1:
                 _hook_operators()
                 _hook_functions()
+                _hook_transformers()
         yield
     finally:
         with _hooking:
@@ -186,6 +190,34 @@ def _hook_functions() -> None:
         torch.compiler.set_stance("force_eager"),
     ):
         _hooks.enter_context(hook)
+
+
+def _hook_transformers() -> None:
+    """Its models ask a registry for their attention function at each call."""
+    registry = getattr(sys.modules.get("transformers.modeling_utils"), "AttentionInterface", None)
+    if not (find := getattr(registry, "get_interface", None)):
+        return
+
+    def find_watched(self: Any, name: str, default: Callable[..., Any]) -> Callable[..., Any]:
+        attend = find(self, name, default)
+
+        def eager(*arguments: Any, **keywords: Any) -> Any:
+            returned: list[Any] = []
+            with _seeing(partial(hugging_face.of_eager, returned), *arguments, **keywords):
+                returned.append(attend(*arguments, **keywords))
+            return returned[0]
+
+        def other(module: Any, query: Any, *arguments: Any, **keywords: Any) -> Any:
+            _this_thread.heads = query.shape[1]
+            try:
+                with _counting(f"the model attends with {name}; load it with sdpa or eager"):
+                    return attend(module, query, *arguments, **keywords)
+            finally:
+                _this_thread.heads = 0
+
+        return eager if attend is default else other
+
+    _hooks.enter_context(patch.object(registry, "get_interface", find_watched))
 
 
 @contextmanager

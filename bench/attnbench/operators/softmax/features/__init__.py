@@ -22,7 +22,7 @@ from attnbench.operators.softmax.features.value_size import HeadDimV, Latent
 _IN_ACTING_ORDER = (
     Requests("requests"),
     InputValues("inputs"),
-    ModelLayers("model"),
+    ModelLayers(op="softmax"),
     TensorParallel("tp"),
     Scale("scale"),
     Softcap("softcap"),

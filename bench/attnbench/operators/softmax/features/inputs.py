@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from attnbench.core import values
 from attnbench.core.feature import Point, Probe
 from attnbench.core.files import find_file
+from attnbench.core.lengths import Run, format_runs
 from attnbench.core.nodes import Mistake, Node, show, text_of
 from attnbench.operators.softmax import captured
 from attnbench.operators.softmax.features.base import Feature
@@ -63,10 +65,10 @@ class InputValues(Feature):
             raise Mistake(node.line, f"unknown inputs {show(node)}: {advice}")
         path = captured.join(str(find_file(node, name, folder)), call)
         try:
-            captured.describe_calls(path)
+            calls = captured.describe_calls(path)
         except ValueError as error:
             raise Mistake(node.line, f"{name}: {error}") from None
-        return path
+        return next(iter(calls)) if call else path
 
     def file_named(self, text: str) -> str:
         return captured.split(text)[0] if captured.is_reference(text) else ""
@@ -78,21 +80,21 @@ class InputValues(Feature):
         if point[self.name] in PATTERNS:
             return [{}]
         calls = captured.describe_calls(point[self.name])
-        return [
-            {self.name: call, **{axis: n for axis, n in found.shapes.items() if axis != "batch"}}
-            for call, found in calls.items()
-        ]
+        return [{self.name: call, **_sizes(found, point)} for call, found in calls.items()]
 
     def defaults(self, point: Point) -> Point:
         if point[self.name] in PATTERNS:
             return {}
-        found = next(iter(captured.describe_calls(point[self.name]).values()))
-        return found.options | ({} if "tokens" in point else {"batch": found.shapes["batch"]})
+        found = _described(point[self.name])
+        options = found.options | ({} if "tokens" in point else {"batch": found.shapes["batch"]})
+        runs = _runs(found, _batch(found, point))
+        return options | ({"requests": format_runs(runs)} if runs else {})
 
     def objection(self, case: Case) -> str | None:
-        if case.feature(self.name) not in PATTERNS and len(case.runs) > 1:
-            return "a captured batch has equal lengths, and these requests do not"
-        return None
+        if case.feature(self.name) in PATTERNS or len(case.runs) == 1:
+            return None
+        own = format_runs(_runs(_described(case.feature(self.name)), case.batch))
+        return None if own == case.feature("requests") else "these are not the capture's lengths"
 
     def spell(self, value: str) -> str:
         return Path(value).name
@@ -101,3 +103,24 @@ class InputValues(Feature):
         value = case.feature(self.name)
         shape = PATTERNS.get(value) or partial(captured.load_call, value)
         return Probe(f"the values of {self.spell(value)}", shape, True, every_value=True)
+
+
+def _described(call: str) -> captured.Description:
+    return next(iter(captured.describe_calls(call).values()))
+
+
+def _batch(found: captured.Description, point: Point) -> int:
+    by_tokens = "tokens" in point and max(point["tokens"] // found.shapes["seq_len"], 1)
+    return int(by_tokens or point.get("batch") or found.shapes["batch"])
+
+
+def _runs(found: captured.Description, batch: int) -> list[Run]:
+    """A larger batch repeats the captured requests."""
+    return [Run(1, *pair) for pair in islice(cycle(found.lengths), batch)]
+
+
+def _sizes(found: captured.Description, point: Point) -> Point:
+    sizes = {axis: size for axis, size in found.shapes.items() if axis != "batch"}
+    if "tokens" not in point and (runs := _runs(found, _batch(found, point))):
+        _, sizes["seq_len"], sizes["kv_len"] = map(max, zip(*runs, strict=True))
+    return sizes

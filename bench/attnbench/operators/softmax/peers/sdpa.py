@@ -1,6 +1,7 @@
 """torch's `scaled_dot_product_attention`, with its own choice of back end or with one pinned.
 
-A packed batch goes to torch's `varlen_attn`, which has no back ends to pin. With `top_k`, each
+A packed batch goes to torch's `varlen_attn`, which has no back ends to pin. If its requests are
+alike, or that cannot run it, each run of equal requests is a dense batch. With `top_k`, each
 query's keys are gathered first, and that is timed too.
 """
 
@@ -14,6 +15,7 @@ from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import Call, Implementation, name_backend, until_unloaded
+from attnbench.core.lengths import Place, Run, places_of_runs
 from attnbench.operators.needs import need_gpu, need_half_precision
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.features.score import BIASES
@@ -62,7 +64,14 @@ def prepare(
     if case.feature("top_k"):
         return name_backend(_prepare_gather(case, q, k, v, packing), "gather")
     if packing:
-        return name_backend(_prepare_varlen(case, q, k, v, scale, packing), "varlen")
+        is_paged = "page_table" in packing
+        if is_paged or len(case.runs) > 1 or case.window:
+            try:
+                return name_backend(_prepare_varlen(case, q, k, v, scale, packing), "varlen")
+            except NotImplementedError:
+                if is_paged:
+                    raise
+        return _prepare_runs(case, (q, k, v), scale, mask_mod, score_mod)
     if score_mod and case.feature("score") not in BIASES:
         raise NotImplementedError("score: SDPA can add a bias, but not change the scores")
     if backend:
@@ -84,6 +93,42 @@ def prepare(
         options["attn_mask"] = _additive_mask(case, q, mask_mod, score_mod)
     call = partial(scaled_dot_product_attention, q, k, v, **options)
     return name_backend(call, chosen or _chosen_backend(q, k, v, options), dense_mask=dense_mask)
+
+
+def _prepare_runs(
+    case: Case,
+    packed: tuple[Tensor, Tensor, Tensor],
+    scale: float | None,
+    mask_mod: Callable[..., Tensor] | None,
+    score_mod: Callable[..., Tensor] | None,
+) -> Call:
+    import torch
+
+    def of_run(run: Run, place: Place) -> Any:
+        sides = [(place.query, run.queries), *[(place.key, run.keys)] * 2]
+        q, k, v = (
+            each[first : first + run.requests * length].unflatten(0, (-1, length)).transpose(1, 2)
+            for each, (first, length) in zip(packed, sides, strict=True)
+        )
+        features = tuple(each for each in case.features if each[0] != "requests")
+        sizes = {"batch": run.requests, "seq_len": run.queries, "kv_len": run.keys}
+        return prepare(
+            replace(case, features=features, **sizes),  # type: ignore[arg-type]
+            *(q, k, v),
+            backend=None,
+            scale=scale,
+            mask_mod=mask_mod and (lambda at, *rest: mask_mod(at + place.request, *rest)),
+            score_mod=score_mod and (lambda x, at, *rest: score_mod(x, at + place.request, *rest)),
+        )
+
+    calls = [of_run(*each) for each in places_of_runs(case.runs)]
+
+    def attend() -> Tensor:
+        outs = [call().transpose(1, 2).flatten(0, 1) for call in calls]
+        return torch.cat(outs) if outs[1:] else outs[0]
+
+    backends = ", ".join(dict.fromkeys(call.attnbench_backend for call in calls))
+    return name_backend(attend, backends, dense_mask=any(c.attnbench_dense_mask for c in calls))
 
 
 def _prepare_varlen(
@@ -182,7 +227,7 @@ def _additive_mask(
     from attnbench.operators.softmax.visibility import index_grid
 
     indices = index_grid(case, case.runs[0])
-    bias = q.new_zeros((1, 1, case.seq_len, case.kv_len), requires_grad=False)
+    bias = q.new_zeros((1, 1, case.seq_len if score_mod else 1, case.kv_len), requires_grad=False)
     if score_mod:
         bias = score_mod(bias.float(), *indices).to(q.dtype)
     band = in_band(case, indices[2] + case.kv_len - case.seq_len, indices[3])

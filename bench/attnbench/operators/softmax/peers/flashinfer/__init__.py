@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import WAY, Call, Implementation, Library, in_one_of
 from attnbench.core.lengths import each_request
+from attnbench.operators.model_axis import MOST_DECODE_QUERIES
 from attnbench.operators.needs import need_gpu, need_half_precision
 from attnbench.operators.softmax.case import Case
-from attnbench.operators.softmax.features.model import MOST_DECODE_QUERIES
 from attnbench.operators.softmax.peers.flashinfer import kernels
 from attnbench.operators.softmax.peers.flashinfer.batch import Batch, page_size_of
 

@@ -1,0 +1,126 @@
+"""A capture's many calls as a few rows: calls that are alike are summed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from attnbench.core.grouping import grouped
+from attnbench.core.results import FAULTS, Result
+from attnbench.core.spec import Replay
+from attnbench.operators import operator_of
+from attnbench.runs.summary import contender
+from attnbench.text import units
+from attnbench.text.blocks import Block, Line
+from attnbench.text.wording import counted
+from attnbench.verdict.peers import Entry, fastest_first
+
+_SUMMED_FIGURES = ("joules", "prepare_seconds")
+
+
+class Calls(NamedTuple):
+    """Those of one capture that are alike."""
+
+    replay: Replay
+    number: int
+    sums: list[Result]  # one for each implementation, under the first call's case
+
+    @property
+    def heading(self) -> str:
+        capture, phase, shape = self.replay
+        return f"{capture}, {phase}, the sum of {counted(self.number, 'call')}: {shape}"
+
+
+def group_calls(results: Sequence[Result]) -> tuple[list[Result], list[Calls]]:
+    """The results that stay as they are, and the groups. A lone call of a capture stays."""
+    replays = [operator_of(each.case).replay(each.case) for each in results]
+    pairs = list(zip(results, replays, strict=True))
+    calls = Counter(
+        capture[:2] for capture in {(r.sweep, of.capture, r.case.problem) for r, of in pairs if of}
+    )
+    kept, alike = [], defaultdict(list)
+    for result, replay in pairs:
+        if replay and calls[result.sweep, replay.capture] > 1:
+            alike[result.sweep, replay].append(result)
+        else:
+            kept.append(result)
+    return kept, [_calls(replay, own) for (_, replay), own in alike.items()]
+
+
+def _calls(replay: Replay, results: list[Result]) -> Calls:
+    count = len({each.case.problem for each in results})
+    by_contender = grouped(results, lambda each: contender(each.case)).values()
+    sums = [
+        replace(
+            _summed(own, count),
+            case=replace(results[0].case, impl=own[0].case.impl, knobs=own[0].case.knobs),
+        )
+        for own in by_contender
+    ]
+    return Calls(replay, count, sums)
+
+
+def _summed(own: list[Result], count: int) -> Result:
+    """A sum needs every call. What does not add up is that of the worst call."""
+    if failed := [each for each in own if each.status != "ok"]:
+        first = min(failed, key=lambda each: each.status not in FAULTS)
+        return replace(first, reason=f"{len(failed)} of {count} calls; {first.reason}")
+    if len(own) < count:
+        return replace(own[0], status="skipped", reason=f"it ran {len(own)} of {count}", samples=())
+    worst = max(own, key=lambda each: each.figures.get("error", 0))
+    conditions = worst.conditions
+    for each in own:
+        conditions = conditions.worst(each.conditions)
+    summed = {
+        name: sum(each.figures.get(name, 0) for each in own)
+        for name in _SUMMED_FIGURES
+        if name in worst.figures
+    }
+    return replace(
+        worst,
+        samples=(sum(each.seconds or 0 for each in own),),
+        host_seconds=sum(each.host_seconds or 0 for each in own) or None,
+        peak_bytes=max(each.peak_bytes or 0 for each in own) or None,
+        flops=sum(each.flops for each in own),
+        bytes=sum(each.bytes for each in own),
+        backend=", ".join(dict.fromkeys(each.backend for each in own if each.backend)) or None,
+        dense_mask=any(each.dense_mask for each in own),
+        conditions=conditions,
+        figures=worst.figures | summed,
+    )
+
+
+def blocks_of(groups: Sequence[Calls]) -> Iterator[Block]:
+    for (*_, capture), own in grouped(groups, _replayed).items():
+        phases = grouped(own, lambda calls: calls.replay.phase)
+        rows = {**phases, **({"all": own} if len(phases) > 1 else {})}
+        lines = [Line(("", "calls", "time", "torch alone", "fastest"), "dim")]
+        lines += [Line(_cells(phase, some), indent=1) for phase, some in rows.items()]
+        yield Block(lines, range(1, 4), f"Attention in {capture}")
+
+
+def _replayed(calls: Calls) -> tuple[str, str]:
+    return calls.sums[0].sweep, calls.replay.capture
+
+
+def _cells(phase: str, groups: Sequence[Calls]) -> list[str]:
+    fastest = [_fastest(calls.sums) for calls in groups]
+    in_torch = [
+        _fastest([one for one in calls.sums if one.case.impl in operator_of(one.case).in_torch])
+        for calls in groups
+    ]
+    names = (", ".join([contender(one.case), *one.concessions]) for one in fastest if one)
+    return [
+        phase,
+        str(sum(calls.number for calls in groups)),
+        *(units.seconds(_whole(each)) for each in (fastest, in_torch)),
+        "; ".join(dict.fromkeys(names)),
+    ]
+
+
+def _fastest(results: Sequence[Result]) -> Result | None:
+    return next((each.source for each in fastest_first(map(Entry.of, results)) if each.time), None)
+
+
+def _whole(results: Sequence[Result | None]) -> float | None:
+    return sum(each.seconds or 0 for each in results if each) if all(results) else None
