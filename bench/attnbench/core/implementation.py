@@ -44,6 +44,9 @@ class Implementation:
     # Only built-in entries have the rest.
     algorithm: Algorithm | None = None  # whose memory traffic to model
     packed_call: str | None = None  # in place of `call`, for a packed batch
+    # For a case with one of the features in `adapts`: a `prepare` that also gets `call` itself.
+    adapter: Prepare | None = field(default=None, repr=False)
+    adapts: tuple[str, ...] = field(default=(), repr=False)
     library: Library | None = None
     ways: Ways | None = field(default=None, repr=False)  # as a digest is made of the repr
     compiles: bool = False  # for many seconds at first use, into a cache on disk
@@ -52,6 +55,9 @@ class Implementation:
     def checked_as(self, other: "Implementation") -> "Implementation":
         """With the other's concessions in the check."""
         return replace(self, tolerance=other.tolerance, bounded_scores=other.bounded_scores)
+
+    def is_adapted(self, case: Any) -> bool:
+        return any(map(case.feature, self.adapts))
 
     @property
     def target(self) -> str:

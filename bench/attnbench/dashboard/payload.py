@@ -15,6 +15,7 @@ from attnbench.core.case import Case
 from attnbench.core.results import FAULTS, Status
 from attnbench.dashboard.figures import describe_metrics, describe_units, figures_of, readings_of
 from attnbench.dashboard.standings import Standings, find_standings
+from attnbench.dashboard.totals import describe_steps
 from attnbench.history import words
 from attnbench.history.changes import Analysis, Change, analyse
 from attnbench.history.coverage import find_uncompared
@@ -45,6 +46,7 @@ def documents(history: History, asv_link: str | None) -> Iterator[tuple[str, obj
     for index, machine in enumerate(history.machines):
         analysis = analyse(machine)
         yield from _chunks(index, machine, analysis)
+        yield f"{index}-steps", {0: compact(describe_steps(machine))}
         latest: Standings = {}
         chunk: dict[int, str] = {}
         for commit, standings in enumerate(find_standings(machine, history.baselines)):

@@ -4,7 +4,7 @@ Results are named by the numbers of their tracks. No two that meet here are of d
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +32,7 @@ def find_standings(machine: Machine, baselines: dict[str, str]) -> Iterator[Stan
     times = {at: np.array(machine.tracks[at].times[:4]).T for at in cases}
     for commit in range(len(machine.commits)):
         entries = {
-            at: _entry(at, machine.tracks[at], row, problems[at], times[at][row].tolist())
+            at: entry_at(at, machine.tracks[at], row, problems[at], times[at][row].tolist())
             for at, row in enumerate(rows[:, commit].tolist())
             if row >= 0
         }
@@ -57,7 +57,7 @@ def _standing(commit: int, entries: list[Entry], judged: list[Entry], against: E
     return {"commit": commit, "tracks": [each.source for each in entries], "duels": duels}
 
 
-def _entry(at: int, track: Track, row: int, problem: Hashable, time: list[float]) -> Entry:
+def entry_at(at: int, track: Track, row: int, problem: Hashable, time: Sequence[float]) -> Entry:
     facts, case = track.facts[row], track.benchmark.case
     assert case
     return Entry(

@@ -109,6 +109,7 @@ def _facts(result: Result, counters: CountersRecord | None, setup: Setup, quick:
         l2_bytes=counters.l2_bytes if counters else None,
         is_modelled=result.bytes_source == "model",
         is_peer=is_peer(result),
+        shares=result.shares,
     )
 
 

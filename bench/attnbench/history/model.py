@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from attnbench.core.case import Case
 from attnbench.core.metrics import METRICS
 from attnbench.core.results import BytesSource, Ceilings, Measurement
+from attnbench.core.steps import Share
 from attnbench.project.git import Commit
 from attnbench.verdict.jumps import Floats as Floats
 from attnbench.verdict.unpaired import Figure
@@ -62,6 +63,7 @@ class Facts(Measurement):
     l2_bytes: int | None = None
     is_modelled: bool = False  # `estimated_bytes` is more than inputs plus outputs
     is_peer: bool = False  # no commit under test changes its code
+    shares: tuple[Share, ...] = ()
 
 
 T = TypeVar("T", Benchmark, Facts)

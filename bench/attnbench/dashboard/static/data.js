@@ -88,6 +88,9 @@ export function standingsAt({ index, standings }, commit) {
     : Promise.resolve(standings);
 }
 
+/** @param {Machine} machine @returns {Promise<Step[]>} */
+export const stepsOf = ({ index }) => load(`${index}-steps`, 0);
+
 /** @param {number} commit */
 const partOf = (commit) => Math.floor(commit / site.chunk.commits);
 

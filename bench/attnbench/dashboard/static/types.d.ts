@@ -216,6 +216,33 @@ interface Duel {
   verdict: Verdict | null;
 }
 
+/** One step of a model: see core/steps.py. */
+interface Step {
+  sweep: string;
+  model: string;
+  workload: string;
+  family: string;
+  context: number;
+  kinds: LayerKind[];
+  left_out: string[];
+  totals: Total[];
+}
+
+interface LayerKind {
+  name: string;
+  layers: number;
+  cache_bytes: number;
+}
+
+/** A step at one commit. Its parts are in the order of the step's kinds. */
+interface Total {
+  commit: number;
+  tracks: number[];
+  seconds: number | null;
+  torch_seconds: number | null;
+  parts: { track: number | null; seconds: number | null }[];
+}
+
 interface View {
   title: string;
   /** It gets a commit chooser, and `points`. */

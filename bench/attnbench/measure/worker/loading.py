@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module, metadata
 from typing import Any
 
@@ -46,10 +46,13 @@ def load_implementation(
     function = resolve(
         subject, target, [each for each in keywords if each not in operator.optional]
     )
+    features = [feature for feature in features if feature.name not in entry.adapts]
     lacking = [what for each in features if (what := _lacks(job, function, each))]
     lacking += unknown_keywords(function, keywords) or ()
     if lacking:
         raise CaseFailed("skipped", f"{job.case.impl} does not support {' or '.join(lacking)}")
+    if entry.adapter and entry.is_adapted(job.case):
+        function = partial(entry.adapter, function)
     if is_users:
         modes = subject.caller.modes
         if job.case.pass_ != "forward":

@@ -76,7 +76,7 @@ class Workload:
     def prepare(self, given: Arguments) -> Call:
         keywords = {**given, **self._keywords}
         tensors = [keywords.pop(name) for name in self.ruler.positional]
-        if self.job.implementation.call:
+        if self.job.implementation.call and not self.job.implementation.is_adapted(self.case):
             return partial(self._function, *tensors, **keywords)
         synchronise(self.case.device)
         started = time.perf_counter()
