@@ -59,7 +59,7 @@ def _falcon_kv_heads(config: Config) -> int | None:
 def _gemma_window(config: Config) -> int:
     """In a model that sees both ways, the key holds the two sides together."""
     size = config.count("sliding_window")
-    return size // 2 + 1 if config.get("use_bidirectional_attention") in (True, "all") else size
+    return size // 2 + 1 if config.flag("use_bidirectional_attention") else size
 
 
 def _gemma4_layer(config: Config, index: int, kind: str) -> Config:
@@ -124,9 +124,8 @@ _GEMMA2 = Family(patterns.full_every(2), scale=_gemma_scale).given(
 )
 _GEMMA4 = Family(
     patterns.full_every(6),
-    causal=lambda config: config.get("use_bidirectional_attention") != "all",
     scale=lambda config: 1.0,
-    window=_gemma_window,
+    fixed={"use_bidirectional_attention": "vision"},  # with "all", back ends' windows disagree
     at_layer=_gemma4_layer,
     ends_full=True,
 ).given(
@@ -254,9 +253,11 @@ FAMILIES: Mapping[str, Family] = {
     "llama4_text": Family(patterns.ROPE_CHUNKED).given(
         num_key_value_heads=8, head_dim=128, attention_chunk_size=8192, no_rope_layer_interval=4
     ),
-    "minimax": Family(patterns.MINIMAX, linear=lambda config: "lightning attention").given(
-        num_key_value_heads=8
-    ),
+    "minimax": Family(
+        patterns.MINIMAX,
+        linear=lambda config: "lightning attention",
+        fixed={"sliding_window": None},
+    ).given(num_key_value_heads=8),
     "minimax_m2": _LLAMA.given(num_key_value_heads=8, head_dim=128),
     "minimax_m3_vl_text": Family(patterns.MINIMAX_M3, choice=sparse.minimax).given(
         num_key_value_heads=4, head_dim=128, index_topk_blocks=16, index_block_size=128
