@@ -45,7 +45,11 @@ def jobs_of(*paths, impl="sdpa"):
 def replayed(job):
     workload = Workload(Subject(), job)
     ruler = workload.ruler
-    return workload.bind(ruler.arguments(ruler.draw(0, ruler.timed_probe)))()
+    return workload.bind(workload.arguments(ruler.draw(0, ruler.timed_probe)))()
+
+
+def without_padding(output, kept=PADDING[:, 0, 0]):
+    return output.transpose(1, 2)[kept]
 
 
 def assert_replays(path, outputs):
@@ -69,14 +73,91 @@ def test_a_capture_of_the_first_format_replays_as_it_did():
     assert_replays(path, [outputs[name] for name in sorted(outputs)])
 
 
-def test_padding_is_stored_as_one_row(path):
+def test_a_mask_that_only_hides_keys_is_stored_as_one_row(path):
     causal, added = torch.ones(12, 12, dtype=torch.bool).tril(), torch.randn(12)
-    masks = [PADDING, PADDING & causal, PADDING.repeat(1, 1, 12, 1), added.where(PADDING, -1e9)]
+    holes = PADDING & (torch.arange(12) != 3)
+    masks = [holes, holes & causal, holes.repeat(1, 1, 12, 1), added.where(PADDING, -1e9)]
     with strictly(path):
         outputs = [sdpa(Q, K, V, mask) for mask in masks]
     stored = [each.shape for name, each in load_file(path).items() if name[2:] in ("mask", "bias")]
     assert stored == [PADDING.shape] * 5
     assert_replays(path, outputs)
+
+
+def test_padded_batches_become_requests(path):
+    near, left = (torch.arange(12)[:, None] - torch.arange(12)), PADDING.flip(3)
+    calls = {
+        "q12_q7": (Q, PADDING, PADDING),
+        "causal q12_q7": (Q, left & (near >= 0), left),
+        "causal window=3 q12_q7": (Q, PADDING & (near >= 0) & (near < 3), PADDING),
+        "window=4 q12_q7": (Q, PADDING & (near.abs() < 4), PADDING),
+        "q1s12_q1s7": (Q[:, :, :1], left, left[..., -1:]),
+        "q5s12_q5s7": (
+            Q[:, :, :5],
+            PADDING.repeat(1, 1, 5, 1),
+            PADDING[..., :5],
+        ),  # cross-attention
+        "causal q9_q4": (Q[:, :, :9], left & (near[:9] >= 0), left[..., :9]),  # into a static cache
+    }
+    with strictly(path):
+        outputs = [
+            without_padding(sdpa(q, K, V, seen), kept[:, 0, 0]) for q, seen, kept in calls.values()
+        ]
+    found = [[*filter(None, job.case.shape[3:]), job.case.requests] for job in jobs_of(path)]
+    assert [*map(" ".join, found)] == [*calls]
+    assert_replays(path, outputs)
+    axes = [("impl", "sdpa"), ("inputs", f"{path}#0"), ("batch", "3")]
+    (larger,), (padded,) = (
+        one_off_sweep([*axes, *more], has_gpu=False).jobs for more in ([], [("requests", "null")])
+    )
+    torch.testing.assert_close(replayed(larger), torch.cat([outputs[0], outputs[0][:12]]))
+    assert padded.case.runs == ((3, 12, 12),)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "attention", "more"),
+    [
+        ("llama", "sdpa", {}),  # which repeats KV heads in prefill, and folds a group to decode
+        (
+            "gpt_oss",
+            "eager",
+            {"num_local_experts": 2, "num_experts_per_tok": 1, "sliding_window": 5},
+        ),
+        ("gemma2", "eager", {"attn_logit_softcapping": 0.01, "sliding_window": 5}),
+    ],
+)
+def test_a_padded_generate_replays_the_models_own_heads(path, model_type, attention, more):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 8, "vocab_size": 9, "pad_token_id": 0}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
+    config = transformers.AutoConfig.for_model(
+        model_type, num_hidden_layers=2, initializer_range=0.2, **sizes, **heads, **more
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
+    kept, outputs = PADDING.flip(3)[:, 0, 0], []
+    for layer in model.eval().model.layers:
+        layer.self_attn.o_proj.register_forward_pre_hook(lambda _, given: outputs.append(given[0]))
+    with strictly(path):
+        tokens = torch.randint(3, 9, kept.shape)
+        model.generate(tokens, attention_mask=kept.long(), min_new_tokens=6, max_new_tokens=6)
+    jobs = jobs_of(path, impl="naive")
+    assert {(job.case.heads, job.case.kv_heads, job.case.mask) for job in jobs} == {(4, 2, None)}
+    for job, output in zip(jobs, outputs, strict=True):
+        real = output[kept[:, -output.shape[1] :]]
+        torch.testing.assert_close(replayed(job).reshape(real.shape), real)
+    assert jobs_of(f"{path}#5")[0].case == jobs_of(f"{path}#05")[0].case
+
+
+def test_eager_attention_of_another_rule_is_left_out(path):
+    registry = pytest.importorskip("transformers.modeling_utils").ALL_ATTENTION_FUNCTIONS
+
+    def eager(module, q, k, v, mask, *, scaling, temperature):
+        return sdpa(q, k, v, mask, scale=scaling / temperature).transpose(1, 2), None
+
+    with pytest.warns(UserWarning, match="1 call: .* does more"), attnbench.capture(path):
+        attend = registry.get_interface("eager", eager)
+        plain, _ = (attend(None, Q, K, V, None, scaling=0.3, temperature=t)[0] for t in (1, 2))
+    assert_replays(path, [plain.transpose(1, 2)])
 
 
 def test_calls_are_recorded_from_any_thread_and_in_any_mode(path):
@@ -88,6 +169,7 @@ def test_calls_are_recorded_from_any_thread_and_in_any_mode(path):
                 outputs.append(sdpa(Q + 1, K + 1, V + 1))
             with torch.device("meta"):
                 outputs.append(sdpa(Q, K, V, PADDING.repeat(1, 1, 12, 1)))
+            outputs[-1] = without_padding(outputs[-1])
             outputs.append(sdpa(Q[:, :, :5], K, V, causal_lower_right(5, 12)))
             outputs.append(torch.func.vjp(lambda q: sdpa(q, K, V), 2 * Q)[0])
             outputs.append(torch.compile(lambda q: sdpa(q, K, V), backend="aot_eager")(3 * Q))
@@ -113,7 +195,7 @@ def test_the_models_results_gradients_and_random_numbers_are_its_own(path):
     with pytest.warns(UserWarning, match="dropout of 1 call"), attnbench.capture(path):
         found = model()
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
-    assert [job.case.mask for job in jobs_of(path)] == [None, "captured"]
+    assert [job.case.requests for job in jobs_of(path)] == [None, "q12_q7"]
 
 
 def test_the_fast_path_of_multihead_attention_is_replayed(path):
@@ -124,7 +206,11 @@ def test_the_fast_path_of_multihead_attention_is_replayed(path):
         with strictly(path):
             outputs = [layer(x, x, x, **each)[0] for each in options]
         for job, output in zip(jobs_of(path), outputs, strict=True):
-            heads = replayed(job).transpose(1, 2).flatten(2)
+            heads = replayed(job)
+            if job.case.requests:
+                heads, output = heads.flatten(1), output[PADDING[:, 0, 0]]
+            else:
+                heads = heads.transpose(1, 2).flatten(2)
             torch.testing.assert_close(layer.out_proj(heads), output)
 
 

@@ -34,7 +34,12 @@ def test_in_small_parts_every_logit_is_still_judged_against_its_own_value(monkey
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("impl", ["logits:index", "naive"])
 @pytest.mark.parametrize(
-    "axes", ["N: [1, 9, 40], kv_len: 40, batch: 2", "requests: q9_2q1s70, dtype: [fp8, bf16, fp32]"]
+    "axes",
+    [
+        "N: [1, 9, 40], kv_len: 40, batch: 2",
+        "requests: q9_2q1s70, dtype: [fp8, bf16, fp32]",
+        "requests: [q9_2q1s70_q2, 2q30s41], pool: 4",
+    ],
 )
 def test_right_kernels_pass(measure, device, impl, axes):
     for measured in measure(impl, f"{SHAPE}, {axes}", device):
@@ -57,3 +62,13 @@ def test_a_subtly_wrong_kernel_gets_no_time(measure, mistake):
     axes = f"{SHAPE}, N: 64, kv_len: 200, batch: 2, dtype: bf16"
     (measured,) = measure("logits:index", axes, mistake=mistake)
     assert (measured.status, measured.seconds) == ("wrong", None), measured.reason
+
+
+def test_a_pooled_key_is_seen_once_all_of_its_tokens_have_come(measure):
+    point = {"requests": "q6_q1s11", "head_dim": 4, "pool": 4}
+    case = OPERATOR.make_case(next(expand_point(OPERATOR, point))[0], "cpu", "any", {})
+    assert OPERATOR.inputs(case)["counts"].tolist() == [0, 0, 0, 1, 1, 1, 2]
+    assert OPERATOR.flops(case) == 5 * 8 * 2 * 4
+    axes = f"{SHAPE}, N: 40, pool: 4"
+    (measured,) = measure("logits:index", axes, mistake="hides_a_querys_own_key")
+    assert measured.status == "wrong"

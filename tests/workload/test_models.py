@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from attnbench import models
 from attnbench.models import PRESETS, Layer, read_model
 from attnbench.models.families import FAMILIES, WRAPPERS
-from attnbench.models.reader import read_layers
+from attnbench.models.layer import DeltaLayer, IndexerLayer
+from attnbench.models.reader import read_config
 
 SIZE = {
     "hidden_size": 2048,
@@ -25,10 +26,23 @@ LLAMA = {"model_type": "llama", **SIZE}
 FULL, SLIDING = "full_attention", "sliding_attention"
 DEEPSEEK_SCALE = pytest.approx(0.1352337788608801)
 MLA_SCALE = pytest.approx(0.07216878364870322)  # 1/sqrt(192)
+QWEN_DELTA = DeltaLayer(heads=32, key_heads=16, head_dim=128, head_dim_v=128)
 
 
 def layer(heads=32, kv_heads=8, head_dim=64, causal=True, **rest):
     return Layer(heads=heads, kv_heads=kv_heads, head_dim=head_dim, causal=causal, **rest)
+
+
+def layers_of(model):
+    return tuple(kind.layer for kind in model.kinds)
+
+
+def read_layers(config):
+    return layers_of(read_config("any", config))
+
+
+def counts_of(model):
+    return [(kind.layer.kind, kind.layers) for kind in model.kinds] + [*model.left_out]
 
 
 def sliding_then_full(full, window):
@@ -45,7 +59,20 @@ def test_presets():
     gemma2 = layer(32, 16, 128, scale=pytest.approx(1 / 12), softcap=50.0)
     gemma3 = layer(32, 16, 128, scale=pytest.approx(0.07715167498104596))
     absorbed = layer(128, 1, 576, head_dim_v=512, latent=True, scale=DEEPSEEK_SCALE)
-    assert {name: model.layers for name, model in PRESETS.items()} == {
+    sparse = replace(absorbed, top_k=2048)
+    glm = layer(64, 1, 576, head_dim_v=512, latent=True, scale=1 / 16, top_k=2048)
+    assert {name: layers_of(model) for name, model in PRESETS.items()} == {
+        "qwen3.5-35b": (QWEN_DELTA, layer(16, 2, 256)),
+        "gemma4-31b": (layer(32, 16, 256, window=1024, scale=1), layer(32, 4, 512, scale=1)),
+        "deepseek-v3.2": (
+            layer(128, 128, 192, head_dim_v=128, scale=DEEPSEEK_SCALE, absorbed=sparse, top_k=2048),
+            IndexerLayer(heads=64, head_dim=128),
+        ),
+        "glm-5": (
+            layer(64, 64, 256, absorbed=glm, top_k=2048),
+            IndexerLayer(heads=32, head_dim=128),
+        ),
+        "modernbert-base": (layer(12, 12, causal=False), layer(12, 12, causal=False, window=65)),
         "llama3-8b": (layer(32, 8, 128),),
         "llama3-70b": (layer(64, 8, 128),),
         "qwen3-235b": (layer(64, 4, 128),),
@@ -81,7 +108,12 @@ def test_presets():
         ),
         ("qwen2_moe", {"use_sliding_window": True}, [layer(window=4096), layer()]),
         ("qwen2_vl", {"sliding_window": 32768, "use_sliding_window": False}, [layer()]),
-        ("qwen3_next", {}, [layer(head_dim=256)]),  # its linear layers are left out
+        ("qwen3_next", {}, [QWEN_DELTA, layer(head_dim=256)]),
+        (
+            "gemma3_text",
+            {"use_bidirectional_attention": True, "sliding_window": 512},
+            [layer(head_dim=256, causal=False, window=257), layer(head_dim=256, causal=False)],
+        ),
         ("gemma3_text", {"sliding_window_pattern": 1}, [layer(head_dim=256, scale=None)]),
         ("granite", {"attention_multiplier": 0.015625}, [layer(scale=0.015625)]),
         ("granite", {"attention_multiplier": 0.125}, [layer(scale=None)]),
@@ -101,6 +133,55 @@ def test_presets():
 )
 def test_what_a_model_type_implies(model_type, keys, expected):
     assert list(read_layers({"model_type": model_type, **SIZE, **keys})) == expected
+
+
+@pytest.mark.parametrize(
+    ("model_type", "keys", "expected"),
+    [
+        (
+            "qwen4_text",
+            {},
+            [("gated delta", 6), ("sparse", 2), ("indexer", 2), ("top-k selection", 2)],
+        ),
+        (
+            "glm_moe_dsa",
+            {"index_topk_pattern": "FSSSFSSS"},
+            [("sparse", 8), ("indexer", 2), ("top-k selection", 2)],
+        ),
+        (
+            "kimi_linear",
+            {"linear_attn_config": {"kda_layers": [2, 3, 8]}},
+            [("full", 5), ("gated delta", 3)],
+        ),
+        ("olmo_hybrid", {"num_hidden_layers": 3}, [("gated delta", 2), ("full", 1)]),
+        ("minimax", {}, [("full", 4), ("lightning attention", 4)]),
+        ("nemotron_h", {"hybrid_override_pattern": "M-M*EM"}, [("full", 1), ("Mamba", 3)]),
+        ("gemma4_text", {}, [("sliding window", 6), ("full", 2)]),  # the last is always full
+        ("gemma3", {"text_config": SIZE}, [("sliding window", 7), ("full", 1), ("vision", None)]),
+        (
+            "gemma4",
+            {"text_config": SIZE, "vision_config": None, "audio_config": {"num_hidden_layers": 12}},
+            [("sliding window", 6), ("full", 2), ("audio", 12)],
+        ),
+    ],
+)
+def test_every_layer_is_counted_or_named(model_type, keys, expected):
+    assert counts_of(read_config("any", {"model_type": model_type, **SIZE, **keys})) == expected
+
+
+def test_pooled_keys_join_the_window_in_one_list():
+    config = {"model_type": "deepseek_v4", **SIZE, "compress_ratios": [0, 4, 128] * 3}
+    kinds = read_config("any", config).kinds
+    assert [kind.layers for kind in kinds] == [3, 3, 3, 2]  # the ninth entry is no layer's
+    window, chosen, indexer, pooled = (kind.layer for kind in kinds)
+    assert indexer == IndexerLayer(heads=64, head_dim=128, pool=4)
+    axes = [each.axes(8192, reads_a_cache=True) for each in (window, chosen, pooled)]
+    assert [(x.get("window"), x.get("top_k")) for x in axes] == [
+        (128, None),
+        (None, 640),
+        (None, 192),
+    ]
+    assert chosen.cache_bytes(8192, 2) == (128 + 2048) * 512 * 2
 
 
 @pytest.mark.parametrize(
@@ -144,7 +225,7 @@ def test_both_forms_of_mla_have_one_scale(keys, scale, absorbed_scale):
 @pytest.mark.parametrize(
     ("keys", "reason"),
     [
-        ({"model_type": "modernbert"}, 'model_type is "modernbert"'),
+        ({"model_type": "rwkv"}, 'model_type is "rwkv"'),
         ({"model_type": None}, "model_type is null"),
         ({"model_type": "t5", "is_encoder_decoder": True}, "is_encoder_decoder is true"),
         ({"model_type": "deepseek_v3", "index_topk": 2048}, "index_topk is 2048"),
@@ -152,13 +233,19 @@ def test_both_forms_of_mla_have_one_scale(keys, scale, absorbed_scale):
         ({"model_type": "gpt2", "scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse"),
         ({"model_type": "falcon", "alibi": True}, "alibi is true"),
         ({"model_type": "mpt", "attn_config": {"alibi_bias_max": 16}}, "attn_config.alibi_bias"),
-        ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "two-sided"),
+        ({"model_type": "gemma4_text", "use_bidirectional_attention": "all"}, "use_bidirectional"),
+        (
+            {"model_type": "gemma4_text", "per_layer_config": {"3": {"skip": ["attention"]}}},
+            "config.3 is",
+        ),
+        ({"model_type": "mistral", "is_causal": False}, "one side"),
+        ({"model_type": "glm_moe_dsa", "indexer_types": ["full"]}, "indexer_types is"),
         ({"model_type": "gemma", "use_bidirectional_attention": True}, "use_bidirectional"),
         ({"model_type": "llava", "text_config": {}, "is_causal": False}, "is_causal is false"),
         ({"model_type": "qwen2_moe", "layer_types": [SLIDING]}, "use_sliding_window is false"),
         ({"model_type": "gemma3"}, "text_config is missing"),
         ({"model_type": "llava", "text_config": {"head_dim": 0}}, "text_config.head_dim is 0"),
-        ({"model_type": "qwen3_next", "num_hidden_layers": 3}, "every layer is linear"),
+        ({"model_type": "nemotron_h", "hybrid_override_pattern": "M-"}, "no layer has attention"),
         ({"model_type": "gpt_oss", "layer_types": ["mamba"]}, 'layer_types is ["mamba"]'),
         ({"model_type": "gemma2", "num_hidden_layers": 10**9}, "num_hidden_layers is 1000000000"),
         ({"model_type": "granite", "attention_multiplier": float("nan")}, "multiplier is NaN"),
@@ -182,6 +269,8 @@ def test_a_refusal_names_the_key_and_the_way_out(tmp_path, keys, reason):
 KEYS = sorted(
     {*SIZE, *(key for family in FAMILIES.values() for key in family.defaults)}
     | {"model_type", "text_config", "layer_types", "no_rope_layers", "auto_map", "rope_scaling"}
+    | {"per_layer_config", "indexer_types", "compress_ratios", "linear_attn_config", "kda_layers"}
+    | {"hybrid_override_pattern", "sparse_attention_config", "vision_config", "compress_rates"}
 )
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
@@ -229,7 +318,7 @@ def test_a_folder_without_a_config(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_byte_order_mark(tmp_path, encoding):
-    assert read_model(write(tmp_path / "m.json", encoding=encoding)).layers == (layer(),)
+    assert layers_of(read_model(write(tmp_path / "m.json", encoding=encoding))) == (layer(),)
 
 
 @pytest.mark.parametrize(
@@ -261,7 +350,7 @@ def test_shard(tp, heads, kv_heads):
 
 
 def test_shard_keeps_the_whole_latent_on_each_rank():
-    mla = PRESETS["deepseek-v3"].layers[0].shard(8)
+    mla = PRESETS["deepseek-v3"].kinds[0].layer.shard(8)
     assert (mla.heads, mla.kv_heads) == (16, 16)
     assert (mla.absorbed.heads, mla.absorbed.kv_heads, mla.absorbed.head_dim) == (16, 1, 576)
 
