@@ -318,10 +318,8 @@ def observe(folder: Path, values: dict[str, Any], ours: Model) -> Calls:
     config = transformers.AutoConfig.from_pretrained(folder).get_text_config()
     if getattr(first := ours.kinds[0].layer, "score", None):
         return run_alibi(config, first)
-    return run_with_recorder(
-        config,
-        SPARSE_TOKENS if FAMILIES.get(config.model_type, FAMILIES["llama"]).choice else TOKENS,
-    )
+    is_sparse = any(getattr(kind.layer, "top_k", None) for kind in ours.kinds)
+    return run_with_recorder(config, SPARSE_TOKENS if is_sparse else TOKENS)
 
 
 def calls_of(model: Model) -> Calls:

@@ -21,6 +21,14 @@ def matrix(lengths: int, more: str = "") -> str:
     )
 
 
+def models(contexts: int) -> str:
+    return (
+        "matrix:\n  impl: [flash, sdpa, flashinfer, fla, cudnn, naive]\n"
+        "  model: [qwen3.5-35b, deepseek-v3.2, gemma4-31b, gpt-oss-120b, glm-5]\n"
+        f"  requests: {[f'32q1s{step + 1}k' for step in range(contexts)]}"
+    )
+
+
 def alias_bomb() -> str:
     levels = [f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]
     return "\n".join(["x-0: &a0 [1]", *levels])
@@ -32,6 +40,8 @@ TRIALS = [
     ("plan, shipped sweeps", None, ["plan"], 0, 0.7),
     ("plan, 10,000 cases", matrix(100), ["plan"], 0, 2),
     ("plan --json, 10,000 cases", matrix(100), ["plan", "--json"], 0, 2),
+    ("plan, models, 25 contexts", models(25), ["plan"], 0, 1),
+    ("plan, models, 250 contexts", models(250), ["plan"], 0, 3),
     ("refusing 100,100 cases", matrix(1001), ["plan"], 2, 1),
     ("refusing 2 MB", matrix(1, "# padding\n" * 200_000), ["plan"], 2, 1),
     ("refusing 300,000 values", matrix(1, f"  batch: {[1] * 300_000}"), ["plan"], 2, 1),

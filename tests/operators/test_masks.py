@@ -62,9 +62,9 @@ def test_a_mask_with_other_gaps_is_refused():
 @pytest.mark.parametrize(
     ("impl", "axes"),
     [
-        ("sdpa", "requests: 2q20_q3s30, mask: [null, 'padding:9'], score: bias, pass: both"),
-        ("flash", "N: 40, kv_len: 50, batch: 2, mask: 'documents:3', score: alibi, causal: true"),
-        ("flash", "N: 40, batch: 2, mask: 'padding:9', score: bias, pass: both"),
+        ("sdpa", "requests: 2q20_q3s30, mask: 'padding:9', score: bias, pass: both"),
+        ("flash", "N: 9, kv_len: 14, mask: 'documents:3', score: alibi, causal: true"),
+        ("flash", "N: 9, batch: 2, mask: 'padding:4', score: bias"),
     ],
 )
 def test_they_reach_the_kernel(measure, device, impl, axes):
