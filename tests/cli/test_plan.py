@@ -28,6 +28,7 @@ def test_plan_lists_every_sweep_at_the_top(shared_project):
         "sinks": False,
         "latent": False,
         "knobs": {},
+        "layers": None,
         "inputs_digest": None,
         "flops": 4 * 8 * 256**2 * 64,
     }

@@ -21,7 +21,8 @@ from support import Repo
 RELEASES = [Path(__file__).with_name(name) for name in ("41e700f", "6a99311")]
 FIRST = RELEASES[0]
 MACHINE = "vm-NVIDIA-H100-80GB-HBM3"
-MEASURED = ("seconds", "samples", "host_seconds", "peak_bytes", "speedup", "share", "per_second")
+MEASURED = ("seconds", "samples", "host_seconds", "speedup", "share", "per_second")
+MEASURED += ("peak_bytes", "prepare_bytes")
 OF_RANDOM_INPUTS = ("error.max", "error.rms", "error.naive_rms")
 
 

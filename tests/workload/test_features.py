@@ -143,7 +143,7 @@ def test_a_kernel_that_lacks_a_feature_is_skipped_with_its_name(measure, axes):
     if feature != "head_dim_v":  # which has no keyword, so every signature takes it
         entries.append("'featured:plain'")
     if feature != "scale":
-        entries.append("flash" if feature in ("mask", "score", "top_k") else "flash-v1")
+        entries.append("flash-v1")
     for entry in entries:
         (measured,) = measure(entry, axes)
         assert measured.status == "skipped"
@@ -215,7 +215,7 @@ def attention_calls():
     """By what the case should say of each: its shapes, and its options."""
     q, k, v = torch.randn(3, 2, 4, 12, 16)
     causal = torch.ones(12, 12, dtype=torch.bool).tril()
-    padded = causal & (torch.arange(12) >= torch.tensor([0, 3]).view(2, 1, 1, 1))
+    gapped = causal & (torch.arange(12) != torch.tensor([12, 3]).view(2, 1, 1, 1))
     hiding = torch.zeros(12, 12).masked_fill(~causal.triu(-4), torch.finfo().min)
     layer = torch.nn.MultiheadAttention(64, 4, batch_first=True).eval()
     x = torch.randn(2, 12, 64)
@@ -227,7 +227,7 @@ def attention_calls():
         "fp32/B1-H4-N5-d16/causal": lambda: sdpa(q[0, :, :5], k[0], v[0], None, 0.0, True),
         "fp32/B2-H4-N5-d16/kv_len=12/causal": lambda: sdpa(q[:, :, :5], k, v, causal[-5:]),
         "fp32/B2-H4-N12-d16/causal/window=5": lambda: sdpa(q, k, v, attn_mask=hiding),
-        "fp32/B2-H4-N12-d16/causal/+mask=captured": lambda: sdpa(q, k, v, padded),
+        "fp32/B2-H4-N12-d16/causal/+mask=captured": lambda: sdpa(q, k, v, gapped),
         "fp32/B2-H4-N12-d16/kv_len=5/+mask=captured": lambda: sdpa(
             q, k[:, :, :5], v[:, :, :5], is_causal=True
         ),
@@ -246,7 +246,7 @@ def test_a_replay_computes_what_the_model_did(supervisor, tmp_path):
         assert failures([supervisor.measure(job, quick=True)]) == []
         if number:  # the first one's output has been through a projection
             workload = Workload(SUBJECT, job)
-            arguments = workload.ruler.arguments(workload.ruler.draw(0, workload.ruler.timed_probe))
+            arguments = workload.arguments(workload.ruler.draw(0, workload.ruler.timed_probe))
             torch.testing.assert_close(workload.bind(arguments)().view_as(output), output)
 
 
@@ -260,7 +260,7 @@ def test_a_captures_options_and_its_batch_are_only_defaults(supervisor, tmp_path
     jobs = one_off_sweep(list(axes.items()), has_gpu=False).jobs
     stem = "forward/bf16/B3-H4-N12-d16/causal/+inputs=model.safetensors#0"
     assert [job.case.problem for job in jobs] == [f"{stem}/+mask=captured", stem]
-    assert supervisor.measure(jobs[0], quick=True).seen.pairs == 4 * (78 + 45 + 78)
+    assert supervisor.measure(jobs[0], quick=True).seen.pairs == 4 * (78 + 69 + 78)
 
 
 def test_a_capture_that_fails_leaves_the_old_file(tmp_path):
