@@ -92,8 +92,8 @@ def test_a_users_kernel_meets_only_the_layers_of_the_sweeps_operator():
     for axes, ops in [({}, ["softmax"]), ({"op": "gated-delta"}, ["gated-delta"])]:
         jobs = jobs_of(model="qwen3.5-35b", impl="mine:f", N="8", **axes)
         assert [job.case.op for job in jobs] == ops
-    with pytest.raises(attnbench.UsageError, match="no listed implementation runs a layer"):
-        jobs_of(model="llama3-8b", impl="fla", N="8")
+    with pytest.raises(attnbench.UsageError, match="no layer for fla"):
+        jobs_of(model="llama3-8b", impl="sdpa,fla", N="8")
 
 
 def test_shared_caches_count_once_and_tp_divides_them(tmp_path):

@@ -99,9 +99,7 @@ def expand_matrix(
         return found
 
     of_matrix, of_includes = expand(own), expand(added)
-    if not (of_matrix or of_includes):
-        why = "no listed implementation runs a layer that this model has: change `impl` or `op`"
-        raise Mistake(matrix.lines.get("model", matrix.line), why)
+    _check_used([*own, *added], [*of_matrix, *of_includes])
     candidates = _without(of_matrix, entries.get("exclude", [])) + of_includes
     if not candidates:
         raise Mistake(entries["exclude"][0].line, "exclude leaves no case: narrow it")
@@ -170,6 +168,16 @@ def _check_grids(grids: Sequence[Grid], implementations: Implementations) -> Non
             total += problems * prod(map(len, knobs.values()))
         if total > MAX_CASES:
             raise Mistake(grid.line, _TOO_MANY)
+
+
+def _check_used(grids: Sequence[Grid], candidates: Sequence[_Candidate]) -> None:
+    """A model may have no layer for an implementation. Those that nobody named have no line."""
+    used = {each.planned.case.impl for each in candidates}
+    for grid in grids:
+        for name in grid.axes["impl"] if grid.lines["impl"] or not used else ():
+            if name not in used:
+                why = f"the model has no layer for {name} to run: change `impl` or `op`"
+                raise Mistake(grid.lines["impl"], why)
 
 
 def _check_knobs(source: Grid, users: Sequence[Grid], implementations: Implementations) -> None:

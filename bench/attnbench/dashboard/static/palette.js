@@ -20,6 +20,7 @@ const BUILT_IN = new Map([
   ["fa3", ["#bb5566", "triangle-left"]],
   ["fa4", ["#882255", "triangle-right"]],
   ["flashinfer", ["#7766cc", "star-diamond"]],
+  ["fla", ["#117733", "star"]],
 ]);
 const COLORS = ["#ee3377", "#33bbee", "#228833", "#7755cc", "#ee8866", "#667788", "#aaaa00"];
 const SYMBOLS = ["star", "pentagon", "square", "circle", "triangle-up", "triangle-down"];

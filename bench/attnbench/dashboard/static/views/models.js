@@ -31,20 +31,15 @@ async function render({ machine, tracks, commit }) {
   }
   const families = groupBy(readings, ({ step }) => [step.sweep, step.model, step.family]);
   const { shown: some, more } = paged(families, 4, "workload");
-  return [await Promise.all(some.map((family) => panel(machine, family, !commit))), more];
+  return [some.map((family) => panel(machine, family, !commit)), more];
 }
 
 /** @param {Machine} machine @param {Reading[]} family @param {boolean} isLatest */
-async function panel(machine, family, isLatest) {
+function panel(machine, family, isLatest) {
   // A config that was edited gives a new step: only the later one stands for its context.
   const byContext = sortedBy(groupBy(family, ({ step }) => step.context), ([r]) => r.step.context)
     .map((own) => sortedBy(own, ({ total }) => -total.commit)[0]);
   const { step } = byContext[byContext.length - 1];
-  const found = await Promise.all(byContext.map(({ total }) => {
-    const fastest = total.parts.flatMap(({ track }) => track === null ? [] : machine.tracks[track]);
-    return snapshot(fastest, machine.commits[total.commit]);
-  }));
-  const points = found.flat().map((point) => isLatest ? asLatest(point) : point);
   const leftOut = step.left_out.length > 0 && `left out: ${step.left_out.join("; ")}`;
   const subtitle = dotted(step.sweep, step.family, leftOut);
   const history = step.totals.filter(({ commit }) => commit < machine.branch.length)
@@ -55,27 +50,34 @@ async function panel(machine, family, isLatest) {
    * @param {string} title @param {string} axis @param {Reading[]} readings
    * @param {(reading: Reading) => string} label
    */
-  const stack = (title, axis, readings, label) =>
-    chart({
+  async function stack(title, axis, readings, label) {
+    const points = (await Promise.all(readings.map(({ total }) => fastestOf(machine, total))))
+      .flat();
+    return {
       title: `${step.model}: ${title}`,
       subtitle,
-      points,
+      points: isLatest && readings === byContext ? points.map(asLatest) : points,
       sheet: () => sheetOf(columns, rowsOf(readings)),
       plot: () => stacked(machine, axis, readings, label),
-    });
+    };
+  }
   const context = tokens(step.context);
+  /** @param {Reading} reading */
+  const hashOf = ({ total }) => machine.commits[total.commit].short;
   const charts = [
-    stack("by context", "Context", byContext, (each) => tokens(each.step.context)),
+    chart(() => stack("by context", "Context", byContext, (each) => tokens(each.step.context))),
     history.length > 1 &&
-    stack(
-      `by commit, at ${context}`,
-      `Commit, at a context of ${context}`,
-      history,
-      (each) => machine.commits[each.total.commit].short,
+    chart(() =>
+      stack(`by commit, at ${context}`, `Commit, at a context of ${context}`, history, hashOf)
     ),
   ];
   const table = dataTable("models", columns, rowsOf(byContext));
   return card(step.model, subtitle, el("div.columns", charts), table);
+}
+
+/** @param {Machine} machine @param {Total} total */
+function fastestOf({ tracks, commits }, { parts, commit }) {
+  return snapshot(parts.flatMap(({ track }) => tracks[track ?? -1] ?? []), commits[commit]);
 }
 
 /** @param {Reading[]} readings @returns {Row[]} */
