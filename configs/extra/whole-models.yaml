@@ -1,11 +1,11 @@
 # What attention takes in one step of a whole model, in prefill and in decoding, at two contexts.
 matrix:
   impl: [flash, sdpa, fa3, fa4, flashinfer]
-  requests: [q2k, q8k, 32q1s8k, 32q1s32k]
-  include:
-    - {model: qwen3.5-35b, impl: [flash, sdpa, fa3, fa4, flashinfer, fla, naive]}
-    - {model: deepseek-v3.2, impl: [flashmla, sdpa, cudnn, naive]}
-    - {model: gemma4-31b, impl: [flash, sdpa, fa3, fa4, ffpa, flashinfer]}
+  requests: [q4k, q16k, 32q1s2k, 32q1s8k]
+  include:  # `reference` is plain torch for the layers that are not softmax
+    - {model: qwen3.5-35b, impl: [flash, sdpa, fa3, fa4, flashinfer, fla, reference]}
+    - {model: deepseek-v3.2, impl: [flashmla, sdpa, cudnn, reference]}
+    - {model: gemma4-31b, impl: [flash, sdpa, fa4, ffpa, flashinfer]}
     - {model: gpt-oss-120b, impl: [flash, flex, fa4, flashinfer]}
 measure:
   timeout: 600  # FlashInfer and fla compile for minutes at first use

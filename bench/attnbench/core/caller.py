@@ -17,6 +17,8 @@ _ATTRIBUTES = (
     *(f"cuda.matmul.allow_{each}_reduced_precision_reduction" for each in ("fp16", "bf16")),
     "cuda.matmul.allow_fp16_accumulation",
 )
+# Of SDPA's back ends. On a GPU, torch replaces it at its first call, as a worker has by then.
+_UNSETTLED_ORDER = [1, 2, 0, 3, 4]
 _COMPILER_CONFIGS = ("torch._dynamo.config", "torch._inductor.config")
 
 
@@ -47,6 +49,8 @@ def read_torch() -> tuple[tuple[tuple[str, Any], ...], Modes]:
     if not (torch := sys.modules.get("torch")):
         return (), Modes()
     settings = {name: read() for name, (read, _) in _switches().items()}
+    if settings["sdp order"] == _UNSETTLED_ORDER:
+        del settings["sdp order"]
     for name in _COMPILER_CONFIGS:
         if name in sys.modules and (changed := sys.modules[name].codegen_config().strip()):
             settings[name] = changed

@@ -46,7 +46,7 @@ class GatedDelta(BuiltIn):
     required = ("seq_len", "head_dim")
     positional, outputs = ("q", "k", "v", "g", "beta"), ("output", "final_state")
     implementations = BUILT_IN
-    baselines, baseline_title = ("naive",), "naive"
+    baselines, baseline_title = ("naive", "reference"), "naive"
 
     flops = staticmethod(cost.useful_flops)
     least_bytes = staticmethod(cost.least_bytes)

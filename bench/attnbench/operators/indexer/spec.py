@@ -38,7 +38,7 @@ class Indexer(BuiltIn):
     required = ("seq_len", "head_dim")
     positional = ("q", "k", "weights")
     implementations = BUILT_IN
-    baselines, baseline_title = ("naive",), "naive"
+    baselines, baseline_title = ("naive", "reference"), "naive"
 
     flops = staticmethod(cost.useful_flops)
     least_bytes = staticmethod(cost.least_bytes)

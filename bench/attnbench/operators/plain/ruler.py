@@ -135,6 +135,8 @@ class PlainRuler(Ruler):
 
 @contextmanager
 def _seeded(seed: int, device: Device) -> Iterator[None]:
+    if device == "cuda":
+        torch.cuda.init()  # which makes its generators
     generator = torch.cuda.default_generators[0] if device == "cuda" else torch.default_generator
     states = {each: each.get_state() for each in (generator, torch.default_generator)}
     try:

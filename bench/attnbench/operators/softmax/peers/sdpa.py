@@ -91,8 +91,31 @@ def prepare(
             dense_mask = True
     if dense_mask:
         options["attn_mask"] = _additive_mask(case, q, mask_mod, score_mod)
-    call = partial(scaled_dot_product_attention, q, k, v, **options)
-    return name_backend(call, chosen or _chosen_backend(q, k, v, options), dense_mask=dense_mask)
+    call: Call = partial(scaled_dot_product_attention, q, k, v, **options)
+    chosen = chosen or _chosen_backend(q, k, v, options)
+    if chosen == "math" and options["enable_gqa"] and not backend:
+        chosen, call = _without_groups(q, k, v, options) or (chosen, call)
+    return name_backend(call, chosen, dense_mask=dense_mask)
+
+
+def _without_groups(
+    q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]
+) -> tuple[str, Call] | None:
+    """The one fused back end for wide heads has no groups. Models then call it this way."""
+    from torch.nn.functional import scaled_dot_product_attention
+
+    options, group = options | {"enable_gqa": False}, q.shape[1] // k.shape[1]
+
+    def arguments() -> tuple[Tensor, Tensor, Tensor]:
+        if q.shape[2] == 1 and "attn_mask" not in options:  # a group's heads become rows
+            return q.squeeze(2).unflatten(1, (-1, group)), k, v
+        return q, k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
+
+    def attend() -> Tensor:
+        return scaled_dot_product_attention(*arguments(), **options).reshape(*q.shape[:3], -1)
+
+    chosen = _chosen_backend(*arguments(), options)
+    return None if chosen == "math" else (chosen, attend)
 
 
 def _prepare_runs(
