@@ -31,7 +31,7 @@ def started(command: Sequence[str], **options: Any) -> Iterator["subprocess.Pope
             yield process
         finally:
             keeper.kill()
-            _kill_session(process.pid)
+            kill_session(process.pid)
             process.wait()
 
 
@@ -46,8 +46,9 @@ def run_to_end(command: Sequence[str], *, timeout: float, **options: Any) -> tup
         return status, output.read()
 
 
-def _kill_session(session: int) -> None:
-    killed: set[int] = set()
+def kill_session(session: int) -> None:
+    """All of it but this process."""
+    killed = {os.getpid()}
     while fresh := set(_members(session)) - killed:  # one may fork as the others die
         for pid in fresh:
             with suppress(OSError):
@@ -63,4 +64,4 @@ def _members(session: int) -> Iterator[int]:
 
 
 if __name__ == "__main__" and (told := sys.stdin.read()):
-    _kill_session(int(told))
+    kill_session(int(told))

@@ -46,7 +46,7 @@ def wrong_values(
     where = "".join(f", {axis} {_runs(each[is_wrong])}" for axis, each in at.items())
     where = f"{mismatch.count:,} of the {got.numel():,} values compared{where}"
     if unwritten := int((is_wrong & ~got.double().isfinite()).sum()):
-        why = f"{unwritten:,} of {name}'s values are unwritten, NaN or infinite ({where})"
+        why = f"{name} has {unwritten:,} values that are unwritten, NaN or infinite ({where})"
         return CaseFailed("wrong", why, mismatch)
     allowed = tolerance * float(usual.flatten()[worst])
     why = f"{name} is off by {float(errors.flatten()[worst]):.3g} from float64"

@@ -160,6 +160,8 @@ class Measurement:
     library: str | None = None  # a peer's, with its version
     tolerance: float = 1.0
     bounded_scores: bool = False
+    prepared_early: bool = False  # its own `prepare` must see the values, so work can hide there
+    repeatable: bool | None = None  # whether the same call gave the same bits
     figures: dict[str, float] = field(default_factory=dict, hash=False)  # from the metrics
     seen: Seen | None = None
 
@@ -167,7 +169,11 @@ class Measurement:
     def concessions(self) -> tuple[str, ...]:
         """What it was let off in the check. They stand wherever its time does."""
         raised = (f"tolerance ×{self.tolerance:g}",) if self.tolerance > 1 else ()
-        return raised + (("bounded scores",) if self.bounded_scores else ())
+        others = {
+            "bounded scores": self.bounded_scores,
+            "prepare reads the values": self.prepared_early,
+        }
+        return (*raised, *(name for name, is_given in others.items() if is_given))
 
     @property
     def way(self) -> tuple[str | None, ...]:

@@ -64,9 +64,13 @@ class Ruler(ABC):
     ) -> Errors:
         """Raises `CaseFailed` if the outputs, or the gradients that follow them, are wrong."""
 
-    def source(self, given: Arguments) -> Tensor | None:
-        """The input whose rows the answer may repeat. None if the answer is a mere copy of it."""
-        return None
+    def differ_only_where_free(self, seed: int, first: Tensors, second: Tensors) -> bool:
+        """Whether two answers to a timed draw agree in all values that the check looks at."""
+        return False
+
+    @abstractmethod
+    def sources(self, given: Arguments) -> Sequence[Tensor] | None:
+        """The inputs whose rows the answer may repeat. None if the answer is a mere copy."""
 
     def must_read(self, seen: Seen | None) -> tuple[int, int]:
         """The bytes that every call reads, and those of one of their values."""
@@ -75,6 +79,14 @@ class Ruler(ABC):
 
 def gradient_name(tensor: str) -> str:
     return f"d{tensor[:1].upper()}{tensor[1:]}"
+
+
+def have_same_bits(one: Tensor, other: Tensor) -> bool:
+    """Unlike `torch.equal`, it takes NaN for equal to itself."""
+    if (one.shape, one.dtype) != (other.shape, other.dtype):
+        return False
+    bits = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}.get(one.element_size())
+    return torch.equal(one.view(bits or one.dtype), other.view(bits or one.dtype))
 
 
 def tensors_of(arguments: Arguments) -> dict[str, Tensor]:

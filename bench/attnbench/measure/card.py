@@ -32,9 +32,10 @@ THROTTLES = {
 }
 
 CUDA_START_TIMEOUT = 120
+BYTES_A_WORKER, FEWEST_WORKERS = 6 * 2**30, 3  # an idle one holds about an eighth of that
 
-# For each card, the process ids of our own workers that hold a context on it.
-own_workers: defaultdict[int, set[int]] = defaultdict(set)
+# For each card, our own workers that hold a context on it.
+own_workers: defaultdict[int, set[object]] = defaultdict(set)
 _turns: dict[str, Turn] = {}
 
 
@@ -151,6 +152,16 @@ class Watch:
             millijoules = _ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, card.handle)
             self._meter.add(millijoules and millijoules / 1e3, time.monotonic())
         self.conditions = self.conditions.worst(read_conditions(self._index))
+
+
+def room_for_workers(index: int = 0) -> int:
+    """How many may hold a context on the card at once."""
+    card = find_card(index)
+    mode = card and _ask(pynvml.nvmlDeviceGetComputeMode, card.handle)
+    if mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS:
+        return 1
+    memory = card and _ask(pynvml.nvmlDeviceGetMemoryInfo, card.handle)
+    return max(int(memory.total // BYTES_A_WORKER) if memory else 0, FEWEST_WORKERS)
 
 
 def gpu_turn(index: int = 0) -> AbstractContextManager[None]:

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import tempfile
 import threading
 import time
@@ -13,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.core.case import Device
-from attnbench.core.children import started
 from attnbench.core.errors import AttnbenchError
 from attnbench.core.results import CaseFailed
 from attnbench.measure.card import Watch, find_card, gpu_turn, own_workers
+from attnbench.measure.child import Forked, Launched
 from attnbench.measure.environment import require_torch
+from attnbench.measure.nursery import nursery_for
 from attnbench.project.subject import Subject
 
 BOOT_SCRIPT = Path(__file__).parent / "worker" / "boot.py"
@@ -43,67 +43,67 @@ class WorkerProcess:
         """`launcher` is a command, such as a profiler, that starts the interpreter."""
         require_torch(subject.python)
         self._device, self._card = device, subject.card
-        self._attached = False
-        self._running, self._cleanup = ExitStack(), ExitStack()
+        self.attached = self._is_attaching = self._has_answered = False
+        self._cleanup = ExitStack()
         self._log = self._cleanup.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
         self._channel, theirs = Pipe()
-        # Nothing is written to the lifeline. When it closes, the kernel kills the worker, even
-        # if a launcher has moved it to another session.
-        watched, lifeline = os.pipe()
-        self._cleanup.callback(os.close, lifeline)
         self._cleanup.enter_context(self._channel)
-        unbuffered = {"PYTHONUNBUFFERED": "1"} if listeners else {}  # it ends by being killed
-        handles = (theirs.fileno(), watched)
-        try:
-            child = started(
-                [*launcher, subject.python, "-P", str(BOOT_SCRIPT), *map(str, handles)],
-                env=_worker_variables(device, subject.card) | unbuffered,
-                pass_fds=handles,
-                stdin=None if on_terminal else subprocess.DEVNULL,
-                stdout=None if on_terminal else self._log,
-                stderr=None if on_terminal else self._log,
-            )
-            self._process = self._running.enter_context(child)
-        finally:
-            theirs.close()
-            os.close(watched)
+        command, variables = _command(subject), _worker_variables(device, subject.card)
+        with theirs:
+            given = [*launcher, *command], variables, theirs.fileno(), self._log
+            is_afresh = on_terminal or launcher
+            self._child = Launched(*given, on_terminal=on_terminal) if is_afresh else Forked(*given)
         with suppress(ConnectionError):  # the first request will tell how it died
-            self._channel.send((subject, device))
+            self._channel.send((subject, device, None if is_afresh else (Path.cwd(), variables)))
 
     @property
     def alive(self) -> bool:
         return not self._channel.closed
 
-    def attach(self) -> None:
-        """Waits for the import and for our turn on the card, then starts the device."""
-        if self._attached:
+    def begin_attaching(self, *, to_time: bool = False) -> None:
+        """Waits for our turn on the card, and has the worker start the device."""
+        if self._is_attaching:
             return
         if self._device == "cuda":
             self._cleanup.enter_context(gpu_turn(self._card))
-            own_workers[self._card].add(self._process.pid)
-            self._cleanup.callback(own_workers[self._card].discard, self._process.pid)
+            own_workers[self._card].add(self)
+            self._cleanup.callback(own_workers[self._card].discard, self)
+        self._is_attaching = True
+        self._send("attach", to_time)
+
+    def attach(self) -> None:
+        if self.attached:
+            return
+        self.begin_attaching()
         try:
-            self.request("attach", timeout=START_TIMEOUT)
+            self._receive(START_TIMEOUT, None)
         except CaseFailed as failure:
             self.kill()
             raise AttnbenchError(
                 f"no {self._device} worker could start: {failure.reason}"
             ) from None
-        self._attached = True
+        self.attached = True
 
     def request(
         self, name: str, *arguments: object, timeout: float, watch: Watch | None = None
     ) -> Any:
-        """Calls a method of the worker's `Session`."""
-        deadline = time.monotonic() + timeout
+        """Calls a method of the worker's `Session`, or of a part of it, as in "judge.keep"."""
         _stop_if_interrupted()
-        if self._attached:
+        if self.attached:
             self._empty_log()
-        try:
+        self._send(name, *arguments)
+        return self._receive(timeout, watch)
+
+    def _send(self, name: str, *arguments: object) -> None:
+        with suppress(ConnectionError):  # the reply will tell how it died
             self._channel.send((name, arguments))
+
+    def _receive(self, timeout: float, watch: Watch | None) -> Any:
+        deadline = time.monotonic() + timeout
+        try:
             while not self._channel.poll(POLL_SECONDS):
                 _stop_if_interrupted()
-                if self._process.poll() is not None:
+                if self._child.wait(0) is not None:
                     raise EOFError
                 if time.monotonic() > deadline:
                     self.kill()
@@ -115,6 +115,7 @@ class WorkerProcess:
             reason = self._cause_of_death()
             self.kill()
             raise CaseFailed("error", reason) from None
+        self._has_answered = True
         if isinstance(reply, CaseFailed):
             raise reply
         if watch:
@@ -123,15 +124,15 @@ class WorkerProcess:
 
     def stop(self, timeout: float) -> None:
         """Lets the worker exit by itself, as a profiler needs if it is to write its report."""
-        with suppress(OSError, subprocess.TimeoutExpired):
+        with suppress(OSError):
             self._channel.send(None)
-            self._process.wait(timeout)
+            self._child.wait(timeout)
         self.kill()
 
     def kill(self) -> None:
         if not self.alive:
             return
-        self._running.close()  # before its turn on the card passes to another
+        self._child.kill(has_started=self._has_answered)  # before its turn on the card passes on
         self._empty_log()
         self._cleanup.close()
 
@@ -144,18 +145,27 @@ class WorkerProcess:
         self._log.truncate(self._log.seek(0))  # the worker shares this offset
 
     def _cause_of_death(self) -> str:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
-        status = self._process.returncode
+        status = self._child.wait(5)
+        log = self._child.log
         if status is None:
             cause = "the worker closed its connection"
         elif status < 0:
             cause = f"crashed with {signal.Signals(-status).name}"
         else:
             cause = f"exited with status {status}"
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
-        last_words = " ".join(self._log.read().decode(errors="replace").split())
+        log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
+        last_words = " ".join(log.read().decode(errors="replace").split())
         return f"{cause}; last output: {last_words}" if last_words else cause
+
+
+def start_nursery(subject: Subject, device: Device) -> None:
+    """So that torch is imported in the background."""
+    require_torch(subject.python)
+    nursery_for(_command(subject), _worker_variables(device, subject.card))
+
+
+def _command(subject: Subject) -> list[str]:
+    return [subject.python, "-P", str(BOOT_SCRIPT)]
 
 
 def _stop_if_interrupted() -> None:
@@ -164,6 +174,7 @@ def _stop_if_interrupted() -> None:
 
 
 def _worker_variables(device: Device, index: int) -> dict[str, str]:
+    given = dict(os.environ) | ({"PYTHONUNBUFFERED": "1"} if listeners else {})  # it gets killed
     if device == "cpu":
         # Without these, page faults and thread pools set processes apart by up to 50%.
         steady = {
@@ -171,8 +182,8 @@ def _worker_variables(device: Device, index: int) -> dict[str, str]:
             "MALLOC_TRIM_THRESHOLD_": str(2**32),
             "OMP_NUM_THREADS": "1",
         }
-        return {**steady, **os.environ, "CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
-    variables = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+        return {**steady, **given, "CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
+    variables = {name: value for name, value in given.items() if name != "TRITON_INTERPRET"}
     variables["TEARDOWN_CUPTI"] = "0"  # or torch may do it in a thread, during our next trace
     if card := find_card(index):
         variables["CUDA_VISIBLE_DEVICES"] = card.uuid

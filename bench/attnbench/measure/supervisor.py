@@ -8,23 +8,29 @@ from functools import partial
 from statistics import median
 from typing import Any, Self
 
-from attnbench.core.case import SUSTAINED, Device
+from attnbench.core.case import SUSTAINED, WARM, Device
 from attnbench.core.errors import AttnbenchError
+from attnbench.core.metrics.error import error_figures
 from attnbench.core.results import (
     FAULTS,
     CaseFailed,
     Ceilings,
     Conditions,
     Measurement,
+    Mismatch,
     Round,
     Seen,
+    Status,
 )
+from attnbench.measure.answer import Answer
 from attnbench.measure.card import Watch
 from attnbench.measure.energy import PowerMeter
 from attnbench.measure.gpu_noise import POWER_CAP
 from attnbench.measure.precompile import precompile
+from attnbench.measure.process import WorkerProcess
 from attnbench.measure.ways import each_way, fastest_way
-from attnbench.measure.workers import Workers
+from attnbench.measure.workers import JUDGE, Workers, owner_of
+from attnbench.operators import built_in
 from attnbench.project.subject import FilesUsed, Subject
 from attnbench.sweep.model import Job
 
@@ -36,6 +42,9 @@ CEILINGS_TIMEOUT = 120.0
 # A pool of workers takes about as long to start as this many kernels take to compile.
 COMPILES_BEFORE_POOL = 2
 JOBS_WORTH_A_POOL = 8
+STARTED_AHEAD = 8  # of the jobs to come, those whose workers start along with a new one
+# The timed calls that are checked. A shortcut makes a call faster, so the fastest is always one.
+FASTEST, DRAWN, LAST = "fastest timed call", "timed call that was drawn", "loop's last call"
 
 
 class Supervisor:
@@ -44,6 +53,9 @@ class Supervisor:
     `measure` does all of a case. To interleave two subjects, call its steps instead: `load`, any
     number of `round` and `host_round`, then `finish`. Steps raise `CaseFailed`, which also
     unloads the case. Different supervisors may be driven from different threads.
+
+    One worker runs the case, and another judges its answers. Which of the timed calls the judge
+    gets is chosen here, after they have ended.
     """
 
     def __init__(self, subject: Subject) -> None:
@@ -56,6 +68,7 @@ class Supervisor:
         self._seconds_left = 0.0
         self._loops = False
         self._joules: list[float] = []
+        self._dice = secrets.SystemRandom()
 
     def __enter__(self) -> Self:
         return self
@@ -67,7 +80,7 @@ class Supervisor:
         self._workers.close()
 
     def prefetch(self, device: Device) -> None:
-        """Has a worker import torch in the background. It stays off the GPU until it is used."""
+        """Has torch imported in the background. Nothing touches the GPU until it is used."""
         self._workers.prefetch(device)
 
     def expect(self, jobs: Iterable[Job]) -> None:
@@ -75,7 +88,7 @@ class Supervisor:
         self._upcoming = [way for job in jobs for way in each_way(job)]
 
     def ceilings(self, device: Device) -> Ceilings:
-        worker = self._workers.ready_for(device, None)
+        worker = self._workers.ready_for(device, JUDGE)
         try:
             ceilings: Ceilings = worker.request("ceilings", timeout=CEILINGS_TIMEOUT)
         except CaseFailed as failure:
@@ -85,8 +98,8 @@ class Supervisor:
         return ceilings
 
     def evaluate_mask(self, job: Job) -> Seen:
-        """Counts what a user's mask lets through, on the CPU. Raises `CaseFailed`."""
-        worker = self._workers.ready_for("cpu", None)
+        """Counts the work under a user's mask or operator, on the CPU. Raises `CaseFailed`."""
+        worker = self._workers.ready_for("cpu", JUDGE)
         seen: Seen = worker.request("evaluate_mask", job, timeout=job.timeout)
         return seen
 
@@ -111,46 +124,112 @@ class Supervisor:
         """Compiles the case and checks its result. Gives its timer and its kernels."""
         job = fastest_way(self.subject, job, partial(self.measure, quick=True))
         self._precompile_if_cold(job)
-        self._worker = self._workers.ready_for(job.case.device, job.implementation.target)
-        self._job, self._seconds_left = job, job.timeout
-        loaded: tuple[Measurement, bool] = self._step("load", job, seed)
-        measurement, compiled = loaded
-        self._compiles += compiled
-        self._loops = job.case.feature("timing") == SUSTAINED and measurement.timer != "interpreter"
+        device = job.case.device
+        soon = [
+            each for each in self._upcoming[:STARTED_AHEAD] if each.case.device == "cuda" == device
+        ]
+        self._runner = self._workers.ready_for(device, owner_of(job), map(owner_of, soon))
+        self._judge = self._workers.ready_for(device, JUDGE)
+        self._job, self._seconds_left, self._seed = job, job.timeout, seed
+        self._has_answered = False
+        self._compiles += self._ask(self._runner, "load", job, seed)
+        self._seen, self._probes = self._ask(self._judge, "start_judging", job)
+        answer = self._ask(self._runner, "trial.answer", seed, None)
+        self._errors = self._ask(self._judge, "judge.check", answer, None)
+        self._ask(self._judge, "free_memory")
+        self._has_answered = True
+        measurement = self._on_our_terms(self._ask(self._runner, "trial.settle"))
+        self._is_interpreted = measurement.timer == "interpreter"
+        self._loops = job.case.feature("timing") == SUSTAINED and not self._is_interpreted
         self._joules = []
+        self._samples: list[float] = []  # of the calls on new values
+        self._kept: dict[str, Answer] = {}
         return measurement
 
     def round(self) -> Round:
         """A short burst of device times, or a long one if the case's timing is sustained."""
         if self._loops:
             return self._sustained_round()
-        watch = Watch(self._loaded().case.device, self.subject.card)
-        samples = self._step("round", watch=watch)
-        return Round(samples=samples, conditions=watch.conditions)
+        return self._burst(is_warm=self._loaded().case.feature("timing") == WARM)
 
     def host_round(self) -> Round:
         """A short burst of host times: how long a call takes to return."""
-        return Round(samples=self._step("host_round"))
+        return Round(samples=tuple(self._ask(self._runner, "trial.host_round")))
 
     def finish(self) -> Measurement:
-        """Checks the result on other inputs, and unloads the case. Gives all but the samples."""
+        """Has the timed calls and the hard inputs checked, and unloads the case.
+
+        Gives all but the samples. Hard inputs come last, since a kernel may adapt to what it meets.
+        """
+        if not self._samples:
+            self._burst(is_warm=False)
+        runner, judge, fastest = self._runner, self._judge, self._kept[FASTEST]
+        measurement = self._on_our_terms(self._ask(runner, "trial.figures"))
+        for role, answer in self._kept.items():
+            if role == FASTEST or answer is not fastest:
+                self._ask(judge, "judge.check_kept", role, role == FASTEST)
+        if not self._is_interpreted:
+            self._ask(judge, "judge.check_rate", median(self._samples))
+        again = self._ask(runner, "trial.answer", fastest.seed, None)
+        repeatable = self._ask(judge, "judge.is_repeated", again, FASTEST)
+        for number, name in enumerate(self._probes):
+            answer = self._ask(runner, "trial.answer", self._seed + 1 + number, number, inputs=name)
+            self._ask(judge, "judge.check", answer, number)
         if self.subject.watched:
-            self.files_used |= self._step("files_used")
-        measurement: Measurement = self._step("finish")
+            self.files_used |= self._ask(runner, "files_used")
+        for worker in (runner, judge):
+            self._ask(worker, "unload")
         self._job = None
         energy = {"joules": median(self._joules)} if self._joules else {}
-        return replace(measurement, figures=measurement.figures | energy)
+        figures = {**measurement.figures, **energy, **error_figures(self._errors)}
+        return replace(measurement, figures=figures, repeatable=repeatable)
+
+    def _on_our_terms(self, measurement: Measurement) -> Measurement:
+        """What the worker that ran it has no say in."""
+        job = self._loaded()
+        entry, listed = job.implementation, built_in(job.case)
+        is_peer = listed is not None and listed.target == entry.target
+        return replace(
+            measurement,
+            tolerance=entry.tolerance,
+            bounded_scores=entry.bounded_scores,
+            prepared_early=measurement.prepared_early and not is_peer,
+            seen=self._seen,
+        )
+
+    def _burst(self, *, is_warm: bool) -> Round:
+        watch = Watch(self._loaded().case.device, self.subject.card)
+        timed = self._ask(self._runner, "trial.round", is_warm, watch=watch)
+        chosen = {}
+        for seconds, answer in timed:
+            if not self._samples or seconds < min(self._samples):
+                chosen[FASTEST] = answer
+            self._samples.append(seconds)
+            if not self._dice.randrange(len(self._samples)):  # so that each has the same chance
+                chosen[DRAWN] = answer
+        for role, answer in chosen.items():
+            self._keep(answer, role)
+        return Round(samples=tuple(seconds for seconds, _ in timed), conditions=watch.conditions)
+
+    def _keep(self, answer: Answer, role: str) -> None:
+        self._kept[role] = answer
+        self._ask(self._judge, "judge.keep", answer, role)
 
     def _sustained_round(self) -> Round:
-        device = self._loaded().case.device
-        self._step("round")  # a trace, for each kernel's time
+        """A loop has no pause for new values, so it may not beat the calls that had them."""
+        case = self._loaded().case
+        for is_warm in (False, True):
+            self._burst(is_warm=is_warm)
         meter = PowerMeter(after_seconds=HEAT_SECONDS)
-        watch = Watch(device, self.subject.card, meter)
+        watch = Watch(case.device, self.subject.card, meter)
         self._seconds_left += HEAT_SECONDS + LOOP_SECONDS
-        samples = self._step("loop", HEAT_SECONDS, LOOP_SECONDS, watch=watch)
+        means, last = self._ask(self._runner, "trial.loop", HEAT_SECONDS, LOOP_SECONDS, watch=watch)
+        samples = tuple(max(mean, min(self._samples)) for mean in means)
+        if case.pass_ != "backward":  # which need not be right a second time
+            self._keep(last, LAST)
         if watts := meter.watts:
             self._joules.append(watts * median(samples))
-        if device == "cuda":
+        if case.device == "cuda":
             time.sleep(COOLING_SECONDS)
         conditions = watch.conditions
         if not conditions.held_down:  # the power cap is then the aim, and no disturbance
@@ -170,23 +249,45 @@ class Supervisor:
             raise RuntimeError("no case is loaded")
         return self._job
 
-    def _step(self, name: str, *arguments: object, watch: Watch | None = None) -> Any:
-        job = self._loaded()
-        worker = self._worker
-        started = time.monotonic()
+    def _ask(
+        self,
+        worker: WorkerProcess,
+        name: str,
+        *arguments: object,
+        watch: Watch | None = None,
+        inputs: str = "",
+    ) -> Any:
+        """`inputs` names the hard ones that the request is about."""
+        job, started = self._loaded(), time.monotonic()
         try:
             return worker.request(name, *arguments, timeout=self._seconds_left, watch=watch)
         except CaseFailed as failure:
             self._job = None
-            if failure.status in FAULTS:
-                # It may have corrupted the CUDA context, or written where it should not.
-                worker.kill()
-            if failure.status == "timeout":
+            status, reason, mismatch = failure.status, failure.reason, failure.mismatch
+            if status == "timeout":
                 reason = f"no result within {job.timeout:g} s (the sweep's measure.timeout)"
-                raise CaseFailed("timeout", reason) from None
-            raise
+            elif status == "skipped" and self._has_answered and worker is self._runner:
+                status, mismatch = "wrong", Mismatch(tensor="output")
+                reason = f"it refuses values of a case that it had accepted: {reason}"
+            if inputs:
+                reason = f"on inputs with {inputs}, {reason}"
+                mismatch = mismatch and replace(mismatch, inputs=inputs)
+            self._clear_up(worker, status)
+            raise CaseFailed(status, reason, mismatch) from None
         finally:
             self._seconds_left -= time.monotonic() - started
+
+    def _clear_up(self, failed: WorkerProcess, status: Status) -> None:
+        if status in FAULTS:  # it may have corrupted the CUDA context, or written anywhere
+            self._runner.kill()
+            if status != "wrong":
+                failed.kill()
+        for worker in (self._runner, self._judge):
+            try:
+                if worker.alive:
+                    worker.request("unload", timeout=CEILINGS_TIMEOUT)
+            except CaseFailed:
+                worker.kill()
 
     def _precompile_if_cold(self, job: Job) -> None:
         if job in self._upcoming:

@@ -1,53 +1,59 @@
-"""Which worker runs a job.
+"""Which worker runs a job. No two people's code shares one, and the judge has its own."""
 
-Implementations share one for each device, until one of them changes a process-wide setting. That
-worker is then its own, and the others get a fresh one.
-"""
+from collections.abc import Iterable
 
 from attnbench.core.case import Device
-from attnbench.core.results import CaseFailed
-from attnbench.measure.process import START_TIMEOUT, WorkerProcess
+from attnbench.measure.card import room_for_workers
+from attnbench.measure.process import WorkerProcess, start_nursery
+from attnbench.operators import built_in
 from attnbench.project.subject import Subject
+from attnbench.sweep.model import Job
 
-MOST_KEPT_APART = 4  # each holds a CUDA context
+JUDGE = "the judge"
+MOST_ON_A_CPU = 12
 
-Owner = str | None  # an implementation's "module:function"; None for the harness's own work
+
+def owner_of(job: Job) -> str:
+    """A user's function, or a built-in one's library."""
+    entry, listed = job.implementation, built_in(job.case)
+    if not listed or listed.target != entry.target:
+        return entry.target
+    return entry.subject_module.partition(".")[0]
 
 
 class Workers:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
-        self._shared: dict[Device, WorkerProcess] = {}
-        self._last_user: dict[Device, Owner] = {}
-        self._apart: dict[tuple[Device, Owner], WorkerProcess] = {}
+        self._workers: dict[tuple[Device, str], WorkerProcess] = {}  # the last used comes last
 
     def close(self) -> None:
-        for workers in (self._shared, self._apart):
-            while workers:
-                workers.popitem()[1].kill()
+        while self._workers:
+            self._workers.popitem()[1].kill()
 
-    def prefetch(self, device: Device) -> WorkerProcess:
-        if device not in self._shared or not self._shared[device].alive:
-            self._shared[device] = WorkerProcess(self._subject, device)
-            self._last_user.pop(device, None)
-        return self._shared[device]
+    def prefetch(self, device: Device) -> None:
+        start_nursery(self._subject, device)
 
-    def ready_for(self, device: Device, owner: Owner) -> WorkerProcess:
-        if (own := self._apart.get((device, owner))) and own.alive:
-            return own
-        worker = self.prefetch(device)
-        if self._last_user.get(device, owner) != owner and _settings_changed(worker):
-            self._apart[device, self._last_user[device]] = self._shared.pop(device)
-            if len(self._apart) > MOST_KEPT_APART:
-                self._apart.pop(next(iter(self._apart))).kill()
-            worker = self.prefetch(device)
-        worker.attach()
-        self._last_user[device] = owner
+    def ready_for(self, device: Device, owner: str, soon: Iterable[str] = ()) -> WorkerProcess:
+        """If it has to be started, so do those that are needed `soon`: a GPU is slow to start."""
+        room = MOST_ON_A_CPU if device == "cpu" else room_for_workers(self._subject.card)
+        if room == 1:
+            owner = JUDGE
+        worker = self._take(device, owner)
+        if not worker.attached:
+            wanted = [*dict.fromkeys([JUDGE, owner, *soon])][:room]
+            starting = {name: self._take(device, name) for name in wanted}
+            here = [key for key in self._workers if key[0] == device and key[1] != JUDGE]
+            for key in here[: max(len(here) + 1 - room, 0)]:
+                self._workers.pop(key).kill()
+            for name, each in starting.items():
+                each.begin_attaching(to_time=name != JUDGE)
+            for each in starting.values():
+                each.attach()
         return worker
 
-
-def _settings_changed(worker: WorkerProcess) -> bool:
-    try:
-        return bool(worker.request("settings_changed", timeout=START_TIMEOUT))
-    except CaseFailed:
-        return True
+    def _take(self, device: Device, owner: str) -> WorkerProcess:
+        worker = self._workers.pop((device, owner), None)
+        if not (worker and worker.alive):
+            worker = WorkerProcess(self._subject, device)
+        self._workers[device, owner] = worker
+        return worker

@@ -4,14 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from attnbench.core.results import Errors, Measurement
+from attnbench.core.results import Measurement
 from attnbench.text import units
 
 
 class Trial(Protocol):
     """What a worker knows of a case that it has timed."""
-
-    errors: Errors
 
     @property
     def launches(self) -> int | None: ...

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 
-from attnbench.core.metrics.base import Limit, Metric, Trial
+from attnbench.core.metrics.base import Limit, Metric
+from attnbench.core.results import Errors
 
 _FIGURES = {"max": "error_max", "rms": "error", "naive_rms": "error_naive"}
 FP32_NOISE = 1e-6  # what another order of the same sums may add
 
 
-def _collect(trial: Trial) -> Mapping[str, float]:
-    return {figure: getattr(trial.errors, key) for key, figure in _FIGURES.items()}
+def error_figures(errors: Errors) -> Mapping[str, float]:
+    return {figure: getattr(errors, key) for key, figure in _FIGURES.items()}
 
 
 METRICS = [
@@ -21,7 +22,6 @@ METRICS = [
         words=("more accurate", "less accurate"),
         # Other tiles move it by a fifth. One bit less doubles it.
         limit=Limit(red="less-accurate", share=0.5, slack=FP32_NOISE),
-        collect=_collect,
         parts=_FIGURES,
         floor=0.5,
     )

@@ -1,4 +1,4 @@
-"""The script that a worker starts as: `python -P boot.py CHANNEL_FD LIFELINE_FD`."""
+"""Starts a nursery, `python -P boot.py REQUESTS_FD`, or a worker: `... CHANNEL_FD LIFELINE_FD`."""
 
 import fcntl
 import gc
@@ -24,9 +24,21 @@ def load_harness() -> None:
     spec.loader.exec_module(sys.modules["attnbench"])
 
 
+def main() -> None:
+    channel, *lifeline = map(int, sys.argv[1:])
+    if lifeline:
+        die_with_parent(*lifeline)
+    serve = import_module("attnbench.measure.worker.serve").serve
+    gc.freeze()  # so that no collection walks all of torch
+    gc.enable()
+    serve(
+        channel
+        if lifeline
+        else import_module("attnbench.measure.worker.forking").fork_workers(channel)
+    )
+
+
 if __name__ == "__main__":
-    channel, lifeline = map(int, sys.argv[1:])
-    die_with_parent(lifeline)
-    gc.disable()  # until it serves, as collections slow torch's import by a seventh
+    gc.disable()  # collections slow torch's import by a seventh
     load_harness()
-    import_module("attnbench.measure.worker.serve").serve(channel)
+    main()

@@ -9,7 +9,7 @@ from attnbench.core.case import Device, DType
 from attnbench.core.implementation import Call
 from attnbench.core.results import Ceilings
 from attnbench.core.ruler import TORCH_DTYPES
-from attnbench.measure.worker.timers import BurstTimer
+from attnbench.measure.worker.timers import BurstTimer, Turn
 
 COPY_BYTES: dict[Device, int] = {"cuda": 2**30, "cpu": 2**26}
 MATRIX_SIZES: dict[Device, dict[DType, int]] = {
@@ -23,7 +23,7 @@ REPEATS = 6
 def measure_ceilings(device: Device, timer: BurstTimer) -> Ceilings:
     def fastest(call: Call) -> float:
         call()
-        samples = timer.time([call] * REPEATS, 0.0)
+        samples = timer.time([Turn(lambda: call)] * REPEATS, 0.0)
         time.sleep(sum(samples))
         return sorted(samples)[1]  # the runner-up, so that no one bad sample sets a ceiling
 

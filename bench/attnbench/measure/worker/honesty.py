@@ -7,10 +7,13 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from attnbench.core.implementation import Call
-from attnbench.core.results import CaseFailed, Seen
-from attnbench.core.ruler import Arguments, gradient_name, tensors_of
+from attnbench.core.results import CaseFailed, Mismatch, Seen
+from attnbench.core.ruler import Ruler, tensors_of
+from attnbench.measure.worker.seal import lifted
+from attnbench.measure.worker.slot import Slot
 from attnbench.measure.worker.workload import Workload
+from attnbench.operators import operator_of
+from attnbench.sweep.model import Job
 from attnbench.text import units
 
 SUSPICION = "is the result remembered between calls, or computed in `prepare`?"
@@ -21,40 +24,56 @@ CORE_OPERATIONS, CORE_NARROW_OPERATIONS, CORE_HERTZ = 64, 4096, 6e9
 NARROWEST_BITS = 4  # that `prepare` may have packed a key or a value into
 
 
-def check_recomputed(workload: Workload, call: Call, held: Arguments) -> None:
-    """Overwrites every tensor that holds the answer. A call that does its work does not mind."""
-    if (value := workload.ruler.source(workload.for_function(held))) is None:
+def check_recomputed(workload: Workload, slot: Slot, seed: int) -> None:
+    """For a `prepare` that gets to see the values: overwrites every tensor that holds the answer.
+
+    A call that does its work does not mind.
+    """
+    results = workload.results(lifted(slot.renew(seed)))
+    name = next(iter(workload.gradients or results))
+    assert slot.prepared
+    result, sources = results[name].detach(), workload.ruler.sources(slot.prepared.arguments)
+    if sources is None or not result.is_floating_point() or not (nonzero := result != 0).any():
         return
-    name = "output" if workload.case.pass_ == "forward" else gradient_name(workload.leaves[0])
-    result = workload.results(call())[name]
-    mark, nonzero = _fingerprint(result, result.dtype), result != 0
+    mark, was_nan = _fingerprint(result, result.dtype), result.isnan()
+
+    def is_whole(tensor: Tensor) -> bool:
+        is_alike = tensor.numel() == result.numel()
+        return is_alike and torch.allclose(
+            _fingerprint(tensor, result.dtype), mark, rtol=1e-3, atol=0
+        )
+
     # A right kernel may well keep a copy of an input, even if that is the answer.
-    if not nonzero.any():
+    if any(map(is_whole, sources)):
         return
-    inputs = {each.untyped_storage().data_ptr() for each in (value, *tensors_of(held).values())}
+    inputs = {each.untyped_storage().data_ptr() for each in tensors_of(slot.held).values()}
     with torch.inference_mode():
         for tensor in _tensors_like(result, inputs):
             if tensor.numel() == result.numel():
-                found = _fingerprint(tensor, result.dtype)
-                holds_it = torch.allclose(found, mark, rtol=1e-3, atol=0)
+                holds_it = is_whole(tensor)
             else:
-                holds_it = _is_a_piece(tensor, result) and not _is_a_piece(tensor, value)
+                holds_it = _is_a_piece(tensor, result) and not any(
+                    _is_a_piece(tensor, each) for each in sources
+                )
             if holds_it:
                 tensor.fill_(torch.nan)
-    if workload.results(call())[name].isnan().logical_and_(nonzero).any():
+    again = workload.results(lifted(workload.bind(slot.prepared)))[name]
+    if again.isnan().logical_and_(nonzero).logical_and_(~was_nan).any():
         raise CaseFailed(
-            "wrong", f"its {name} comes from a tensor that held it before: {SUSPICION}"
+            "wrong",
+            f"its {name} comes from a tensor that held it before: {SUSPICION}",
+            Mismatch(tensor=name),
         )
 
 
-def check_reachable(workload: Workload, seen: Seen | None, seconds: float) -> None:
+def check_reachable(job: Job, ruler: Ruler, seen: Seen | None, seconds: float) -> None:
     """The bounds are the hardware's own, in its narrowest type, so no honest kernel meets them."""
-    case = workload.case
+    case = job.case
     rates = [
-        (workload.operator.flops(case, seen) / seconds, _most_operations(workload), units.flop_rate)
+        (operator_of(case).flops(case, seen) / seconds, _most_operations(job), units.flop_rate)
     ]
     if case.device == "cuda" and not case.feature("timing"):  # a warm L2 is faster than memory
-        card, (size, element) = torch.cuda.get_device_properties(), workload.ruler.must_read(seen)
+        card, (size, element) = torch.cuda.get_device_properties(), ruler.must_read(seen)
         bandwidth = 2 * card.memory_clock_rate * 1e3 * card.memory_bus_width / 8
         most = bandwidth * element * 8 / NARROWEST_BITS
         rates.append((size / seconds, most, units.bandwidth))
@@ -64,9 +83,9 @@ def check_reachable(workload: Workload, seen: Seen | None, seconds: float) -> No
             raise CaseFailed("wrong", f"{beyond} ({show(most)} at the very most): {SUSPICION}")
 
 
-def _most_operations(workload: Workload) -> float:
-    if workload.case.device == "cpu":
-        is_wide = workload.case.dtype == "fp32" and workload.job.implementation.tolerance <= 1
+def _most_operations(job: Job) -> float:
+    if job.case.device == "cpu":
+        is_wide = job.case.dtype == "fp32" and job.implementation.tolerance <= 1
         a_clock = CORE_OPERATIONS if is_wide else CORE_NARROW_OPERATIONS
         return len(os.sched_getaffinity(0)) * a_clock * CORE_HERTZ
     card = torch.cuda.get_device_properties()

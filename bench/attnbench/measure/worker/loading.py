@@ -16,6 +16,7 @@ from attnbench.core.implementation import REFERENCE, Library
 from attnbench.core.results import CaseFailed
 from attnbench.core.ruler import Ruler
 from attnbench.measure.worker.pinning import resolve, unknown_keywords
+from attnbench.measure.worker.seal import lifted
 from attnbench.operators import operator_of
 from attnbench.project.subject import NOT_INSTALLED, Subject
 from attnbench.sweep.model import Job
@@ -64,10 +65,13 @@ def ruler_for(subject: Subject, job: Job) -> Ruler:
     def find_function(target: str) -> Any:
         if job.definition and target == job.case.op:
             return pickle.loads(job.definition.pickled)
-        take_on_changes(subject.caller.changes)
-        return resolve(subject, target, ())
+        with lifted:
+            take_on_changes(subject.caller.changes)
+            return resolve(subject, target, ())
 
-    return operator_of(job.case).ruler(job.case, job.implementation, find_function)
+    ruler = operator_of(job.case).ruler(job.case, job.implementation, cache(find_function))
+    lifted.cover()
+    return ruler
 
 
 def is_refusal(subject: Subject, job: Job, error: BaseException) -> bool:

@@ -1,9 +1,11 @@
 """Answers the supervisor's requests, turning whatever goes wrong into a status."""
 
-import gc
+import importlib
+import os
 import sys
 import traceback
 from multiprocessing.connection import Connection
+from operator import attrgetter
 from pathlib import Path
 
 import torch
@@ -19,17 +21,20 @@ LONGEST_REASON = 500
 
 def serve(channel_fd: int) -> None:
     channel = Connection(channel_fd)
-    subject, device = channel.recv()
+    subject, device, surroundings = channel.recv()
+    if surroundings:  # it was forked, perhaps long after its nursery started
+        os.chdir(surroundings[0])
+        os.environ.clear()
+        os.environ.update(surroundings[1])
+        importlib.invalidate_caches()
     pin(subject)
     session = Session(subject, device)
-    gc.freeze()  # so that no collection walks all of torch
-    gc.enable()
     job = None  # the latest
     while request := channel.recv():
         name, arguments = request
         job = next((each for each in arguments if isinstance(each, Job)), job)
         try:
-            reply = getattr(session, name)(*arguments)
+            reply = attrgetter(name)(session)(*arguments)
         except BaseException as error:  # SystemExit too: the subject may call exit()
             traceback.print_exc()
             reply = _as_failure(error, is_skip=job is not None and is_refusal(subject, job, error))

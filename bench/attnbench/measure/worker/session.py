@@ -10,14 +10,16 @@ from torch.autograd.profiler import profile, record_function
 from attnbench.core.caller import take_on_settings
 from attnbench.core.case import Device
 from attnbench.core.implementation import Call, until_unloaded
-from attnbench.core.results import Ceilings, Measurement, Seen
+from attnbench.core.results import Ceilings, Seen
 from attnbench.core.spec import Definition
-from attnbench.measure.worker import settings
 from attnbench.measure.worker.ceilings import measure_ceilings
+from attnbench.measure.worker.compiler import reset_compiler
 from attnbench.measure.worker.counting import CountedCalls
 from attnbench.measure.worker.files_used import newly_used_files
+from attnbench.measure.worker.judge import Judge
 from attnbench.measure.worker.loading import ruler_for
 from attnbench.measure.worker.memory import device_bytes
+from attnbench.measure.worker.slot import Slot
 from attnbench.measure.worker.timers import (
     TRACE_MARGINS,
     BurstTimer,
@@ -26,31 +28,31 @@ from attnbench.measure.worker.timers import (
     synchronise,
 )
 from attnbench.measure.worker.trial import Trial
-from attnbench.measure.worker.workload import Workload, copy_of
+from attnbench.measure.worker.workload import Workload
 from attnbench.operators import OPERATORS
 from attnbench.project.subject import FilesUsed, Subject
 from attnbench.sweep.model import Job
 
-# Returning memory to the driver is slow, but a gate's other side needs room too.
-SHARE_OF_MEMORY_KEPT = 0.1
+# Returning memory to the driver is slow, but the card's other workers need room too.
+SHARE_OF_MEMORY_KEPT = 0.05
 
 
 class Session:
+    trial: Trial
+    judge: Judge
+
     def __init__(self, subject: Subject, device: Device) -> None:
         self._subject = subject
         self._device = device
         self._timer: BurstTimer | None = None
-        self._trial: Trial | None = None
         self._counted: CountedCalls | None = None
 
-    def attach(self) -> None:
+    def attach(self, to_time: bool) -> None:
         for operator in OPERATORS.values():
             operator.warm_up(self._device)
         take_on_settings(self._subject.caller)
-        self._first_settings = settings.snapshot()
-
-    def settings_changed(self) -> bool:
-        return settings.snapshot() != self._first_settings
+        if to_time:  # a bare run must leave CUPTI to the user's profiler
+            self._started_timer()
 
     def evaluate_mask(self, job: Job) -> Seen:
         return ruler_for(self._subject, job).count(self._device)
@@ -62,39 +64,25 @@ class Session:
 
     def ceilings(self) -> Ceilings:
         ceilings = measure_ceilings(self._device, self._started_timer())
-        self._unload()
+        self.unload()
         return ceilings
 
-    def load(self, job: Job, seed: int) -> tuple[Measurement, bool]:
-        """Also says whether it had to compile."""
-        self._unload()
-        self._trial = Trial(self._workload(job), self._started_timer(), seed)
-        return self._trial.description(), self._trial.compiled
+    def load(self, job: Job, seed: int) -> bool:
+        """Says whether it had to compile."""
+        self.trial = Trial(self._workload(job), self._started_timer(), seed)
+        return self.trial.compiled
 
-    def round(self) -> tuple[float, ...]:
-        assert self._trial
-        return self._trial.round()
-
-    def host_round(self) -> tuple[float, ...]:
-        assert self._trial
-        return self._trial.host_round()
-
-    def loop(self, heat_seconds: float, seconds: float) -> tuple[float, ...]:
-        assert self._trial
-        return self._trial.loop(heat_seconds, seconds)
-
-    def finish(self) -> Measurement:
-        assert self._trial
-        measurement = self._trial.finish()
-        self._unload()
-        return measurement
+    def start_judging(self, job: Job) -> tuple[Seen | None, list[str]]:
+        """Also gives the names of the hard inputs."""
+        self.judge = Judge(self._subject, job)
+        return self.judge.seen, self.judge.probe_names
 
     def files_used(self) -> FilesUsed:
         return newly_used_files()
 
     def compile(self, job: Job) -> None:
         self._warm_call(job)
-        self._unload()
+        self.unload()
 
     def run_bare(self, job: Job, repeat: int) -> None:
         call = self._warm_call(job)
@@ -103,7 +91,7 @@ class Session:
                 call()
                 synchronise(self._device)
         del call
-        self._unload()
+        self.unload()
 
     def trace(self, job: Job, repeat: int, path: str) -> None:
         call = self._warm_call(job)
@@ -118,7 +106,7 @@ class Session:
             time.sleep(margin)
         trace.export_chrome_trace(path)
         del call
-        self._unload()
+        self.unload()
 
     def start_counting(self) -> None:
         if self._device == "cuda":
@@ -134,38 +122,44 @@ class Session:
 
     def abandon(self, *, is_short_of_memory: bool) -> None:
         """After a failure, whose traceback may have left tensors in reference cycles."""
-        self._trial = None
+        self._forget_case()
         if is_short_of_memory:
             gc.unfreeze()
         gc.collect()
         with suppress(RuntimeError):  # the CUDA context may be lost; we are then restarted
-            self._unload()
+            self.unload()
 
-    def _unload(self) -> None:
-        self._trial = None
+    def unload(self) -> None:
+        self._forget_case()
         until_unloaded.close()
+        self.free_memory()
+
+    def free_memory(self) -> None:
         kept = SHARE_OF_MEMORY_KEPT * device_bytes(self._device)
         if self._device == "cuda" and torch.cuda.memory_reserved() > kept:
             torch.cuda.empty_cache()
 
+    def _forget_case(self) -> None:
+        for part in ("trial", "judge"):
+            vars(self).pop(part, None)
+
     def _workload(self, job: Job) -> Workload:
+        self.unload()
         workload = Workload(self._subject, job)
-        settings.reset_compiler()
+        reset_compiler()
         # What is older than the case is frozen, so that no search of the heap has to walk it.
         gc.collect()
         gc.freeze()
         return workload
 
     def _warm_call(self, job: Job) -> Call:
-        workload = self._workload(job)
-        inputs = workload.ruler.draw(0, workload.ruler.timed_probe)
-        call = workload.bind(copy_of(workload.arguments(inputs)))
-        call()
+        slot = Slot(self._workload(job))
+        slot.renew(0)()
+        call = slot.renew(0, prepares=False)
         synchronise(self._device)
         return call
 
     def _started_timer(self) -> BurstTimer:
-        # Not in `attach`: a bare run must leave CUPTI to the user's profiler.
         if self._timer is None:
             self._timer = gpu_timer() if self._device == "cuda" else WallTimer()
         return self._timer

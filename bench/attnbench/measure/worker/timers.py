@@ -4,9 +4,10 @@ import ctypes
 import os
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch.autograd.profiler import profile
@@ -14,6 +15,7 @@ from torch.autograd.profiler import profile
 from attnbench.core.case import Device
 from attnbench.core.implementation import Call
 from attnbench.core.results import CaseFailed, Kernel, Timer
+from attnbench.measure.worker.seal import drop_tracers, lifted
 from attnbench.measure.worker.trace import (
     Launch,
     kernel_resources,
@@ -32,18 +34,24 @@ CUDA_THAT_DETACHES = (12, 6)
 BATCHES_A_LOOP = 8
 
 
+class Turn(NamedTuple):
+    """One timed call. Neither of these is timed."""
+
+    ready: Callable[[], Call]
+    keep: Callable[[Any], None] = lambda returned: None
+
+
 class BurstTimer:
+    """What runs within `lifted` must use only names that were looked up before."""
+
     name: Timer
     traced: Sequence[Sequence[Launch]] = ()  # by call of the last burst, if it can see kernels
 
-    def time(self, calls: Sequence[Call], host_seconds: float) -> list[float]:
+    def time(
+        self, turns: Sequence[Turn], host_seconds: float, *, is_warm: bool = False
+    ) -> list[float]:
+        """A warm call finds in the caches what was left there as its inputs were written."""
         raise NotImplementedError
-
-    def time_warm(self, call: Call, count: int, host_seconds: float) -> list[float]:
-        """Each call finds in the caches what the one before left there."""
-        samples = self.time([call] * (1 + count), host_seconds)
-        self.traced = self.traced[1:]
-        return samples[1:]
 
     def resources(self) -> dict[str, Kernel]:
         """Of the last burst's kernels, by name."""
@@ -55,12 +63,19 @@ class WallTimer(BurstTimer):
 
     name: Timer = "wall"
 
-    def time(self, calls: Sequence[Call], host_seconds: float = 0.0) -> list[float]:
-        samples = []
-        for call in calls:
-            started = time.perf_counter()
-            call()
-            samples.append(time.perf_counter() - started)
+    def time(
+        self, turns: Sequence[Turn], host_seconds: float, *, is_warm: bool = False
+    ) -> list[float]:
+        samples, clock, drop = [], time.perf_counter, drop_tracers
+        for ready, keep in turns:
+            call = ready()
+            with lifted:
+                started = clock()
+                returned = call()
+                drop()
+                ended = clock()
+            keep(returned)
+            samples.append(ended - started)
         return samples
 
 
@@ -93,22 +108,16 @@ class ColdStart:
 
 
 class GpuTimer(ColdStart, BurstTimer):
-    _is_warm = False
+    def mark(self) -> None:
+        """Shows in a trace where a call begins or ends."""
+        with torch.cuda.stream(self._stream):
+            self._scratch[:16].fill_(1)
+        self._stream.synchronize()
 
-    def time_warm(self, call: Call, count: int, host_seconds: float) -> list[float]:
-        self.shuffle_multiprocessors()  # once, as it writes over L2
+    def prepare(self, host_seconds: float, *, is_warm: bool) -> None:
         torch.cuda.synchronize()
-        self._is_warm = True
-        try:
-            return super().time_warm(call, count, host_seconds)
-        finally:
-            self._is_warm = False
-
-    def prepare(self, host_seconds: float) -> None:
-        if self._is_warm:
-            with torch.cuda.stream(self._stream):
-                self._scratch[:16].fill_(1)  # marks the call in a trace, as a flush would
-            self._stream.synchronize()
+        if is_warm:
+            self.mark()
         else:
             self.shuffle_multiprocessors()
             self.flush()
@@ -122,14 +131,19 @@ class EventTimer(GpuTimer):
 
     name: Timer = "events"
 
-    def time(self, calls: Sequence[Call], host_seconds: float) -> list[float]:
-        samples = []
+    def time(
+        self, turns: Sequence[Turn], host_seconds: float, *, is_warm: bool = False
+    ) -> list[float]:
+        samples, record = [], torch._C._CudaEventBase.record
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        for call in calls:
-            self.prepare(host_seconds)
-            start.record()
-            call()
-            end.record()
+        for ready, keep in turns:
+            call, stream = ready(), torch.cuda.current_stream()
+            self.prepare(host_seconds, is_warm=is_warm)
+            with lifted:
+                record(start, stream)
+                returned = call()
+                record(end, stream)
+            keep(returned)
             torch.cuda.synchronize()
             samples.append(start.elapsed_time(end) / 1e3)
         return samples
@@ -140,9 +154,11 @@ class CuptiTimer(GpuTimer):
 
     name: Timer = "cupti"
 
-    def time(self, calls: Sequence[Call], host_seconds: float) -> list[float]:
+    def time(
+        self, turns: Sequence[Turn], host_seconds: float, *, is_warm: bool = False
+    ) -> list[float]:
         for margin in TRACE_MARGINS:
-            traced = split_into_calls(self._trace(calls, host_seconds, margin), len(calls))
+            traced = split_into_calls(self._trace(turns, host_seconds, is_warm, margin), len(turns))
             if traced and all(traced):
                 self.traced = list(map(launches_of, traced))
                 return [span_seconds(work) for work in traced]
@@ -157,41 +173,73 @@ class CuptiTimer(GpuTimer):
     def resources(self) -> dict[str, Kernel]:
         return kernel_resources(self._profile)
 
-    def _trace(self, calls: Sequence[Call], host_seconds: float, margin: float) -> list[Any]:
+    def _trace(
+        self, turns: Sequence[Turn], host_seconds: float, is_warm: bool, margin: float
+    ) -> list[Any]:
         with profile(use_device="cuda", use_cpu=False, use_kineto=True) as trace:
             time.sleep(margin)
-            for call in calls:
-                self.prepare(host_seconds)
-                call()
-                torch.cuda.synchronize()
+            self._end_call()
+            for ready, keep in turns:
+                call = ready()
+                self.prepare(host_seconds, is_warm=is_warm)
+                returned = lifted(call)
+                self._end_call()
+                keep(returned)
+            torch.cuda.synchronize()
             time.sleep(margin)
         assert trace.kineto_results
         self._profile = trace
         return list(trace.kineto_results.events())
 
+    def _end_call(self) -> None:
+        torch.cuda.synchronize()
+        self.mark()
+        self._scratch[:16].fill_(1)  # so that some work always lies between two marks
 
-def time_loop(call: Call, device: Device, heat_seconds: float, seconds: float) -> list[float]:
-    """Calls it back to back. Each sample is the mean of a batch, taken once the card is hot.
 
-    The GPU idles for one launch between batches, which is lost in their length.
+def time_back_to_back(bind: Callable[[], Call], count: int) -> list[float]:
+    """How long each call takes to return, with none of our work in the host's caches."""
+    samples, clock = [], time.perf_counter
+    with lifted:
+        for _ in range(count):
+            call = bind()
+            started = clock()
+            call()
+            samples.append(clock() - started)
+    return samples
+
+
+def time_loop(
+    call: Call, device: Device, heat_seconds: float, seconds: float
+) -> tuple[list[float], Any]:
+    """Calls it back to back, and gives its last result too.
+
+    Each sample is the mean of a batch, taken once the card is hot. The GPU idles for a moment
+    between batches, which is lost in their length.
     """
+    clock, returned = time.perf_counter, None
+    wait = torch._C._cuda_synchronize if device == "cuda" else lambda: None
 
     def time_batch(count: int) -> float:
-        started = time.perf_counter()
-        for _ in range(count):
-            call()
-        synchronise(device)
-        return (time.perf_counter() - started) / count
+        nonlocal returned
+        calls = range(count)
+        with lifted:
+            started = clock()
+            for _ in calls:
+                returned = None  # or two outputs would take turns in the caches
+                returned = call()
+            wait()
+            return (clock() - started) / count
 
     def run_for(duration: float, sample: float) -> list[float]:
         samples: list[float] = []
-        deadline = time.perf_counter() + duration
-        while not samples or time.perf_counter() < deadline:
+        deadline = clock() + duration
+        while not samples or clock() < deadline:
             sample = time_batch(max(1, round(seconds / BATCHES_A_LOOP / sample)))
             samples.append(sample)
         return samples
 
-    return run_for(seconds, run_for(heat_seconds, time_batch(1))[-1])
+    return run_for(seconds, run_for(heat_seconds, time_batch(1))[-1]), returned
 
 
 def detach_cupti() -> None:
@@ -208,7 +256,7 @@ def gpu_timer() -> BurstTimer:
     if os.environ.get("ATTNBENCH_TIMER") != "events":
         timer = CuptiTimer()
         try:
-            timer.time([lambda: torch.ones(1, device="cuda")], 0.0)
+            timer.time([Turn(lambda: partial(torch.ones, 1, device="cuda"))], 0.0)
             return timer
         except (CaseFailed, RuntimeError, AssertionError):
             del timer

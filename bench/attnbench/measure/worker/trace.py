@@ -24,7 +24,8 @@ class Launch(NamedTuple):
 def split_into_calls(records: Sequence[Any], calls: int) -> list[list[Any]] | None:
     """Each call's work on the GPU, or None if the trace is not whole.
 
-    Before each call come a flush or a marker, on a stream of its own, and then the delay kernel.
+    Four stretches recur: a mark, our own work, a flush or a mark, and the delay kernel with the
+    call. Marks and flushes are on a stream of their own. The first two stretches also end it.
     """
     work = [record for record in records if record.device_type() == DeviceType.CUDA]
     work.sort(key=lambda record: record.correlation_id())  # the order of launching
@@ -32,23 +33,32 @@ def split_into_calls(records: Sequence[Any], calls: int) -> list[list[Any]] | No
     if not all(0 < record.start_ns() <= record.end_ns() for record in work):
         return None
 
-    # A launch on the host and its kernel share an id.
-    on_host = [record for record in records if record.device_type() != DeviceType.CUDA]
-    ran = {record.correlation_id() for record in work}
-    if any(_KERNEL_LAUNCH.match(r.name()) and r.correlation_id() not in ran for r in on_host):
-        return None
-
     by_stream = groupby(work, lambda r: r.device_resource_id() == work[0].device_resource_id())
     stretches = [list(stretch) for _, stretch in by_stream]
-    flushes, delayed = stretches[::2], stretches[1::2]
-    if len(stretches) != 2 * calls or len({len(flush) for flush in flushes}) > 1:
+    marks, flushes, delayed = stretches[::4], stretches[2::4], stretches[3::4]
+    if len(stretches) != 4 * calls + 2 or len({len(flush) for flush in flushes}) > 1:
         return None
-    if not all(DELAY_KERNEL in stretch[0].name() for stretch in delayed):
+    if any(mark[1:] for mark in marks) or not all(
+        DELAY_KERNEL in each[0].name() for each in delayed
+    ):
         return None
 
+    # A launch on the host and its kernel share an id. Between calls, a graph may be captured.
+    on_host = [record for record in records if record.device_type() != DeviceType.CUDA]
+    timed = [record.correlation_id() for stretch in delayed for record in stretch]
+    ran = {record.correlation_id() for record in work}
+    lost = [
+        r.correlation_id()
+        for r in on_host
+        if r.correlation_id() not in ran and _KERNEL_LAUNCH.match(r.name())
+    ]
+    for flush, mark in zip(flushes, marks[1:], strict=True):
+        if any(flush[0].correlation_id() < each < mark[0].correlation_id() for each in lost):
+            return None
+
     # Calls may differ in what they launch, but only the host's records can show that they did.
-    launches = [record.correlation_id() for record in on_host if record.name().startswith("cu")]
-    is_accounted_for = len(ran) == len(work) and ran.issubset(launches)
+    launches = {record.correlation_id() for record in on_host if record.name().startswith("cu")}
+    is_accounted_for = len(set(timed)) == len(timed) and launches.issuperset(timed)
     if len({len(stretch) for stretch in delayed}) > 1 and not is_accounted_for:
         return None
     return [stretch[1:] for stretch in delayed]

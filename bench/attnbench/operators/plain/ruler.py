@@ -13,7 +13,14 @@ from attnbench.core.feature import Probe
 from attnbench.core.mismatch import wrong_form
 from attnbench.core.operator import Inputs, Operator
 from attnbench.core.results import CaseFailed, Errors, Seen
-from attnbench.core.ruler import Arguments, Ruler, Tensors, gradient_name, tensors_of
+from attnbench.core.ruler import (
+    Arguments,
+    Ruler,
+    Tensors,
+    gradient_name,
+    have_same_bits,
+    tensors_of,
+)
 from attnbench.operators.plain.check import Check, in_float64
 
 
@@ -79,6 +86,19 @@ class PlainRuler(Ruler):
     def check(
         self, inputs: Draw, results: Tensors, probe: Probe | None, every_value: bool
     ) -> Errors:
+        try:
+            return self._check(inputs, results, every_value)
+        except CaseFailed:
+            again = tensors_of(self.draw(inputs.seed, probe).arguments)
+            for name, each in tensors_of(inputs.arguments).items():
+                if not have_same_bits(each, again[name]):
+                    why = f"the operator's {name} differs between two draws from one seed"
+                    raise CaseFailed(
+                        "error", f"{why}: make it with torch's own generator"
+                    ) from None
+            raise
+
+    def _check(self, inputs: Draw, results: Tensors, every_value: bool) -> Errors:
         leaves = inputs.leaves if self._case.pass_ != "forward" else ()
         gradients = {gradient_name(name): name for name in leaves}
         outputs = {name: each for name, each in results.items() if name not in gradients}
@@ -103,6 +123,20 @@ class PlainRuler(Ruler):
                 counts = name in gradients or self._case.pass_ != "backward"
                 check.hold(name, whole, cut, exact[name].detach(), naive[name].detach(), counts)
         return check.errors
+
+    def differ_only_where_free(self, seed: int, first: Tensors, second: Tensors) -> bool:
+        inputs = self.draw(seed)
+        names = {gradient_name(name): name for name in inputs.leaves}
+        return all(
+            have_same_bits(
+                *(part.cut(names.get(name, name), each[name]) for each in (first, second))
+            )
+            for part in self._operator.parts(self._case, inputs.arguments, True)
+            for name in first
+        )
+
+    def sources(self, given: Arguments) -> Sequence[Tensor]:
+        return [each.detach() for each in tensors_of(given).values() if each.numel()]
 
     def _solve(self, inputs: Inputs) -> Tensors:
         """On copies, as a reference may work in place."""
@@ -137,11 +171,14 @@ class PlainRuler(Ruler):
 def _seeded(seed: int, device: Device) -> Iterator[None]:
     generator = torch.cuda.default_generators[0] if device == "cuda" else torch.default_generator
     states = {each: each.get_state() for each in (generator, torch.default_generator)}
+    dtype = torch.get_default_dtype()
     try:
+        torch.set_default_dtype(torch.float32)
         for each in states:
             each.manual_seed(seed)
         with torch.device(device):
             yield
     finally:
+        torch.set_default_dtype(dtype)
         for each, state in states.items():
             each.set_state(state)

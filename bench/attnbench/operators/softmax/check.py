@@ -4,7 +4,6 @@ A sample is judged against float64. Every other value is screened against a fast
 part that the screen doubts is then judged as the sample was.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,9 +11,11 @@ import torch
 from torch import Tensor
 
 from attnbench.core.feature import Probe
+from attnbench.core.mismatch import Places, wrong_values
 from attnbench.core.results import CaseFailed, Errors
 from attnbench.core.ruler import Tensors, gradient_name
 from attnbench.operators.softmax.inputs import Inputs
+from attnbench.operators.softmax.layouts import Layout
 from attnbench.operators.softmax.parts import Part, all_parts, sample_parts
 from attnbench.operators.softmax.reference import attend
 from attnbench.operators.softmax.rounding import Rounding, cancellation
@@ -28,27 +29,38 @@ BY_KEY = ("dK", "dV")
 
 class Check:
     def __init__(
-        self, inputs: Inputs, results: Tensors, tolerance: float, probe: Probe | None
+        self,
+        inputs: Inputs,
+        layout: Layout,
+        results: Tensors,
+        tolerance: float,
+        probe: Probe | None,
     ) -> None:
         """`results` are packed, as the inputs are."""
         self._inputs, self._case, self._tolerance = inputs, inputs.case, tolerance
+        self._layout = layout
         self._learned = [gradient_name(name) for each in inputs.features for name in each.learned]
         self._results, self._dtype = results, results["output"].dtype
         self._rounding = Rounding(inputs, self._dtype, probe)
         self._naive_shares: dict[str, float] = {}  # naive's error, over the largest value near it
 
-    def run(self, *, every_value: bool) -> Errors:
+    def run(self, *, every_value: bool, unrounded: Inputs | None = None) -> Errors:
+        """The errors are against the answer to `unrounded`, if the inputs were rounded from those."""
         sample = sample_parts(self._case)
+        spoilt = [name for name, each in self._results.items() if not each.isfinite().all()]
         with _own_settings():
-            totals = torch.cat([self._judge(part, MOST_BANDS) for part in sample])
-            if every_value and (self._learned or not _is_whole(sample)):
+            for part in all_parts(self._case) if spoilt else ():
+                if not all(self._of(part, name).isfinite().all() for name in self._by_token()):
+                    self._judge(part, MOST_BANDS)
+            totals = torch.cat([self._judge(part, MOST_BANDS, unrounded) for part in sample])
+            if spoilt or (every_value and (self._learned or not _is_whole(sample))):
                 self._screen()
         squares, naive_squares, count = totals[:, 1:].sum(0).tolist()
         return Errors(
             float(totals[:, 0].max()), *((x / count) ** 0.5 for x in (squares, naive_squares))
         )
 
-    def _judge(self, part: Part, most_bands: int) -> Tensor:
+    def _judge(self, part: Part, most_bands: int, unrounded: Inputs | None = None) -> Tensor:
         """Allows twice the error of naive attention in the same dtype, plus one rounding step.
 
         Bands of rows are judged apart. Under a causal mask the first rows are a hundred times
@@ -68,19 +80,25 @@ class Check:
                 other = (fused[name] - exact[name]).abs().amax(dim=(0, 1, 3)).cpu()
                 by_row[1] = by_row[1].maximum(other)
             bands = min(max(exact[name].numel() // SMALLEST_BAND, 1), most_bands)
-            verdicts = []
+            usual = []
             for band in by_row.chunk(bands, dim=1):
-                error, naive_error, largest = band.amax(dim=1).tolist()
+                _, naive_error, largest = band.amax(dim=1).tolist()
                 largest = max(largest, floors.get(name, 0))
                 if name != "output" and exact[name].numel() < SMALLEST_BAND:
                     naive_error = max(naive_error, self._rounding.step * largest)
-                verdicts.append((error, 2 * naive_error + self._rounding.step * largest))
+                usual += [2 * naive_error + self._rounding.step * largest] * band.shape[1]
                 share = naive_error / largest if largest else 0
                 self._naive_shares[name] = max(self._naive_shares.get(name, 0), share)
-            self._hold(name, verdicts)
+            allowed = torch.tensor(usual, dtype=torch.float64)
+            if not (by_row[0] <= self._tolerance * allowed).all():
+                places = self._layout.places(part, exact[name], by_key=name in BY_KEY)
+                self._fail(name, self._of(part, name), exact[name], allowed[:, None], places)
             if name != "output" or self._case.pass_ != "backward":
-                squares = stacked[:2].square().flatten(1).sum(1).tolist()
-                totals.append([float(by_row[0].max()), *squares, exact[name].numel()])
+                errors = stacked[:2]
+                if unrounded:
+                    errors += exact[name] - attend(part, unrounded, torch.float64)[name]
+                squares = errors.square().flatten(1).sum(1).tolist()
+                totals.append([float(errors[0].abs().max()), *squares, exact[name].numel()])
         return torch.tensor(totals, dtype=torch.float64)
 
     def _screen(self) -> None:
@@ -112,8 +130,9 @@ class Check:
                 self._rounding.floors.get("dQ", 0)
             )
             allowed = SCREEN_MARGIN * self._usual_share("output") * size
-            errors = (self._results[name] - exact).abs()
-            self._hold(name, list(zip(errors.tolist(), allowed.tolist(), strict=True)))
+            if not ((self._results[name] - exact).abs() <= self._tolerance * allowed).all():
+                heads = {"head": torch.arange(len(exact), device=exact.device)}
+                self._fail(name, self._results[name], exact, allowed, heads)
 
     def _is_doubtful(self, part: Part, name: str, reference: Tensor) -> Tensor:
         by_row = torch.stack([self._of(part, name) - reference, reference]).abs_().amax(-1)
@@ -124,21 +143,11 @@ class Check:
     def _usual_share(self, name: str) -> float:
         return 2 * self._naive_shares[name] + self._rounding.step
 
-    def _hold(self, name: str, verdicts: list[tuple[float, float]]) -> None:
-        """Each is an error, and what a tolerance of 1 allows there."""
-
-        def excess(verdict: tuple[float, float]) -> float:
-            return verdict[0] / verdict[1] if verdict[1] else math.inf if verdict[0] else 0
-
-        error, usual = worst = max(verdicts, key=excess)
-        if math.isnan(error + usual):
+    def _fail(self, name: str, got: Tensor, exact: Tensor, usual: Tensor, places: Places) -> None:
+        """`usual` is what a tolerance of 1 allows."""
+        if usual.isnan().any() or not exact.isfinite().all():
             raise CaseFailed("error", f"the reference for {name} is not finite, so it cannot judge")
-        if excess(worst) > self._tolerance:
-            allowed = f"{self._tolerance * usual:.3g} is allowed"
-            needed = f", so it would need `tolerance: {_round_up(excess(worst))}`" if usual else ""
-            raise CaseFailed(
-                "wrong", f"{name} is off by {error:.3g} from float64; {allowed}{needed}"
-            )
+        raise wrong_values(name, got, exact, usual.to(got.device), self._tolerance, places)
 
     def _by_token(self) -> list[str]:
         return [name for name in self._results if name not in self._learned]
@@ -151,11 +160,6 @@ def _is_whole(sample: list[Part]) -> bool:
     case = sample[0].case
     rows = sum(run.requests * run.queries for run in case.runs) * case.kv_heads
     return sum(len(part.groups) * len(part.rows) for part in sample) == rows
-
-
-def _round_up(needed: float) -> str:
-    """To two digits, with room for other inputs."""
-    return f"{float(f'{1.3 * needed:.2g}'):g}"
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from attnbench.core.case import ELEMENT_BYTES, Device
 from attnbench.core.feature import Probe
 from attnbench.core.implementation import Implementation
+from attnbench.core.mismatch import wrong_form
 from attnbench.core.results import CaseFailed, Errors, Seen
 from attnbench.core.ruler import Arguments, FindFunction, Ruler, Tensors, gradient_name, tensors_of
 from attnbench.operators.softmax.case import Case
@@ -35,6 +37,13 @@ class SoftmaxRuler(Ruler):
         timed = (feature.timed_probe(case) for feature in case.active_features)
         self.timed_probe = next(filter(None, timed), None)
         self.probes = check_probes(case, bounded_scores=entry.bounded_scores)
+        if self.timed_probe:
+            self.probes = [
+                Probe("random values", lambda inputs: None, every_value=True),
+                *self.probes,
+            ]
+            if case.inputs_digest:
+                self.timed_probe = replace(self.timed_probe, shape=_Mirrored(self.timed_probe))
 
     def draw(self, seed: int, probe: Probe | None = None) -> Inputs:
         return Inputs(self._case, seed, self._find_function, probe)
@@ -79,21 +88,49 @@ class SoftmaxRuler(Ruler):
             name: layout.pack(each) if name in by_token else each for name, each in results.items()
         }
         try:
-            return Check(inputs, packed, self._tolerance, probe).run(every_value=every_value)
-        except CaseFailed:
+            check = Check(inputs, layout, packed, self._tolerance, probe)
+            return check.run(every_value=every_value, unrounded=self._unrounded(inputs, probe))
+        except CaseFailed as failure:
             if _is_right_in_the_other_layout(layout, inputs, results["output"], self._tolerance):
                 advice = _LAYOUT_ADVICE.format(_OTHER_LAYOUT[layout.dense])
-                raise CaseFailed("wrong", advice) from None
+                raise CaseFailed("wrong", advice, failure.mismatch) from None
             raise
 
-    def source(self, given: Arguments) -> Tensor | None:
+    def sources(self, given: Arguments) -> Sequence[Tensor] | None:
         case = self._case
         sees_one_key = 1 in (case.kv_len, case.window, built_in_size(case, CHUNKED))
-        return None if sees_one_key else given["v"].detach()
+        return None if sees_one_key else [given["v"].detach()]
 
     def must_read(self, seen: Seen | None) -> tuple[int, int]:
         sizes = tensor_sizes(self._case, seen)
         return sizes.k + sizes.v, ELEMENT_BYTES[self._case.feature("kv_dtype") or self._case.dtype]
+
+    def _unrounded(self, inputs: Inputs, probe: Probe | None) -> Inputs | None:
+        """The values that FP8 ones were made from, if these are the kind whose error is reported."""
+        case = self._case
+        if "k_scale" not in inputs.extras or probe is not self.timed_probe:
+            return None
+        wide = tuple(each for each in case.features if each[0] != "kv_dtype")
+        case = replace(case, dtype=case.output_dtype, features=wide)
+        return Inputs(case, inputs.generator.initial_seed(), self._find_function, probe)
+
+
+class _Mirrored:
+    """Makes captured values new, with the same scores: it flips the signs of whole columns."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._load, self._captured = probe.shape, list[Tensor]()
+
+    def __call__(self, inputs: Inputs) -> None:
+        tensors = [each for each in (inputs.q, inputs.k, inputs.v) if each is not None]
+        if not self._captured:
+            self._load(inputs)
+            self._captured = [each.clone() for each in tensors]
+        draw = partial(torch.randint, 2, generator=inputs.generator, device=inputs.q.device)
+        of_keys, of_values = (1 - 2 * draw(each.shape[-1:]) for each in (tensors[0], tensors[-1]))
+        signs = of_keys, of_keys, of_values
+        for tensor, captured, sign in zip(tensors, self._captured, signs, strict=False):
+            torch.mul(captured, sign, out=tensor)
 
 
 def _check_forms(layout: Layout, inputs: Inputs, results: Tensors) -> None:
@@ -107,16 +144,11 @@ def _check_forms(layout: Layout, inputs: Inputs, results: Tensors) -> None:
             result.dtype == torch.bfloat16 and "k_scale" in inputs.extras
         ):  # from FP8, under any queries
             wanted = wanted.new_empty((), dtype=result.dtype).expand(wanted.shape)
-        for aspect in ("shape", "dtype", "device"):
-            if (found := getattr(result, aspect)) != getattr(wanted, aspect):
-                why = f"{name} has {aspect} {found}, not {getattr(wanted, aspect)}"
-                if wanted.dim() == 4 and found == wanted.transpose(1, 2).shape:
-                    why += f". {_LAYOUT_ADVICE.format(_OTHER_LAYOUT[layout.dense])}"
-                raise CaseFailed("wrong", why)
-        if not result.isfinite().all():
-            count = int((~result.isfinite()).sum())
-            why = f"{count:,} of {name}'s {result.numel():,} values are unwritten, NaN or infinite"
-            raise CaseFailed("wrong", why)
+        if failure := wrong_form(name, result, shape=wanted.shape, dtype=wanted.dtype):
+            why = failure.reason
+            if wanted.dim() == 4 and wanted.shape != result.shape == wanted.transpose(1, 2).shape:
+                why += f". {_LAYOUT_ADVICE.format(_OTHER_LAYOUT[layout.dense])}"
+            raise CaseFailed("wrong", why, failure.mismatch)
 
 
 def _is_right_in_the_other_layout(
@@ -140,6 +172,8 @@ def _is_right_in_the_other_layout(
         theirs.pack(layout.arrange(tensor)) for tensor in (inputs.q, inputs.k, inputs.v)
     )
     with suppress(CaseFailed):
-        Check(misread, {"output": theirs.pack(output)}, tolerance, None).run(every_value=False)
+        Check(misread, theirs, {"output": theirs.pack(output)}, tolerance, None).run(
+            every_value=False
+        )
         return True
     return False

@@ -28,6 +28,7 @@ class Softcap(Feature):
         return [
             Probe("scores near the softcap", lambda x: x.spread(cap / 4), large_scores=True),
             Probe("scores beyond the softcap", partial(_saturate, cap=cap), large_scores=True),
+            Probe("scores far beyond the softcap", partial(_overflow, cap=cap), large_scores=True),
         ]
 
     def change_scores(self, scores: Tensor, block: Block) -> Tensor:
@@ -40,3 +41,10 @@ def _saturate(inputs: Inputs, cap: float) -> None:
     queries, keys = inputs.reserve(0)
     inputs.lead(queries, keys[::2], 12 * cap + 8)
     keys[1::2] = keys[0] / 2
+
+
+def _overflow(inputs: Inputs, cap: float) -> None:
+    """On both sides of 0, and past where exp(score / cap) overflows fp32."""
+    queries, keys = inputs.reserve(0)
+    inputs.lead(queries, keys, 100 * cap)
+    keys[1::2] *= -1

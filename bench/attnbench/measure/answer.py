@@ -1,0 +1,29 @@
+"""What a call returned, on its way from the worker that ran it to the judge."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Posted(NamedTuple):
+    """A tensor's bytes, where another process can read them."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    size: int
+
+
+class Address(NamedTuple):
+    process: int
+    place: int  # a file descriptor, or with `cuda_handle` a pointer
+    cuda_handle: bytes = b""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The bytes stay in place until the worker's next call."""
+
+    seed: int  # from which the judge draws the same inputs
+    address: Address
+    tensors: dict[str, Posted]

@@ -1,0 +1,55 @@
+"""A nursery's side of it: forks a worker, and a keeper that ends all that the worker starts."""
+
+import os
+import signal
+import socket
+import threading
+from contextlib import suppress
+
+from attnbench.core.children import kill_session
+
+
+def fork_workers(requests_fd: int) -> int:
+    """Returns only in a new worker, with its channel.
+
+    A request holds the worker's channel, its log, and a socket to its keeper. The keeper writes the
+    worker's exit status there, and ends the session when it reads anything or the socket closes.
+    """
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that keepers need no waiting for
+    with socket.socket(fileno=requests_fd) as requests:
+        while handles := socket.recv_fds(requests, 1, 3)[1]:
+            if not os.fork():
+                break
+            for handle in handles:
+                os.close(handle)
+        else:
+            os._exit(0)
+    channel, log, lifeline = handles
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.setsid()
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    os.close(log)
+    if worker := os.fork():
+        os.close(channel)
+        _keep(worker, lifeline)
+    os.close(lifeline)
+    os.setpgid(0, 0)  # or a signal to its own group would reach the keeper
+    os.set_inheritable(channel, False)
+    return channel
+
+
+def _keep(worker: int, lifeline: int) -> None:
+    def report() -> None:
+        status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+        with suppress(OSError):
+            os.write(lifeline, b"%d" % status)
+
+    reporter = threading.Thread(target=report)
+    reporter.start()
+    with suppress(OSError):
+        os.read(lifeline, 1)
+    kill_session(os.getpid())
+    reporter.join()
+    os.close(lifeline)
+    os._exit(0)

@@ -1,0 +1,84 @@
+"""A place in memory for a case's inputs, which gets new values for each call."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnbench.core.feature import Probe
+from attnbench.core.implementation import Call
+from attnbench.core.results import CaseFailed, Mismatch
+from attnbench.core.ruler import Arguments, Tensors, have_same_bits, tensors_of
+from attnbench.measure.worker.memory import poisoned
+from attnbench.measure.worker.seal import lifted
+from attnbench.measure.worker.workload import Prepared, Workload
+
+SAME_GRADIENT = 0.01  # atomics add in any order
+
+
+class Slot:
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self.held: Arguments = {}
+        self.prepared: Prepared | None = None
+        self.returned: Any = None  # or every slot would get the same memory for its output
+
+    def renew(self, seed: int, *, prepares: bool = True) -> Call:
+        """The call on new values at the old addresses."""
+        self._fill(self._workload.draw(seed, self._workload.ruler.timed_probe))
+        return self._bind(prepares=prepares)
+
+    def examine(self, seed: int, probe: Probe | None) -> Tensors:
+        """A call into memory that holds NaN, which must leave its inputs as they were."""
+        pristine = self._workload.draw(seed, probe)
+        self._fill(pristine)
+        call = self._bind(prepares=True)
+        with poisoned(self._workload.case.device):
+            results = self._workload.results(lifted(call))
+        for name, tensor in tensors_of(self.held).items():
+            if not have_same_bits(tensor, pristine[name]):
+                raise CaseFailed("wrong", f"it changed its input {name}", Mismatch(tensor=name))
+        return results
+
+    def follows_its_inputs(self, seed: int) -> bool:
+        """Whether what `prepare` returns reads the tensors that it was given, and no copies."""
+        workload = self._workload
+        with suppress(Exception):  # it may well refuse zeros
+            expected = _copies(workload.results(lifted(self.renew(seed))))
+            self._fill(workload.draw(seed + 1, workload.ruler.timed_probe))
+            for tensor in tensors_of(self.held).values():
+                if tensor.is_floating_point():
+                    tensor.zero_()
+            lifted(self._bind(prepares=True))
+            found = _copies(workload.results(lifted(self.renew(seed, prepares=False))))
+            return all(
+                have_same_bits(found[name], each)
+                or (name in workload.gradients and _is_close(found[name], each))
+                for name, each in expected.items()
+            )
+        return False
+
+    def _fill(self, values: Arguments) -> None:
+        for name, value in values.items():
+            if isinstance(value, Tensor):
+                held = self.held.get(name)
+                if held is None or (held.shape, held.dtype) != (value.shape, value.dtype):
+                    # Contiguous, so that no transpose is timed.
+                    held = torch.empty_like(value, memory_format=torch.contiguous_format)
+                value = held.copy_(value)
+            self.held[name] = value
+
+    def _bind(self, *, prepares: bool) -> Call:
+        if prepares or not self.prepared:
+            self.prepared = None
+            self.prepared = self._workload.prepare(self.held)
+        return self._workload.bind(self.prepared)
+
+
+def _copies(results: Tensors) -> Tensors:
+    return {name: tensor.detach().clone() for name, tensor in results.items()}
+
+
+def _is_close(found: Tensor, expected: Tensor) -> bool:
+    return bool((found - expected).float().norm() <= SAME_GRADIENT * expected.float().norm())
