@@ -7,9 +7,9 @@ from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import WAY, Call, Implementation, Library, in_one_of
+from attnbench.operators.needs import need_gpu, need_half_precision
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.features.mask import CHUNKED, built_in_size
-from attnbench.operators.softmax.peers.needs import need_gpu, need_half_precision
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -73,7 +73,7 @@ def prepare(
         raise NotImplementedError("mask: FlashAttention-3 has chunked:N, in the forward pass alone")
     planned: dict[str, Any] = {
         "causal": case.causal,
-        "window_size": (case.window - 1, 0) if case.window else (-1, -1),
+        "window_size": case.reach if case.window else (-1, -1),
         "attention_chunk": chunk or 0,
         "num_splits": 1 if way.endswith("unsplit") else AUTOMATIC,
     }

@@ -6,8 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import Call, Implementation, Library
+from attnbench.operators.needs import need_gpu, need_half_precision
 from attnbench.operators.softmax.case import Case
-from attnbench.operators.softmax.peers.needs import need_gpu, need_half_precision
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -49,7 +49,7 @@ def prepare(
     options = {
         "softmax_scale": scale,
         "causal": case.causal,
-        "window_size": (case.window - 1, 0) if case.window else (None, None),
+        "window_size": case.reach if case.window else (None, None),
         "softcap": softcap,
         "learnable_sink": sinks,
         "num_splits": 0 if can_split and case.pass_ == "forward" else 1,  # 0: it chooses
