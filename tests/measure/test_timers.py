@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from attnbench.measure.supervisor import Supervisor
-from attnbench.measure.worker.timers import CuptiTimer
+from attnbench.measure.worker.timers import CuptiTimer, Turn
 from measure.jobs import SUBJECT, job
 
 pytestmark = pytest.mark.gpu
@@ -43,7 +43,7 @@ def test_no_one_placement_of_blocks_decides_a_time():
     samples = torch.empty(64, blocks, dtype=torch.int32, device="cuda")
     calls = [partial(note_multiprocessors[(blocks,)], row, num_warps=32) for row in samples]
     calls[0]()
-    CuptiTimer().time(calls, 100e-6)
+    CuptiTimer().time([Turn(lambda call=call: call) for call in calls], 100e-6)
     assert samples.unique(dim=0, return_counts=True)[1].max() < len(samples) / 2
 
 

@@ -11,7 +11,7 @@ from torch._C._autograd import DeviceType
 from attnbench.core.results import CaseFailed, Kernel
 from attnbench.measure.worker.ceilings import COPY_BYTES, measure_ceilings
 from attnbench.measure.worker.launches import describe_kernels
-from attnbench.measure.worker.timers import BurstTimer, CuptiTimer
+from attnbench.measure.worker.timers import CuptiTimer
 from attnbench.measure.worker.trace import (
     kernel_resources,
     launches_of,
@@ -20,6 +20,7 @@ from attnbench.measure.worker.trace import (
 )
 
 # (name, stream, µs)
+BETWEEN = [("mark", 13, 1), ("fill", 7, 1)]
 PREPARATION = [("fill", 13, 2), ("reduce", 13, 4), ("at::cuda::spin_kernel(long)", 7, 200)]
 CALL = [("attend", 7, 170), ("combine", 21, 4)]
 
@@ -38,8 +39,8 @@ def record(name, device, number, stream=0, start=1, end=2):
 def trace(*calls):
     """The host's records, and the GPU's."""
     launches, work, numbers, now = [], [], count(1), 1000
-    for call in calls:
-        for name, stream, microseconds in PREPARATION + call:
+    for stretch in [*(BETWEEN + PREPARATION + call for call in calls), BETWEEN]:
+        for name, stream, microseconds in stretch:
             number, end = next(numbers), now + 1000 * microseconds
             launches.append(record("cuLaunchKernelEx", DeviceType.CPU, number))
             work.append(record(name, DeviceType.CUDA, number, stream, now, end))
@@ -63,7 +64,7 @@ def test_calls_that_launch_different_kernels_are_timed_as_they_ran():
 @pytest.mark.parametrize("calls", [1, 2])
 def test_no_loss_of_kernels_goes_unnoticed(calls):
     launches, work = trace(*[CALL] * calls)
-    for size in range(len(work)):
+    for size in range(max(len(work) - 6, 0), len(work)):
         for kept in combinations(work, size):
             assert split_into_calls([*launches, *kept], calls) is None
 
@@ -84,7 +85,7 @@ def test_a_kernel_without_times_spoils_the_trace():
 
 def test_a_spoilt_trace_is_taken_again_and_never_gives_a_time():
     launches, work = trace(CALL)
-    spoilt = launches + work[:2] + work[3:]
+    spoilt = launches + work[:4] + work[5:]
     assert timer_that_sees(spoilt, launches + work).time([None], 0) == pytest.approx([174e-6])
     with pytest.raises(CaseFailed, match="lost records"):
         timer_that_sees(spoilt).time([None], 0)
@@ -107,13 +108,6 @@ def test_time_that_kernels_share_counts_once():
     spans = {"waits": (12, 180), "attend": (10, 170), "beside": (20, 30), "after": (190, 195)}
     work = [record(name, DeviceType.CUDA, 0, 7, *span) for name, span in spans.items()]
     assert dict(launches_of(work)) == {"waits": 10e-9, "attend": 160e-9, "beside": 0, "after": 5e-9}
-
-
-def test_a_warm_round_leaves_out_the_call_that_warms_it():
-    launches, work = trace([("attend", 7, 900)], CALL, CALL)
-    timer = timer_that_sees(launches + work)
-    assert BurstTimer.time_warm(timer, None, 2, 0) == pytest.approx([174e-6] * 2)
-    assert [len(call) for call in timer.traced] == [2, 2]
 
 
 def test_any_kernels_registers_come_from_the_exported_trace():

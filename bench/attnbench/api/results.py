@@ -15,7 +15,7 @@ from attnbench.project.overwriting import check_outputs
 from attnbench.runs import flat
 from attnbench.runs.table import blocks_of
 from attnbench.store.saved_runs import read_document
-from attnbench.text.blocks import as_html, as_text
+from attnbench.text.blocks import as_html, as_markdown, as_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -37,6 +37,11 @@ class Results:
     def rows(self) -> list[dict[str, Any]]:
         """A dict for each case, with the keys of `attnbench run --json`."""
         return list(self._document["cases"])
+
+    @property
+    def scores(self) -> dict[str, float | None]:
+        """For each implementation, its mean speed-up, or None unless all its cases are `ok`."""
+        return self._run.scores
 
     @property
     def has_times(self) -> bool:
@@ -62,6 +67,10 @@ class Results:
     def to_json(self, path: str | os.PathLike[str]) -> None:
         """Saves all of it, for `load` and for `attnbench compare`."""
         self._write(path, json.dumps(self._document, indent=2, allow_nan=False) + "\n")
+
+    def to_markdown(self, path: str | os.PathLike[str]) -> None:
+        """The table, for a pull request or a prompt."""
+        self._write(path, as_markdown(blocks_of(self._run)), self._source)
 
     def plot(self, y: str = "seconds") -> Figure:
         """A bar for each timed case, grouped by problem. `y` is any numeric column of `to_csv`."""

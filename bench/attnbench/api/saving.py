@@ -32,8 +32,10 @@ def holds_times(path: Path) -> bool:
 class Saving:
     """Keeps a run in the files that were asked for, or in a spare one until it is handed over."""
 
-    def __init__(self, save: Path | None = None, csv: Path | None = None) -> None:
-        asked = {"to_json": save, "to_csv": csv}
+    def __init__(
+        self, save: Path | None = None, csv: Path | None = None, markdown: Path | None = None
+    ) -> None:
+        asked = {"to_json": save, "to_csv": csv, "to_markdown": markdown}
         self._streams = {how: path for how, path in asked.items() if path and _is_stream(path)}
         # Resolved once: /dev/stdout leads nowhere after the file behind it has been replaced.
         self._files = {
@@ -47,7 +49,7 @@ class Saving:
 
     def add(self, document: Mapping[str, Any]) -> None:
         """Takes a run of one case. Earlier ones are kept as text, so a long run stays quick."""
-        around = {**document, "complete": False}
+        around = {**document, "complete": False, "scores": {}}
         (row,) = around.pop("cases")
         row = row | {"speedup": None, "baseline": None}  # its peers may be yet to come
         self._has_times |= row["status"] == "ok"
@@ -59,7 +61,7 @@ class Saving:
             "to_json": f'{json.dumps(around)[:-1]}, "cases": [\n{rows}\n]}}\n',
             "to_csv": self._sheet.text,
         }
-        files = self._files.items()
+        files = [(how, path) for how, path in self._files.items() if how in texts]
         due = {how: path for how, path in files if self._has_times or path not in self._with_times}
         self._write(lambda how, path: write_text(path, texts[how]), due)
 

@@ -14,12 +14,15 @@ from attnbench.core.errors import Exit
 from attnbench.core.results import FAULTS
 from attnbench.measure.work_tree import NO_GPU
 from attnbench.project.overwriting import check_outputs
+from attnbench.text.wording import counted
 
 if TYPE_CHECKING:
     from attnbench import Results
 
 Csv = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a row for each case.")]
 Save = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write --json, for compare.")]
+Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the table.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 unless every case is ok.")]
 
 
 def command(
@@ -30,6 +33,8 @@ def command(
     as_json: JsonFlag = False,
     csv: Csv = None,
     save: Save = None,
+    markdown: Markdown = None,
+    strict: Strict = False,
 ) -> None:
     """Measure sweeps, or axes such as `model=llama3-8b N=4k`. Writes no history."""
     from attnbench.api.running import Run
@@ -37,8 +42,8 @@ def command(
 
     names, axes = split_axes(words or ())
     run = Run(names, axes, case_globs=case_globs or (), shard=shard, gpus=gpus, note=note)
-    check_outputs((csv, save), inputs=run.inputs)
-    saving = Saving(save, csv)
+    check_outputs((csv, save, markdown), inputs=run.inputs)
+    saving = Saving(save, csv, markdown)
     try:
         with progress(len(run.jobs)) as on_job:
             run.measure(saving, on_job)
@@ -56,13 +61,16 @@ def command(
             saving.drop_spare()
         if saving.spare:
             note(f"What was measured is kept in {saving.spare}")
-    status = _exit_status(results)
+    status = _exit_status(results, strict=strict)
     raise typer.Exit(status or (Exit.HARNESS_FAILED if failures else Exit.OK))
 
 
-def _exit_status(results: "Results") -> Exit:
+def _exit_status(results: "Results", *, strict: bool) -> Exit:
     rows = results.rows
     if any(row["status"] in FAULTS for row in rows):
+        return Exit.SUBJECT_AT_FAULT
+    if strict and (lacking := sum(row["status"] != "ok" for row in rows)):
+        note(f"--strict: {counted(lacking, 'case')} did not run.")
         return Exit.SUBJECT_AT_FAULT
     if results.has_times:
         return Exit.OK

@@ -57,9 +57,10 @@ class WorkerPair:
         self._supervisors = {name: Supervisor(subjects[name]) for name in SIDES}
         self._runs: dict[SideName, _Run] = {}
 
-    def close(self) -> None:
+    def close(self, *, keep_judges: bool = False) -> None:
+        """What is measured next gets a fresh pair. Judges run no code under test, so may stay."""
         for supervisor in self._supervisors.values():
-            supervisor.close()
+            supervisor.close(keep_judge=keep_judges)
 
     @property
     def files_used(self) -> dict[SideName, FilesUsed]:
@@ -80,7 +81,6 @@ class WorkerPair:
     def measure(self, job: Job, log: CaseLog) -> None:
         """Adds a pair to `log`, or else the failure that prevented one."""
         seed = random.getrandbits(32)
-        self.prefetch(job.case.device)
         self._runs = {name: _Run() for name in SIDES}
         firsts = self._run(job, seed, SIDES, load_at_once=_may_load_at_once(job, log))
         if any(run.outcome.status == "oom" for run in self._runs.values()):
@@ -194,6 +194,7 @@ def _pair(base: _Run, head: _Run, firsts: Sequence[SideName]) -> Pair:
         peak_bytes=None if peaks[0] is None or peaks[1] is None else (peaks[0], peaks[1]),
         conditions=reduce(Conditions.worst, readings, Conditions()),
         figures=dict(_figures(base.outcome, head.outcome)),
+        repeatable=(base.outcome.repeatable, head.outcome.repeatable),
     )
 
 

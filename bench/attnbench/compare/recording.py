@@ -40,6 +40,7 @@ class Pair(BaseModel, frozen=True):
     peak_bytes: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]] | None = None
     conditions: Conditions = Conditions()
     figures: dict[str, tuple[Share, Share]] = {}  # of the collected metrics, as (base, head)
+    repeatable: tuple[bool | None, bool | None] = (None, None)
 
     def reading(self, metric: str) -> tuple[float, float] | None:
         """For a metric that is read once in a process."""
@@ -69,7 +70,7 @@ def _minima(rounds: tuple[PairedRound, ...]) -> Summary:
 class Acceptance(BaseModel, frozen=True):
     """An `accept` entry that the change adds, and that matches the case."""
 
-    metric: str  # a metric's name, "removed" or "new"
+    metric: str  # a metric's name, "removed", "new" or "repeatable"
     up_to: Share | None = None
     reason: str
 

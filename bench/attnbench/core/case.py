@@ -119,6 +119,11 @@ class Case(ABC):
         return _joined("/", self.pass_, self.dtype, *self.shape, *tokens)
 
     @property
+    def contender(self) -> str:
+        """The implementation with its knobs."""
+        return " ".join([self.impl, *self.knob_words])
+
+    @property
     def knob_words(self) -> list[str]:
         return [
             f"{name}={str(value).lower() if isinstance(value, bool) else value}"

@@ -11,6 +11,8 @@ Status = Literal["ok", "skipped", "oom", "wrong", "error", "timeout"]
 Timer = Literal["cupti", "events", "loop", "wall", "interpreter"]
 BytesSource = Literal["counters", "model", "minimum"]
 
+MOST_OVER_A_CEILING = 2  # a kernel may beat the library, and a busy machine may lower a ceiling
+
 FAULTS: frozenset[Status] = frozenset({"wrong", "error", "timeout"})
 
 
@@ -117,6 +119,7 @@ class Errors:
     max: float
     rms: float
     naive_rms: float
+    has_rounding: bool = False  # that of the inputs, which were made from wider values
 
 
 @dataclass(frozen=True)
@@ -162,6 +165,7 @@ class Measurement:
     bounded_scores: bool = False
     prepared_early: bool = False  # its own `prepare` must see the values, so work can hide there
     repeatable: bool | None = None  # whether the same call gave the same bits
+    error_has_rounding: bool = False  # of FP8 inputs; older results left it out
     figures: dict[str, float] = field(default_factory=dict, hash=False)  # from the metrics
     seen: Seen | None = None
 
@@ -222,6 +226,15 @@ class Ceilings:
 
     bytes_per_second: float
     flops_per_second: dict[str, float] = field(default_factory=dict)
+
+    def rule_out(self, flops_per_second: float | None, dtype: str, tolerance: float) -> bool:
+        """Whether a rate is too far above a matrix product's to be believed."""
+        if not flops_per_second or dtype not in self.flops_per_second:
+            return False
+        may_be_narrower = dtype == "fp32" or tolerance > 1  # as tensor cores take it
+        ceilings = self.flops_per_second
+        ceiling = max(ceilings.values()) if may_be_narrower else ceilings[dtype]
+        return flops_per_second > MOST_OVER_A_CEILING * ceiling
 
 
 FIRST_VERSION = "0.1.0"  # of attnbench, whose results did not name it

@@ -48,7 +48,10 @@ class Ruler(ABC):
 
     @abstractmethod
     def outputs(self, returned: Sequence[Any]) -> dict[str, Any]:
-        """Of what the function returned, what is checked, by name."""
+        """Of what the function returned, what is checked, by name.
+
+        It must not compute on them: that would let a tensor subclass do its work untimed.
+        """
 
     @abstractmethod
     def upstream(self, inputs: Any, outputs: Tensors) -> Tensors:

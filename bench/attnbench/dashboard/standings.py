@@ -12,7 +12,7 @@ import numpy as np
 
 from attnbench.core.case import Case
 from attnbench.core.grouping import grouped
-from attnbench.history.model import CAPTURED_INPUTS, Machine, Track
+from attnbench.history.model import CAPTURED_INPUTS, Machine
 from attnbench.verdict.peers import NAIVE, Contest, Entry, find_contests, find_searches
 from attnbench.verdict.unpaired import Figure
 
@@ -32,7 +32,7 @@ def find_standings(machine: Machine, baselines: dict[str, str]) -> Iterator[Stan
     times = {at: np.array(machine.tracks[at].times[:4]).T for at in cases}
     for commit in range(len(machine.commits)):
         entries = {
-            at: _entry(at, machine.tracks[at], row, problems[at], times[at][row].tolist())
+            at: _entry(at, row, problems[at], times[at][row].tolist(), machine)
             for at, row in enumerate(rows[:, commit].tolist())
             if row >= 0
         }
@@ -57,9 +57,14 @@ def _standing(commit: int, entries: list[Entry], judged: list[Entry], against: E
     return {"commit": commit, "tracks": [each.source for each in entries], "duels": duels}
 
 
-def _entry(at: int, track: Track, row: int, problem: Hashable, time: list[float]) -> Entry:
+def _entry(at: int, row: int, problem: Hashable, time: list[float], machine: Machine) -> Entry:
+    track = machine.tracks[at]
     facts, case = track.facts[row], track.benchmark.case
     assert case
+    ceilings = machine.ceilings[track.runs[row]].get(case.device)
+    counts = time[0] > 0 and not (
+        ceilings and ceilings.rule_out((facts.flops or 0) / time[0], case.dtype, facts.tolerance)
+    )
     return Entry(
         source=at,
         sweep=track.benchmark.name,
@@ -68,7 +73,7 @@ def _entry(at: int, track: Track, row: int, problem: Hashable, time: list[float]
         has_knobs=bool(case.knobs),
         is_peer=track.is_peer,
         dense_mask=facts.dense_mask,
-        time=Figure(*time) if time[0] > 0 else None,
+        time=Figure(*time) if counts else None,
     )
 
 

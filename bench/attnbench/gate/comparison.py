@@ -72,13 +72,9 @@ class Comparison:
         own = zip(self.jobs, recording.cases, strict=True)
         # Workers are killed before the pool is joined, or Ctrl-C would wait for a hung kernel.
         with ThreadPoolExecutor(len(sides)) as pool, ExitStack() as stack:
-
-            def new_pair() -> WorkerPair:
-                return stack.enter_context(closing(WorkerPair(sides, subjects, pool)))
-
-            upcoming = new_pair()
+            pair = stack.enter_context(closing(WorkerPair(sides, subjects, pool)))
             if any(job.case.device == "cuda" and log.card == card for job, log in own):
-                upcoming.prefetch("cuda")
+                pair.prefetch("cuda")
                 stack.enter_context(gpu_turn(card or 0))
             deadline = time.monotonic() + effort.budget
             schedule = unsettled(recording, min_pairs=effort.min_pairs, card=card)
@@ -86,9 +82,6 @@ class Comparison:
                 if recording.refusal:
                     return
                 on_pair(number, len(due), card)
-                pair, upcoming = upcoming, new_pair()
-                # CPU cases go first, while no import competes with them.
-                due.sort(key=lambda index: self.jobs[index].case.device == "cuda")
                 pair.expect([self.jobs[index] for index in due])
                 for index in due:
                     if time.monotonic() > deadline:
@@ -96,10 +89,8 @@ class Comparison:
                             recording.notes.append(note)
                         self._check_files(pair)
                         return
-                    if self.jobs[index].case.device == "cuda":
-                        upcoming.prefetch("cuda")
                     pair.measure(self.jobs[index], recording.cases[index])
-                pair.close()
+                pair.close(keep_judges=True)
                 self._check_files(pair)
 
     def _check_files(self, pair: WorkerPair) -> None:

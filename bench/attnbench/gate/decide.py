@@ -19,6 +19,7 @@ from attnbench.gate.disturbances import cause_of_doubt, low_clocks, moved_contro
 from attnbench.gate.failures import base_answered, rule_on_failure, way_out
 from attnbench.gate.gaps import gaps_among, note_on_unloaded
 from attnbench.gate.limits import rule_on_host, rule_on_readings, rule_on_time
+from attnbench.gate.repeatability import rule_on_repeatability
 from attnbench.gate.shards import missing_shards
 from attnbench.gate.verdicts import CASE_VERDICTS, CaseReport, GateVerdict, Report, Ruling, badness
 from attnbench.text.wording import counted
@@ -92,6 +93,7 @@ def _judge(
             log=case, verdict=failure.verdict, reason=failure.reason, metrics=_head_alone(case)
         )
     rulings = [_rule_on_clocks(case, call, host, tests, moved)]
+    rulings += [] if case.control else [rule_on_repeatability(case)]
     metrics: dict[str, Difference] = {}
     for name, metric in METRICS.items():
         if readings := Readings.of(case, name):

@@ -22,13 +22,13 @@ _RAISED_IN_CALL = re.compile(r"(?!(Import|ModuleNotFound|FileNotFound|OS)Error)\
 def rule_on_failure(case: CaseLog) -> Ruling | None:
     """None if both sides ran it, and it is to be judged by its figures."""
     base, head = _outcome(case, "base"), _outcome(case, "head")
-    if (reason := _accepted(case, "removed")) and _is_removed(case, base):
+    if (reason := accepted_for(case, "removed")) and _is_removed(case, base):
         return Ruling("accepted", f"removed ({reason})")
     if base.status == "ok":
         return None if head.status == "ok" else Ruling("broken", _tell("head", head))
     if _is_first_fault(base, head):
         return Ruling("broken", _tell("head", head))
-    excuse = _accepted(case, "new")
+    excuse = accepted_for(case, "new")
     if head.status == "ok":
         if excuse:
             return Ruling("accepted", f"not compared ({excuse}): {_tell('base', base)}")
@@ -105,7 +105,7 @@ def _is_first_fault(base: Measurement, head: Measurement) -> bool:
     return base.status == "oom" and head.status == "wrong"
 
 
-def _accepted(case: CaseLog, metric: str) -> str | None:
+def accepted_for(case: CaseLog, metric: str) -> str | None:
     return next((accept.reason for accept in case.accept if accept.metric == metric), None)
 
 

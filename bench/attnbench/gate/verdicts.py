@@ -7,11 +7,12 @@ from typing import Literal
 from attnbench.compare.evidence import Difference
 from attnbench.compare.recording import CaseLog, Version
 from attnbench.core.errors import Exit
-from attnbench.core.metrics import BEYOND_A_LIMIT
+from attnbench.core.metrics import BEYOND_A_LIMIT, UNREPEATABLE
 
 # Worst first.
 CASE_VERDICTS = (
     "broken",
+    UNREPEATABLE,
     *BEYOND_A_LIMIT,
     "inconclusive",
     "accepted",

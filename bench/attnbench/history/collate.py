@@ -5,7 +5,16 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from attnbench.history.model import Benchmark, Machine, Run, Track
+from attnbench.history.model import (
+    COLUMNS,
+    METRIC_OF,
+    Benchmark,
+    Facts,
+    Floats,
+    Machine,
+    Run,
+    Track,
+)
 from attnbench.history.order import Graph, order_commits
 from attnbench.history.plan import Plan
 
@@ -106,7 +115,7 @@ def _machine(name: str, newest_first: Sequence[Run], graph: Graph, plan: Plan) -
                 commits=commits[kept],
                 runs=run_numbers[kept],
                 facts=[facts[row] for row in kept],
-                numbers=numbers[kept],
+                numbers=_by_latest_method(numbers[kept], [facts[row] for row in kept]),
                 kernel_seconds=[kernel_seconds[row] for row in kept],
                 is_peer=is_peer or plan.is_installed(benchmark),
                 is_current=is_current(benchmark, commits[kept].tolist()),
@@ -119,6 +128,15 @@ def _machine(name: str, newest_first: Sequence[Run], graph: Graph, plan: Plan) -
     return Machine(
         name=name, commits=revisions, tracks=tracks, ceilings=ceilings, gpu=latest.gpu, gap=gap
     )
+
+
+def _by_latest_method(numbers: Floats, facts: Sequence[Facts]) -> Floats:
+    """Without the figures that were taken in an older way, which would read as a change."""
+    timed = [each for each in facts if each.status == "ok"]
+    for column, metric in METRIC_OF.items() if timed else ():
+        latest = metric.method(timed[-1])
+        numbers[[metric.method(each) != latest for each in facts], COLUMNS.index(column)] = np.nan
+    return numbers
 
 
 def _gap(latest: Run, is_behind: bool) -> str:

@@ -1,7 +1,9 @@
 """What a call returned, on its way from the worker that ran it to the judge."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+Role = Literal["runner", "judge", "bare"]  # a bare worker only calls a kernel
 
 
 class Posted(NamedTuple):

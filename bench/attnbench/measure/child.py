@@ -32,10 +32,14 @@ class Forked:
             self._status = int(told or 1)
         return self._status
 
+    def begin_ending(self) -> None:
+        with suppress(OSError):
+            self._keeper.shutdown(socket.SHUT_WR)
+
     def kill(self, *, has_started: bool) -> None:
         """Waits until its memory is free, unless the nursery has yet to fork it."""
+        self.begin_ending()
         with self._keeper, suppress(OSError):
-            self._keeper.shutdown(socket.SHUT_WR)
             while has_started and self._keeper.recv(16):
                 pass
 
@@ -73,6 +77,9 @@ class Launched:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout)
         return self._process.returncode
+
+    def begin_ending(self) -> None:
+        self._process.kill()
 
     def kill(self, *, has_started: bool) -> None:
         self._running.close()

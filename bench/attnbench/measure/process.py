@@ -14,6 +14,7 @@ from typing import Any
 from attnbench.core.case import Device
 from attnbench.core.errors import AttnbenchError
 from attnbench.core.results import CaseFailed
+from attnbench.measure.answer import Role
 from attnbench.measure.card import Watch, find_card, gpu_turn, own_workers
 from attnbench.measure.child import Forked, Launched
 from attnbench.measure.environment import require_torch
@@ -60,7 +61,7 @@ class WorkerProcess:
     def alive(self) -> bool:
         return not self._channel.closed
 
-    def begin_attaching(self, *, to_time: bool = False) -> None:
+    def begin_attaching(self, role: Role = "bare") -> None:
         """Waits for our turn on the card, and has the worker start the device."""
         if self._is_attaching:
             return
@@ -69,7 +70,7 @@ class WorkerProcess:
             own_workers[self._card].add(self)
             self._cleanup.callback(own_workers[self._card].discard, self)
         self._is_attaching = True
-        self._send("attach", to_time)
+        self._send("attach", role)
 
     def attach(self) -> None:
         if self.attached:
@@ -128,6 +129,11 @@ class WorkerProcess:
             self._channel.send(None)
             self._child.wait(timeout)
         self.kill()
+
+    def begin_ending(self) -> None:
+        """`kill` must follow, and waits for it."""
+        if self.alive:
+            self._child.begin_ending()
 
     def kill(self) -> None:
         if not self.alive:

@@ -29,7 +29,7 @@ from attnbench.measure.gpu_noise import POWER_CAP
 from attnbench.measure.precompile import precompile
 from attnbench.measure.process import WorkerProcess
 from attnbench.measure.ways import each_way, fastest_way
-from attnbench.measure.workers import JUDGE, Workers, owner_of
+from attnbench.measure.workers import Workers, owner_of
 from attnbench.operators import built_in
 from attnbench.project.subject import FilesUsed, Subject
 from attnbench.sweep.model import Job
@@ -76,8 +76,9 @@ class Supervisor:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def close(self) -> None:
-        self._workers.close()
+    def close(self, *, keep_judge: bool = False) -> None:
+        """It may be used again, with fresh workers."""
+        self._workers.close(keep_judge=keep_judge)
 
     def prefetch(self, device: Device) -> None:
         """Has torch imported in the background. Nothing touches the GPU until it is used."""
@@ -88,7 +89,7 @@ class Supervisor:
         self._upcoming = [way for job in jobs for way in each_way(job)]
 
     def ceilings(self, device: Device) -> Ceilings:
-        worker = self._workers.ready_for(device, JUDGE)
+        worker = self._workers.judge(device)
         try:
             ceilings: Ceilings = worker.request("ceilings", timeout=CEILINGS_TIMEOUT)
         except CaseFailed as failure:
@@ -99,7 +100,7 @@ class Supervisor:
 
     def evaluate_mask(self, job: Job) -> Seen:
         """Counts the work under a user's mask or operator, on the CPU. Raises `CaseFailed`."""
-        worker = self._workers.ready_for("cpu", JUDGE)
+        worker = self._workers.judge("cpu")
         seen: Seen = worker.request("evaluate_mask", job, timeout=job.timeout)
         return seen
 
@@ -125,14 +126,13 @@ class Supervisor:
         job = fastest_way(self.subject, job, partial(self.measure, quick=True))
         self._precompile_if_cold(job)
         device = job.case.device
-        soon = [
-            each for each in self._upcoming[:STARTED_AHEAD] if each.case.device == "cuda" == device
-        ]
-        self._runner = self._workers.ready_for(device, owner_of(job), map(owner_of, soon))
-        self._judge = self._workers.ready_for(device, JUDGE)
+        soon = [each for each in self._upcoming[:STARTED_AHEAD] if each.case.device == device]
+        self._runner = self._workers.runner(device, owner_of(job), map(owner_of, soon))
+        self._judge = self._runner  # until ours has started
         self._job, self._seconds_left, self._seed = job, job.timeout, seed
         self._has_answered = False
         self._compiles += self._ask(self._runner, "load", job, seed)
+        self._judge = self._workers.judge(device)
         self._seen, self._probes = self._ask(self._judge, "start_judging", job)
         answer = self._ask(self._runner, "trial.answer", seed, None)
         self._errors = self._ask(self._judge, "judge.check", answer, None)
@@ -182,7 +182,12 @@ class Supervisor:
         self._job = None
         energy = {"joules": median(self._joules)} if self._joules else {}
         figures = {**measurement.figures, **energy, **error_figures(self._errors)}
-        return replace(measurement, figures=figures, repeatable=repeatable)
+        return replace(
+            measurement,
+            figures=figures,
+            repeatable=repeatable,
+            error_has_rounding=self._errors.has_rounding,
+        )
 
     def _on_our_terms(self, measurement: Measurement) -> Measurement:
         """What the worker that ran it has no say in."""
@@ -225,8 +230,7 @@ class Supervisor:
         self._seconds_left += HEAT_SECONDS + LOOP_SECONDS
         means, last = self._ask(self._runner, "trial.loop", HEAT_SECONDS, LOOP_SECONDS, watch=watch)
         samples = tuple(max(mean, min(self._samples)) for mean in means)
-        if case.pass_ != "backward":  # which need not be right a second time
-            self._keep(last, LAST)
+        self._keep(last, LAST)
         if watts := meter.watts:
             self._joules.append(watts * median(samples))
         if case.device == "cuda":

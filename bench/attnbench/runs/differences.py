@@ -211,7 +211,8 @@ def _rule_on_figures(old: Result, new: Result, more_noise: float, pace: float) -
     verdict, reason = _rule_on_time(old, new, more_noise, pace)
     for metric in METRICS.values():
         limit, values = metric.limit, [*metric.values(old)[:1], *metric.values(new)[:1]]
-        if limit.red and not metric.timed and len(values) == 2:
+        is_comparable = len(values) == 2 and metric.method(old) == metric.method(new)
+        if limit.red and not metric.timed and is_comparable:
             figures = (unpaired.reading(each, metric_noise(metric), limit.slack) for each in values)
             if unpaired.judge(*figures) == "higher":
                 growth = f"{metric.title} {' to '.join(map(metric.show, values))}"

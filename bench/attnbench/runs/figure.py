@@ -8,7 +8,6 @@ from typing import Any
 from plotly.graph_objects import Bar, Figure
 
 from attnbench.core.errors import UsageError
-from attnbench.runs.summary import contender
 from attnbench.store.saved_runs import SavedRun
 
 _UNITS = {"seconds": "s", "bytes": "B", "joules": "J", "speedup": "×"}
@@ -28,7 +27,7 @@ def bar_chart(run: SavedRun, rows: Sequence[Mapping[str, Any]], y: str) -> Figur
     places = {key: place for place, key in enumerate(words)}
     bars: dict[str, dict[int, float | None]] = defaultdict(dict)
     for one, row in timed:
-        bars[contender(one.case)][places[one.sweep, one.case.problem]] = row.get(y)
+        bars[one.case.contender][places[one.sweep, one.case.problem]] = row.get(y)
     unit = _UNITS.get(y) or _UNITS.get(y.rpartition("_")[2], "")
     return Figure(
         [Bar(name=_text([name]), x=list(own), y=list(own.values())) for name, own in bars.items()],

@@ -5,44 +5,43 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from statistics import geometric_mean
 
-from attnbench.core.case import Case
 from attnbench.store.baselines import Comparison
 from attnbench.text.wording import counted
 from attnbench.verdict.peers import Entry, fastest_first
 
 
-def contender(case: Case) -> str:
-    """The implementation with its knobs."""
-    return " ".join([case.impl, *case.knob_words])
+def _entry(row: Comparison) -> Entry:
+    entry = Entry.of(row.result)
+    return entry._replace(time=None) if row.is_incredible else entry
 
 
 def winners(rows: Sequence[Comparison]) -> Iterator[tuple[str, str, str]]:
     """Each problem that had rivals, its fastest, and by how much."""
-    for problem, group in groupby((row.result for row in rows), lambda one: one.case.problem):
-        entries = fastest_first(map(Entry.of, group))
+    for problem, group in groupby(rows, lambda row: row.result.case.problem):
+        entries = fastest_first(map(_entry, group))
         if len(entries) < 2 or not entries[0].time:
             continue
         best, second = entries[:2]
-        notes = ["the only one that was timed"]
+        notes = ["the only one whose time counts"]
         if best.time and second.time:
             lead = second.time.value / best.time.value
-            notes = [f"{lead:.2f}× faster than {contender(second.source.case)}"]
+            notes = [f"{lead:.2f}× faster than {second.source.case.contender}"]
             notes += ["which had a dense mask"] * second.dense_mask
             verdict = best.against(second)
             notes += ["within the noise"] * (verdict == "same")
             notes += ["inconclusive"] * (verdict == "inconclusive")
             notes += best.source.concessions
-        yield problem, contender(best.source.case), ", ".join(notes)
+        yield problem, best.source.case.contender, ", ".join(notes)
 
 
 def mean_speedups(rows: Sequence[Comparison]) -> Iterator[tuple[str, str, str]]:
     """Geometric means. Speed-ups over different baselines are never mixed."""
     speedups: dict[tuple[str, str], list[float]] = defaultdict(list)
     for row in rows:
-        if not (row.speedup and row.baseline) or row.baseline is row.result:
+        if not (row.speedup and row.baseline) or row.baseline is row.result or row.is_incredible:
             continue
         if not (row.result.dense_mask or row.baseline.dense_mask):
-            speedups[contender(row.baseline.case), contender(row.result.case)].append(row.speedup)
+            speedups[row.baseline.case.contender, row.result.case.contender].append(row.speedup)
     for (baseline, name), own in sorted(
         speedups.items(), key=lambda item: (item[0][0], -geometric_mean(item[1]))
     ):

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from attnbench.core.results import FAULTS, Measurement
 from attnbench.operators import operator_of
-from attnbench.runs.summary import contender, mean_speedups, winners
+from attnbench.runs.summary import mean_speedups, winners
 from attnbench.store.baselines import Comparison
 from attnbench.store.saved_runs import SavedRun
 from attnbench.text import units
@@ -26,6 +26,8 @@ _MEANINGS = {
     "throttled": "the clocks were held down, so the time may be too long",
     "tolerance": "its entry lets it be this many times further off than the check allows",
     "bounded": "its entry says that it assumes small scores, so it was not checked on large ones",
+    "prepare reads": "its `prepare` must see each call's values, so work may hide there",
+    "beyond": "it is too fast for the work that it stands for, so it wins nothing",
     "unknown": "the driver would not report these, so they may have lengthened the time unseen",
     "shared": "another process was using the card, so the time may be too long",
 }
@@ -40,7 +42,7 @@ def blocks_of(run: SavedRun) -> Iterator[Block]:
         for problem, peers in groupby(rows, key=lambda row: row.result.case.problem):
             lines.append(Line([problem], "cyan"))
             for row in peers:
-                lines.append(Line(_cells(row), _style(row.result), indent=1))
+                lines.append(Line(_cells(row), _style(row), indent=1))
                 if (command := row.result.command) and row.result.status in FAULTS:
                     lines.append(Line([f"reproduce: {command}"], indent=2))
         notes = list(_legend(rows, run.baselines.get(sweep)))
@@ -70,7 +72,7 @@ def _versus(rows: Sequence[Comparison], run: SavedRun) -> str:
 
 def _cells(row: Comparison) -> list[str]:
     result = row.result
-    name = contender(result.case)
+    name = result.case.contender
     if result.status != "ok":
         return [name, f"{result.status}: {result.reason}"]
     interpreted = result.timer == "interpreter"
@@ -86,7 +88,7 @@ def _cells(row: Comparison) -> list[str]:
         units.flop_rate(result.flops_per_second) + _percent(row.flops_share),
         units.bandwidth(result.bytes_per_second) + _percent(row.bytes_share),
         "" if interpreted else result.bytes_source,
-        ", ".join([*_energy(result), *_warnings(result), *_preparation(result)]),
+        ", ".join([*_energy(result), *_warnings(row), *_preparation(result)]),
     ]
 
 
@@ -113,9 +115,10 @@ def _percent(share: float | None) -> str:
     return "" if share is None else f" {share:4.0%}"
 
 
-def _warnings(measurement: Measurement) -> list[str]:
-    conditions = measurement.conditions
+def _warnings(row: Comparison) -> list[str]:
+    measurement, conditions = row.result, row.result.conditions
     found = {
+        "beyond the ceiling": row.is_incredible,
         "interpreter": measurement.timer == "interpreter",
         "events": measurement.timer == "events",
         "dense mask": measurement.dense_mask,
@@ -126,10 +129,10 @@ def _warnings(measurement: Measurement) -> list[str]:
     return [*(warning for warning, holds in found.items() if holds), *measurement.concessions]
 
 
-def _style(measurement: Measurement) -> str:
-    if measurement.status != "ok":
-        return "red" if measurement.status in FAULTS else "dim"
-    return "yellow" if _warnings(measurement) else ""
+def _style(row: Comparison) -> str:
+    if row.result.status != "ok":
+        return "red" if row.result.status in FAULTS else "dim"
+    return "yellow" if _warnings(row) else ""
 
 
 def _legend(rows: Sequence[Comparison], baseline: str | None) -> Iterator[str]:
@@ -146,9 +149,9 @@ def _legend(rows: Sequence[Comparison], baseline: str | None) -> Iterator[str]:
     if not baseline and baselines and baselines != [operator_of(rows[0].result.case).baselines[0]]:
         yield f"The speed-ups are over {' or '.join(baselines)}"
     if any("error" in row.result.figures for row in rows):
-        yield "error: the RMS error against float64, and in brackets its ratio to naive attention's"
+        yield "error: the RMS error against float64, and in brackets its ratio to plain torch's"
     words: set[str] = {row.result.bytes_source for row in timed}
-    words |= {text for row in rows for text in _warnings(row.result)}
+    words |= {text for row in rows for text in _warnings(row)}
     for word, meaning in _MEANINGS.items():
         if any(text.startswith(word) for text in words):
             yield f"{word}: {meaning}"

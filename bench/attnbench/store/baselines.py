@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import geometric_mean
 
 from attnbench.core.grouping import grouped
 from attnbench.core.results import Ceilings, Result
@@ -23,6 +24,13 @@ class Comparison:
     def flops_share(self) -> float | None:
         by_dtype = self.ceilings.flops_per_second if self.ceilings else {}
         return _share(self.result.flops_per_second, by_dtype.get(self.result.case.dtype))
+
+    @property
+    def is_incredible(self) -> bool:
+        """It is then never the fastest, and in no mean."""
+        result, ceilings = self.result, self.ceilings
+        rate, dtype = result.flops_per_second, result.case.dtype
+        return bool(ceilings and ceilings.rule_out(rate, dtype, result.tolerance))
 
     @property
     def bytes_share(self) -> float | None:
@@ -52,6 +60,15 @@ def compare(
         Comparison(one, baselines.get(_problem(one)), ceilings.get(one.case.device))
         for one in results
     ]
+
+
+def mean_speedups(rows: Sequence[Comparison]) -> dict[str, float | None]:
+    """For each implementation, the geometric mean of its speed-ups, if all its cases have one."""
+    found = {}
+    for name, own in grouped(rows, lambda row: row.result.case.contender).items():
+        speedups = [row.speedup for row in own if row.speedup and not row.is_incredible]
+        found[name] = geometric_mean(speedups) if len(speedups) == len(own) else None
+    return found
 
 
 def _problem(one: Result) -> tuple[str, str]:

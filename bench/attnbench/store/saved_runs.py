@@ -12,7 +12,7 @@ from attnbench.core.metrics import METRICS
 from attnbench.core.results import Ceilings, Environment, Measurement, Result
 from attnbench.core.values import KnobValue
 from attnbench.operators import operator_named, operator_of
-from attnbench.store.baselines import Comparison, compare
+from attnbench.store.baselines import Comparison, compare, mean_speedups
 from attnbench.store.cases import read_case
 from attnbench.store.packing import RESULT
 
@@ -62,6 +62,15 @@ class SavedRun(BaseModel, frozen=True):
     def comparisons(self) -> list[Comparison]:
         return compare(self.cases, self.ceilings, self.baselines)
 
+    @property
+    def scores(self) -> dict[str, float | None]:
+        """A mean over only some cases would flatter a kernel that is slow on the others."""
+        partial = {case_id.partition("/")[0] for case_id in self.left_out}
+        return {
+            name: score if self.complete and name not in partial else None
+            for name, score in mean_speedups(self.comparisons).items()
+        }
+
 
 def planned_case(sweep: str, case: Case, flops: int | None) -> dict[str, Any]:
     return {
@@ -77,7 +86,7 @@ def planned_case(sweep: str, case: Case, flops: int | None) -> dict[str, Any]:
 
 def write_document(run: SavedRun) -> dict[str, Any]:
     cases = TypeAdapter(Any).dump_python(list(map(_measured_case, run.comparisons)), mode="json")
-    return run.model_dump(mode="json", exclude={"cases"}) | {"cases": cases}
+    return run.model_dump(mode="json", exclude={"cases"}) | {"scores": run.scores, "cases": cases}
 
 
 def _measured_case(row: Comparison) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from attnbench.core.spec import Spec
 from attnbench.sweep.case import Pattern
 from attnbench.sweep.grid import Readers, axis_readers, impl_reader, read_entry
 from attnbench.sweep.matrix import expand_matrix, listed_functions, listed_implementations
-from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, GateSettings, Job, Sweep
+from attnbench.sweep.model import DEFAULT_THRESHOLDS, UNBOUNDED, Accept, GateSettings, Job, Sweep
 from attnbench.sweep.operators import FindOperator, find_none, views_of
 from attnbench.sweep.sections import AcceptSection, ImplementationSection, SweepFile
 
@@ -139,7 +139,7 @@ def _accept(section: AcceptSection, node: Node, readers: Readers) -> Accept:
         either = {name: partial(_or_a_knob, readers.by_name[name]) for name in operator.features}
         any_name = {"impl": lambda node: text_of(node, "a name").lower()}
         readers = replace(readers, by_name={**named, **readers.by_name, **either, **any_name})
-    elif section.metric != "new" and not section.up_to:
+    elif section.metric not in UNBOUNDED and not section.up_to:
         raise section.mistake("an accepted regression needs a bound: add `up_to: 5%`")
     match = read_entry(node, readers)
     for axis, resolved in operator.stands_for.items():
@@ -148,6 +148,6 @@ def _accept(section: AcceptSection, node: Node, readers: Readers) -> Accept:
     return Accept(
         match=Pattern(axes=match.axes),
         metric=section.metric,
-        up_to=None if section.metric in ("removed", "new") else section.up_to,
+        up_to=None if section.metric in UNBOUNDED else section.up_to,
         reason=section.reason,
     )

@@ -57,11 +57,14 @@ class Job:
         return Result(**fields)
 
 
+UNBOUNDED = ("removed", "new", "repeatable")  # what is accepted whole, with no `up_to`
+
+
 @dataclass(frozen=True, kw_only=True)
 class Accept:
     match: Pattern
-    metric: str  # a metric's name, "removed" or "new"
-    up_to: float | None  # 0.08 for 8%; None for `removed` and `new`
+    metric: str  # a metric's name, or one of `UNBOUNDED`
+    up_to: float | None  # 0.08 for 8%; None for those
     reason: str
 
 

@@ -36,6 +36,7 @@ from attnbench.core.nodes import (
 )
 from attnbench.core.values import FLAG_SCHEMA
 from attnbench.operators import DEFAULT_OPERATOR, OPERATORS
+from attnbench.sweep.model import UNBOUNDED
 from attnbench.sweep.schema import Entry, Matrix
 
 FORMAT_VERSION = 1
@@ -49,7 +50,7 @@ _MATRIX_KEYS = {
 }
 # A feature's name is not among these: a knob may hide it, and a key that holds anchors may take it.
 _RESERVED = {"device", *_MATRIX_KEYS} - {"op", *DEFAULT_OPERATOR.features}
-_ACCEPTABLE = [*(name for name, metric in METRICS.items() if metric.limit.red), "removed", "new"]
+_ACCEPTABLE = [*(name for name, metric in METRICS.items() if metric.limit.red), *UNBOUNDED]
 _SUPPORTS = {
     name: feature.name
     for operator in OPERATORS.values()

@@ -1,11 +1,12 @@
-"""Tables and lines of text, for a terminal and for Jupyter."""
+"""Tables and lines of text, for a terminal, for Jupyter and as Markdown."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
 from rich.text import Text
 
+from attnbench.text import markdown
 from attnbench.text.columns import aligned
 from attnbench.text.wording import printable
 
@@ -42,6 +43,25 @@ def as_text(blocks: Iterable[Block]) -> Text:
 def as_html(blocks: Iterable[Block]) -> str:
     # The classes keep MathJax from reading a $ in a user's text.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(_html, blocks))}</div>'
+
+
+def as_markdown(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(part for block in blocks for part in _markdown(block)) + "\n"
+
+
+def _markdown(block: Block) -> Iterator[str]:
+    def text(words: str) -> str:
+        return markdown.escaped(printable(words))
+
+    if block.heading:
+        yield f"### {text(block.heading)}"
+    rows = [[text(cell) for cell in line.cells] for line in block.lines]
+    if block.right:  # only a table of figures has a header
+        width = len(rows[0])
+        yield markdown.table([row + [""] * (width - len(row)) for row in rows], block.right)
+    elif rows:
+        yield "\n".join(f"- {' · '.join(row)}" for row in rows)
+    yield from map(text, block.notes)
 
 
 def _text_lines(block: Block) -> list[Text]:

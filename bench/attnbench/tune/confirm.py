@@ -66,17 +66,12 @@ def _run_pairs(subject: Subject, jobs: Sequence[Job]) -> list[Difference | None]
     sides: dict[SideName, Contender] = {"base": _Default(), "head": _Tuned()}
     # Workers are killed before the pool is joined, or Ctrl-C would wait for a hung kernel.
     with ThreadPoolExecutor(len(SIDES)) as pool, ExitStack() as stack:
-        pairs = [
-            stack.enter_context(closing(WorkerPair(sides, dict.fromkeys(SIDES, subject), pool)))
-            for _ in range(PAIRS)
-        ]
+        pair = stack.enter_context(closing(WorkerPair(sides, dict.fromkeys(SIDES, subject), pool)))
         if any(job.case.device == "cuda" for job in jobs):
-            for pair in pairs:
-                pair.prefetch("cuda")
             stack.enter_context(gpu_turn())
-        for pair in pairs:
+        for _ in range(PAIRS):
             for job, log in zip(jobs, logs, strict=True):
                 if not log.failed:
                     pair.measure(job, log)
-            pair.close()
+            pair.close(keep_judges=True)
     return [timing.metric if timing else None for timing in call_timings(logs)]

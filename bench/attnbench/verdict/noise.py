@@ -8,7 +8,7 @@ from attnbench.core.results import Timer
 # The usual spread of the log ratio between two processes on an H100, each as (seconds below,
 # spread). A pair takes turns on the card, which steadies short kernels.
 _RUN_SPREADS = ((20e-6, 0.015), (150e-6, 0.004), (math.inf, 0.0012))
-_PAIR_SPREADS = ((12e-6, 0.015), *_RUN_SPREADS[1:])
+_PAIR_SPREADS = ((12e-6, 0.015), (30e-6, 0.004), (150e-6, 0.002), (math.inf, 0.0012))
 # At the power cap the clock follows the card's temperature. An allowance, not a measurement.
 SUSTAINED_SPREAD = 0.01
 

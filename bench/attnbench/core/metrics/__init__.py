@@ -8,7 +8,7 @@ from importlib import import_module
 
 from attnbench.core.metrics.base import Metric
 
-__all__ = ["BEYOND_A_LIMIT", "METRICS", "RED", "Metric"]
+__all__ = ["BEYOND_A_LIMIT", "METRICS", "RED", "UNREPEATABLE", "Metric"]
 
 _MODULES = ("time", "memory", "host", "error", "prepare", "launches", "energy")
 
@@ -19,4 +19,5 @@ METRICS: Mapping[str, Metric] = {
 }
 # Each metric names the verdict beyond its limit. They rank together, by how much the metric grew.
 BEYOND_A_LIMIT = tuple(dict.fromkeys(filter(None, (each.limit.red for each in METRICS.values()))))
-RED = frozenset({"broken", *BEYOND_A_LIMIT})
+UNREPEATABLE = "unrepeatable"
+RED = frozenset({"broken", UNREPEATABLE, *BEYOND_A_LIMIT})

@@ -47,6 +47,8 @@ class Metric:
     collect: Callable[[Trial], Mapping[str, float]] | None = None
     # If it has several figures: their names, by the keys of its object in `--json`.
     parts: Mapping[str, str] | None = None
+    # Figures for which this differs were taken in different ways, and are never compared.
+    method: Callable[[Measurement], object] = lambda measurement: None
     followed: bool = True  # whether the history looks for its change points
     floor: float | None = None  # the smallest that it reports; None for the gate's default
     timed: bool = False  # so it is noisy, and means nothing in Triton's interpreter

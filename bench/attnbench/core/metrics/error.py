@@ -23,6 +23,7 @@ METRICS = [
         # Other tiles move it by a fifth. One bit less doubles it.
         limit=Limit(red="less-accurate", share=0.5, slack=FP32_NOISE),
         parts=_FIGURES,
+        method=lambda measurement: measurement.error_has_rounding,
         floor=0.5,
     )
 ]

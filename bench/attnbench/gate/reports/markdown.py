@@ -1,10 +1,10 @@
 """The pull request's comment, and the job's summary."""
 
-import re
 from collections.abc import Sequence
 
 from attnbench.gate.reports import cells
 from attnbench.gate.verdicts import CaseReport, Report
+from attnbench.text.markdown import code, escaped, table
 from attnbench.text.wording import counted
 
 MARKER = "<!-- attnbench gate -->"
@@ -48,28 +48,20 @@ def _render(report: Report, cases: Sequence[CaseReport], unfolded: int, listed: 
 
 
 def _table(cases: Sequence[CaseReport]) -> str:
-    rows = [("case", "verdict", *cells.FIGURES), ("---", "---", *["--:"] * len(cells.FIGURES))]
+    rows = [("case", "verdict", *cells.FIGURES)]
     for case in cases:
-        name = _code(cells.name_of(case)).replace("|", r"\|")
+        name = code(cells.name_of(case)).replace("|", r"\|")
         rows.append((name, cells.label_of(case), *cells.figures_of(case)))
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return table(rows, right=range(2, len(rows[0])))
 
 
 def _explained(report: Report, case: CaseReport) -> str:
-    lines = [f"- **{case.verdict}** {_code(cells.name_of(case))}: {_escaped(case.reason or '')}"]
-    lines += [f"  - {_code(cells.one_line(cause))}" for cause in cells.causes_of(case)]
+    lines = [f"- **{case.verdict}** {code(cells.name_of(case))}: {_escaped(case.reason or '')}"]
+    lines += [f"  - {code(cells.one_line(cause))}" for cause in cells.causes_of(case)]
     if command := cells.reproduction(report, case):
-        lines.append(f"  - reproduce: {_code(command)}")
+        lines.append(f"  - reproduce: {code(command)}")
     return "\n".join(lines)
 
 
-def _code(text: str) -> str:
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if len(fence) > 1 else f"`{text}`"
-
-
 def _escaped(text: str) -> str:
-    """Users' text stays text: no markup, no HTML, and no mention that would notify anyone."""
-    text = re.sub(r"[\\`*_\[\]|~#$!]", r"\\\g<0>", cells.one_line(text))
-    entities = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;"}
-    return re.sub("[&<>@]", lambda found: entities[found[0]], text)
+    return escaped(cells.one_line(text))

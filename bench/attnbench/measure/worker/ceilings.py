@@ -24,10 +24,11 @@ def measure_ceilings(device: Device, timer: BurstTimer) -> Ceilings:
     def fastest(call: Call) -> float:
         call()
         samples = timer.time([Turn(lambda: call)] * REPEATS, 0.0)
-        time.sleep(sum(samples))
+        if device == "cuda":
+            time.sleep(sum(samples))  # to stay below the power cap
         return sorted(samples)[1]  # the runner-up, so that no one bad sample sets a ceiling
 
-    source = torch.rand(COPY_BYTES[device] // 4, device=device)
+    source = torch.rand(COPY_BYTES[device] // 4 // 64, device=device).repeat(64)
     bandwidth = 2 * source.nbytes / fastest(partial(torch.empty_like(source).copy_, source))
     rates: dict[str, float] = {}
     for dtype, size in MATRIX_SIZES[device].items():

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import torch
+
 from attnbench.core.results import CaseFailed, Errors, Mismatch
 from attnbench.core.ruler import Tensors, have_same_bits
 from attnbench.measure.answer import Answer
@@ -11,6 +13,13 @@ from attnbench.measure.worker.outbox import collect
 from attnbench.operators import operator_of
 from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
+
+
+def load_libraries() -> None:
+    """Those that a GPU loads at their first use, which can happen while the kernel compiles."""
+    for dtype in (torch.float64, torch.float32, torch.bfloat16):
+        values = torch.randn(2, 128, 128, dtype=dtype, device="cuda")
+        (values @ values.mT).softmax(-1).abs().amax(-1).isfinite().all().item()
 
 
 class Judge:

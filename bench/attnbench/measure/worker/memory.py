@@ -42,6 +42,12 @@ def device_bytes(device: Device) -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def leave_room(device: Device) -> None:
+    """For the judge, if this worker's cache takes up much of the card."""
+    if device == "cuda" and torch.cuda.memory_reserved() > device_bytes(device) / 2:
+        torch.cuda.empty_cache()
+
+
 def _requested(statistic: str) -> int:
     # Requested, not allocated: how far the allocator rounds up depends on the cases before.
     return int(torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"][statistic])

@@ -97,7 +97,7 @@ class _CardMemory:
     def __init__(self, size: int) -> None:
         pointer, handle = c_uint64(), _Handle()
         _cuda("cuMemAlloc_v2", byref(pointer), c_size_t(size))
-        weakref.finalize(self, _driver().cuMemFree_v2, pointer)
+        weakref.finalize(self, driver().cuMemFree_v2, pointer)
         _cuda("cuIpcGetMemHandle", byref(handle), pointer)
         self.pointer = pointer.value
         self.address = Address(os.getpid(), pointer.value, bytes(handle))
@@ -143,10 +143,10 @@ _memcpy = ctypes.PyDLL(None).memcpy  # it keeps the GIL, so no thread finishes t
 
 
 @cache
-def _driver() -> ctypes.CDLL:
+def driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
 def _cuda(function: str, *arguments: object) -> None:
-    if status := getattr(_driver(), function)(*arguments):
+    if status := getattr(driver(), function)(*arguments):
         raise RuntimeError(f"{function} failed with CUDA error {status}")

@@ -18,15 +18,11 @@ T = TypeVar("T")
 # What our own code calls into. Their classes are covered too.
 _MODULES = (
     *("builtins", "time", "gc", "os", "sys", "ctypes", "mmap", "random", "statistics"),
-    *(
-        "pickle",
-        "copyreg",
-        "dataclasses",
-        "multiprocessing.connection",
-        "multiprocessing.reduction",
-    ),
+    *("pickle", "copyreg", "dataclasses", "contextlib", "functools"),
+    *("multiprocessing.connection", "multiprocessing.reduction"),
     *("torch", "torch._C", "torch._C._autograd", "torch._tensor", "torch.autograd.profiler"),
     *("torch.cuda", "torch.cuda.streams", "torch.cuda.memory"),
+    *("math", "torch.functional", "torch.linalg", "torch.nn.functional"),
 )
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _ABSENT = object()

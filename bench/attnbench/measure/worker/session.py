@@ -12,11 +12,12 @@ from attnbench.core.case import Device
 from attnbench.core.implementation import Call, until_unloaded
 from attnbench.core.results import Ceilings, Seen
 from attnbench.core.spec import Definition
+from attnbench.measure.answer import Role
 from attnbench.measure.worker.ceilings import measure_ceilings
 from attnbench.measure.worker.compiler import reset_compiler
 from attnbench.measure.worker.counting import CountedCalls
 from attnbench.measure.worker.files_used import newly_used_files
-from attnbench.measure.worker.judge import Judge
+from attnbench.measure.worker.judge import Judge, load_libraries
 from attnbench.measure.worker.loading import ruler_for
 from attnbench.measure.worker.memory import device_bytes
 from attnbench.measure.worker.slot import Slot
@@ -34,7 +35,7 @@ from attnbench.project.subject import FilesUsed, Subject
 from attnbench.sweep.model import Job
 
 # Returning memory to the driver is slow, but the card's other workers need room too.
-SHARE_OF_MEMORY_KEPT = 0.05
+SHARE_OF_MEMORY_KEPT = 0.025
 
 
 class Session:
@@ -47,12 +48,14 @@ class Session:
         self._timer: BurstTimer | None = None
         self._counted: CountedCalls | None = None
 
-    def attach(self, to_time: bool) -> None:
+    def attach(self, role: Role) -> None:
         for operator in OPERATORS.values():
             operator.warm_up(self._device)
         take_on_settings(self._subject.caller)
-        if to_time:  # a bare run must leave CUPTI to the user's profiler
+        if role != "bare":  # which must leave CUPTI to the user's profiler
             self._started_timer()
+        if role == "judge" and self._device == "cuda":
+            load_libraries()
 
     def evaluate_mask(self, job: Job) -> Seen:
         return ruler_for(self._subject, job).count(self._device)

@@ -12,6 +12,7 @@ from attnbench.core.results import CaseFailed, Mismatch
 from attnbench.core.ruler import Arguments, Tensors, have_same_bits, tensors_of
 from attnbench.measure.worker.memory import poisoned
 from attnbench.measure.worker.seal import lifted
+from attnbench.measure.worker.timers import synchronise
 from attnbench.measure.worker.workload import Prepared, Workload
 
 SAME_GRADIENT = 0.01  # atomics add in any order
@@ -36,6 +37,7 @@ class Slot:
         call = self._bind(prepares=True)
         with poisoned(self._workload.case.device):
             results = self._workload.results(lifted(call))
+        synchronise(self._workload.case.device)
         for name, tensor in tensors_of(self.held).items():
             if not have_same_bits(tensor, pristine[name]):
                 raise CaseFailed("wrong", f"it changed its input {name}", Mismatch(tensor=name))
@@ -52,12 +54,23 @@ class Slot:
                     tensor.zero_()
             lifted(self._bind(prepares=True))
             found = _copies(workload.results(lifted(self.renew(seed, prepares=False))))
-            return all(
-                have_same_bits(found[name], each)
-                or (name in workload.gradients and _is_close(found[name], each))
-                for name, each in expected.items()
-            )
+            return self._agree(found, expected)
         return False
+
+    def can_be_looped(self, seed: int) -> bool:
+        """A backward pass may use up what its forward pass saved."""
+        call = self.renew(seed)
+        expected = _copies(self._workload.results(lifted(call)))
+        with suppress(Exception):
+            return self._agree(self._workload.results(lifted(call)), expected)
+        return False
+
+    def _agree(self, found: Tensors, expected: Tensors) -> bool:
+        return all(
+            have_same_bits(found[name], each)
+            or (name in self._workload.gradients and _is_close(found[name], each))
+            for name, each in expected.items()
+        )
 
     def _fill(self, values: Arguments) -> None:
         for name, value in values.items():
@@ -70,6 +83,7 @@ class Slot:
             self.held[name] = value
 
     def _bind(self, *, prepares: bool) -> Call:
+        self.returned = None
         if prepares or not self.prepared:
             self.prepared = None
             self.prepared = self._workload.prepare(self.held)

@@ -15,6 +15,7 @@ from torch.autograd.profiler import profile
 from attnbench.core.case import Device
 from attnbench.core.implementation import Call
 from attnbench.core.results import CaseFailed, Kernel, Timer
+from attnbench.measure.worker.outbox import driver
 from attnbench.measure.worker.seal import drop_tracers, lifted
 from attnbench.measure.worker.trace import (
     Launch,
@@ -35,7 +36,7 @@ BATCHES_A_LOOP = 8
 
 
 class Turn(NamedTuple):
-    """One timed call. Neither of these is timed."""
+    """One timed call. Neither of these is timed, and the call is let go of before the next."""
 
     ready: Callable[[], Call]
     keep: Callable[[Any], None] = lambda returned: None
@@ -75,6 +76,7 @@ class WallTimer(BurstTimer):
                 drop()
                 ended = clock()
             keep(returned)
+            del call, returned
             samples.append(ended - started)
         return samples
 
@@ -92,6 +94,7 @@ class ColdStart:
         torch.cuda.synchronize()
 
     def flush(self) -> None:
+        driver().cuCtxResetPersistingL2Cache()  # or lines that the subject has pinned would stay
         # Reading leaves L2 clean. Writing would leave lines that the subject pays to evict.
         with torch.cuda.stream(self._stream):
             self._buffer.sum()
@@ -144,6 +147,7 @@ class EventTimer(GpuTimer):
                 returned = call()
                 record(end, stream)
             keep(returned)
+            del call, returned
             torch.cuda.synchronize()
             samples.append(start.elapsed_time(end) / 1e3)
         return samples
@@ -185,6 +189,7 @@ class CuptiTimer(GpuTimer):
                 returned = lifted(call)
                 self._end_call()
                 keep(returned)
+                del call, returned
             torch.cuda.synchronize()
             time.sleep(margin)
         assert trace.kineto_results

@@ -16,12 +16,12 @@ import torch
 from attnbench.core.case import SUSTAINED
 from attnbench.core.implementation import Call
 from attnbench.core.metrics import METRICS
-from attnbench.core.results import Measurement
+from attnbench.core.results import CaseFailed, Measurement
 from attnbench.core.ruler import tensors_of
 from attnbench.measure.answer import Answer
 from attnbench.measure.worker.honesty import check_recomputed
 from attnbench.measure.worker.launches import describe_kernels
-from attnbench.measure.worker.memory import device_bytes, held_bytes, peak_bytes
+from attnbench.measure.worker.memory import device_bytes, held_bytes, leave_room, peak_bytes
 from attnbench.measure.worker.outbox import Outbox
 from attnbench.measure.worker.seal import lifted
 from attnbench.measure.worker.slot import Slot
@@ -55,7 +55,7 @@ class Trial:
     """Metrics collect their figures from its public attributes."""
 
     def __init__(self, workload: Workload, timer: BurstTimer, seed: int) -> None:
-        """Compiles the case. No two calls get the same values, unless `answer` is asked for that."""
+        """Compiles the case."""
         self._workload, self._timer, self._dice = workload, timer, random.Random(seed)
         self._device, self._timing = workload.case.device, workload.case.feature("timing")
         self._held_before = held_bytes(self._device)
@@ -66,6 +66,10 @@ class Trial:
             lifted(self._slots[0].renew(self._new_seed()))
         is_slow = workload.job.implementation.compiles and time.monotonic() - started > SLOW_START
         self.compiled = first_use.compiled or is_slow
+        is_looped_backward = (self._timing, workload.case.pass_) == (SUSTAINED, "backward")
+        if is_looped_backward and not self._slots[0].can_be_looped(self._new_seed()):
+            why = "its backward pass runs only once for each forward: sustain `pass: both` instead"
+            raise CaseFailed("skipped", why)
 
     def answer(self, seed: int, probe: int | None) -> Answer:
         """On the ruler's probe of that number, or else on the kind of inputs that are timed."""
@@ -73,6 +77,7 @@ class Trial:
         chosen = ruler.timed_probe if probe is None else ruler.probes[probe]
         answer = self._outboxes[0].post(seed, self._slots[0].examine(seed, chosen))
         synchronise(self._device)
+        leave_room(self._device)
         return answer
 
     def settle(self) -> Measurement:
@@ -118,6 +123,7 @@ class Trial:
         with self._burst(self._calls_a_round):
             timed = self._time(self._timer, self._calls_a_round, is_warm=is_warm)
         self._traced += self._timer.traced
+        leave_room(self._device)
         return timed
 
     def loop(self, heat_seconds: float, seconds: float) -> tuple[list[float], Answer]:
@@ -148,6 +154,8 @@ class Trial:
         collectors = [metric.collect for metric in METRICS.values() if metric.collect]
         figures = {name: each for collect in collectors for name, each in collect(self).items()}
         del self._slots[1:], self._outboxes[1:], self._next_slots
+        self._slots[0].returned = None
+        leave_room(self._device)
         return replace(self._description(), figures=figures)
 
     def _description(self) -> Measurement:
@@ -202,7 +210,7 @@ class Trial:
         ((self._seconds, _),) = self._time(self._timer, 1)
         self._traced += self._timer.traced
         self._known_kernels = self._timer.resources() | self._known_kernels
-        affordable = int(BURST_SECONDS / max(self._seconds, renewing))
+        affordable = int(BURST_SECONDS / (self._seconds + renewing))
         self._calls_a_round = min(max(affordable, 1), SAMPLES_A_ROUND)
 
     def _place_copies(self, count: int) -> None:

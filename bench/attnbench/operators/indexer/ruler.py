@@ -1,8 +1,7 @@
 """The indexer in a worker: its tensors, and which of its logits are judged."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from torch import Tensor
 from attnbench.core.lengths import Place, Run, each_request, places_of_runs, starts_of
 from attnbench.core.mismatch import wrong_form
 from attnbench.core.operator import Inputs, Part
+from attnbench.core.ruler import Tensors
 from attnbench.operators.indexer.case import Case
 from attnbench.operators.plain.ruler import PlainRuler
 
@@ -57,17 +57,13 @@ def parts(case: Case, inputs: Inputs) -> Iterator[Part]:
 
 
 class IndexerRuler(PlainRuler):
-    def outputs(self, returned: Sequence[Any]) -> dict[str, Any]:
-        """With 0 for each logit that its query may not see: kernels leave anything there."""
-        named = super().outputs(returned)
-        logits = named.get("output")
-        if not isinstance(logits, Tensor) or logits.dim() < 2:
-            return named
-        case: Any = self._case
-        if logits.dim() == 3 or logits.shape != _shape_of_logits(case):
-            return {"output": logits.tril(logits.shape[-1] - logits.shape[-2])}
-        stops, columns = key_counts(case), torch.arange(case.kv_len, device=logits.device)
-        return {"output": logits.where(columns < stops.to(logits.device)[:, None], 0)}
+    def solve(self, inputs: Inputs) -> Tensors:
+        return {name: _seen_only(each) for name, each in super().solve(inputs).items()}
+
+
+def _seen_only(logits: Tensor) -> Tensor:
+    """With 0 for each logit that its query may not see: kernels leave anything there."""
+    return logits.tril(logits.shape[-1] - logits.shape[-2])
 
 
 def key_counts(case: Case) -> Tensor:
@@ -93,7 +89,7 @@ def _cut(
 ) -> Tensor:
     if failure := wrong_form(name, logits, shape=_shape_of_logits(case)):
         raise failure
-    return _of_run(case, run, place, logits)[share]
+    return _seen_only(_of_run(case, run, place, logits)[share])
 
 
 def _of_run(case: Case, run: Run, place: Place, by_query: Tensor) -> Tensor:

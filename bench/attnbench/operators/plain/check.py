@@ -36,7 +36,8 @@ class Check:
     @property
     def errors(self) -> Errors:
         squares = (self._squares, self._naive_squares)
-        return Errors(self._worst, *(math.sqrt(each / max(self._count, 1)) for each in squares))
+        rms, naive_rms = (math.sqrt(each / max(self._count, 1)) for each in squares)
+        return Errors(self._worst, rms, naive_rms)
 
     def hold(
         self,

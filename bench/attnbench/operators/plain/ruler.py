@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from attnbench.core.case import Case, Device
 from attnbench.core.feature import Probe
@@ -76,7 +77,7 @@ class PlainRuler(Ruler):
         if (size := operator.least_bytes(case)) is None:
             inputs = PlainRuler(operator, replace(case, device=device), 1).draw(0)
             given = tensors_of(inputs.arguments)
-            outputs = self._solve(inputs.arguments).values()
+            outputs = self.solve(inputs.arguments).values()
             forward = sum(each.nbytes for each in (*given.values(), *outputs))
             gradients = [*(given[name] for name in inputs.leaves), *outputs]
             backward = forward + sum(each.nbytes for each in gradients if each.is_floating_point())
@@ -138,7 +139,7 @@ class PlainRuler(Ruler):
     def sources(self, given: Arguments) -> Sequence[Tensor]:
         return [each.detach() for each in tensors_of(given).values() if each.numel()]
 
-    def _solve(self, inputs: Inputs) -> Tensors:
+    def solve(self, inputs: Inputs) -> Tensors:
         """On copies, as a reference may work in place."""
         copies = {name: each.clone() for name, each in tensors_of(inputs).items()}
         returned = self._operator.reference(**inputs | copies)
@@ -150,7 +151,7 @@ class PlainRuler(Ruler):
     def _solve_with_gradients(self, inputs: Inputs, names: Sequence[str]) -> tuple[Tensors, Any]:
         """The outputs, and a function from their gradients to those of the named inputs."""
         leaves = {name: inputs[name].detach().requires_grad_() for name in names}
-        outputs = self._solve(inputs | leaves)
+        outputs = self.solve(inputs | leaves)
 
         def back(upstream: Tensors) -> Tensors:
             ends = [name for name in upstream if outputs[name].requires_grad]

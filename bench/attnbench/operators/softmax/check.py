@@ -56,9 +56,8 @@ class Check:
             if spoilt or (every_value and (self._learned or not _is_whole(sample))):
                 self._screen()
         squares, naive_squares, count = totals[:, 1:].sum(0).tolist()
-        return Errors(
-            float(totals[:, 0].max()), *((x / count) ** 0.5 for x in (squares, naive_squares))
-        )
+        rms, naive_rms = ((each / count) ** 0.5 for each in (squares, naive_squares))
+        return Errors(float(totals[:, 0].max()), rms, naive_rms, has_rounding=bool(unrounded))
 
     def _judge(self, part: Part, most_bands: int, unrounded: Inputs | None = None) -> Tensor:
         """Allows twice the error of naive attention in the same dtype, plus one rounding step.

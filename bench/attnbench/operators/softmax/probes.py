@@ -25,6 +25,10 @@ def _harden(inputs: Inputs) -> None:
     case, sinks, outliers = inputs.case, inputs.reserve(0), inputs.reserve(1)
     for run, queries, keys in zip(case.runs, *_by_run(inputs, sinks), strict=True):
         inputs.lead(queries[:, (run.queries - 1) % 4 :: 4], keys[:, 0], SINK_NATS)
+    # For some rows every score is far below 0, which a maximum that starts at 0 cannot take.
+    queries, keys = inputs.reserve(2)
+    inputs.lead(queries[1::5], keys, SINK_NATS)
+    queries.neg_()
     for run, queries, keys in zip(case.runs, *_by_run(inputs, outliers), strict=True):
         seen = visible_keys(case, run, run.queries - 1)
         inputs.lead(queries[:, -1, ::2], keys[:, seen[len(seen) // 2]], OUTLIER_NATS)
