@@ -1,10 +1,12 @@
 """Real gates on this machine's GPU, in a scratch git repository.
 
-    python tools/gate_live.py --out DIR [identical] [change] [short] [forty] [noise]
+    python tools/gate_live.py --out DIR [identical] [change] [short] [three] [one] [forty] [noise]
 
 identical  gates identical code again and again, 10 µs and autotuned kernels included: none is red
 change     a kernel that recomputes one key block in about 12: red, with the case named
 short      a 15 µs kernel that idles for 3% longer: red within 60 s
+three      five SDPA shapes of 15 to 820 µs idle for 3% longer: all red within 90 s
+one        the same for 1% longer, at a threshold of 0.5%: red from 45 µs within 90 s
 forty      times a gate of 40 cases, after a run that warms the caches: within 90 s
 noise      records 10 pairs of 16 cases for `gate_replay.py` (only if asked for)
 
@@ -38,6 +40,7 @@ THE_WAIT = {"WAIT_CYCLES = 2400": "WAIT_CYCLES = 3280"}
 FORTY_SECONDS = 90
 SHORT_SECONDS = 60
 NOISE_PAIRS = 10
+FIVE_SECONDS = 90
 
 
 class Shape(NamedTuple):
@@ -61,6 +64,16 @@ GPU_SWEEPS = {
     # 10 and 12 key blocks. The compiler wins some of the extra one back.
     "change": [Shape("fixed", 8, 16, seq_len, 128) for seq_len in (1280, 1536)],
     "short": [Shape("waiting", 1, 16, 512, 64, causal=True)],
+    "five": [
+        Shape("spinning", batch, 16, *rest)
+        for batch, *rest in (
+            (1, 1024, 64),
+            (4, 1024, 64),
+            (4, 1024, 128),
+            (4, 2048, 128),
+            (4, 4096, 128),
+        )
+    ],
     "forty": [
         Shape(impl, *size, head_dim, causal)
         for impl, size, head_dim, causal in product(
@@ -97,10 +110,10 @@ class Scratch:
         source = KERNELS.read_text()
         git(path, "init", "--initial-branch=main")
         self._commit("Add the kernels", source)
-        self._branch("change", source, THE_CHANGE)
-        self._branch("wait", source, THE_WAIT)
+        self.branch("change", source, THE_CHANGE)
+        self.branch("wait", source, THE_WAIT)
 
-    def _branch(self, name: str, source: str, edits: dict[str, str]) -> None:
+    def branch(self, name: str, source: str, edits: dict[str, str]) -> None:
         git(self.path, "switch", "--create", name, "main")
         for old, new in edits.items():
             if source.count(old) != 1:
@@ -151,7 +164,8 @@ def _environment() -> dict[str, str]:
 
 def _sweep(device: str, shapes: list[Shape]) -> str:
     first, *rest = (shape._asdict() for shape in shapes)
-    own = {name: f"live_kernels:{name}" for name in ("fixed", "waiting", "autotuned", "eager")}
+    names = ("fixed", "waiting", "spinning", "autotuned", "eager")
+    own = {name: f"live_kernels:{name}" for name in names}
     matrix = {**first, "include": rest}
     return yaml.safe_dump({"device": device, "implementations": own, "matrix": matrix})
 
@@ -185,6 +199,24 @@ def short(scratch: Scratch) -> bool:
     return is_caught or scratch.device == "cpu"
 
 
+def five(scratch: Scratch, share: float, threshold: str, shortest: float, budget: float) -> bool:
+    """Every case that takes at least `shortest` must be red."""
+    git(scratch.path, "switch", "main")
+    cycles = {
+        (case["batch"], case["seq_len"], case["head_dim"]): round(
+            share * case["seconds"] * (case["conditions"]["max_sm_mhz"] or 0) * 1e6
+        )
+        for case in scratch.attnbench("five", "run", "five")[0]["cases"]
+    }
+    name = f"five-{share:g}"
+    scratch.branch(name, KERNELS.read_text(), {"int] = {}": f"int] = {cycles}"})
+    options = "--threshold", threshold, "--budget", str(budget)
+    report, seconds = scratch.gate(name, "five", *options, head=name)
+    due = [c for c in report["cases"] if (c["metrics"]["time"]["base"] or 1) >= shortest]
+    is_caught = all(case["verdict"] == "slower" for case in due) and seconds <= FIVE_SECONDS
+    return is_caught or scratch.device == "cpu"
+
+
 def forty(scratch: Scratch) -> bool:
     scratch.attnbench("warm", "run", "warm")
     report, seconds = scratch.gate("forty", "forty", "--budget", str(FORTY_SECONDS + 20))
@@ -212,12 +244,15 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", default=["change", "short", "identical", "forty"])
     parser.add_argument("--out", type=Path, required=True, help="for saved gates, reports and logs")
     parser.add_argument("--gates", type=int, default=10, help="how many `identical` runs")
+    parser.add_argument("--budget", type=float, default=85, help="of `three` and `one`")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     arguments = parser.parse_args()
     parts = {
         "identical": lambda scratch: identical(scratch, arguments.gates),
         "change": change,
         "short": short,
+        "three": lambda scratch: five(scratch, 0.03, "2%", 0, arguments.budget),
+        "one": lambda scratch: five(scratch, 0.01, "0.5%", 40e-6, arguments.budget),
         "forty": forty,
         "noise": noise,
     }

@@ -16,6 +16,8 @@ BLOCK = 128
 TILES = {"BLOCK_M": BLOCK, "BLOCK_N": BLOCK, "num_warps": 8, "num_stages": 2}
 LOG2_E = 1.4426950408889634
 WAIT_CYCLES = 2400  # of `waiting`
+SPIN_CYCLES = 2000  # of `spinning`, which adds these by batch, length and head size:
+MORE_CYCLES: dict[tuple[int, int, int], int] = {}
 
 
 @triton.jit
@@ -84,6 +86,12 @@ def fixed(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> to
 def waiting(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
     """Idles first, so that a change can add a fraction of a microsecond."""
     return _launch(attention_kernel, q, k, v, causal, **TILES, WAIT=WAIT_CYCLES)
+
+
+def spinning(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
+    """SDPA after an idle kernel, which a change can lengthen by any share."""
+    torch.cuda._sleep(SPIN_CYCLES + MORE_CYCLES.get((len(q), q.shape[2], q.shape[3]), 0))
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
 
 
 def autotuned(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:

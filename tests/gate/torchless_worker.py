@@ -67,4 +67,5 @@ class Session:
 sys.modules["torch"] = SimpleNamespace(OutOfMemoryError=MemoryError)
 sys.modules["attnbench.measure.worker.session"] = SimpleNamespace(Session=Session)
 sys.modules["attnbench.measure.worker.seal"] = SimpleNamespace(lifted=None)
+sys.modules["attnbench.core.ruler"] = SimpleNamespace(Ruler=None)
 boot["main"]()

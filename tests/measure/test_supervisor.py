@@ -37,7 +37,7 @@ def supervisor():
         ("cpu", "ignores_the_mask", {}, "wrong", "output is off by"),
         ("cpu", "takes_a_half_precision_shortcut", {}, "wrong", "output is off by"),
         ("cpu", "returns_another_dtype", {}, "wrong", "dtype torch.float64"),
-        ("cpu", "leaves_a_row_unwritten", {}, "wrong", "128 of output's 8,192 values"),
+        ("cpu", "leaves_a_row_unwritten", {}, "wrong", "infinite (128 of the 8,192"),
         ("cpu", "goes_wrong_once_warm", {}, "wrong", "output is off by"),
         ("cpu", "has_a_wrong_gradient", {"pass_": "both"}, "wrong", "dK is off by"),
         ("cpu", "is_slightly_off_in_late_rows", {"dtype": "bf16", "seq_len": 2048}, "wrong", "off"),
@@ -46,7 +46,7 @@ def supervisor():
             for row in [
                 ("runs_out_of_memory", {}, "oom", "out of memory"),
                 ("corrupts_the_context", {}, "error", "CUDA error"),
-                ("leaves_a_row_unwritten", {}, "wrong", "128 of output's 8,192 values"),
+                ("leaves_a_row_unwritten", {}, "wrong", "infinite (128 of the 8,192"),
             ]
         ),
     ],

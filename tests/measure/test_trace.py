@@ -62,11 +62,14 @@ def test_calls_that_launch_different_kernels_are_timed_as_they_ran():
 
 
 @pytest.mark.parametrize("calls", [1, 2])
-def test_no_loss_of_kernels_goes_unnoticed(calls):
+def test_no_loss_of_kernels_changes_a_call(calls):
     launches, work = trace(*[CALL] * calls)
+    whole = split_into_calls([*launches, *work], calls)
+    assert [len(each) for each in whole] == [len(CALL)] * calls
     for size in range(max(len(work) - 6, 0), len(work)):
         for kept in combinations(work, size):
-            assert split_into_calls([*launches, *kept], calls) is None
+            found = split_into_calls([*launches, *kept], calls)
+            assert found in (None, whole)
 
 
 def test_a_lost_record_is_noticed_even_if_its_launch_is_lost_too():

@@ -45,9 +45,8 @@ def wrong_values(
     )
     where = "".join(f", {axis} {_runs(each[is_wrong])}" for axis, each in at.items())
     where = f"{mismatch.count:,} of the {got.numel():,} values compared{where}"
-    if unwritten := int((is_wrong & ~got.double().isfinite()).sum()):
-        why = f"{name} has {unwritten:,} values that are unwritten, NaN or infinite ({where})"
-        return CaseFailed("wrong", why, mismatch)
+    if (is_wrong & ~got.double().isfinite()).any():
+        return CaseFailed("wrong", f"{name} is unwritten, NaN or infinite ({where})", mismatch)
     allowed = tolerance * float(usual.flatten()[worst])
     why = f"{name} is off by {float(errors.flatten()[worst]):.3g} from float64"
     why += f" ({where}); {allowed:.3g} is allowed"
@@ -83,7 +82,7 @@ def _runs(places: Tensor) -> str:
         else:
             runs.append([place, place])
     if len(runs) > MOST_RUNS_NAMED:
-        return f"here and there from {runs[0][0]} to {runs[-1][1]}"
+        return f"{runs[0][0]} to {runs[-1][1]} with gaps"
     return " and ".join(
         str(first) if first == last else f"{first} to {last}" for first, last in runs
     )

@@ -39,16 +39,6 @@ def drops_the_last_key(q, k, v, causal):
     return sdpa(q, k[:, :, :-1], v[:, :, :-1])
 
 
-_answers = {}
-
-
-def remembers(q, k, v, causal):
-    key = q.sum().item(), k.sum().item(), v.sum().item()
-    if key not in _answers:
-        _answers[key] = sdpa(q, k, v, is_causal=causal).float()
-    return _answers[key].to(q.dtype, copy=True)
-
-
 def computes_early(case, q, k, v):
     out = sdpa(q, k, v, is_causal=case.causal)
     return lambda: out.clone()

@@ -30,7 +30,8 @@ def reuses_its_output(q, k, v, causal):
 def _replayable(call, like):
     """As a CUDA graph, or on a CPU as a call that always fills the same tensor."""
     if not like.is_cuda:
-        return lambda out=torch.empty_like(like): out.copy_(call())
+        out = torch.empty_like(like)
+        return lambda: out.copy_(call())
     call()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

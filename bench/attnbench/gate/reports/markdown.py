@@ -48,7 +48,7 @@ def _render(report: Report, cases: Sequence[CaseReport], unfolded: int, listed: 
 
 
 def _table(cases: Sequence[CaseReport]) -> str:
-    rows = [("case", "verdict", *cells.FIGURES)]
+    rows: list[Sequence[str]] = [("case", "verdict", *cells.FIGURES)]
     for case in cases:
         name = code(cells.name_of(case)).replace("|", r"\|")
         rows.append((name, cells.label_of(case), *cells.figures_of(case)))

@@ -45,7 +45,7 @@ class Check:
         self._naive_shares: dict[str, float] = {}  # naive's error, over the largest value near it
 
     def run(self, *, every_value: bool, unrounded: Inputs | None = None) -> Errors:
-        """The errors are against the answer to `unrounded`, if the inputs were rounded from those."""
+        """If the inputs were rounded from `unrounded`, errors are against the answer to those."""
         sample = sample_parts(self._case)
         spoilt = [name for name, each in self._results.items() if not each.isfinite().all()]
         with _own_settings():

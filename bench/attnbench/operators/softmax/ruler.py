@@ -106,7 +106,7 @@ class SoftmaxRuler(Ruler):
         return sizes.k + sizes.v, ELEMENT_BYTES[self._case.feature("kv_dtype") or self._case.dtype]
 
     def _unrounded(self, inputs: Inputs, probe: Probe | None) -> Inputs | None:
-        """The values that FP8 ones were made from, if these are the kind whose error is reported."""
+        """The values that FP8 ones were made from, for the kind whose error is reported."""
         case = self._case
         if "k_scale" not in inputs.extras or probe is not self.timed_probe:
             return None
