@@ -45,7 +45,7 @@ class WorkerProcess:
         require_torch(subject.python)
         self._device, self._card = device, subject.card
         self.attached = self._is_attaching = self._has_answered = False
-        self._cleanup = ExitStack()
+        self._cleanup, self._ending = ExitStack(), threading.Lock()
         self._log = self._cleanup.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
         self._channel, theirs = Pipe()
         self._cleanup.enter_context(self._channel)
@@ -136,11 +136,11 @@ class WorkerProcess:
             self._child.begin_ending()
 
     def kill(self) -> None:
-        if not self.alive:
-            return
-        self._child.kill(has_started=self._has_answered)  # before its turn on the card passes on
-        self._empty_log()
-        self._cleanup.close()
+        with self._ending:  # after Ctrl-C, the thread that drives it may be here too
+            if self.alive:
+                self._child.kill(has_started=self._has_answered)  # before its turn passes on
+                self._empty_log()
+                self._cleanup.close()
 
     def _empty_log(self) -> None:
         if listeners and self._log.tell():
