@@ -44,8 +44,8 @@ def jobs_of(*paths, impl="sdpa"):
 
 def replayed(job):
     workload = Workload(Subject(), job)
-    ruler = workload.ruler
-    return workload.bind(ruler.arguments(ruler.draw(0, ruler.timed_probe)))()
+    captured_values = job.case.known_features["inputs"].timed_probe(job.case)
+    return workload.prepare(workload.draw(0, captured_values)).forward()
 
 
 def assert_replays(path, outputs):

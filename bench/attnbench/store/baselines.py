@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean
+from math import exp, log
+from statistics import fmean
 
 from attnbench.core.grouping import grouped
 from attnbench.core.results import Ceilings, Result
@@ -62,13 +63,10 @@ def compare(
     ]
 
 
-def mean_speedups(rows: Sequence[Comparison]) -> dict[str, float | None]:
-    """For each implementation, the geometric mean of its speed-ups, if all its cases have one."""
-    found = {}
-    for name, own in grouped(rows, lambda row: row.result.case.contender).items():
-        speedups = [row.speedup for row in own if row.speedup and not row.is_incredible]
-        found[name] = geometric_mean(speedups) if len(speedups) == len(own) else None
-    return found
+def mean_speedup(rows: Sequence[Comparison]) -> float:
+    """Geometric, and weighted by the layers that each case stands for."""
+    timed = [(log(row.speedup), row.result.layers or 1) for row in rows if row.speedup]
+    return exp(fmean(*zip(*timed, strict=True)))
 
 
 def _problem(one: Result) -> tuple[str, str]:

@@ -8,11 +8,12 @@ from pydantic import BaseModel, PlainValidator, TypeAdapter
 
 from attnbench.core.case import Case
 from attnbench.core.errors import first_fault
+from attnbench.core.grouping import grouped
 from attnbench.core.metrics import METRICS
 from attnbench.core.results import Ceilings, Environment, Measurement, Result
 from attnbench.core.values import KnobValue
 from attnbench.operators import operator_named, operator_of
-from attnbench.store.baselines import Comparison, compare, mean_speedups
+from attnbench.store.baselines import Comparison, compare, mean_speedup
 from attnbench.store.cases import read_case
 from attnbench.store.packing import RESULT
 
@@ -66,13 +67,15 @@ class SavedRun(BaseModel, frozen=True):
     def scores(self) -> dict[str, float | None]:
         """A mean over only some cases would flatter a kernel that is slow on the others."""
         partial = {case_id.partition("/")[0] for case_id in self.left_out}
-        return {
-            name: score if self.complete and name not in partial else None
-            for name, score in mean_speedups(self.comparisons).items()
-        }
+        scores: dict[str, float | None] = {}
+        for name, rows in grouped(self.comparisons, lambda row: row.result.case.contender).items():
+            is_whole = self.complete and name not in partial
+            is_sound = all(row.speedup and not row.is_incredible for row in rows)
+            scores[name] = mean_speedup(rows) if is_whole and is_sound else None
+        return scores
 
 
-def planned_case(sweep: str, case: Case, flops: int | None) -> dict[str, Any]:
+def planned_case(sweep: str, case: Case, flops: int | None, layers: int | None) -> dict[str, Any]:
     return {
         "sweep": sweep,
         "id": case.id,
@@ -81,6 +84,7 @@ def planned_case(sweep: str, case: Case, flops: int | None) -> dict[str, Any]:
         "knobs": dict(case.knobs),
         "inputs_digest": case.inputs_digest or None,
         "flops": flops,
+        "layers": layers,
     }
 
 
@@ -94,7 +98,9 @@ def _measured_case(row: Comparison) -> dict[str, Any]:
     own = (each.name for each in fields(Measurement))
     is_counted = result.seen or not operator_of(result.case).needs_counting(result.case)
     return {
-        **planned_case(result.sweep, result.case, result.flops or None if is_counted else None),
+        **planned_case(
+            result.sweep, result.case, result.flops or None if is_counted else None, result.layers
+        ),
         "seconds": result.seconds,
         **{name: getattr(result, name) for name in own if name not in ("figures", "seen")},
         **{key: on for each in METRICS.values() for key, on in each.json_keys(result).items()},
@@ -103,6 +109,7 @@ def _measured_case(row: Comparison) -> dict[str, Any]:
         "baseline": row.baseline and row.baseline.case.impl,
         "card": result.card,
         "command": result.command,
+        "shares": result.shares,
     }
 
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from attnbench.core.grouping import grouped
-from attnbench.core.results import Result
+from attnbench.core.results import Ceilings, Result
 from attnbench.operators import built_in
 from attnbench.project.subject import NOT_INSTALLED
 from attnbench.verdict.unpaired import Figure, Verdict, judge, time_figure
@@ -27,8 +27,11 @@ class Entry(NamedTuple):
     time: Figure | None
 
     @classmethod
-    def of(cls, result: Result) -> "Entry":
+    def of(cls, result: Result, ceilings: Ceilings | None = None) -> "Entry":
+        """A time that the ceilings rule out is as good as none."""
         case = result.case
+        rate = result.flops_per_second
+        is_ruled_out = ceilings and ceilings.rule_out(rate, case.dtype, result.tolerance)
         return cls(
             source=result,
             sweep=result.sweep,
@@ -37,7 +40,7 @@ class Entry(NamedTuple):
             has_knobs=bool(case.knobs),
             is_peer=is_peer(result),
             dense_mask=result.dense_mask,
-            time=time_figure(result),
+            time=None if is_ruled_out else time_figure(result),
         )
 
     @property

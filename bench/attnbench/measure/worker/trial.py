@@ -83,7 +83,7 @@ class Trial:
     def settle(self) -> Measurement:
         """Makes ready to time it, and gives what is known by then."""
         workload, slot = self._workload, self._slots[0]
-        has_prepare = bool(workload.job.implementation.prepare)
+        has_prepare = workload.has_prepare
         self._prepares_once = has_prepare and slot.follows_its_inputs(self._new_seed())
         call = slot.renew(self._new_seed())
         own_bytes = sum(tensor.nbytes for tensor in tensors_of(slot.held).values())
@@ -174,7 +174,7 @@ class Trial:
             kernels=kernels,
             tiles=tuple(self._triton.tiles),
             library=self._workload.library,
-            prepared_early=bool(entry.prepare) and not self._prepares_once,
+            prepared_early=self._workload.has_prepare and not self._prepares_once,
         )
 
     def _new_seed(self) -> int:

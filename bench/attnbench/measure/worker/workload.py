@@ -38,6 +38,7 @@ class Workload:
         with lifted:
             loaded = load_implementation(subject, job, self.ruler, self._keywords)
         self._function, self.library = loaded
+        self.has_prepare = bool(implementation.prepare) or implementation.is_adapted(case)
         self.gradients: dict[str, str] = {}  # the input that each belongs to
         self._forms: Tensors = {}
         self.backend: str | None = None
@@ -72,7 +73,7 @@ class Workload:
         keywords = {name: each for name, each in arguments.items() if not name.startswith(UPSTREAM)}
         keywords |= self._keywords
         tensors = [keywords.pop(name) for name in self.ruler.positional]
-        if self.job.implementation.call:
+        if not self.has_prepare:
             return Prepared(partial(self._function, *tensors, **keywords), arguments)
         clock, wait = time.perf_counter, partial(synchronise, self.case.device)
         wait()

@@ -9,21 +9,21 @@ from torch import Tensor
 from attnbench.core.lengths import Place, Run, each_request, places_of_runs, starts_of
 from attnbench.core.mismatch import wrong_form
 from attnbench.core.operator import Inputs, Part
-from attnbench.core.ruler import Tensors
 from attnbench.operators.indexer.case import Case
-from attnbench.operators.plain.ruler import PlainRuler
 
 VALUES_AT_ONCE = 2**25
 
 
 def draw(case: Case) -> Inputs:
-    queries, keys = each_request(case.runs)
-    rows, columns = [case.batch, case.seq_len], [case.batch, case.kv_len]
+    queries, keys = each_request(case.stored_runs)
+    rows, columns = [case.batch, case.seq_len], [case.batch, case.most_keys]
     packing = {}
     if case.feature("requests"):
         rows, columns = [sum(queries)], [sum(keys)]
         starts = {"cu_seqlens_q": starts_of(queries), "cu_seqlens_k": starts_of(keys)}
         packing = {name: torch.tensor(each, dtype=torch.int32) for name, each in starts.items()}
+    if case.feature("pool"):
+        packing["counts"] = key_counts(case).view(rows)
     return {
         "q": torch.randn(*rows, case.heads, case.head_dim).to(case.torch_dtype),
         "k": torch.randn(*columns, case.head_dim).to(case.torch_dtype),
@@ -42,28 +42,20 @@ def weigh_one_head(inputs: Inputs) -> None:
 
 def parts(case: Case, inputs: Inputs) -> Iterator[Part]:
     """Some rows of some requests, with the keys that the last of those rows sees."""
-    for run, place in places_of_runs(case.runs):
-        q, weights = (_of_run(case, run, place, inputs[name]) for name in ("q", "weights"))
+    counts = key_counts(case).view(inputs["weights"].shape[:-1])
+    by_query = {"q": inputs["q"], "weights": inputs["weights"], "counts": counts}
+    for (run, place), tokens in zip(places_of_runs(case.stored_runs), case.runs, strict=True):
+        of_run = {name: _of_run(case, run, place, each) for name, each in by_query.items()}
         k = inputs["k"].flatten(0, -2)[place.key :][: run.requests * run.keys]
         k = k.unflatten(0, (run.requests, -1))
         row_step = max(VALUES_AT_ONCE // run.keys, 1)
         request_step = max(VALUES_AT_ONCE // (run.keys * max(run.queries, case.head_dim)), 1)
         for requests in _slices(run.requests, request_step):
             for rows in _slices(run.queries, row_step):
-                keys = slice(rows.stop + run.keys - run.queries)
-                own = {"q": q[requests, rows], "k": k[requests, keys]}
-                cut = partial(_cut, case, run, place, (requests, rows, keys))
-                yield Part(own | {"weights": weights[requests, rows]}, cut)
-
-
-class IndexerRuler(PlainRuler):
-    def solve(self, inputs: Inputs) -> Tensors:
-        return {name: _seen_only(each) for name, each in super().solve(inputs).items()}
-
-
-def _seen_only(logits: Tensor) -> Tensor:
-    """With 0 for each logit that its query may not see: kernels leave anything there."""
-    return logits.tril(logits.shape[-1] - logits.shape[-2])
+                keys = slice(max((rows.stop + tokens.keys - run.queries) // case.tokens_a_key, 1))
+                own = {name: each[requests, rows] for name, each in of_run.items()}
+                cut = partial(_cut, case, run, place, (requests, rows, keys), own["counts"])
+                yield Part(own | {"k": k[requests, keys]}, cut)
 
 
 def key_counts(case: Case) -> Tensor:
@@ -72,7 +64,7 @@ def key_counts(case: Case) -> Tensor:
         torch.arange(keys - queries, keys, dtype=torch.int32, device=case.device).repeat(requests)
         for requests, queries, keys in case.runs
     ]
-    return torch.cat(counts) + 1
+    return (torch.cat(counts) + 1) // case.tokens_a_key
 
 
 def _shape_of_logits(case: Case) -> torch.Size:
@@ -81,15 +73,23 @@ def _shape_of_logits(case: Case) -> torch.Size:
         if case.feature("requests")
         else [case.batch, case.seq_len]
     )
-    return torch.Size([*rows, case.kv_len])
+    return torch.Size([*rows, case.most_keys])
 
 
 def _cut(
-    case: Case, run: Run, place: Place, share: tuple[slice, ...], name: str, logits: Tensor
+    case: Case,
+    run: Run,
+    place: Place,
+    share: tuple[slice, ...],
+    counts: Tensor,
+    name: str,
+    logits: Tensor,
 ) -> Tensor:
+    """With 0 for each logit that its query may not see: kernels leave anything there."""
     if failure := wrong_form(name, logits, shape=_shape_of_logits(case)):
         raise failure
-    return _seen_only(_of_run(case, run, place, logits)[share])
+    own = _of_run(case, run, place, logits)[share]
+    return own.where(torch.arange(own.shape[-1], device=own.device) < counts[..., None], 0)
 
 
 def _of_run(case: Case, run: Run, place: Place, by_query: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from attnbench.core import values
 from attnbench.core.axis import Axis
 from attnbench.core.feature import Objection, Point
-from attnbench.core.implementation import Implementation
 from attnbench.core.operator import Inputs, Part
 from attnbench.core.values import COUNT_SCHEMA, OPTIONAL_COUNT_SCHEMA
 from attnbench.operators.indexer import cost
@@ -17,7 +16,7 @@ from attnbench.operators.indexer.peers import BUILT_IN
 from attnbench.operators.plain.built_in import BuiltIn
 
 if TYPE_CHECKING:
-    from attnbench.core.ruler import FindFunction, Ruler
+    pass
 
 DEFAULT_HEADS = 8
 _AXES = {
@@ -52,6 +51,11 @@ class Indexer(BuiltIn):
             "head_dim": point["head_dim"],
         }
 
+    def in_step(self, point: Point) -> Point:
+        """Servers that keep their cache in FP8 run it in FP8."""
+        own = {name: value for name, value in point.items() if name != "kv_dtype"}
+        return own | {"dtype": "fp8"} if point.get("kv_dtype") == "fp8" else own
+
     def objection(self, case: Case) -> Objection | None:
         if case.pass_ != "forward":
             return Objection("pass", "the indexer has no backward pass")
@@ -79,8 +83,3 @@ class Indexer(BuiltIn):
         from attnbench.operators.indexer.ruler import parts
 
         return parts(case, inputs)
-
-    def ruler(self, case: Case, entry: Implementation, find_function: FindFunction) -> Ruler:
-        from attnbench.operators.indexer.ruler import IndexerRuler
-
-        return IndexerRuler(self, case, entry.tolerance, self.positional)

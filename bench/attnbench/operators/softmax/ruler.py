@@ -15,10 +15,11 @@ from attnbench.core.implementation import Implementation
 from attnbench.core.mismatch import wrong_form
 from attnbench.core.results import CaseFailed, Errors, Seen
 from attnbench.core.ruler import Arguments, FindFunction, Ruler, Tensors, gradient_name, tensors_of
+from attnbench.operators.softmax.built_in_masks import CHUNKED
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.check import BY_KEY, Check
 from attnbench.operators.softmax.cost import tensor_sizes
-from attnbench.operators.softmax.features.mask import CHUNKED, built_in_size
+from attnbench.operators.softmax.features.mask import built_in_size
 from attnbench.operators.softmax.inputs import Inputs
 from attnbench.operators.softmax.layouts import Layout
 from attnbench.operators.softmax.probes import check_probes
@@ -123,9 +124,14 @@ class _Mirrored:
 
     def __call__(self, inputs: Inputs) -> None:
         tensors = [each for each in (inputs.q, inputs.k, inputs.v) if each is not None]
+        sinks = [inputs.extras["sinks"]] if "sinks" in inputs.extras else []
         if not self._captured:
+            for each in sinks:  # a capture may lack them, and every process must keep the same
+                each.copy_(torch.linspace(-1, 1, len(each)))
             self._load(inputs)
-            self._captured = [each.clone() for each in tensors]
+            self._captured = [each.clone() for each in (*tensors, *sinks)]
+        for each in sinks:
+            each.copy_(self._captured[-1])
         draw = partial(torch.randint, 2, generator=inputs.generator, device=inputs.q.device)
         of_keys, of_values = (1 - 2 * draw(each.shape[-1:]) for each in (tensors[0], tensors[-1]))
         signs = of_keys, of_keys, of_values
