@@ -4,9 +4,9 @@ from pathlib import Path
 
 import yaml
 
-from attnbench.compare.recording import CaseLog, Pair, PairedRound, Recording, Version
 from attnbench.core.results import Conditions, Measurement
 from attnbench.gate.decide import decide
+from attnbench.store.saved_gates import CaseLog, Pair, PairedRound, Recording, Version
 
 VERSIONS = {"base": Version(commit="a" * 40), "head": Version(commit="b" * 40)}
 

@@ -29,8 +29,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from attnbench.compare.recording import dump_recording, read_recording
 from attnbench.project.git import git
+from attnbench.store.saved_gates import dump_recording, read_recording
 from attnbench.verdict.paired import PAIRS_FOR_GREEN
 
 KERNELS = Path(__file__).with_name("gate_live_kernels.py")

@@ -12,6 +12,7 @@ import random
 import sys
 from typing import NamedTuple
 
+from attnbench.core.pairs import Summary
 from attnbench.gate.decide import TESTS_A_CASE
 from attnbench.verdict.noise import pair_spread
 from attnbench.verdict.paired import (
@@ -19,7 +20,6 @@ from attnbench.verdict.paired import (
     FALSE_RED_RATE,
     MAX_PAIRS,
     Finding,
-    Summary,
     compare,
     estimate_peers,
 )

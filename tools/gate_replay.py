@@ -16,9 +16,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench.compare.recording import CaseLog, Pair, PairedRound, Recording, read_recording
 from attnbench.gate.decide import decide
 from attnbench.gate.schedule import unsettled
+from attnbench.store.saved_gates import CaseLog, Pair, PairedRound, Recording, read_recording
 
 RECORDED_NOISE = Path(__file__).parent / "data" / "h100-same-code.json"
 

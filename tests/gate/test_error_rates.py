@@ -6,7 +6,7 @@ import runpy
 
 import pytest
 
-from attnbench.compare.recording import Recording, read_recording
+from attnbench.store.saved_gates import Recording, read_recording
 from attnbench.verdict.noise import pair_spread
 from gate_support import make_case
 from support import ROOT

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from attnbench.compare.recording import Acceptance
 from attnbench.core.results import Seen
 from attnbench.gate.reports.markdown import render_markdown
+from attnbench.store.saved_gates import Acceptance
 from gate_support import ended, make_case, report_on
 from support import ROOT
 

@@ -5,11 +5,11 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from attnbench.compare.recording import Recording, ShardOf, Version, dump_recording, read_recording
 from attnbench.core.errors import UsageError
 from attnbench.gate.decide import decide
 from attnbench.gate.reports.markdown import MARKER
 from attnbench.gate.shards import read_recordings
+from attnbench.store.saved_gates import Recording, ShardOf, Version, dump_recording, read_recording
 from gate_support import VERSIONS, make_case
 
 

@@ -7,8 +7,8 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from attnbench.compare.recording import Recording, dump_recording
 from attnbench.project.workflows import workflow_files
+from attnbench.store.saved_gates import Recording, dump_recording
 from gate_support import make_case
 from support import ROOT, Repo, program_environment
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from attnbench.compare.evidence import Difference
 from attnbench.core.results import Measurement
 from attnbench.measure.environment import probe_environment
 from attnbench.tune.confirm import Result
 from attnbench.tune.screen import Screening
 from attnbench.tune.space import plan_searches, with_setting
 from attnbench.tune.table import Table, read_table, write_table
+from attnbench.verdict.evidence import Difference
 from attnkernels import tuned
 from attnkernels.hardware import Hardware
 from attnkernels.problem import describe

@@ -19,11 +19,11 @@ from attnbench.sweep.select import all_sweeps
 from attnbench.text.wording import counted
 
 if TYPE_CHECKING:
-    from attnbench.compare.recording import Recording
     from attnbench.gate.comment import PullRequest
     from attnbench.gate.comparison import Comparison, Effort
     from attnbench.gate.outputs import Outputs
     from attnbench.gate.verdicts import Report
+    from attnbench.store.saved_gates import Recording
 
 
 def _option(metavar: str, help: str, **limits: Any) -> Any:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from attnbench.compare.recording import CaseLog, Recording
 from attnbench.core.errors import UsageError
 from attnbench.core.metrics import RED
 from attnbench.gate.comparison import Comparison, Effort, prepare_comparison
@@ -19,6 +18,7 @@ from attnbench.measure.work_tree import can_run
 from attnbench.project.checkout import DEEPEN, check_out, resolve_commit
 from attnbench.project.config import Project
 from attnbench.project.git import git, is_shallow, top_of
+from attnbench.store.saved_gates import CaseLog, Recording
 
 Mark = Literal["good", "bad", "stepped over"]
 

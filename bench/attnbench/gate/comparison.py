@@ -8,8 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from attnbench.compare.pair import WorkerPair
-from attnbench.compare.recording import CaseLog, Recording, SideName
+from attnbench.core.pairs import SideName
 from attnbench.gate.accepts import added_accepts
 from attnbench.gate.leaks import edited_code, find_leak, not_loaded, note_on_ignored_code
 from attnbench.gate.pins import moved_pins
@@ -20,8 +19,11 @@ from attnbench.gate.selection import Selection, former_names, read_sweeps
 from attnbench.gate.side import Side
 from attnbench.measure.card import gpu_turn
 from attnbench.measure.environment import probe_environment
+from attnbench.measure.pair import WorkerPair
 from attnbench.measure.spread import on_each_card
 from attnbench.project.subject import Subject
+from attnbench.store.pair_logs import log_a_pair
+from attnbench.store.saved_gates import CaseLog, Recording
 from attnbench.sweep.model import Job
 
 OnPair = Callable[[int, int, int | None], None]  # a pair's number, its count of cases, its card
@@ -89,7 +91,7 @@ class Comparison:
                             recording.notes.append(note)
                         self._check_files(pair)
                         return
-                    pair.measure(self.jobs[index], recording.cases[index])
+                    log_a_pair(pair, self.jobs[index], recording.cases[index])
                 pair.close(keep_judges=True)
                 self._check_files(pair)
 

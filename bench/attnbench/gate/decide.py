@@ -5,15 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from attnbench.compare.evidence import (
-    Difference,
-    Readings,
-    Timing,
-    as_ratio,
-    call_timings,
-    host_timings,
-)
-from attnbench.compare.recording import CaseLog, Recording
 from attnbench.core.metrics import METRICS, RED
 from attnbench.gate.disturbances import cause_of_doubt, low_clocks, moved_control
 from attnbench.gate.failures import base_answered, rule_on_failure, way_out
@@ -22,7 +13,16 @@ from attnbench.gate.limits import rule_on_host, rule_on_readings, rule_on_time
 from attnbench.gate.repeatability import rule_on_repeatability
 from attnbench.gate.shards import missing_shards
 from attnbench.gate.verdicts import CASE_VERDICTS, CaseReport, GateVerdict, Report, Ruling, badness
+from attnbench.store.saved_gates import CaseLog, Recording
 from attnbench.text.wording import counted
+from attnbench.verdict.evidence import (
+    Difference,
+    Readings,
+    Timing,
+    as_ratio,
+    call_timings,
+    host_timings,
+)
 
 TESTS_A_CASE = 2  # device time and host time
 

@@ -2,10 +2,10 @@
 
 import math
 
-from attnbench.compare.evidence import Timing
-from attnbench.compare.recording import CaseLog
 from attnbench.measure.gpu_noise import is_held_down
+from attnbench.store.saved_gates import CaseLog
 from attnbench.text.wording import change, counted
+from attnbench.verdict.evidence import Timing
 
 
 def low_clocks(case: CaseLog) -> str | None:

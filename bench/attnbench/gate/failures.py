@@ -3,10 +3,11 @@
 import re
 from dataclasses import replace
 
-from attnbench.compare.recording import CaseLog, SideName
+from attnbench.core.pairs import SideName
 from attnbench.core.results import FAULTS, Measurement
 from attnbench.gate.verdicts import Ruling
 from attnbench.project.subject import ABSENT
+from attnbench.store.saved_gates import CaseLog
 
 _PHRASES = {
     "skipped": "skips it",

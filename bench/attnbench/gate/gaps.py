@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from attnbench.compare.recording import Recording
 from attnbench.gate.verdicts import CaseReport
+from attnbench.store.saved_gates import Recording
 from attnbench.text.wording import first_few
 
 FILES_NAMED = 10

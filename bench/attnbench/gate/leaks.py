@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from attnbench.compare.recording import SideName
+from attnbench.core.pairs import SideName
 from attnbench.gate.side import Side
 from attnbench.project.checkout import FOR_A_COMPILER, Checkout, changed_files
 from attnbench.project.installs import leak_from_install

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from statistics import median
 
-from attnbench.compare.evidence import Readings, Timing
-from attnbench.compare.recording import CaseLog
 from attnbench.core.metrics import METRICS, Metric
 from attnbench.gate.verdicts import Ruling
+from attnbench.store.saved_gates import CaseLog
 from attnbench.text import units
 from attnbench.text.wording import change, percent
+from attnbench.verdict.evidence import Readings, Timing
 from attnbench.verdict.paired import PAIRS_FOR_RED, Finding, compare
 
 TIME, HOST = METRICS["time"], METRICS["host"]

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench.compare.recording import Recording, dump_recording
 from attnbench.core.drafts import naming_failures, write_text
 from attnbench.gate.reports.junit import render_junit
 from attnbench.gate.reports.markdown import render_markdown
 from attnbench.gate.verdicts import Report
 from attnbench.project.overwriting import check_outputs
+from attnbench.store.saved_gates import Recording, dump_recording
 
 
 @dataclass(frozen=True, kw_only=True)

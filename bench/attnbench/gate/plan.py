@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from attnbench.compare.recording import Acceptance, CaseLog, Lister, ShardOf
 from attnbench.core.digest import digest
 from attnbench.core.results import CaseFailed
 from attnbench.core.spec import Definition
 from attnbench.gate.selection import Selection
 from attnbench.gate.side import Side
 from attnbench.project.subject import Subject
+from attnbench.store.saved_gates import Acceptance, CaseLog, Lister, ShardOf
 from attnbench.sweep.model import DEFAULT_THRESHOLDS, Accept, Job, Sweep
 from attnbench.sweep.select import select_jobs
 from attnbench.text.wording import counted, percent

@@ -1,9 +1,9 @@
 """Whether a change makes the same call give other bits."""
 
-from attnbench.compare.recording import CaseLog
 from attnbench.core.metrics import UNREPEATABLE
 from attnbench.gate.failures import accepted_for
 from attnbench.gate.verdicts import Ruling
+from attnbench.store.saved_gates import CaseLog
 
 # A kernel with a rare race may repeat itself by luck, on the base's side only.
 SIGHTINGS_FOR_RED = 8

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from attnbench.compare.recording import Recording
 from attnbench.core.digest import digest
 from attnbench.gate.decide import judge_card
 from attnbench.gate.verdicts import CaseReport
+from attnbench.store.saved_gates import Recording
 from attnbench.sweep.model import Job
 from attnbench.verdict.paired import MAX_PAIRS
 

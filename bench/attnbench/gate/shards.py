@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from attnbench.compare.recording import Recording, read_recording
 from attnbench.core.errors import UsageError
+from attnbench.store.saved_gates import Recording, read_recording
 
 
 def saved_files(paths: Sequence[Path]) -> list[Path]:

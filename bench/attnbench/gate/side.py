@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from attnbench.compare.recording import Version
 from attnbench.core.results import CaseFailed
 from attnbench.gate.selection import Found
 from attnbench.measure.environment import probe_environment
@@ -13,6 +12,7 @@ from attnbench.project.build import built
 from attnbench.project.build_command import BuildFailed
 from attnbench.project.checkout import Checkout
 from attnbench.project.subject import ABSENT, Subject, top_level_modules
+from attnbench.store.saved_gates import Version
 from attnbench.sweep.model import Job, Sweep
 from attnbench.sweep.select import all_sweeps
 

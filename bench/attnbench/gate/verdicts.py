@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from attnbench.compare.evidence import Difference
-from attnbench.compare.recording import CaseLog, Version
 from attnbench.core.errors import Exit
 from attnbench.core.metrics import BEYOND_A_LIMIT, UNREPEATABLE
+from attnbench.store.saved_gates import CaseLog, Version
+from attnbench.verdict.evidence import Difference
 
 # Worst first.
 CASE_VERDICTS = (

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from attnbench.compare.causes import find_causes
 from attnbench.core.errors import Exit
 from attnbench.core.grouping import grouped
 from attnbench.core.metrics import METRICS, RED
@@ -22,6 +21,7 @@ from attnbench.text import units
 from attnbench.text.blocks import Block, Line, as_html, as_text
 from attnbench.text.wording import counted, percent
 from attnbench.verdict import unpaired
+from attnbench.verdict.causes import find_causes
 from attnbench.verdict.machine import ceiling_move, machine_moves
 from attnbench.verdict.noise import BUSY_CPU, OTHER_CARD, metric_noise, time_noise
 from attnbench.verdict.peers import is_peer

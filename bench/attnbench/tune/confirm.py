@@ -9,14 +9,16 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Literal
 
-from attnbench.compare.evidence import Difference, call_timings
-from attnbench.compare.pair import Contender, WorkerPair
-from attnbench.compare.recording import SIDES, CaseLog, SideName
+from attnbench.core.pairs import SIDES, SideName
 from attnbench.measure.card import gpu_turn
+from attnbench.measure.pair import Contender, WorkerPair
 from attnbench.project.subject import Subject
+from attnbench.store.pair_logs import log_a_pair
+from attnbench.store.saved_gates import CaseLog
 from attnbench.sweep.model import Job
 from attnbench.tune.screen import Screening
 from attnbench.tune.space import with_setting
+from attnbench.verdict.evidence import Difference, call_timings
 
 PAIRS = 3
 SMALLEST_GAIN = 0.01  # less is not worth a change of defaults
@@ -72,6 +74,6 @@ def _run_pairs(subject: Subject, jobs: Sequence[Job]) -> list[Difference | None]
         for _ in range(PAIRS):
             for job, log in zip(jobs, logs, strict=True):
                 if not log.failed:
-                    pair.measure(job, log)
+                    log_a_pair(pair, job, log)
             pair.close(keep_judges=True)
     return [timing.metric if timing else None for timing in call_timings(logs)]

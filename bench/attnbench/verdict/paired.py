@@ -23,6 +23,8 @@ from typing import Literal, NamedTuple
 
 from scipy.special import chdtri, stdtrit
 
+from attnbench.core.pairs import MEDIAN_EFFICIENCY, Summary
+
 FALSE_RED_RATE = 0.001  # for a whole gate: every case, metric and look
 FALSE_GREEN_RATE = 0.05  # for a case at twice its threshold, over every look
 PAIRS_FOR_GREEN = 2
@@ -36,20 +38,7 @@ HOST_TIME_SPREAD = 0.10
 PRIOR_FREEDOM = 30
 ERRATIC = 3  # times the usual spread and the other cases', from which a case is judged alone
 
-MAD_TO_SPREAD = 1.4826  # for a normal distribution
-MEDIAN_EFFICIENCY = 0.5  # a median makes use of about half of its data
-
 Finding = Literal["within", "beyond", "doubtful"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Summary:
-    """What one pair says of one case."""
-
-    seconds: float  # the base's
-    log_ratio: float
-    scatter: float = 0.0  # the variance that its own rounds imply for `log_ratio`, at the least
-    scatter_freedom: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,19 +77,6 @@ def compare(estimate: Estimate, *, limit: float, ruled_out: float, tests: int) -
         return "beyond" if proven else "doubtful"
     cleared = estimate.pairs >= PAIRS_FOR_GREEN and estimate.high < math.log1p(ruled_out)
     return "within" if cleared else "doubtful"
-
-
-def summarise_rounds(rounds: Sequence[tuple[float, float]]) -> Summary:
-    """From each round's (base, head) time. Drift cancels within a round."""
-    ratios = [math.log(head / base) for base, head in rounds]
-    middle = median(ratios)
-    spread = MAD_TO_SPREAD * median(abs(ratio - middle) for ratio in ratios)
-    return Summary(
-        seconds=median(base for base, _ in rounds),
-        log_ratio=middle,
-        scatter=spread**2 / len(rounds),
-        scatter_freedom=(len(rounds) - 1) * MEDIAN_EFFICIENCY,
-    )
 
 
 def estimate_peers(peers: Sequence[Sequence[Summary]], usual_spread: float) -> list[Estimate]:

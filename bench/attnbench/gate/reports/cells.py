@@ -3,12 +3,12 @@
 import re
 import shlex
 
-from attnbench.compare.causes import find_causes
-from attnbench.compare.recording import Version
 from attnbench.core.metrics import RED
 from attnbench.gate.verdicts import CaseReport, Report
+from attnbench.store.saved_gates import Version
 from attnbench.text import units
 from attnbench.text.wording import change, percent
+from attnbench.verdict.causes import find_causes
 
 FIGURES = ("base", "head", "change", "interval", "detects", "memory", "host", "error", "pairs")
 NOTABLE = frozenset({*RED, "inconclusive", "accepted"})

@@ -6,15 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from attnbench.compare.recording import CaseLog
+from attnbench.core.pairs import Summary
+from attnbench.store.saved_gates import CaseLog
 from attnbench.verdict.noise import SUSTAINED_SPREAD, pair_spread
-from attnbench.verdict.paired import (
-    CPU_SPREAD,
-    HOST_TIME_SPREAD,
-    Estimate,
-    Summary,
-    estimate_peers,
-)
+from attnbench.verdict.paired import CPU_SPREAD, HOST_TIME_SPREAD, Estimate, estimate_peers
 
 # An interval wider than this says nothing, and its ends overflow.
 LARGEST_LOG_RATIO = math.log(1e6)

@@ -10,14 +10,12 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from attnbench.core.errors import UsageError, first_fault
+from attnbench.core.pairs import SideName, Summary, summarise_rounds
 from attnbench.core.results import Conditions, Measurement, Timer
 from attnbench.sweep.model import DEFAULT_THRESHOLDS
-from attnbench.verdict.paired import Summary, summarise_rounds
 
 FORMAT_VERSION = 1
 
-SideName = Literal["base", "head"]
-SIDES: tuple[SideName, SideName] = ("base", "head")
 Lister = Literal["both", "base", "head"]  # whose sweeps have a case
 Seconds = Annotated[float, Field(gt=1e-12, lt=1e6, allow_inf_nan=False)]
 Samples = Annotated[tuple[Seconds, ...], Field(min_length=1)]
