@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -33,6 +34,8 @@ class _Pickler(cloudpickle.Pickler):
             return _reduce_kernel(value, bases)
         if isinstance(value, _CACHED) and value.__module__ == "__main__":
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:  # such as `torch.ops`
+            return import_module, (value.__name__,)
         return super().reducer_override(value)
 
 
