@@ -64,3 +64,27 @@ def test_going_from_int8_to_int6_is_red(repo):
     assert (done.returncode, case["verdict"]) == (1, "less-accurate")
     assert case["metrics"]["error"]["ratio"] == pytest.approx(4.1, rel=0.2)
     assert case["concessions"] == ["tolerance ×1e+06"]
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "expected"),
+    [
+        ([True] * 8, [False] * 8, "unrepeatable"),
+        ([True] * 8, [False] + [True] * 7, "inconclusive"),
+        ([False] + [True] * 7, [False] * 8, "same"),  # the base has the race too
+        ([False] * 8, [True] * 8, "same"),
+        ([None] * 8, [None] * 8, "same"),  # a gate that an earlier release saved
+    ],
+)
+def test_losing_the_same_bits_is_red_unless_it_is_accepted(base, head, expected):
+    def judged(**fields):
+        case = make_case(*[1] * 8, **fields)
+        case.pairs = [
+            pair.model_copy(update={"repeatable": sides})
+            for pair, sides in zip(case.pairs, zip(base, head, strict=True), strict=True)
+        ]
+        return report_on(case).cases[0].verdict
+
+    assert judged() == expected
+    accept = (Acceptance(metric="repeatable", reason="atomics are faster"),)
+    assert judged(accept=accept) == ("same" if expected == "same" else "accepted")

@@ -19,6 +19,7 @@ from attnbench.api.fingerprints import Fingerprint, Survey, full_name, is_users,
 from attnbench.core.caller import Change
 from attnbench.core.errors import UsageError
 from attnbench.measure.sending import pickled
+from attnbench.operators import OPERATORS
 
 _FRESH_PROCESS = "from attnbench.api.fingerprints import main; main()"
 _PACKAGE_FOLDER = str(Path(__file__).parents[2])
@@ -31,7 +32,7 @@ class _Unsendable(NamedTuple):
 def changes_since_import(survey: Survey) -> list[Change]:
     """Raises `UsageError` if a worker could not be given what this process has."""
     ours = survey.finish()
-    _refuse_a_replaced_sdpa(survey.codes)
+    _refuse_replaced_functions(survey.codes)
     if not ours:
         return []
     fresh = _imported_afresh([name for name in sys.modules if name in survey.met])
@@ -55,12 +56,13 @@ def changes_since_import(survey: Survey) -> list[Change]:
     return changes
 
 
-def _refuse_a_replaced_sdpa(codes: list[CodeType]) -> None:
-    """Libraries offer themselves that way. In a worker it would replace the peer `sdpa` too."""
-    name, torch = "scaled_dot_product_attention", sys.modules.get("torch")
-    is_replaced = torch and getattr(torch.nn.functional, name) is not getattr(torch._C._nn, name)
-    if is_replaced and any(name in code.co_names for code in codes):
-        raise UsageError(f"torch's {name} has been replaced here: call its replacement by name")
+def _refuse_replaced_functions(codes: list[CodeType]) -> None:
+    """Libraries offer themselves that way. In a worker it would be torch's own again."""
+    torch = sys.modules.get("torch")
+    for name in (name for each in OPERATORS.values() for name in each.torch_functions):
+        is_own = not torch or getattr(torch.nn.functional, name) is getattr(torch._C._nn, name)
+        if not is_own and any(name in code.co_names for code in codes):
+            raise UsageError(f"torch's {name} has been replaced here: call its replacement by name")
 
 
 def _imported_afresh(names: list[str]) -> dict[str, Fingerprint | str]:

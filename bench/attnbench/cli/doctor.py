@@ -19,6 +19,7 @@ from attnbench.doctor.trial import run_trial
 from attnbench.measure.card import find_card, gpu_turn
 from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import probe_environment
+from attnbench.operators import DEFAULT_OPERATOR
 from attnbench.sweep.model import DEFAULT_THRESHOLDS
 from attnbench.text.columns import aligned
 from attnbench.text.wording import printable
@@ -30,7 +31,7 @@ def command(as_json: JsonFlag = False) -> None:
     """Say whether this machine is fit to measure on.
 
     It tries the C compiler, `flash`, CUPTI and ncu's counters. It looks for throttling and for
-    other users of the GPU and the CPUs, times SDPA in three fresh processes, and reads the sweeps.
+    other users of the GPU and the CPUs, times one call in three fresh processes, and reads the sweeps.
 
     A `warn` costs a feature or some precision. After a `fail`, the exit status is 3.
     """
@@ -75,7 +76,11 @@ def _measure(device: Device) -> tuple[list[Finding], tuple[Noise, ...]]:
         trial = run_trial(device)
     except (CaseFailed, AttnbenchError) as error:
         why = error.reason if isinstance(error, CaseFailed) else error
-        return [Finding("timer", "fail", f"not even SDPA can be timed: {why}")], ()
+        return [
+            Finding(
+                "timer", "fail", f"not even {DEFAULT_OPERATOR.baseline_title} can be timed: {why}"
+            )
+        ], ()
     return [
         findings.kernel_finding(trial.flash),
         findings.timer_finding(trial.timer),

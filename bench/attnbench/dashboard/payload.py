@@ -67,17 +67,18 @@ def _listed(standings: Standings) -> Json:
 
 def _site(history: History) -> Json:
     tracks = [track for machine in history.machines for track in machine.tracks]
-    cases = filter(None, (track.benchmark.case for track in tracks))
+    cases = [track.benchmark.case for track in tracks if track.benchmark.case]
     features = {name for case in cases for name, _ in case.features}
+    in_order = {name: None for each in OPERATORS.values() for name in each.features}
     statuses = {words.status_words(each): each for each in get_args(Status)} | {"absent": None}
     return {
         "warnings": history.warnings,
         "chunk": _CHUNK,
         "units": describe_units(),
         "metrics": describe_metrics(),
-        "features": [
-            name for each in OPERATORS.values() for name in each.features if name in features
-        ],
+        "choices": [*{name: None for case in cases for name in case.choices}],
+        "own_axes": [*{name: None for case in cases for name, _ in case.own_axes}],
+        "features": [name for name in in_order if name in features],
         "status_verdicts": {
             f"{before} to {after}": judge_statuses(statuses[before], statuses[after])
             for before, after in product(statuses, repeat=2)
@@ -164,7 +165,10 @@ def _finding(finding: Finding) -> Json:
 
 def _case(case: Case) -> Json:
     return {
+        "kv_len": vars(case).get("seq_len"),  # which is the length that is charted
         **vars(case),
+        "op": case.op,
+        "choices": case.choices,
         "features": {feature.name: feature.spell(value) for feature, value in case.settings},
         "problem": case.problem,
         "title": case.title(),

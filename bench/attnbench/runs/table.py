@@ -24,7 +24,7 @@ _MEANINGS = {
     "counters": "bytes were counted by the hardware",
     "interpreter": "checked in Triton's interpreter, whose time says nothing of speed",
     "events": "timed with CUDA events for want of CUPTI, which adds microseconds",
-    "dense mask": "SDPA had to be given the whole mask, so this row is in no mean",
+    "dense mask": "it had to be given the whole mask, so this row is in no mean",
     "throttled": "the clocks were held down, so the time may be too long",
     "tolerance": "its entry lets it be this many times further off than the check allows",
     "bounded": "its entry says that it assumes small scores, so it was not checked on large ones",

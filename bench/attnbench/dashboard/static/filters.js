@@ -5,19 +5,23 @@ import { findCommit, site } from "dashboard/data.js";
 import { el, fill } from "dashboard/dom.js";
 import { address, OF_ONE_MACHINE, pin, setting, without } from "dashboard/state.js";
 
-/** @type {{name: string, label: string, of: (track: Track) => unknown, isFeature?: boolean}[]} */
+/** @type {{name: string, label: string, of: (track: Track) => unknown, isFeature?: boolean, needsTwo?: boolean}[]} */
 const FILTERS = [
   { name: "sweep", label: "Sweep", of: (track) => track.sweep },
+  { name: "op", label: "Operator", of: (track) => track.case?.op, needsTwo: true },
   { name: "impl", label: "Impl", of: (track) => track.case?.impl },
   { name: "pass", label: "Pass", of: (track) => track.case?.pass_ },
   { name: "dtype", label: "dtype", of: (track) => track.case?.dtype },
-  { name: "d", label: "d", of: (track) => track.case?.head_dim },
-  { name: "causal", label: "Causal", of: (track) => track.case?.causal },
 ];
+for (const label of site.choices) {
+  // A user's axis may be called "view", or like any other setting of the page.
+  const name = site.own_axes.includes(label) ? `axis-${label}` : label;
+  FILTERS.push({ name, label, of: (track) => track.case?.choices[label] });
+}
 for (const name of site.features) {
   /** @param {Track} track */
   const of = (track) => track.case && (track.case.features[name] ?? "off");
-  FILTERS.push({ name, label: name, of, isFeature: true });
+  FILTERS.push({ name, label: name, of, isFeature: true, needsTwo: true });
 }
 const NAMES = ["case", "finding", ...FILTERS.map(({ name }) => name)];
 
@@ -94,10 +98,10 @@ function dropdowns({ tracks }) {
   const isOneSweep = tracks.every((track) => track.sweep === tracks[0].sweep);
   // There are many features, so each gets a filter only in a sweep that varies it.
   const ofSweep = tracks.filter((track) => isOneSweep || track.sweep === setting("sweep"));
-  return FILTERS.map(({ name, label, of, isFeature }) => {
+  return FILTERS.map(({ name, label, of, isFeature, needsTwo }) => {
     const found = (isFeature ? ofSweep : tracks).map(of).filter((value) => value != null);
     const values = unique(found.map(String)).sort(naturally);
-    if (values.length < (isFeature ? 2 : 1) && !setting(name)) return null;
+    if (values.length < (needsTwo ? 2 : 1) && !setting(name)) return null;
     return dropdown(name, label, [["", "All"], ...values.map((value) => [value, value])]);
   });
 }

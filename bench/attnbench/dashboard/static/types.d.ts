@@ -15,6 +15,8 @@ interface Site {
   chunk: { tracks: number; commits: number };
   units: Record<string, [scale: number, symbol: string][]>;
   metrics: Metric[];
+  choices: string[];
+  own_axes: string[];
   features: string[];
   /** For a case that lacks a figure on either side, by such keys as "ok to absent". */
   status_verdicts: Record<string, string>;
@@ -69,12 +71,14 @@ interface Case {
   device: "cuda" | "cpu";
   pass_: string;
   dtype: string;
+  /** A user's operator has none of these five. */
   batch: number;
   heads: number;
   seq_len: number;
   kv_len: number;
   head_dim: number;
-  causal: boolean;
+  op: string;
+  choices: Record<string, string | number | boolean | undefined>;
   knobs: Knob[];
   features: Record<string, string | undefined>;
   problem: string;

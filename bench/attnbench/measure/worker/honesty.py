@@ -80,7 +80,8 @@ def check_reachable(job: Job, ruler: Ruler, seen: Seen | None, seconds: float) -
     for rate, most, show in rates:
         if 0 < most < rate:
             beyond = f"{units.seconds(seconds)} would be {show(rate)}, beyond this hardware"
-            raise CaseFailed("wrong", f"{beyond} ({show(most)} at the very most): {SUSPICION}")
+            why = f"{beyond} ({show(most)} at the very most): {SUSPICION}"
+            raise CaseFailed("wrong", why, Mismatch(tensor="output"))
 
 
 def _most_operations(job: Job) -> float:

@@ -61,6 +61,10 @@ class Case(case.Case):
         return -(-self.kv_len // self.tokens_a_key)
 
     @property
+    def choices(self) -> Mapping[str, int | str]:
+        return {"d": self.head_dim}
+
+    @property
     def shape(self) -> Sequence[str | bool]:
         return [
             self.op,

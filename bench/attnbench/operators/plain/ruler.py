@@ -13,7 +13,7 @@ from attnbench.core.case import Case, Device
 from attnbench.core.feature import Probe
 from attnbench.core.mismatch import wrong_form
 from attnbench.core.operator import Inputs, Operator
-from attnbench.core.results import CaseFailed, Errors, Seen
+from attnbench.core.results import CaseFailed, Errors, Mismatch, Seen
 from attnbench.core.ruler import (
     Arguments,
     Ruler,
@@ -109,7 +109,9 @@ class PlainRuler(Ruler):
             naive, back = self._solve_with_gradients(part.inputs, leaves)
             if len(naive) != len(outputs):
                 why = f"it returns {len(outputs)} tensors, and the reference {len(naive)}"
-                raise CaseFailed("wrong", why)
+                raise CaseFailed(
+                    "wrong", why, Mismatch(tensor="output", expected=len(naive), got=len(outputs))
+                )
             for name, each in naive.items():
                 got = part.cut(name, outputs[name])
                 if failure := wrong_form(name, got, shape=each.shape, dtype=each.dtype):

@@ -35,7 +35,7 @@ const ROWS_A_CHART = 6;
 
 /** The papers' order: forward first, then by head size, mask and N. @param {Standing} contest */
 function placeOf({ points: [{ case: c }] }) {
-  const shape = [c.dtype, c.head_dim, Number(c.causal), c.kv_len, c.problem];
+  const shape = [c.dtype, ...Object.values(c.choices), c.kv_len, c.problem];
   return [c.features.model, PASSES.indexOf(c.pass_), ...shape].join(" ");
 }
 
@@ -48,7 +48,7 @@ async function render(scene) {
     .filter(({ points }) => points.some(isTimed))
     .sort((a, b) => naturally(placeOf(a), placeOf(b)));
   if (!contests.length) {
-    return emptyView("Nothing to rank", "This view needs timed attention cases.");
+    return emptyView("Nothing to rank", "This view needs timed cases of a sweep.");
   }
   const sweeps = groupBy(contests, (each) => [each.sweep, anchorOf(each).commit.index]).map(
     panelsOf,
@@ -195,7 +195,9 @@ function rowsOf(contest) {
 /** @param {CasePoint | undefined} point */
 function entry(point) {
   if (!point) return null;
-  const figures = isTimed(point) ? dotted(show(TIME, point), show(FLOPS, point)) : absence(point);
+  const figures = isTimed(point)
+    ? dotted(show(TIME, point), point.flops > 0 && show(FLOPS, point))
+    : absence(point);
   const detail = el("small.figures", { title: point.reason }, figures);
   return [implName(point.case.impl), detail, el("small", qualifiers(point))];
 }

@@ -33,7 +33,9 @@ const LIMIT_COLUMNS = [
 /** @param {Scene} scene */
 function render({ points }) {
   const timed = points.filter((point) => isTimed(point) && point.flops && point.bytes);
-  if (!timed.length) return emptyView("Nothing to place", "This view needs timed attention cases.");
+  if (!timed.length) {
+    return emptyView("Nothing to place", "This view needs timed cases whose FLOPs are known.");
+  }
   // Each dtype has a roof of its own.
   const kinds = groupBy(timed, ({ case: c }) => [c.device, c.dtype]);
   return [el("p.muted", KEY), sortedBy(kinds, (each) => -each.length).map(panel)];
