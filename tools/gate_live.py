@@ -67,7 +67,7 @@ GPU_SWEEPS = {
     "five": [
         Shape("spinning", batch, 16, *rest)
         for batch, *rest in (
-            (1, 1024, 64),
+            (1, 768, 64),
             (4, 1024, 64),
             (4, 1024, 128),
             (4, 2048, 128),

@@ -126,3 +126,4 @@ def test_its_history_is_in_every_view_and_its_axes_are_filters(project, open_sit
     assert len(site.open("view=leaderboard").export("leaderboard")) == 2
     (row,) = site.open("view=leaderboard&axis-classes=64").export("leaderboard")
     assert row["Case"] == "mine/forward/fp32/CrossEntropy/rows=256/classes=64"
+    assert any("reference" in column for column in row)

@@ -1,10 +1,9 @@
 """What modules hold, in a form that can be compared with what they hold in another process.
 
-`main` is that process. It imports the modules that stdin names, and writes their fingerprints.
+That process is a worker, which runs `of_fresh_imports`.
 """
 
 import hashlib
-import os
 import pickle
 import sys
 from collections.abc import Iterable, Iterator
@@ -235,8 +234,9 @@ def _can_be_imported(value: Any) -> bool:
     return getattr(sys.modules.get(module), "__dict__", {}).get(name) is value
 
 
-def _of_fresh_imports(names: Iterable[str]) -> dict[str, Fingerprint | str]:
+def of_fresh_imports(search_path: list[str], names: Iterable[str]) -> dict[str, Fingerprint | str]:
     """A module that cannot be imported has the reason in place of a fingerprint."""
+    sys.path[:] = search_path
     failures = {}
     for name in names:
         try:
@@ -246,9 +246,3 @@ def _of_fresh_imports(names: Iterable[str]) -> dict[str, Fingerprint | str]:
     survey = Survey()
     survey.follow(names)
     return {**survey.finish(), **failures}
-
-
-def main() -> None:
-    sys.path[:], names = pickle.load(sys.stdin.buffer)
-    Path(sys.argv[1]).write_bytes(pickle.dumps(_of_fresh_imports(names)))
-    os._exit(0)  # whatever threads the modules have started

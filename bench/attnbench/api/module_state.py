@@ -5,24 +5,29 @@ between its modules and ours is sent along.
 """
 
 import dis
-import pickle
-import subprocess
+import math
+import os
 import sys
 from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 from types import CellType, CodeType
 from typing import Any, NamedTuple
 
-from attnbench.api.fingerprints import Fingerprint, Survey, full_name, is_users, parts_of
+from attnbench.api.fingerprints import (
+    Fingerprint,
+    Survey,
+    full_name,
+    is_users,
+    of_fresh_imports,
+    parts_of,
+)
 from attnbench.core.caller import Change
 from attnbench.core.errors import UsageError
+from attnbench.core.results import CaseFailed
+from attnbench.measure.process import WorkerProcess
 from attnbench.measure.sending import pickled
 from attnbench.operators import OPERATORS
-
-_FRESH_PROCESS = "from attnbench.api.fingerprints import main; main()"
-_PACKAGE_FOLDER = str(Path(__file__).parents[2])
+from attnbench.project.subject import Subject
 
 
 class _Unsendable(NamedTuple):
@@ -66,17 +71,16 @@ def _refuse_replaced_functions(codes: list[CodeType]) -> None:
 
 
 def _imported_afresh(names: list[str]) -> dict[str, Fingerprint | str]:
-    start = f"import sys; sys.path.insert(0, {_PACKAGE_FOLDER!r}); {_FRESH_PROCESS}"
-    with NamedTemporaryFile(prefix="attnbench-") as file:
-        done = subprocess.run(
-            [sys.executable, "-B", "-P", "-c", start, file.name],
-            input=pickle.dumps((list(map(str, sys.path)), names)),
-            capture_output=True,
+    worker = WorkerProcess(Subject(), "cpu", variables=os.environ)
+    try:
+        fingerprints: dict[str, Fingerprint | str] = worker.request(
+            "call", of_fresh_imports, list(map(str, sys.path)), names, timeout=math.inf
         )
-        if not (answer := file.read()):
-            last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise UsageError(f"importing {', '.join(names)} ends the process. {last_words}")
-    fingerprints: dict[str, Fingerprint | str] = pickle.loads(answer)
+    except CaseFailed as failure:
+        why = f"importing {', '.join(names)} ends the process: {failure.reason}"
+        raise UsageError(why) from None
+    finally:
+        worker.kill()
     return fingerprints
 
 

@@ -31,7 +31,8 @@ def command(as_json: JsonFlag = False) -> None:
     """Say whether this machine is fit to measure on.
 
     It tries the C compiler, `flash`, CUPTI and ncu's counters. It looks for throttling and for
-    other users of the GPU and the CPUs, times one call in three fresh processes, and reads the sweeps.
+    other users of the GPU and the CPUs, times one call in three fresh processes, and reads
+    the sweeps.
 
     A `warn` costs a feature or some precision. After a `fail`, the exit status is 3.
     """

@@ -86,6 +86,7 @@ def _duel(one: Entry, other: Entry) -> tuple[int, int, str | None]:
 def _contest(contest: Contest, baseline_name: str | None) -> Json:
     """Each of our kernels meets the best peer, then the other peers, and the sweep's baseline."""
     own = [entry for entry in contest.entries if not entry.is_peer]
+    baseline_name = baseline_name or "reference"  # which a user's operator has, and no peers
     # `naive` and the baseline stand in only if nothing else of ours has a time, as on a CPU.
     ours = [entry for entry in own if entry.impl not in (NAIVE, baseline_name)]
     if not any(entry.time for entry in ours):

@@ -1,4 +1,4 @@
-"""The doctor's measurements: one run of `flash`, and the same call of the baseline in fresh processes."""
+"""The doctor's measurements: one run of `flash`, and the baseline in fresh processes."""
 
 import random
 from contextlib import ExitStack

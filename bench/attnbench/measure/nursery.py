@@ -45,6 +45,11 @@ class Nursery:
         with suppress(ConnectionError):
             socket.send_fds(self._socket, [b"."], handles)
 
+    def preload(self, module: str) -> None:
+        """So that workers which are forked later need not each import it."""
+        with suppress(ConnectionError):
+            self._socket.send(module.encode())
+
     @property
     def alive(self) -> bool:
         return self._process.poll() is None

@@ -5,7 +5,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -23,6 +23,7 @@ from attnbench.project.subject import Subject
 
 BOOT_SCRIPT = Path(__file__).parent / "worker" / "boot.py"
 START_TIMEOUT = 300.0  # importing torch from a network file system can take minutes
+IMPORTED_BY_AUTOGRAD = "torch.fx.experimental.symbolic_shapes"  # at first use, and slowly
 POLL_SECONDS = 0.02
 LOG_TAIL_BYTES = 400
 
@@ -40,8 +41,12 @@ class WorkerProcess:
         *,
         on_terminal: bool = False,
         launcher: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
     ) -> None:
-        """`launcher` is a command, such as a profiler, that starts the interpreter."""
+        """`launcher` is a command, such as a profiler, that starts the interpreter.
+
+        `variables` stand in for the environment that suits the device.
+        """
         require_torch(subject.python)
         self._device, self._card = device, subject.card
         self.attached = self._is_attaching = self._has_answered = False
@@ -49,7 +54,8 @@ class WorkerProcess:
         self._log = self._cleanup.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
         self._channel, theirs = Pipe()
         self._cleanup.enter_context(self._channel)
-        command, variables = _command(subject), _worker_variables(device, subject.card)
+        command = _command(subject)
+        variables = dict(variables or _worker_variables(device, subject.card))
         with theirs:
             given = [*launcher, *command], variables, theirs.fileno(), self._log
             is_afresh = on_terminal or launcher
@@ -164,10 +170,12 @@ class WorkerProcess:
         return f"{cause}; last output: {last_words}" if last_words else cause
 
 
-def start_nursery(subject: Subject, device: Device) -> None:
+def start_nursery(subject: Subject, device: Device, *, for_gradients: bool = False) -> None:
     """So that torch is imported in the background."""
     require_torch(subject.python)
-    nursery_for(_command(subject), _worker_variables(device, subject.card))
+    nursery = nursery_for(_command(subject), _worker_variables(device, subject.card))
+    if for_gradients:
+        nursery.preload(IMPORTED_BY_AUTOGRAD)
 
 
 def _command(subject: Subject) -> list[str]:

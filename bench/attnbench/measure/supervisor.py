@@ -127,6 +127,8 @@ class Supervisor:
         self._precompile_if_cold(job)
         device = job.case.device
         soon = [each for each in self._upcoming[:STARTED_AHEAD] if each.case.device == device]
+        if any(each.case.pass_ != "forward" for each in (job, *self._upcoming)):
+            self._workers.prefetch(device, for_gradients=True)
         self._runner = self._workers.runner(device, owner_of(job), map(owner_of, soon))
         self._judge = self._runner  # until ours has started
         self._job, self._seconds_left, self._seed = job, job.timeout, seed

@@ -31,8 +31,8 @@ class Workers:
     def close(self, *, keep_judge: bool = False) -> None:
         self._end(lambda key: not (keep_judge and key[1] == JUDGE))
 
-    def prefetch(self, device: Device) -> None:
-        start_nursery(self._subject, device)
+    def prefetch(self, device: Device, *, for_gradients: bool = False) -> None:
+        start_nursery(self._subject, device, for_gradients=for_gradients)
 
     def runner(self, device: Device, owner: str, soon: Iterable[str] = ()) -> WorkerProcess:
         """If it has to be started, so do those that are needed `soon`: a GPU is slow to start."""

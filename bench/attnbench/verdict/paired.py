@@ -29,7 +29,7 @@ FALSE_RED_RATE = 0.001  # for a whole gate: every case, metric and look
 FALSE_GREEN_RATE = 0.05  # for a case at twice its threshold, over every look
 PAIRS_FOR_GREEN = 2
 PAIRS_FOR_RED = 3
-MAX_PAIRS = 16
+MAX_PAIRS = 32
 LOOKS = MAX_PAIRS - PAIRS_FOR_GREEN + 1
 
 # Usual spreads between pairs (a GPU's are in `noise`), and the freedom that they are worth.

@@ -1,12 +1,16 @@
 """A nursery's side of it: forks a worker, and a keeper that ends all that the worker starts."""
 
+import gc
 import os
 import signal
 import socket
 import threading
 from contextlib import suppress
+from importlib import import_module
 
 from attnbench.core.children import kill_session
+
+LONGEST_NAME = 256
 
 
 def fork_workers(requests_fd: int) -> int:
@@ -14,16 +18,22 @@ def fork_workers(requests_fd: int) -> int:
 
     A request holds the worker's channel, its log, and a socket to its keeper. The keeper writes the
     worker's exit status there, and ends the session when it reads anything or the socket closes.
+    A request with none of these names a module to import.
     """
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that keepers need no waiting for
     with socket.socket(fileno=requests_fd) as requests:
-        while handles := socket.recv_fds(requests, 1, 3)[1]:
-            if not os.fork():
+        while True:
+            module, handles, *_ = socket.recv_fds(requests, LONGEST_NAME, 3)
+            if not module:
+                os._exit(0)
+            if not handles:
+                with suppress(ImportError):
+                    import_module(module.decode())
+                gc.freeze()
+            elif not os.fork():
                 break
             for handle in handles:
                 os.close(handle)
-        else:
-            os._exit(0)
     channel, log, lifeline = handles
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setsid()

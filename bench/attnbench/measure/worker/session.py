@@ -2,6 +2,7 @@
 
 import gc
 import time
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 import torch
@@ -64,6 +65,9 @@ class Session:
         from attnbench.measure.worker.defining import define  # which needs cloudpickle
 
         return define(self._subject, target)
+
+    def call(self, function: Callable[..., object], *arguments: object) -> object:
+        return function(*arguments)
 
     def ceilings(self) -> Ceilings:
         ceilings = measure_ceilings(self._device, self._started_timer())

@@ -25,6 +25,9 @@ class Slot:
         self.prepared: Prepared | None = None
         self.returned: Any = None  # or every slot would get the same memory for its output
 
+    def tensors(self) -> list[Tensor]:
+        return [each for each in tensors_of(self.held).values() if each.numel()]
+
     def renew(self, seed: int, *, prepares: bool = True) -> Call:
         """The call on new values at the old addresses."""
         self._fill(self._workload.draw(seed, self._workload.ruler.timed_probe))

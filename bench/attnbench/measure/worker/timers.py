@@ -4,7 +4,7 @@ import ctypes
 import os
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ from attnbench.measure.worker.trace import (
 )
 
 FLUSH_SIZE_IN_L2S = 4
+READS_TO_WARM = 2  # the first has to push out what drawing the values left in L2
 CYCLES_A_SECOND = 2e9  # roughly: it only sizes a delay
 # Seconds to idle at each end of a trace, by attempt. The GPU's clock drifts from the host's, and
 # torch drops the records that seem to lie outside the trace.
@@ -36,10 +37,11 @@ BATCHES_A_LOOP = 8
 
 
 class Turn(NamedTuple):
-    """One timed call. Neither of these is timed, and the call is let go of before the next."""
+    """One timed call. None of these is timed, and the call is let go of before the next."""
 
     ready: Callable[[], Call]
     keep: Callable[[Any], None] = lambda returned: None
+    inputs: Callable[[], Iterable[torch.Tensor]] = tuple  # once it is ready
 
 
 class BurstTimer:
@@ -51,7 +53,7 @@ class BurstTimer:
     def time(
         self, turns: Sequence[Turn], host_seconds: float, *, is_warm: bool = False
     ) -> list[float]:
-        """A warm call finds in the caches what was left there as its inputs were written."""
+        """A warm call finds as much of its inputs in the caches as they hold."""
         raise NotImplementedError
 
     def resources(self) -> dict[str, Kernel]:
@@ -68,7 +70,7 @@ class WallTimer(BurstTimer):
         self, turns: Sequence[Turn], host_seconds: float, *, is_warm: bool = False
     ) -> list[float]:
         samples, clock, drop = [], time.perf_counter, drop_tracers
-        for ready, keep in turns:
+        for ready, keep, _ in turns:
             call = ready()
             with lifted:
                 started = clock()
@@ -117,9 +119,12 @@ class GpuTimer(ColdStart, BurstTimer):
             self._scratch[:16].fill_(1)
         self._stream.synchronize()
 
-    def prepare(self, host_seconds: float, *, is_warm: bool) -> None:
+    def prepare(self, turn: Turn, host_seconds: float, *, is_warm: bool) -> None:
         torch.cuda.synchronize()
         if is_warm:
+            with torch.cuda.stream(self._stream):
+                for tensor in [*turn.inputs()] * READS_TO_WARM:
+                    tensor.view(-1).view(torch.uint8).max()
             self.mark()
         else:
             self.shuffle_multiprocessors()
@@ -139,14 +144,14 @@ class EventTimer(GpuTimer):
     ) -> list[float]:
         samples, record = [], torch._C._CudaEventBase.record
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        for ready, keep in turns:
-            call, stream = ready(), torch.cuda.current_stream()
-            self.prepare(host_seconds, is_warm=is_warm)
+        for turn in turns:
+            call, stream = turn.ready(), torch.cuda.current_stream()
+            self.prepare(turn, host_seconds, is_warm=is_warm)
             with lifted:
                 record(start, stream)
                 returned = call()
                 record(end, stream)
-            keep(returned)
+            turn.keep(returned)
             del call, returned
             torch.cuda.synchronize()
             samples.append(start.elapsed_time(end) / 1e3)
@@ -183,12 +188,12 @@ class CuptiTimer(GpuTimer):
         with profile(use_device="cuda", use_cpu=False, use_kineto=True) as trace:
             time.sleep(margin)
             self._end_call()
-            for ready, keep in turns:
-                call = ready()
-                self.prepare(host_seconds, is_warm=is_warm)
+            for turn in turns:
+                call = turn.ready()
+                self.prepare(turn, host_seconds, is_warm=is_warm)
                 returned = lifted(call)
                 self._end_call()
-                keep(returned)
+                turn.keep(returned)
                 del call, returned
             torch.cuda.synchronize()
             time.sleep(margin)

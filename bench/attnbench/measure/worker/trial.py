@@ -195,7 +195,10 @@ class Trial:
             slot.returned = results
 
         slots = zip(range(count), self._next_slots, strict=False)
-        turns = [Turn(partial(ready, *each), partial(keep, *each)) for each in slots]
+        turns = [
+            Turn(partial(ready, at, slot), partial(keep, at, slot), slot.tensors)
+            for at, slot in slots
+        ]
         samples = timer.time(turns, self._host_seconds, is_warm=is_warm)
         synchronise(self._device)
         return [(sample, answers[number]) for number, sample in enumerate(samples)]
