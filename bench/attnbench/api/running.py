@@ -20,6 +20,7 @@ from attnbench.core.errors import AttnbenchError, UsageError
 from attnbench.core.results import Ceilings, Result
 from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import probe_environment, require_torch
+from attnbench.measure.process import start_nursery
 from attnbench.measure.spread import count_cards, on_each_card
 from attnbench.measure.supervisor import Supervisor
 from attnbench.measure.work_tree import (
@@ -133,6 +134,8 @@ class Run:
         from attnbench.api.module_state import changes_since_import
         from attnbench.measure.sending import pickled
 
+        for device in {job.case.device for job in self.jobs if can_run(job.case.device)}:
+            start_nursery(Subject(), device)
         survey = self._functions.survey
         for job in self.jobs:
             is_built_in = job.implementation in operator_of(job.case).implementations.values()
