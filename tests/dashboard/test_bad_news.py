@@ -159,3 +159,10 @@ def test_a_link_to_compare_outlasts_a_new_commit_and_a_deleted_sweep_leaves_the_
     assert heading in site.open(link).text()
     assert [row["Sweep"] for row in site.open("view=roofline").export("roofline")] == ["main"]
     assert len(site.open(f"view=roofline&commit={short(1)}").export("roofline")) == 2
+
+
+def test_a_rate_far_above_the_ceiling_beats_no_peer(open_site, tmp_path):
+    for n, seconds in ((1024, 5e-4), (2048, 5e-5)):
+        record(tmp_path, 0, outcome(seconds, n=n), outcome(1e-2, impl="sdpa", n=n))
+    rows = open_site(tmp_path).open("view=leaderboard").export("leaderboard")
+    assert ["faster" in row.values() for row in rows] == [True, False]

@@ -169,3 +169,13 @@ def test_a_short_noisy_call_hides_no_step_in_a_long_one(tmp_path):
             tmp_path, number, outcome(ours / 1e3, **cpu), outcome(theirs / 1e6, impl="sdpa", **cpu)
         )
     assert [(c.commit, c.is_regression) for c in changes(tmp_path)] == [(3, True)]
+
+
+@pytest.mark.parametrize(("is_new_method", "found"), [(False, ["error"]), (True, [])])
+def test_an_error_that_now_includes_rounding_is_no_change(tmp_path, is_new_method, found):
+    for number in range(6):
+        is_later = number >= 3
+        figures = {"error": 1e-3 if is_later else 1e-4}
+        has_rounding = is_later and is_new_method
+        record(tmp_path, number, outcome(1e-3, figures=figures, error_has_rounding=has_rounding))
+    assert [change.column for change in changes(tmp_path)] == found

@@ -246,15 +246,10 @@ def test_a_replay_computes_what_the_model_did(supervisor, tmp_path):
         assert failures([supervisor.measure(job, quick=True)]) == []
         if number:  # the first one's output has been through a projection
             workload = Workload(SUBJECT, job)
-<<<<<<< HEAD
             arguments = workload.draw(0, FEATURES["inputs"].timed_probe(job.case))
             torch.testing.assert_close(
                 workload.prepare(arguments).forward().view_as(output), output
             )
-=======
-            arguments = workload.arguments(workload.ruler.draw(0, workload.ruler.timed_probe))
-            torch.testing.assert_close(workload.bind(arguments)().view_as(output), output)
->>>>>>> operators
 
 
 def test_a_captures_options_and_its_batch_are_only_defaults(supervisor, tmp_path):
