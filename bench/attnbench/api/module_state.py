@@ -5,23 +5,29 @@ between its modules and ours is sent along.
 """
 
 import dis
-import pickle
-import subprocess
+import math
+import os
 import sys
 from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 from types import CellType, CodeType
 from typing import Any, NamedTuple
 
-from attnbench.api.fingerprints import Fingerprint, Survey, full_name, is_users, parts_of
+from attnbench.api.fingerprints import (
+    Fingerprint,
+    Survey,
+    full_name,
+    is_users,
+    of_fresh_imports,
+    parts_of,
+)
 from attnbench.core.caller import Change
 from attnbench.core.errors import UsageError
+from attnbench.core.results import CaseFailed
+from attnbench.measure.process import WorkerProcess
 from attnbench.measure.sending import pickled
-
-_FRESH_PROCESS = "from attnbench.api.fingerprints import main; main()"
-_PACKAGE_FOLDER = str(Path(__file__).parents[2])
+from attnbench.operators import OPERATORS
+from attnbench.project.subject import Subject
 
 
 class _Unsendable(NamedTuple):
@@ -31,7 +37,7 @@ class _Unsendable(NamedTuple):
 def changes_since_import(survey: Survey) -> list[Change]:
     """Raises `UsageError` if a worker could not be given what this process has."""
     ours = survey.finish()
-    _refuse_a_replaced_sdpa(survey.codes)
+    _refuse_replaced_functions(survey.codes)
     if not ours:
         return []
     fresh = _imported_afresh([name for name in sys.modules if name in survey.met])
@@ -55,26 +61,26 @@ def changes_since_import(survey: Survey) -> list[Change]:
     return changes
 
 
-def _refuse_a_replaced_sdpa(codes: list[CodeType]) -> None:
-    """Libraries offer themselves that way. In a worker it would replace the peer `sdpa` too."""
-    name, torch = "scaled_dot_product_attention", sys.modules.get("torch")
-    is_replaced = torch and getattr(torch.nn.functional, name) is not getattr(torch._C._nn, name)
-    if is_replaced and any(name in code.co_names for code in codes):
-        raise UsageError(f"torch's {name} has been replaced here: call its replacement by name")
+def _refuse_replaced_functions(codes: list[CodeType]) -> None:
+    """Libraries offer themselves that way. In a worker it would be torch's own again."""
+    torch = sys.modules.get("torch")
+    for name in (name for each in OPERATORS.values() for name in each.torch_functions):
+        is_own = not torch or getattr(torch.nn.functional, name) is getattr(torch._C._nn, name)
+        if not is_own and any(name in code.co_names for code in codes):
+            raise UsageError(f"torch's {name} has been replaced here: call its replacement by name")
 
 
 def _imported_afresh(names: list[str]) -> dict[str, Fingerprint | str]:
-    start = f"import sys; sys.path.insert(0, {_PACKAGE_FOLDER!r}); {_FRESH_PROCESS}"
-    with NamedTemporaryFile(prefix="attnbench-") as file:
-        done = subprocess.run(
-            [sys.executable, "-B", "-P", "-c", start, file.name],
-            input=pickle.dumps((list(map(str, sys.path)), names)),
-            capture_output=True,
+    worker = WorkerProcess(Subject(), "cpu", variables=os.environ)
+    try:
+        fingerprints: dict[str, Fingerprint | str] = worker.request(
+            "call", of_fresh_imports, list(map(str, sys.path)), names, timeout=math.inf
         )
-        if not (answer := file.read()):
-            last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise UsageError(f"importing {', '.join(names)} ends the process. {last_words}")
-    fingerprints: dict[str, Fingerprint | str] = pickle.loads(answer)
+    except CaseFailed as failure:
+        why = f"importing {', '.join(names)} ends the process: {failure.reason}"
+        raise UsageError(why) from None
+    finally:
+        worker.kill()
     return fingerprints
 
 

@@ -16,7 +16,7 @@ from attnbench.runs import flat, totals
 from attnbench.runs.summary import totals_of
 from attnbench.runs.table import blocks_of
 from attnbench.store.saved_runs import read_document
-from attnbench.text.blocks import as_html, as_text
+from attnbench.text.blocks import as_html, as_markdown, as_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -32,7 +32,7 @@ class Results:
         """`document` is what `attnbench run --json` prints. Raises ValueError if it is not."""
         self._run = read_document(document)
         # Always from the cases, as the file of a run that was killed has none.
-        summed = [*map(totals.as_json, totals_of(self._run.cases))]
+        summed = [*map(totals.as_json, totals_of(self._run.comparisons))]
         self._document: dict[str, Any] = {**document, "totals": summed}
         self._inputs = [path.absolute() for path in inputs]  # which no output may replace
         self._source: Path | None = None  # the file that it was loaded from
@@ -41,6 +41,11 @@ class Results:
     def rows(self) -> list[dict[str, Any]]:
         """A dict for each case, with the keys of `attnbench run --json`."""
         return list(self._document["cases"])
+
+    @property
+    def scores(self) -> dict[str, float | None]:
+        """For each implementation, its mean speed-up, or None unless all its cases are `ok`."""
+        return self._run.scores
 
     @property
     def totals(self) -> list[dict[str, Any]]:
@@ -71,6 +76,10 @@ class Results:
     def to_json(self, path: str | os.PathLike[str]) -> None:
         """Saves all of it, for `load` and for `attnbench compare`."""
         self._write(path, json.dumps(self._document, indent=2, allow_nan=False) + "\n")
+
+    def to_markdown(self, path: str | os.PathLike[str]) -> None:
+        """The table, for a pull request or a prompt."""
+        self._write(path, as_markdown(blocks_of(self._run)), self._source)
 
     def plot(self, y: str = "seconds") -> Figure:
         """A bar for each timed case, grouped by problem. `y` is any numeric column of `to_csv`."""

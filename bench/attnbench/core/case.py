@@ -119,6 +119,16 @@ class Case(ABC):
         return _joined("/", self.pass_, self.dtype, *self.shape, *tokens)
 
     @property
+    def choices(self) -> Mapping[str, KnobValue]:
+        """The axes that a dashboard offers as filters, by their labels."""
+        return dict(self.own_axes)
+
+    @property
+    def contender(self) -> str:
+        """The implementation with its knobs."""
+        return " ".join([self.impl, *self.knob_words])
+
+    @property
     def knob_words(self) -> list[str]:
         return [
             f"{name}={str(value).lower() if isinstance(value, bool) else value}"

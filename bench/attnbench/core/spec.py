@@ -51,6 +51,8 @@ class Spec(ABC):
     implementations: Mapping[str, Implementation]
     baselines: Sequence[str]  # of those; the first is preferred
     baseline_title: str
+    torch_functions: Sequence[str] = ()  # of `torch.nn.functional`, which its peers call
+    table_axes: Sequence[str] | None = None  # those in a table of tuned knobs; by default, all
     in_torch: Sequence[str] = ("naive", "reference")  # those that are torch's alone
 
     @property

@@ -67,7 +67,7 @@ def figures_of(track: Track, rows: slice) -> dict[str, Floats]:
     found |= {name: track.column(name)[rows] for name in ("low", "high")}
     for rate in RATES:
         work = np.array(list(map(rate.work, track.facts[rows])), dtype=float)
-        found[rate.name] = work / np.where(found["time"] > 0, found["time"], np.nan)
+        found[rate.name] = work / np.where((found["time"] > 0) & (work > 0), found["time"], np.nan)
     return found
 
 

@@ -22,7 +22,7 @@ def describe_steps(machine: Machine) -> list[Json]:
         # A commit that was measured on both sides of an upgrade counts with its later result.
         latest = dict(zip(track.commits.tolist(), enumerate(times), strict=True))
         for commit, (row, time) in latest.items():
-            entry = entry_at(at, track, row, case.problem, time)
+            entry = entry_at(at, row, case.problem, time, machine)
             by_commit[commit].append((entry, case, track.facts[row].shares))
     steps: dict[tuple[str, Step], list[Json]] = defaultdict(list)
     for commit in sorted(by_commit):

@@ -1,4 +1,4 @@
-"""The doctor's measurements: one run of `flash`, and the same SDPA call in fresh processes."""
+"""The doctor's measurements: one run of `flash`, and the baseline in fresh processes."""
 
 import random
 from contextlib import ExitStack
@@ -28,14 +28,14 @@ class Trial:
 
 
 def run_trial(device: Device) -> Trial:
-    """Raises `CaseFailed` if not even SDPA runs."""
+    """Raises `CaseFailed` if not even the baseline runs."""
     with ExitStack() as stack:
         supervisors = [stack.enter_context(Supervisor(Subject())) for _ in range(PROCESSES)]
         for supervisor in supervisors:
             supervisor.prefetch(device)
         noises, conditions = [], Conditions()
         for seq_len in LENGTHS[device]:
-            job = _job("sdpa", device, seq_len)
+            job = _job(DEFAULT_OPERATOR.baselines[0], device, seq_len)
             timer, *_ = [supervisor.load(job, seed=0).timer for supervisor in supervisors]
             samples: dict[Supervisor, list[float]] = {one: [] for one in supervisors}
             for _ in range(ROUNDS):

@@ -8,8 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from attnbench.compare.pair import WorkerPair
-from attnbench.compare.recording import CaseLog, Recording, SideName
+from attnbench.core.pairs import SideName
 from attnbench.gate.accepts import added_accepts
 from attnbench.gate.leaks import edited_code, find_leak, not_loaded, note_on_ignored_code
 from attnbench.gate.pins import moved_pins
@@ -20,8 +19,11 @@ from attnbench.gate.selection import Selection, former_names, read_sweeps
 from attnbench.gate.side import Side
 from attnbench.measure.card import gpu_turn
 from attnbench.measure.environment import probe_environment
+from attnbench.measure.pair import WorkerPair
 from attnbench.measure.spread import on_each_card
 from attnbench.project.subject import Subject
+from attnbench.store.pair_logs import log_a_pair
+from attnbench.store.saved_gates import CaseLog, Recording
 from attnbench.sweep.model import Job
 
 OnPair = Callable[[int, int, int | None], None]  # a pair's number, its count of cases, its card
@@ -72,13 +74,9 @@ class Comparison:
         own = zip(self.jobs, recording.cases, strict=True)
         # Workers are killed before the pool is joined, or Ctrl-C would wait for a hung kernel.
         with ThreadPoolExecutor(len(sides)) as pool, ExitStack() as stack:
-
-            def new_pair() -> WorkerPair:
-                return stack.enter_context(closing(WorkerPair(sides, subjects, pool)))
-
-            upcoming = new_pair()
+            pair = stack.enter_context(closing(WorkerPair(sides, subjects, pool)))
             if any(job.case.device == "cuda" and log.card == card for job, log in own):
-                upcoming.prefetch("cuda")
+                pair.prefetch("cuda")
                 stack.enter_context(gpu_turn(card or 0))
             deadline = time.monotonic() + effort.budget
             schedule = unsettled(recording, min_pairs=effort.min_pairs, card=card)
@@ -86,9 +84,6 @@ class Comparison:
                 if recording.refusal:
                     return
                 on_pair(number, len(due), card)
-                pair, upcoming = upcoming, new_pair()
-                # CPU cases go first, while no import competes with them.
-                due.sort(key=lambda index: self.jobs[index].case.device == "cuda")
                 pair.expect([self.jobs[index] for index in due])
                 for index in due:
                     if time.monotonic() > deadline:
@@ -96,10 +91,8 @@ class Comparison:
                             recording.notes.append(note)
                         self._check_files(pair)
                         return
-                    if self.jobs[index].case.device == "cuda":
-                        upcoming.prefetch("cuda")
-                    pair.measure(self.jobs[index], recording.cases[index])
-                pair.close()
+                    log_a_pair(pair, self.jobs[index], recording.cases[index])
+                pair.close(keep_judges=True)
                 self._check_files(pair)
 
     def _check_files(self, pair: WorkerPair) -> None:

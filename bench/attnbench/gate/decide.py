@@ -5,7 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from attnbench.compare.evidence import (
+from attnbench.core.metrics import METRICS, RED
+from attnbench.gate.disturbances import cause_of_doubt, low_clocks, moved_control
+from attnbench.gate.failures import base_answered, rule_on_failure, way_out
+from attnbench.gate.gaps import gaps_among, note_on_unloaded
+from attnbench.gate.limits import rule_on_host, rule_on_readings, rule_on_time
+from attnbench.gate.repeatability import rule_on_repeatability
+from attnbench.gate.shards import missing_shards
+from attnbench.gate.verdicts import CASE_VERDICTS, CaseReport, GateVerdict, Report, Ruling, badness
+from attnbench.store.saved_gates import CaseLog, Recording
+from attnbench.text.wording import counted
+from attnbench.verdict.evidence import (
     Difference,
     Readings,
     Timing,
@@ -13,15 +23,6 @@ from attnbench.compare.evidence import (
     call_timings,
     host_timings,
 )
-from attnbench.compare.recording import CaseLog, Recording
-from attnbench.core.metrics import METRICS, RED
-from attnbench.gate.disturbances import cause_of_doubt, low_clocks, moved_control
-from attnbench.gate.failures import base_answered, rule_on_failure, way_out
-from attnbench.gate.gaps import gaps_among, note_on_unloaded
-from attnbench.gate.limits import rule_on_host, rule_on_readings, rule_on_time
-from attnbench.gate.shards import missing_shards
-from attnbench.gate.verdicts import CASE_VERDICTS, CaseReport, GateVerdict, Report, Ruling, badness
-from attnbench.text.wording import counted
 
 TESTS_A_CASE = 2  # device time and host time
 
@@ -92,6 +93,7 @@ def _judge(
             log=case, verdict=failure.verdict, reason=failure.reason, metrics=_head_alone(case)
         )
     rulings = [_rule_on_clocks(case, call, host, tests, moved)]
+    rulings += [] if case.control else [rule_on_repeatability(case)]
     metrics: dict[str, Difference] = {}
     for name, metric in METRICS.items():
         if readings := Readings.of(case, name):

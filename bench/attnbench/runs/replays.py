@@ -1,15 +1,15 @@
 """A capture's many calls as a few rows: calls that are alike are summed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from attnbench.core.grouping import grouped
-from attnbench.core.results import FAULTS, Result
+from attnbench.core.results import FAULTS, Ceilings, Result
 from attnbench.core.spec import Replay
 from attnbench.operators import operator_of
-from attnbench.runs.summary import contender
 from attnbench.text import units
 from attnbench.text.blocks import Block, Line
 from attnbench.text.wording import counted
@@ -49,7 +49,7 @@ def group_calls(results: Sequence[Result]) -> tuple[list[Result], list[Calls]]:
 
 def _calls(replay: Replay, results: list[Result]) -> Calls:
     count = len({each.case.problem for each in results})
-    by_contender = grouped(results, lambda each: contender(each.case)).values()
+    by_contender = grouped(results, lambda each: each.case.contender).values()
     sums = [
         replace(
             _summed(own, count),
@@ -90,12 +90,12 @@ def _summed(own: list[Result], count: int) -> Result:
     )
 
 
-def blocks_of(groups: Sequence[Calls]) -> Iterator[Block]:
+def blocks_of(groups: Sequence[Calls], ceilings: Mapping[str, Ceilings]) -> Iterator[Block]:
     for (*_, capture), own in grouped(groups, _replayed).items():
         phases = grouped(own, lambda calls: calls.replay.phase)
         rows = {**phases, **({"all": own} if len(phases) > 1 else {})}
         lines = [Line(("", "calls", "time", "torch alone", "fastest"), "dim")]
-        lines += [Line(_cells(phase, some), indent=1) for phase, some in rows.items()]
+        lines += [Line(_cells(phase, some, ceilings), indent=1) for phase, some in rows.items()]
         yield Block(lines, range(1, 4), f"Attention in {capture}")
 
 
@@ -103,13 +103,14 @@ def _replayed(calls: Calls) -> tuple[str, str]:
     return calls.sums[0].sweep, calls.replay.capture
 
 
-def _cells(phase: str, groups: Sequence[Calls]) -> list[str]:
-    fastest = [_fastest(calls.sums) for calls in groups]
+def _cells(phase: str, groups: Sequence[Calls], ceilings: Mapping[str, Ceilings]) -> list[str]:
+    best = partial(_fastest, ceilings=ceilings)
+    fastest = [best(calls.sums) for calls in groups]
     in_torch = [
-        _fastest([one for one in calls.sums if one.case.impl in operator_of(one.case).in_torch])
+        best([one for one in calls.sums if one.case.impl in operator_of(one.case).in_torch])
         for calls in groups
     ]
-    names = (", ".join([contender(one.case), *one.concessions]) for one in fastest if one)
+    names = (", ".join([one.case.contender, *one.concessions]) for one in fastest if one)
     return [
         phase,
         str(sum(calls.number for calls in groups)),
@@ -118,8 +119,9 @@ def _cells(phase: str, groups: Sequence[Calls]) -> list[str]:
     ]
 
 
-def _fastest(results: Sequence[Result]) -> Result | None:
-    return next((each.source for each in fastest_first(map(Entry.of, results)) if each.time), None)
+def _fastest(results: Sequence[Result], ceilings: Mapping[str, Ceilings]) -> Result | None:
+    entries = fastest_first(Entry.of(each, ceilings.get(each.case.device)) for each in results)
+    return next((each.source for each in entries if each.time), None)
 
 
 def _whole(results: Sequence[Result | None]) -> float | None:

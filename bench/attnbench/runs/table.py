@@ -8,7 +8,7 @@ from attnbench.core.grouping import grouped
 from attnbench.core.results import FAULTS, Measurement, Result
 from attnbench.operators import operator_of
 from attnbench.runs import replays, totals
-from attnbench.runs.summary import contender, mean_speedups, totals_of, winners
+from attnbench.runs.summary import mean_speedups, totals_of, winners
 from attnbench.store.baselines import Comparison, compare
 from attnbench.store.saved_runs import SavedRun
 from attnbench.text import units
@@ -24,10 +24,12 @@ _MEANINGS = {
     "counters": "bytes were counted by the hardware",
     "interpreter": "checked in Triton's interpreter, whose time says nothing of speed",
     "events": "timed with CUDA events for want of CUPTI, which adds microseconds",
-    "dense mask": "SDPA had to be given the whole mask, so this row is in no mean",
+    "dense mask": "it had to be given the whole mask, so this row is in no mean",
     "throttled": "the clocks were held down, so the time may be too long",
     "tolerance": "its entry lets it be this many times further off than the check allows",
     "bounded": "its entry says that it assumes small scores, so it was not checked on large ones",
+    "prepare reads": "its `prepare` must see each call's values, so work may hide there",
+    "beyond": "it is too fast for the work that it stands for, so it wins nothing",
     "unknown": "the driver would not report these, so they may have lengthened the time unseen",
     "shared": "another process was using the card, so the time may be too long",
 }
@@ -48,7 +50,7 @@ def blocks_of(run: SavedRun) -> Iterator[Block]:
         ):
             lines.append(Line([heading], "cyan"))
             for row in peers:
-                lines.append(Line(_cells(row), _style(row.result), indent=1))
+                lines.append(Line(_cells(row), _style(row), indent=1))
                 if (command := row.result.command) and row.result.status in FAULTS:
                     lines.append(Line([f"reproduce: {command}"], indent=2))
         notes = list(_legend(rows, run.baselines.get(sweep)))
@@ -68,8 +70,8 @@ def blocks_of(run: SavedRun) -> Iterator[Block]:
         ):
             if lines := [Line(cells, indent=1) for cells in found]:
                 yield Block(lines, heading=heading + of_sweep)
-    yield from replays.blocks_of(groups)
-    yield from map(totals.block_of, totals_of(run.cases))
+    yield from replays.blocks_of(groups, run.ceilings)
+    yield from map(totals.block_of, totals_of(run.comparisons))
 
 
 def _heading(result: Result) -> str:
@@ -88,7 +90,7 @@ def _versus(rows: Sequence[Comparison], run: SavedRun) -> str:
 
 def _cells(row: Comparison) -> list[str]:
     result = row.result
-    name = contender(result.case)
+    name = result.case.contender
     if result.status != "ok":
         return [name, f"{result.status}: {result.reason}"]
     interpreted = result.timer == "interpreter"
@@ -104,7 +106,7 @@ def _cells(row: Comparison) -> list[str]:
         units.flop_rate(result.flops_per_second) + _percent(row.flops_share),
         units.bandwidth(result.bytes_per_second) + _percent(row.bytes_share),
         "" if interpreted else result.bytes_source,
-        ", ".join([*_energy(result), *_warnings(result), *_preparation(result)]),
+        ", ".join([*_energy(result), *_warnings(row), *_preparation(result)]),
     ]
 
 
@@ -131,9 +133,10 @@ def _percent(share: float | None) -> str:
     return "" if share is None else f" {share:4.0%}"
 
 
-def _warnings(measurement: Measurement) -> list[str]:
-    conditions = measurement.conditions
+def _warnings(row: Comparison) -> list[str]:
+    measurement, conditions = row.result, row.result.conditions
     found = {
+        "beyond the ceiling": row.is_incredible,
         "interpreter": measurement.timer == "interpreter",
         "events": measurement.timer == "events",
         "dense mask": measurement.dense_mask,
@@ -144,10 +147,10 @@ def _warnings(measurement: Measurement) -> list[str]:
     return [*(warning for warning, holds in found.items() if holds), *measurement.concessions]
 
 
-def _style(measurement: Measurement) -> str:
-    if measurement.status != "ok":
-        return "red" if measurement.status in FAULTS else "dim"
-    return "yellow" if _warnings(measurement) else ""
+def _style(row: Comparison) -> str:
+    if row.result.status != "ok":
+        return "red" if row.result.status in FAULTS else "dim"
+    return "yellow" if _warnings(row) else ""
 
 
 def _legend(rows: Sequence[Comparison], baseline: str | None) -> Iterator[str]:
@@ -164,9 +167,9 @@ def _legend(rows: Sequence[Comparison], baseline: str | None) -> Iterator[str]:
     if not baseline and baselines and baselines != [operator_of(rows[0].result.case).baselines[0]]:
         yield f"The speed-ups are over {' or '.join(baselines)}"
     if any("error" in row.result.figures for row in rows):
-        yield "error: the RMS error against float64, and in brackets its ratio to naive attention's"
+        yield "error: the RMS error against float64, and in brackets its ratio to plain torch's"
     words: set[str] = {row.result.bytes_source for row in timed}
-    words |= {text for row in rows for text in _warnings(row.result)}
+    words |= {text for row in rows for text in _warnings(row)}
     for word, meaning in _MEANINGS.items():
         if any(text.startswith(word) for text in words):
             yield f"{word}: {meaning}"

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from attnbench.runs.summary import contender
 from attnbench.text import units
 from attnbench.text.blocks import Block, Line
 from attnbench.verdict.peers import Entry
@@ -45,7 +44,7 @@ def _cells(part: Part, whole: float | None) -> list[str]:
 def _name(entry: Entry | None) -> str:
     if entry is None:
         return units.MISSING
-    return ", ".join([contender(entry.source.case), *entry.source.concessions])
+    return ", ".join([entry.source.case.contender, *entry.source.concessions])
 
 
 def _notes(total: Total) -> Iterator[str]:

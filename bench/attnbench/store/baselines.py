@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import exp, log
+from statistics import fmean
 
 from attnbench.core.grouping import grouped
 from attnbench.core.results import Ceilings, Result
@@ -23,6 +25,13 @@ class Comparison:
     def flops_share(self) -> float | None:
         by_dtype = self.ceilings.flops_per_second if self.ceilings else {}
         return _share(self.result.flops_per_second, by_dtype.get(self.result.case.dtype))
+
+    @property
+    def is_incredible(self) -> bool:
+        """It is then never the fastest, and in no mean."""
+        result, ceilings = self.result, self.ceilings
+        rate, dtype = result.flops_per_second, result.case.dtype
+        return bool(ceilings and ceilings.rule_out(rate, dtype, result.tolerance))
 
     @property
     def bytes_share(self) -> float | None:
@@ -52,6 +61,12 @@ def compare(
         Comparison(one, baselines.get(_problem(one)), ceilings.get(one.case.device))
         for one in results
     ]
+
+
+def mean_speedup(rows: Sequence[Comparison]) -> float:
+    """Geometric, and weighted by the layers that each case stands for."""
+    timed = [(log(row.speedup), row.result.layers or 1) for row in rows if row.speedup]
+    return exp(fmean(*zip(*timed, strict=True)))
 
 
 def _problem(one: Result) -> tuple[str, str]:

@@ -8,11 +8,12 @@ from pydantic import BaseModel, PlainValidator, TypeAdapter
 
 from attnbench.core.case import Case
 from attnbench.core.errors import first_fault
+from attnbench.core.grouping import grouped
 from attnbench.core.metrics import METRICS
 from attnbench.core.results import Ceilings, Environment, Measurement, Result
 from attnbench.core.values import KnobValue
 from attnbench.operators import operator_named, operator_of
-from attnbench.store.baselines import Comparison, compare
+from attnbench.store.baselines import Comparison, compare, mean_speedup
 from attnbench.store.cases import read_case
 from attnbench.store.packing import RESULT
 
@@ -62,6 +63,17 @@ class SavedRun(BaseModel, frozen=True):
     def comparisons(self) -> list[Comparison]:
         return compare(self.cases, self.ceilings, self.baselines)
 
+    @property
+    def scores(self) -> dict[str, float | None]:
+        """A mean over only some cases would flatter a kernel that is slow on the others."""
+        partial = {case_id.partition("/")[0] for case_id in self.left_out}
+        scores: dict[str, float | None] = {}
+        for name, rows in grouped(self.comparisons, lambda row: row.result.case.contender).items():
+            is_whole = self.complete and name not in partial
+            is_sound = all(row.speedup and not row.is_incredible for row in rows)
+            scores[name] = mean_speedup(rows) if is_whole and is_sound else None
+        return scores
+
 
 def planned_case(sweep: str, case: Case, flops: int | None, layers: int | None) -> dict[str, Any]:
     return {
@@ -78,7 +90,7 @@ def planned_case(sweep: str, case: Case, flops: int | None, layers: int | None) 
 
 def write_document(run: SavedRun) -> dict[str, Any]:
     cases = TypeAdapter(Any).dump_python(list(map(_measured_case, run.comparisons)), mode="json")
-    return run.model_dump(mode="json", exclude={"cases"}) | {"cases": cases}
+    return run.model_dump(mode="json", exclude={"cases"}) | {"scores": run.scores, "cases": cases}
 
 
 def _measured_case(row: Comparison) -> dict[str, Any]:

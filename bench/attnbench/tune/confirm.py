@@ -9,14 +9,16 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Literal
 
-from attnbench.compare.evidence import Difference, call_timings
-from attnbench.compare.pair import Contender, WorkerPair
-from attnbench.compare.recording import SIDES, CaseLog, SideName
+from attnbench.core.pairs import SIDES, SideName
 from attnbench.measure.card import gpu_turn
+from attnbench.measure.pair import Contender, WorkerPair
 from attnbench.project.subject import Subject
+from attnbench.store.pair_logs import log_a_pair
+from attnbench.store.saved_gates import CaseLog
 from attnbench.sweep.model import Job
 from attnbench.tune.screen import Screening
 from attnbench.tune.space import with_setting
+from attnbench.verdict.evidence import Difference, call_timings
 
 PAIRS = 3
 SMALLEST_GAIN = 0.01  # less is not worth a change of defaults
@@ -66,17 +68,12 @@ def _run_pairs(subject: Subject, jobs: Sequence[Job]) -> list[Difference | None]
     sides: dict[SideName, Contender] = {"base": _Default(), "head": _Tuned()}
     # Workers are killed before the pool is joined, or Ctrl-C would wait for a hung kernel.
     with ThreadPoolExecutor(len(SIDES)) as pool, ExitStack() as stack:
-        pairs = [
-            stack.enter_context(closing(WorkerPair(sides, dict.fromkeys(SIDES, subject), pool)))
-            for _ in range(PAIRS)
-        ]
+        pair = stack.enter_context(closing(WorkerPair(sides, dict.fromkeys(SIDES, subject), pool)))
         if any(job.case.device == "cuda" for job in jobs):
-            for pair in pairs:
-                pair.prefetch("cuda")
             stack.enter_context(gpu_turn())
-        for pair in pairs:
+        for _ in range(PAIRS):
             for job, log in zip(jobs, logs, strict=True):
                 if not log.failed:
-                    pair.measure(job, log)
-            pair.close()
+                    log_a_pair(pair, job, log)
+            pair.close(keep_judges=True)
     return [timing.metric if timing else None for timing in call_timings(logs)]

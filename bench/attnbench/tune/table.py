@@ -5,19 +5,20 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from attnbench.core.case import DType, Pass
 from attnbench.core.drafts import write_text
 from attnbench.core.errors import UsageError, first_fault
 from attnbench.core.results import Environment
 from attnbench.core.values import KnobValue
+from attnbench.operators import operator_of
 from attnbench.text.units import significant
 from attnbench.tune.confirm import Result
 
 
 class Entry(BaseModel):
-    # Keys that a later release adds survive a retune.
+    # The operator's own axes, and keys that a later release adds, survive a retune.
     model_config = ConfigDict(extra="allow", frozen=True, populate_by_name=True)
 
     id: str
@@ -25,18 +26,10 @@ class Entry(BaseModel):
     backend: str | None
     pass_: Pass = Field(validation_alias="pass", serialization_alias="pass")
     dtype: DType
-    seq_len: PositiveInt
-    kv_len: PositiveInt
-    head_dim: PositiveInt
-    causal: bool
-    window: PositiveInt | None
     knobs: dict[str, KnobValue]
     seconds: float | None = None
     default_seconds: float | None = None
     triton: str | None = None
-
-
-_AXES = {field.serialization_alias or name for name, field in Entry.model_fields.items()}
 
 
 class Table(BaseModel):
@@ -68,15 +61,17 @@ class Table(BaseModel):
             # Written all the same, or another length's new winner would take its place.
             measurement, seconds = screening.default, screening.default.seconds
             knobs = {name: size for tiling in measurement.tiles for name, size in tiling.tuned}
-        return Entry(
-            id=case.id,
-            **{axis: value for axis, value in case.axes.items() if axis in _AXES},
-            backend=measurement.backend,
-            knobs=knobs,
-            seconds=_rounded(seconds),
-            default_seconds=_rounded(won.base) if won else None,
-            triton=environment.triton,
-        )
+        own_axes = operator_of(case).table_axes or case.axes
+        fields = {
+            **{axis: case.axes[axis] for axis in ("impl", "pass", "dtype", *own_axes)},
+            "id": case.id,
+            "backend": measurement.backend,
+            "knobs": knobs,
+            "seconds": _rounded(seconds),
+            "default_seconds": _rounded(won.base) if won else None,
+            "triton": environment.triton,
+        }
+        return Entry.model_validate(fields)
 
 
 def read_table(path: Path, device: str) -> Table:

@@ -4,14 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from attnbench.core.results import Errors, Measurement
+from attnbench.core.results import Measurement
 from attnbench.text import units
 
 
 class Trial(Protocol):
     """What a worker knows of a case that it has timed."""
-
-    errors: Errors
 
     @property
     def launches(self) -> int | None: ...
@@ -49,6 +47,8 @@ class Metric:
     collect: Callable[[Trial], Mapping[str, float]] | None = None
     # If it has several figures: their names, by the keys of its object in `--json`.
     parts: Mapping[str, str] | None = None
+    # Figures for which this differs were taken in different ways, and are never compared.
+    method: Callable[[Measurement], object] = lambda measurement: None
     followed: bool = True  # whether the history looks for its change points
     floor: float | None = None  # the smallest that it reports; None for the gate's default
     timed: bool = False  # so it is noisy, and means nothing in Triton's interpreter

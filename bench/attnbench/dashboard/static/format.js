@@ -74,7 +74,8 @@ export const dotted = (...parts) => present(parts).join(" · ");
 export const describeKnobs = (knobs) => knobs.map(([name, value]) => `${name}=${value}`).join(", ");
 
 /** @param {Case} shape */
-export const describeBatch = (shape) => `batch ${shape.batch}, ${count(shape.heads, "head")}`;
+export const describeBatch = (shape) =>
+  shape.heads ? `batch ${shape.batch}, ${count(shape.heads, "head")}` : "";
 
 /** An implementation with its knobs. @param {Case} shape */
 export const variantOf = (shape) => `${shape.impl} ${describeKnobs(shape.knobs)}`.trim();

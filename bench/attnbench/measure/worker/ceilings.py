@@ -9,7 +9,7 @@ from attnbench.core.case import Device, DType
 from attnbench.core.implementation import Call
 from attnbench.core.results import Ceilings
 from attnbench.core.ruler import TORCH_DTYPES
-from attnbench.measure.worker.timers import BurstTimer
+from attnbench.measure.worker.timers import BurstTimer, Turn
 
 COPY_BYTES: dict[Device, int] = {"cuda": 2**30, "cpu": 2**26}
 MATRIX_SIZES: dict[Device, dict[DType, int]] = {
@@ -23,11 +23,12 @@ REPEATS = 6
 def measure_ceilings(device: Device, timer: BurstTimer) -> Ceilings:
     def fastest(call: Call) -> float:
         call()
-        samples = timer.time([call] * REPEATS, 0.0)
-        time.sleep(sum(samples))
+        samples = timer.time([Turn(lambda: call)] * REPEATS, 0.0)
+        if device == "cuda":
+            time.sleep(sum(samples))  # to stay below the power cap
         return sorted(samples)[1]  # the runner-up, so that no one bad sample sets a ceiling
 
-    source = torch.rand(COPY_BYTES[device] // 4, device=device)
+    source = torch.rand(COPY_BYTES[device] // 4 // 64, device=device).repeat(64)
     bandwidth = 2 * source.nbytes / fastest(partial(torch.empty_like(source).copy_, source))
     rates: dict[str, float] = {}
     for dtype, size in MATRIX_SIZES[device].items():

@@ -51,6 +51,10 @@ class Case(case.Case):
         return sum(run.requests * run.queries for run in self.runs)
 
     @property
+    def choices(self) -> Mapping[str, int | str]:
+        return {"d": self.head_dim, "decay": self.decay}
+
+    @property
     def shape(self) -> Sequence[str | bool]:
         return [
             self.op,

@@ -1,8 +1,7 @@
 """The indexer in a worker: its tensors, and which of its logits are judged."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +10,6 @@ from attnbench.core.lengths import Place, Run, each_request, places_of_runs, sta
 from attnbench.core.mismatch import wrong_form
 from attnbench.core.operator import Inputs, Part
 from attnbench.operators.indexer.case import Case
-from attnbench.operators.plain.ruler import PlainRuler
 
 VALUES_AT_ONCE = 2**25
 
@@ -56,21 +54,8 @@ def parts(case: Case, inputs: Inputs) -> Iterator[Part]:
             for rows in _slices(run.queries, row_step):
                 keys = slice(max((rows.stop + tokens.keys - run.queries) // case.tokens_a_key, 1))
                 own = {name: each[requests, rows] for name, each in of_run.items()}
-                cut = partial(_cut, case, run, place, (requests, rows, keys))
+                cut = partial(_cut, case, run, place, (requests, rows, keys), own["counts"])
                 yield Part(own | {"k": k[requests, keys]}, cut)
-
-
-class IndexerRuler(PlainRuler):
-    def outputs(self, returned: Sequence[Any]) -> dict[str, Any]:
-        """With 0 for each logit that its query may not see: kernels leave anything there."""
-        named = super().outputs(returned)
-        logits = named.get("output")
-        case: Any = self._case
-        if not isinstance(logits, Tensor) or logits.shape != _shape_of_logits(case):
-            return named
-        stops = key_counts(case).to(logits.device).view(*logits.shape[:-1], 1)
-        is_seen = torch.arange(case.most_keys, device=logits.device) < stops
-        return {"output": logits.where(is_seen, 0)}
 
 
 def key_counts(case: Case) -> Tensor:
@@ -92,11 +77,19 @@ def _shape_of_logits(case: Case) -> torch.Size:
 
 
 def _cut(
-    case: Case, run: Run, place: Place, share: tuple[slice, ...], name: str, logits: Tensor
+    case: Case,
+    run: Run,
+    place: Place,
+    share: tuple[slice, ...],
+    counts: Tensor,
+    name: str,
+    logits: Tensor,
 ) -> Tensor:
+    """With 0 for each logit that its query may not see: kernels leave anything there."""
     if failure := wrong_form(name, logits, shape=_shape_of_logits(case)):
         raise failure
-    return _of_run(case, run, place, logits)[share]
+    own = _of_run(case, run, place, logits)[share]
+    return own.where(torch.arange(own.shape[-1], device=own.device) < counts[..., None], 0)
 
 
 def _of_run(case: Case, run: Run, place: Place, by_query: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from attnbench.core import values
 from attnbench.core.axis import Axis
 from attnbench.core.feature import Objection, Point
-from attnbench.core.implementation import Implementation
 from attnbench.core.operator import Inputs, Part
 from attnbench.core.values import COUNT_SCHEMA, OPTIONAL_COUNT_SCHEMA
 from attnbench.operators.indexer import cost
@@ -17,7 +16,7 @@ from attnbench.operators.indexer.peers import BUILT_IN
 from attnbench.operators.plain.built_in import BuiltIn
 
 if TYPE_CHECKING:
-    from attnbench.core.ruler import FindFunction, Ruler
+    pass
 
 DEFAULT_HEADS = 8
 _AXES = {
@@ -84,8 +83,3 @@ class Indexer(BuiltIn):
         from attnbench.operators.indexer.ruler import parts
 
         return parts(case, inputs)
-
-    def ruler(self, case: Case, entry: Implementation, find_function: FindFunction) -> Ruler:
-        from attnbench.operators.indexer.ruler import IndexerRuler
-
-        return IndexerRuler(self, case, entry.tolerance, self.positional)

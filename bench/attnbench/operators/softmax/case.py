@@ -63,6 +63,10 @@ class Case(case.Case):
         return "bf16" if self.dtype == "fp8" else self.dtype
 
     @property
+    def choices(self) -> Mapping[str, int | str]:
+        return {"d": self.head_dim, "causal": self.causal}
+
+    @property
     def shape(self) -> Sequence[str | bool]:
         return [
             f"B{self.batch}-H{self.heads}-N{self.seq_len}-d{self.head_dim}",

@@ -52,6 +52,8 @@ class Softmax(Spec):
     axes, aliases, stands_for = _AXES, _ALIASES, _STANDS_FOR
     required = ("seq_len", "head_dim")
     keywords, optional = ("causal", "window"), ("window",)
+    torch_functions = ("scaled_dot_product_attention",)
+    table_axes = ("seq_len", "kv_len", "head_dim", "causal", "window")
     implementations = BUILT_IN
     baselines = tuple(name for name in BUILT_IN if name.startswith("sdpa"))
     baseline_title = "SDPA"

@@ -10,14 +10,12 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from attnbench.core.errors import UsageError, first_fault
+from attnbench.core.pairs import SideName, Summary, summarise_rounds
 from attnbench.core.results import Conditions, Measurement, Timer
 from attnbench.sweep.model import DEFAULT_THRESHOLDS
-from attnbench.verdict.paired import Summary, summarise_rounds
 
 FORMAT_VERSION = 1
 
-SideName = Literal["base", "head"]
-SIDES: tuple[SideName, SideName] = ("base", "head")
 Lister = Literal["both", "base", "head"]  # whose sweeps have a case
 Seconds = Annotated[float, Field(gt=1e-12, lt=1e6, allow_inf_nan=False)]
 Samples = Annotated[tuple[Seconds, ...], Field(min_length=1)]
@@ -40,6 +38,7 @@ class Pair(BaseModel, frozen=True):
     peak_bytes: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]] | None = None
     conditions: Conditions = Conditions()
     figures: dict[str, tuple[Share, Share]] = {}  # of the collected metrics, as (base, head)
+    repeatable: tuple[bool | None, bool | None] = (None, None)
 
     def reading(self, metric: str) -> tuple[float, float] | None:
         """For a metric that is read once in a process."""
@@ -69,7 +68,7 @@ def _minima(rounds: tuple[PairedRound, ...]) -> Summary:
 class Acceptance(BaseModel, frozen=True):
     """An `accept` entry that the change adds, and that matches the case."""
 
-    metric: str  # a metric's name, "removed" or "new"
+    metric: str  # a metric's name, "removed", "new" or "repeatable"
     up_to: Share | None = None
     reason: str
 
