@@ -9,6 +9,7 @@ It needs a GPU. Each model has its published shape and random weights, and both 
 import re
 import sys
 import tempfile
+from collections.abc import Callable
 from statistics import median
 from typing import Any
 
@@ -38,7 +39,8 @@ FUSED_ATTENTION = re.compile(r"aten::_scaled_dot_product_\w+_attention")
 
 
 @torch.no_grad()
-def profiled_seconds(config: Any, batch: int, queries: int, keys: int) -> float:
+def profiled_step(config: Any, batch: int, queries: int, keys: int) -> Callable[[], float]:
+    """Each call takes a step, and gives the seconds of its attention kernels."""
     with torch.device("cuda"):
         model = transformers.AutoModel.from_config(
             config, attn_implementation="sdpa", dtype=torch.bfloat16
@@ -46,18 +48,19 @@ def profiled_seconds(config: Any, batch: int, queries: int, keys: int) -> float:
         tokens = torch.randint(1000, (batch, keys))
     past = model(tokens[:, :-queries]).past_key_values if queries < keys else None
 
+    @torch.no_grad()
     def step() -> float:
         with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as trace:
-            model(tokens[:, -queries:], **({"past_key_values": past} if past else {}))
+            model(tokens[:, -queries:], **({"past_key_values": past} if queries < keys else {}))
             torch.cuda.synchronize()
-        if past:
+        if past is not None:
             past.crop(-queries)
         calls = [event for event in trace.events() if FUSED_ATTENTION.fullmatch(event.name)]
         assert len(calls) == config.num_hidden_layers, f"{len(calls)} calls were fused"
         return sum(event.device_time_total for event in calls) / 1e6
 
     step()
-    return median(step() for _ in range(STEPS))
+    return step
 
 
 def our_seconds(config: Any, batch: int, queries: int, keys: int) -> float:
@@ -70,7 +73,9 @@ def our_seconds(config: Any, batch: int, queries: int, keys: int) -> float:
 def main() -> bool:
     agreed = []
     for name, *workload in WORKLOADS:
-        ours, theirs = our_seconds(*workload), profiled_seconds(*workload)
+        ours, step = our_seconds(*workload), profiled_step(*workload)
+        theirs = median(step() for _ in range(STEPS))
+        del step
         torch.cuda.empty_cache()
         agreed.append(abs(ours / theirs - 1) <= LIMIT)
         times = f"{ours * 1e3:7.2f} ms, profiled {theirs * 1e3:7.2f} ms: {ours / theirs - 1:+.1%}"
