@@ -35,23 +35,21 @@ def find_padding(seen: Tensor, batch: int, queries: int, keys: int) -> Unpadded 
     """
     if seen.shape[1] > 1 and not (seen == seen[:, :1]).all():
         return None
-    masks = [each.expand(queries, keys) for each in seen[:, 0].expand(batch, -1, keys)]
+    masks = seen[:, 0].expand(batch, -1, keys)
     shown = [each.any(0).nonzero().flatten().tolist() for each in masks]
     if not all(shown):
         return None
     own_keys = [slice(each[0], each[-1] + 1) for each in shown]
+    if (seen == seen[:, :, :1]).all():  # so no mask of every pair is needed
+        has_gaps = any(len(each) <= each[-1] - each[0] for each in shown)
+        own_queries = own_keys if queries == keys else [slice(0, queries)] * batch
+        return None if has_gaps else Unpadded({}, own_queries, own_keys)
     end = max(each.stop for each in own_keys)  # a static cache has unused keys after it
-    is_square_or_causal = queries == keys or not (seen == seen[:, :, :1]).all()
     shift = 0 if queries == keys else end - queries
-    own_queries = [
-        slice(max(each.start - shift, 0), each.stop - shift)
-        if is_square_or_causal and shift >= 0
-        else slice(0, queries)
-        for each in own_keys
-    ]
-    cropped = [mask[q, k] for mask, q, k in zip(masks, own_queries, own_keys, strict=True)]
-    if any(each.stop <= each.start for each in own_queries):
+    own_queries = [slice(max(each.start - shift, 0), each.stop - shift) for each in own_keys]
+    if shift < 0 or any(each.stop <= each.start for each in own_queries):
         return None
+    cropped = [mask[q, k] for mask, q, k in zip(masks, own_queries, own_keys, strict=True)]
     band = _narrowest_band(max(cropped, key=lambda each: each.shape[::-1]))
     if not all((each == _in_band(band, *each.shape)).all() for each in cropped):
         return None
