@@ -26,7 +26,11 @@ def first_ten(open_site, tmp_path_factory):
 
 def test_every_view_has_a_table_and_all_but_the_first_a_plotly_chart(open_site):
     site = open_site(RECORDED)
+    has_totals = any('"shares"' in path.read_text() for path in RECORDED.glob("*/records/*"))
     for view in site.views():
+        if view == "models" and not has_totals:  # release 0.1.0 stored none
+            assert "No whole model" in site.text()
+            continue
         assert site.page.locator("tbody tr").count(), view
         charts = site.page.locator(".js-plotly-plot .main-svg .trace").count()
         assert bool(charts) == (view != "overview"), view
