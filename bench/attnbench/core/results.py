@@ -5,20 +5,39 @@ from statistics import median
 from typing import ClassVar, Literal
 
 from attnbench.core.case import Case
+from attnbench.core.steps import Share
 
 Status = Literal["ok", "skipped", "oom", "wrong", "error", "timeout"]
 # Times from the "interpreter" are meaningless: never compare, gate or plot them as speed.
 Timer = Literal["cupti", "events", "loop", "wall", "interpreter"]
 BytesSource = Literal["counters", "model", "minimum"]
 
+MOST_OVER_A_CEILING = 2  # a kernel may beat the library, and a busy machine may lower a ceiling
+
 FAULTS: frozenset[Status] = frozenset({"wrong", "error", "timeout"})
 
 
+@dataclass(frozen=True, kw_only=True)
+class Mismatch:
+    """The worst of the wrong values. For a wrong shape or dtype, it has those instead."""
+
+    tensor: str
+    inputs: str = "random values"  # which kind
+    index: tuple[int, ...] | None = None  # in the tensor as the function returned it
+    count: int | None = None  # of wrong values, among those that were compared
+    expected: float | str | None = None  # NaN and the infinities are spelt out
+    got: float | str | None = None
+
+
 class CaseFailed(Exception):
-    def __init__(self, status: Status, reason: str) -> None:
-        super().__init__(status, reason)
+    def __init__(self, status: Status, reason: str, mismatch: Mismatch | None = None) -> None:
+        super().__init__(status, reason, mismatch)
         self.status: Status = status
-        self.reason = reason
+        self.reason, self.mismatch = reason, mismatch
+
+    @property
+    def measurement(self) -> "Measurement":
+        return Measurement(status=self.status, reason=self.reason, mismatch=self.mismatch)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,10 +105,12 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Seen:
-    """What the masks let through, over the whole batch."""
+    """What only a worker can count, as it takes a user's code: a mask, or an operator."""
 
-    pairs: int  # of a query and a key, over all query heads
-    keys: int  # that some query sees, over all KV heads
+    pairs: int = 0  # of a query and a key that the masks let through, over all query heads
+    keys: int = 0  # that some query sees, over all KV heads
+    flops: int = 0
+    bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -99,6 +120,7 @@ class Errors:
     max: float
     rms: float
     naive_rms: float
+    has_rounding: bool = False  # that of the inputs, which were made from wider values
 
 
 @dataclass(frozen=True)
@@ -129,26 +151,34 @@ class Measurement:
 
     status: Status
     reason: str | None = None
+    mismatch: Mismatch | None = None
     timer: Timer | None = None
     samples: tuple[float, ...] = ()
     host_seconds: float | None = None
     peak_bytes: int | None = None  # beyond the inputs; the outputs count
-    backend: str | None = None  # SDPA's back end, flash's path, or a peer's way
-    dense_mask: bool = False  # SDPA had to be given one, so it skipped no masked score
+    backend: str | None = None  # a library's back end, our kernel's path, or a peer's way
+    dense_mask: bool = False  # it had to be given one, so it skipped no masked score
     kernels: tuple[Kernel, ...] = ()
     conditions: Conditions = Conditions()
     tiles: tuple[Tiling, ...] = ()
     library: str | None = None  # a peer's, with its version
     tolerance: float = 1.0
     bounded_scores: bool = False
+    prepared_early: bool = False  # its own `prepare` must see the values, so work can hide there
+    repeatable: bool | None = None  # whether the same call gave the same bits
+    error_has_rounding: bool = False  # of FP8 inputs; older results left it out
     figures: dict[str, float] = field(default_factory=dict, hash=False)  # from the metrics
-    seen: Seen | None = None  # under a user's mask, which only a worker can count
+    seen: Seen | None = None
 
     @property
     def concessions(self) -> tuple[str, ...]:
         """What it was let off in the check. They stand wherever its time does."""
         raised = (f"tolerance ×{self.tolerance:g}",) if self.tolerance > 1 else ()
-        return raised + (("bounded scores",) if self.bounded_scores else ())
+        others = {
+            "bounded scores": self.bounded_scores,
+            "prepare reads the values": self.prepared_early,
+        }
+        return (*raised, *(name for name, is_given in others.items() if is_given))
 
     @property
     def way(self) -> tuple[str | None, ...]:
@@ -173,6 +203,13 @@ class Result(Measurement):
     bytes_source: BytesSource
     card: int | None = None
     command: str | None = None  # that measures it again
+    layers: int | None = None  # of its model, that the case stands for
+    shares: tuple[Share, ...] = ()
+
+    @property
+    def speed(self) -> float | None:
+        """Calls a second, if it has a time that means something."""
+        return 1 / self.seconds if self.seconds and self.timer != "interpreter" else None
 
     @property
     def bytes_per_second(self) -> float | None:
@@ -183,7 +220,7 @@ class Result(Measurement):
         return self._rate(self.flops)
 
     def _rate(self, work: int) -> float | None:
-        return work / self.seconds if self.seconds and self.timer != "interpreter" else None
+        return work / self.seconds if work and self.seconds and self.speed else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,6 +229,15 @@ class Ceilings:
 
     bytes_per_second: float
     flops_per_second: dict[str, float] = field(default_factory=dict)
+
+    def rule_out(self, flops_per_second: float | None, dtype: str, tolerance: float) -> bool:
+        """Whether a rate is too far above a matrix product's to be believed."""
+        if not flops_per_second or dtype not in self.flops_per_second:
+            return False
+        may_be_narrower = dtype == "fp32" or tolerance > 1  # as tensor cores take it
+        ceilings = self.flops_per_second
+        ceiling = max(ceilings.values()) if may_be_narrower else ceilings[dtype]
+        return flops_per_second > MOST_OVER_A_CEILING * ceiling
 
 
 FIRST_VERSION = "0.1.0"  # of attnbench, whose results did not name it

@@ -15,6 +15,7 @@ from attnbench.core.case import Case
 from attnbench.core.results import FAULTS, Status
 from attnbench.dashboard.figures import describe_metrics, describe_units, figures_of, readings_of
 from attnbench.dashboard.standings import Standings, find_standings
+from attnbench.dashboard.totals import describe_steps
 from attnbench.history import words
 from attnbench.history.changes import Analysis, Change, analyse
 from attnbench.history.coverage import find_uncompared
@@ -45,6 +46,7 @@ def documents(history: History, asv_link: str | None) -> Iterator[tuple[str, obj
     for index, machine in enumerate(history.machines):
         analysis = analyse(machine)
         yield from _chunks(index, machine, analysis)
+        yield f"{index}-steps", {0: compact(describe_steps(machine))}
         latest: Standings = {}
         chunk: dict[int, str] = {}
         for commit, standings in enumerate(find_standings(machine, history.baselines)):
@@ -65,17 +67,18 @@ def _listed(standings: Standings) -> Json:
 
 def _site(history: History) -> Json:
     tracks = [track for machine in history.machines for track in machine.tracks]
-    cases = filter(None, (track.benchmark.case for track in tracks))
+    cases = [track.benchmark.case for track in tracks if track.benchmark.case]
     features = {name for case in cases for name, _ in case.features}
+    in_order = {name: None for each in OPERATORS.values() for name in each.features}
     statuses = {words.status_words(each): each for each in get_args(Status)} | {"absent": None}
     return {
         "warnings": history.warnings,
         "chunk": _CHUNK,
         "units": describe_units(),
         "metrics": describe_metrics(),
-        "features": [
-            name for each in OPERATORS.values() for name in each.features if name in features
-        ],
+        "choices": [*{name: None for case in cases for name in case.choices}],
+        "own_axes": [*{name: None for case in cases for name, _ in case.own_axes}],
+        "features": [name for name in in_order if name in features],
         "status_verdicts": {
             f"{before} to {after}": judge_statuses(statuses[before], statuses[after])
             for before, after in product(statuses, repeat=2)
@@ -162,7 +165,10 @@ def _finding(finding: Finding) -> Json:
 
 def _case(case: Case) -> Json:
     return {
+        "kv_len": vars(case).get("seq_len"),  # which is the length that is charted
         **vars(case),
+        "op": case.op,
+        "choices": case.choices,
         "features": {feature.name: feature.spell(value) for feature, value in case.settings},
         "problem": case.problem,
         "title": case.title(),

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from attnbench.compare.recording import CaseLog, Recording
 from attnbench.core.errors import UsageError
 from attnbench.core.metrics import RED
 from attnbench.gate.comparison import Comparison, Effort, prepare_comparison
@@ -15,10 +14,11 @@ from attnbench.gate.renames import find_renames
 from attnbench.gate.selection import Selection, read_sweeps
 from attnbench.gate.side import Side
 from attnbench.gate.verdicts import CaseReport, Report
+from attnbench.measure.work_tree import can_run
 from attnbench.project.checkout import DEEPEN, check_out, resolve_commit
 from attnbench.project.config import Project
 from attnbench.project.git import git, is_shallow, top_of
-from attnbench.project.work_tree import can_run
+from attnbench.store.saved_gates import CaseLog, Recording
 
 Mark = Literal["good", "bad", "stepped over"]
 

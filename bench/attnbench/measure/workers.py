@@ -1,53 +1,82 @@
-"""Which worker runs a job.
+"""Which worker runs a job. No two implementations share one, and the judge has its own."""
 
-Implementations share one for each device, until one of them changes a process-wide setting. That
-worker is then its own, and the others get a fresh one.
-"""
+from collections.abc import Callable, Iterable
 
 from attnbench.core.case import Device
-from attnbench.core.results import CaseFailed
-from attnbench.measure.process import START_TIMEOUT, WorkerProcess
-from attnbench.measure.subject import Subject
+from attnbench.measure.card import room_for_workers
+from attnbench.measure.process import WorkerProcess, start_nursery
+from attnbench.operators import built_in
+from attnbench.project.subject import Subject
+from attnbench.sweep.model import Job
 
-MOST_KEPT_APART = 4  # each holds a CUDA context
+JUDGE = "the judge"
+MOST_ON_A_CPU = 12
 
-Owner = str | None  # an implementation's "module:function"; None for the harness's own work
+Key = tuple[Device, str]  # with the worker's owner
+
+
+def owner_of(job: Job) -> str:
+    """A user's function, or a built-in one's library."""
+    entry, listed = job.implementation, built_in(job.case)
+    if not listed or listed.target != entry.target:
+        return entry.target
+    return entry.subject_module.partition(".")[0]
 
 
 class Workers:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
-        self._shared: dict[Device, WorkerProcess] = {}
-        self._last_user: dict[Device, Owner] = {}
-        self._apart: dict[tuple[Device, Owner], WorkerProcess] = {}
+        self._workers: dict[Key, WorkerProcess] = {}  # the last used comes last
 
-    def close(self) -> None:
-        for workers in (self._shared, self._apart):
-            while workers:
-                workers.popitem()[1].kill()
+    def close(self, *, keep_judge: bool = False) -> None:
+        self._end(lambda key: not (keep_judge and key[1] == JUDGE))
 
-    def prefetch(self, device: Device) -> WorkerProcess:
-        if device not in self._shared or not self._shared[device].alive:
-            self._shared[device] = WorkerProcess(self._subject, device)
-            self._last_user.pop(device, None)
-        return self._shared[device]
+    def prefetch(self, device: Device, *, for_gradients: bool = False) -> None:
+        start_nursery(self._subject, device, for_gradients=for_gradients)
 
-    def ready_for(self, device: Device, owner: Owner) -> WorkerProcess:
-        if (own := self._apart.get((device, owner))) and own.alive:
-            return own
-        worker = self.prefetch(device)
-        if self._last_user.get(device, owner) != owner and _settings_changed(worker):
-            self._apart[device, self._last_user[device]] = self._shared.pop(device)
-            if len(self._apart) > MOST_KEPT_APART:
-                self._apart.pop(next(iter(self._apart))).kill()
-            worker = self.prefetch(device)
+    def runner(self, device: Device, owner: str, soon: Iterable[str] = ()) -> WorkerProcess:
+        """If it has to be started, so do those that are needed `soon`: a GPU is slow to start."""
+        if not self._is_alive(device, owner):
+            room = self._room(device)
+            wanted = [*dict.fromkeys([owner, JUDGE, *soon])][:room]
+            others = [key for key in self._workers if key[0] == device and key[1] not in wanted]
+            surplus = others[: max(len(others) + len(wanted) - room, 0)]
+            self._end(surplus.__contains__)
+            for name in wanted:
+                self._take(device, name)
+        worker = self._take(device, owner)
         worker.attach()
-        self._last_user[device] = owner
         return worker
 
+    def judge(self, device: Device) -> WorkerProcess:
+        """Once it is given, no worker is still starting, which would disturb a timing.
 
-def _settings_changed(worker: WorkerProcess) -> bool:
-    try:
-        return bool(worker.request("settings_changed", timeout=START_TIMEOUT))
-    except CaseFailed:
-        return True
+        On a card that admits only one process, the worker that is there must judge too.
+        """
+        here = [each for key, each in self._workers.items() if key[0] == device and each.alive]
+        judge = here[0] if here and self._room(device) == 1 else self._take(device, JUDGE)
+        for worker in (*here, judge):
+            worker.attach()
+        return judge
+
+    def _room(self, device: Device) -> int:
+        return MOST_ON_A_CPU if device == "cpu" else room_for_workers(self._subject.card)
+
+    def _is_alive(self, device: Device, owner: str) -> bool:
+        return (device, owner) in self._workers and self._workers[device, owner].alive
+
+    def _take(self, device: Device, owner: str) -> WorkerProcess:
+        worker = self._workers.pop((device, owner), None)
+        if not (worker and worker.alive):
+            worker = WorkerProcess(self._subject, device)
+        self._workers[device, owner] = worker
+        worker.begin_attaching("judge" if owner == JUDGE else "runner")
+        return worker
+
+    def _end(self, is_chosen: Callable[[Key], bool]) -> None:
+        """Side by side, as a GPU is also slow to let go of one."""
+        chosen = [self._workers.pop(key) for key in list(self._workers) if is_chosen(key)]
+        for worker in chosen:
+            worker.begin_ending()
+        for worker in chosen:
+            worker.kill()

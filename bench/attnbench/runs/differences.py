@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from attnbench.compare.causes import find_causes
 from attnbench.core.errors import Exit
 from attnbench.core.grouping import grouped
 from attnbench.core.metrics import METRICS, RED
 from attnbench.core.results import Measurement, Result
-from attnbench.measure.subject import NOT_INSTALLED
 from attnbench.operators import built_in
+from attnbench.project.subject import NOT_INSTALLED
 from attnbench.store.saved_runs import SavedRun
 from attnbench.sweep.model import ONE_OFF
 from attnbench.text import units
 from attnbench.text.blocks import Block, Line, as_html, as_text
 from attnbench.text.wording import counted, percent
 from attnbench.verdict import unpaired
+from attnbench.verdict.causes import find_causes
 from attnbench.verdict.machine import ceiling_move, machine_moves
 from attnbench.verdict.noise import BUSY_CPU, OTHER_CARD, metric_noise, time_noise
 from attnbench.verdict.peers import is_peer
@@ -211,7 +211,8 @@ def _rule_on_figures(old: Result, new: Result, more_noise: float, pace: float) -
     verdict, reason = _rule_on_time(old, new, more_noise, pace)
     for metric in METRICS.values():
         limit, values = metric.limit, [*metric.values(old)[:1], *metric.values(new)[:1]]
-        if limit.red and not metric.timed and len(values) == 2:
+        is_comparable = len(values) == 2 and metric.method(old) == metric.method(new)
+        if limit.red and not metric.timed and is_comparable:
             figures = (unpaired.reading(each, metric_noise(metric), limit.slack) for each in values)
             if unpaired.judge(*figures) == "higher":
                 growth = f"{metric.title} {' to '.join(map(metric.show, values))}"

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from attnbench.core.results import FAULTS, Measurement
+from attnbench.core.grouping import grouped
+from attnbench.core.results import FAULTS, Measurement, Result
 from attnbench.operators import operator_of
-from attnbench.runs.summary import contender, mean_speedups, winners
-from attnbench.store.baselines import Comparison
+from attnbench.runs import replays, totals
+from attnbench.runs.summary import mean_speedups, totals_of, winners
+from attnbench.store.baselines import Comparison, compare
 from attnbench.store.saved_runs import SavedRun
 from attnbench.text import units
 from attnbench.text.blocks import Block, Line
@@ -22,25 +24,33 @@ _MEANINGS = {
     "counters": "bytes were counted by the hardware",
     "interpreter": "checked in Triton's interpreter, whose time says nothing of speed",
     "events": "timed with CUDA events for want of CUPTI, which adds microseconds",
-    "dense mask": "SDPA had to be given the whole mask, so this row is in no mean",
+    "dense mask": "it had to be given the whole mask, so this row is in no mean",
     "throttled": "the clocks were held down, so the time may be too long",
     "tolerance": "its entry lets it be this many times further off than the check allows",
     "bounded": "its entry says that it assumes small scores, so it was not checked on large ones",
+    "prepare reads": "its `prepare` must see each call's values, so work may hide there",
+    "beyond": "it is too fast for the work that it stands for, so it wins nothing",
     "unknown": "the driver would not report these, so they may have lengthened the time unseen",
     "shared": "another process was using the card, so the time may be too long",
 }
 
 
 def blocks_of(run: SavedRun) -> Iterator[Block]:
-    by_sweep = [list(rows) for _, rows in groupby(run.comparisons, lambda row: row.result.sweep)]
+    results, groups = replays.group_calls(run.cases)
+    headings = {id(each): calls.heading for calls in groups for each in calls.sums}
+    results += [each for calls in groups for each in calls.sums]
+    compared = compare(results, run.ceilings, run.baselines)
+    by_sweep = list(grouped(compared, lambda row: row.result.sweep).values())
     for rows in by_sweep:
         sweep, on_gpu = rows[0].result.sweep, rows[0].result.case.device == "cuda"
         device = (run.environment.gpu or "no GPU") if on_gpu else run.environment.cpu
         lines = [Line(("", "back end", "time", _versus(rows, run), *_LATER_HEADINGS), "dim")]
-        for problem, peers in groupby(rows, key=lambda row: row.result.case.problem):
-            lines.append(Line([problem], "cyan"))
+        for heading, peers in groupby(
+            rows, key=lambda row: headings.get(id(row.result)) or _heading(row.result)
+        ):
+            lines.append(Line([heading], "cyan"))
             for row in peers:
-                lines.append(Line(_cells(row), _style(row.result), indent=1))
+                lines.append(Line(_cells(row), _style(row), indent=1))
                 if (command := row.result.command) and row.result.status in FAULTS:
                     lines.append(Line([f"reproduce: {command}"], indent=2))
         notes = list(_legend(rows, run.baselines.get(sweep)))
@@ -53,9 +63,19 @@ def blocks_of(run: SavedRun) -> Iterator[Block]:
     yield Block([count], notes=[left_out] if run.left_out else [])
     for rows in by_sweep:
         of_sweep = f" in {rows[0].result.sweep}" if len(by_sweep) > 1 else ""
-        for heading, found in (("Fastest", winners(rows)), ("Mean speed-up", mean_speedups(rows))):
+        single = [row for row in rows if id(row.result) not in headings]
+        for heading, found in (
+            ("Fastest", winners(single)),
+            ("Mean speed-up", mean_speedups(rows)),
+        ):
             if lines := [Line(cells, indent=1) for cells in found]:
                 yield Block(lines, heading=heading + of_sweep)
+    yield from replays.blocks_of(groups, run.ceilings)
+    yield from map(totals.block_of, totals_of(run.comparisons))
+
+
+def _heading(result: Result) -> str:
+    return result.case.problem + (f"  ({counted(result.layers, 'layer')})" if result.layers else "")
 
 
 def _versus(rows: Sequence[Comparison], run: SavedRun) -> str:
@@ -70,7 +90,7 @@ def _versus(rows: Sequence[Comparison], run: SavedRun) -> str:
 
 def _cells(row: Comparison) -> list[str]:
     result = row.result
-    name = contender(result.case)
+    name = result.case.contender
     if result.status != "ok":
         return [name, f"{result.status}: {result.reason}"]
     interpreted = result.timer == "interpreter"
@@ -86,7 +106,7 @@ def _cells(row: Comparison) -> list[str]:
         units.flop_rate(result.flops_per_second) + _percent(row.flops_share),
         units.bandwidth(result.bytes_per_second) + _percent(row.bytes_share),
         "" if interpreted else result.bytes_source,
-        ", ".join([*_energy(result), *_warnings(result), *_preparation(result)]),
+        ", ".join([*_energy(result), *_warnings(row), *_preparation(result)]),
     ]
 
 
@@ -113,9 +133,10 @@ def _percent(share: float | None) -> str:
     return "" if share is None else f" {share:4.0%}"
 
 
-def _warnings(measurement: Measurement) -> list[str]:
-    conditions = measurement.conditions
+def _warnings(row: Comparison) -> list[str]:
+    measurement, conditions = row.result, row.result.conditions
     found = {
+        "beyond the ceiling": row.is_incredible,
         "interpreter": measurement.timer == "interpreter",
         "events": measurement.timer == "events",
         "dense mask": measurement.dense_mask,
@@ -126,14 +147,14 @@ def _warnings(measurement: Measurement) -> list[str]:
     return [*(warning for warning, holds in found.items() if holds), *measurement.concessions]
 
 
-def _style(measurement: Measurement) -> str:
-    if measurement.status != "ok":
-        return "red" if measurement.status in FAULTS else "dim"
-    return "yellow" if _warnings(measurement) else ""
+def _style(row: Comparison) -> str:
+    if row.result.status != "ok":
+        return "red" if row.result.status in FAULTS else "dim"
+    return "yellow" if _warnings(row) else ""
 
 
 def _legend(rows: Sequence[Comparison], baseline: str | None) -> Iterator[str]:
-    timed = [row for row in rows if row.result.flops_per_second]
+    timed = [row for row in rows if row.result.speed]
     if timed and (ceilings := timed[0].ceilings):
         products = [
             f"{dtype} matmul {units.flop_rate(rate)}"
@@ -146,9 +167,9 @@ def _legend(rows: Sequence[Comparison], baseline: str | None) -> Iterator[str]:
     if not baseline and baselines and baselines != [operator_of(rows[0].result.case).baselines[0]]:
         yield f"The speed-ups are over {' or '.join(baselines)}"
     if any("error" in row.result.figures for row in rows):
-        yield "error: the RMS error against float64, and in brackets its ratio to naive attention's"
+        yield "error: the RMS error against float64, and in brackets its ratio to plain torch's"
     words: set[str] = {row.result.bytes_source for row in timed}
-    words |= {text for row in rows for text in _warnings(row.result)}
+    words |= {text for row in rows for text in _warnings(row)}
     for word, meaning in _MEANINGS.items():
         if any(text.startswith(word) for text in words):
             yield f"{word}: {meaning}"

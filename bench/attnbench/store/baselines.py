@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import exp, log
+from statistics import fmean
 
 from attnbench.core.grouping import grouped
 from attnbench.core.results import Ceilings, Result
@@ -16,13 +18,20 @@ class Comparison:
 
     @property
     def speedup(self) -> float | None:
-        theirs = self.baseline.flops_per_second if self.baseline else None
-        return _share(self.result.flops_per_second, theirs)
+        theirs = self.baseline.speed if self.baseline else None
+        return _share(self.result.speed, theirs)
 
     @property
     def flops_share(self) -> float | None:
         by_dtype = self.ceilings.flops_per_second if self.ceilings else {}
         return _share(self.result.flops_per_second, by_dtype.get(self.result.case.dtype))
+
+    @property
+    def is_incredible(self) -> bool:
+        """It is then never the fastest, and in no mean."""
+        result, ceilings = self.result, self.ceilings
+        rate, dtype = result.flops_per_second, result.case.dtype
+        return bool(ceilings and ceilings.rule_out(rate, dtype, result.tolerance))
 
     @property
     def bytes_share(self) -> float | None:
@@ -46,12 +55,18 @@ def compare(
             return max(reversed(found), key=_preference)
         return peers[0] if len(peers) > 1 and not name else None
 
-    timed = grouped((one for one in results if one.flops_per_second), _problem)
+    timed = grouped((one for one in results if one.speed), _problem)
     baselines = {problem: baseline_among(peers) for problem, peers in timed.items()}
     return [
         Comparison(one, baselines.get(_problem(one)), ceilings.get(one.case.device))
         for one in results
     ]
+
+
+def mean_speedup(rows: Sequence[Comparison]) -> float:
+    """Geometric, and weighted by the layers that each case stands for."""
+    timed = [(log(row.speedup), row.result.layers or 1) for row in rows if row.speedup]
+    return exp(fmean(*zip(*timed, strict=True)))
 
 
 def _problem(one: Result) -> tuple[str, str]:
@@ -60,7 +75,7 @@ def _problem(one: Result) -> tuple[str, str]:
 
 def _preference(one: Result) -> tuple[bool, bool, float]:
     is_first = one.case.impl == operator_of(one.case).baselines[0]
-    return is_first, not one.case.knobs, one.flops_per_second or 0
+    return is_first, not one.case.knobs, one.speed or 0
 
 
 def _share(rate: float | None, of: float | None) -> float | None:

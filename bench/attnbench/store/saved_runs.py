@@ -8,12 +8,13 @@ from pydantic import BaseModel, PlainValidator, TypeAdapter
 
 from attnbench.core.case import Case
 from attnbench.core.errors import first_fault
+from attnbench.core.grouping import grouped
 from attnbench.core.metrics import METRICS
 from attnbench.core.results import Ceilings, Environment, Measurement, Result
 from attnbench.core.values import KnobValue
-from attnbench.operators import operator_of
-from attnbench.store.baselines import Comparison, compare
-from attnbench.store.cases import case_type_of, read_case
+from attnbench.operators import operator_named, operator_of
+from attnbench.store.baselines import Comparison, compare, mean_speedup
+from attnbench.store.cases import read_case
 from attnbench.store.packing import RESULT
 
 FORMAT_VERSION = 1
@@ -25,17 +26,19 @@ class _Identity(BaseModel):
     op: str = "softmax"
     knobs: dict[str, KnobValue]
     inputs_digest: str | None = None
+    own_axes: dict[str, KnobValue] = {}
 
 
 def _read_result(row: Any) -> Result:
     if isinstance(row, Result):
         return row
     named = _Identity.model_validate(row)
-    features = sorted(case_type_of(named.op).known_features)
+    features = sorted(operator_named(named.op).case_type.known_features)
     settings = {
         "knobs": sorted(named.knobs.items()),
         "features": [(name, row[name]) for name in features if row.get(name)],
         "inputs_digest": named.inputs_digest or "",
+        "own_axes": list(named.own_axes.items()),
     }
     figures = {name: each for one in METRICS.values() for name, each in one.read(row).items()}
     case = read_case(named.id, named.op, row | settings)
@@ -60,22 +63,34 @@ class SavedRun(BaseModel, frozen=True):
     def comparisons(self) -> list[Comparison]:
         return compare(self.cases, self.ceilings, self.baselines)
 
+    @property
+    def scores(self) -> dict[str, float | None]:
+        """A mean over only some cases would flatter a kernel that is slow on the others."""
+        partial = {case_id.partition("/")[0] for case_id in self.left_out}
+        scores: dict[str, float | None] = {}
+        for name, rows in grouped(self.comparisons, lambda row: row.result.case.contender).items():
+            is_whole = self.complete and name not in partial
+            is_sound = all(row.speedup and not row.is_incredible for row in rows)
+            scores[name] = mean_speedup(rows) if is_whole and is_sound else None
+        return scores
 
-def planned_case(sweep: str, case: Case, flops: int | None) -> dict[str, Any]:
+
+def planned_case(sweep: str, case: Case, flops: int | None, layers: int | None) -> dict[str, Any]:
     return {
         "sweep": sweep,
         "id": case.id,
-        "op": case.op,
         **case.axes,
+        **({"own_axes": dict(case.own_axes)} if case.own_axes else {}),
         "knobs": dict(case.knobs),
         "inputs_digest": case.inputs_digest or None,
         "flops": flops,
+        "layers": layers,
     }
 
 
 def write_document(run: SavedRun) -> dict[str, Any]:
     cases = TypeAdapter(Any).dump_python(list(map(_measured_case, run.comparisons)), mode="json")
-    return run.model_dump(mode="json", exclude={"cases"}) | {"cases": cases}
+    return run.model_dump(mode="json", exclude={"cases"}) | {"scores": run.scores, "cases": cases}
 
 
 def _measured_case(row: Comparison) -> dict[str, Any]:
@@ -83,7 +98,9 @@ def _measured_case(row: Comparison) -> dict[str, Any]:
     own = (each.name for each in fields(Measurement))
     is_counted = result.seen or not operator_of(result.case).needs_counting(result.case)
     return {
-        **planned_case(result.sweep, result.case, result.flops if is_counted else None),
+        **planned_case(
+            result.sweep, result.case, result.flops or None if is_counted else None, result.layers
+        ),
         "seconds": result.seconds,
         **{name: getattr(result, name) for name in own if name not in ("figures", "seen")},
         **{key: on for each in METRICS.values() for key, on in each.json_keys(result).items()},
@@ -92,6 +109,7 @@ def _measured_case(row: Comparison) -> dict[str, Any]:
         "baseline": row.baseline and row.baseline.case.impl,
         "card": result.card,
         "command": result.command,
+        "shares": result.shares,
     }
 
 

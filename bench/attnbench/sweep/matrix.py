@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import islice, product
 from math import prod
 from typing import NamedTuple
@@ -15,9 +16,13 @@ from attnbench.core.case import Case, Device
 from attnbench.core.feature import Objection
 from attnbench.core.implementation import Implementation
 from attnbench.core.nodes import Mistake, Node, Scalar, fold, is_null, items_of, named_pairs
+from attnbench.core.spec import Spec
+from attnbench.core.steps import Share
+from attnbench.operators import OPERATORS, operator_of
 from attnbench.sweep.case import axis_values
 from attnbench.sweep.grid import Grid, Readers, impl_reader, knobs_of, read_entry, read_grid
-from attnbench.sweep.points import expand_point
+from attnbench.sweep.models import problems_of
+from attnbench.sweep.operators import View, included
 
 MAX_CASES = 100_000
 _TOO_MANY = f"more than {MAX_CASES:,} cases, before `exclude`: shorten an axis"
@@ -25,8 +30,15 @@ _TOO_MANY = f"more than {MAX_CASES:,} cases, before `exclude`: shorten an axis"
 Implementations = Mapping[str, Implementation]
 
 
-class _Candidate(NamedTuple):
+class Planned(NamedTuple):
     case: Case
+    implementation: Implementation
+    layers: int | None
+    shares: tuple[Share, ...]
+
+
+class _Candidate(NamedTuple):
+    planned: Planned
     point: Mapping[str, Value]  # the values as they were given, before defaults and `tokens`
     grid: Grid
     objection: Objection | None
@@ -57,9 +69,10 @@ def _impl_values(node: Node) -> Iterator[Node]:
 
 
 def expand_matrix(
-    node: Node, device: Device, implementations: Implementations, readers: Readers
-) -> list[Case]:
+    whole: Node, view: View, device: Device, implementations: Implementations, readers: Readers
+) -> list[Planned]:
     """The cases, each once, with those that share a problem next to each other."""
+    node = view.matrix(whole)
     matrix = read_grid(node, readers, other_keys=("exclude", "include"))
     entries = {
         name: [read_entry(entry, readers) for entry in items_of(value)]
@@ -69,7 +82,10 @@ def expand_matrix(
     includes = entries.get("include", [])
     added = [entry.inheriting(matrix) for entry in includes]
     # A matrix that leaves a required axis to its `include` entries only lends them its values.
-    own = [] if added and _missing_axes(matrix) else [matrix]
+    only_lends = not view.has_own_cases(whole) or (included(whole) and _missing_axes(matrix))
+    own = [] if only_lends else [matrix]
+    if not (own or added):
+        return []
     _check_grids([*own, *added], implementations)
     _check_knobs(matrix, [*own, *added], implementations)
     for entry, grid in zip(includes, added, strict=True):
@@ -82,22 +98,30 @@ def expand_matrix(
             raise Mistake(found[-1].grid.line, _TOO_MANY)
         return found
 
-    candidates = _without(expand(own), entries.get("exclude", [])) + expand(added)
+    of_matrix, of_includes = expand(own), expand(added)
+    _check_used([*own, *added], [*of_matrix, *of_includes])
+    candidates = _without(of_matrix, entries.get("exclude", [])) + of_includes
     if not candidates:
         raise Mistake(entries["exclude"][0].line, "exclude leaves no case: narrow it")
-    for case, _, grid, objection in candidates:
-        if (
-            found := objection
-            or grid.operator.objection(case)
-            or _keyword_clash(case, implementations)
-        ):
+    for (case, called, *_), _, grid, objection in candidates:
+        if found := objection or operator_of(case).objection(case) or _keyword_clash(case, called):
             where = "" if objection else f", in {case.id}"
             line = grid.lines.get(found.axis, grid.line)
             raise Mistake(line, f"{found}{where}: change that, or exclude it")
-    by_problem: dict[str, dict[str, Case]] = defaultdict(dict)
-    for case in _told_apart([candidate.case for candidate in candidates]):
-        by_problem[case.problem].setdefault(case.id, case)
-    return [case for peers in by_problem.values() for case in peers.values()]
+    by_problem: dict[str, dict[str, list[Planned]]] = defaultdict(lambda: defaultdict(list))
+    planned = [candidate.planned for candidate in candidates]
+    for each, case in zip(planned, _told_apart([each.case for each in planned]), strict=True):
+        by_problem[case.problem][case.id].append(each._replace(case=case))
+    return [_merged(alike) for peers in by_problem.values() for alike in peers.values()]
+
+
+def _merged(alike: Sequence[Planned]) -> Planned:
+    """One case may serve several steps of a model, and several kinds of layer in one."""
+    if not (shares := tuple(dict.fromkeys(share for each in alike for share in each.shares))):
+        return alike[0]
+    step = shares[0].step
+    layers = sum(step.kinds[share.kind].layers for share in shares if share.step == step)
+    return alike[0]._replace(layers=layers, shares=shares)
 
 
 def _told_apart(cases: Sequence[Case]) -> Iterator[Case]:
@@ -118,8 +142,8 @@ def _missing_axes(grid: Grid) -> list[str]:
     return [name for name in ("impl", *grid.operator.required) if name not in given]
 
 
-def _keyword_clash(case: Case, implementations: Implementations) -> Objection | None:
-    own = {*implementations[case.impl].kwargs, *dict(case.knobs)}
+def _keyword_clash(case: Case, entry: Implementation) -> Objection | None:
+    own = {*entry.kwargs, *dict(case.knobs)}
     for feature in case.active_features if own and case.features else ():
         if twice := own.intersection(feature.keywords(case)):
             return Objection(feature.name, f"{min(twice)} is set by the implementation too")
@@ -146,6 +170,16 @@ def _check_grids(grids: Sequence[Grid], implementations: Implementations) -> Non
             raise Mistake(grid.line, _TOO_MANY)
 
 
+def _check_used(grids: Sequence[Grid], candidates: Sequence[_Candidate]) -> None:
+    """A model may have no layer for an implementation. Those that nobody named have no line."""
+    used = {each.planned.case.impl for each in candidates}
+    for grid in grids:
+        for name in grid.axes["impl"] if grid.lines["impl"] or not used else ():
+            if name not in used:
+                why = f"the model has no layer for {name} to run: change `impl` or `op`"
+                raise Mistake(grid.lines["impl"], why)
+
+
 def _check_knobs(source: Grid, users: Sequence[Grid], implementations: Implementations) -> None:
     names = dict.fromkeys(str(impl) for grid in users for impl in grid.axes["impl"])
     declared = set(knobs_of(implementations[name] for name in names))
@@ -161,18 +195,33 @@ def _knob_axes(grid: Grid, implementation: Implementation) -> dict[str, tuple[Va
 
 
 def _expand(grid: Grid, device: Device, implementations: Implementations) -> Iterator[_Candidate]:
-    variants = [
-        (str(impl), knobs)
-        for impl in grid.axes["impl"]
-        for knobs in _points(_knob_axes(grid, implementations[str(impl)]))
-    ]
+    @cache
+    def variants(operator: Spec) -> list[tuple[str, Implementation, dict[str, Value]]]:
+        names = map(str, grid.axes["impl"])
+        entries = ((name, _entry(name, operator, grid, implementations)) for name in names)
+        return [
+            (name, entry, knobs)
+            for name, entry in entries
+            if entry
+            for knobs in _points(_knob_axes(grid, entry))
+        ]
+
+    names_op = "op" in grid.axes.keys() - grid.knobs
     for given in _points(grid.problem_axes):
-        for point, objection in expand_point(grid.operator, given):
-            if missing := [name for name in grid.operator.required if name not in point]:
+        for problem in problems_of(grid.operator, given, device, names_op=names_op):
+            operator, point, objection, layers, shares = problem
+            if missing := [name for name in operator.required if name not in point]:
                 raise _lack_of(missing, grid)
-            for impl, knobs in variants:
-                case = grid.operator.make_case(point, device, impl, knobs)
-                yield _Candidate(case, given, grid, objection)
+            for impl, entry, knobs in variants(operator):
+                case = operator.make_case(point, device, impl, knobs)
+                yield _Candidate(Planned(case, entry, layers, shares), given, grid, objection)
+
+
+def _entry(name: str, operator: Spec, grid: Grid, known: Implementations) -> Implementation | None:
+    """A built-in runs the operators that have its name, and a user's the sweep's own operator."""
+    if any(known[name] is each.implementations.get(name) for each in OPERATORS.values()):
+        return operator.implementations.get(name)
+    return known[name] if operator is grid.operator else None
 
 
 def _points(axes: Mapping[str, tuple[Value, ...]]) -> Iterator[dict[str, Value]]:
@@ -182,8 +231,8 @@ def _points(axes: Mapping[str, tuple[Value, ...]]) -> Iterator[dict[str, Value]]
 def _without(candidates: list[_Candidate], excludes: Sequence[Grid]) -> list[_Candidate]:
     named = {axis for entry in excludes for axis in entry.axes}
     having: dict[tuple[str, Value], set[int]] = defaultdict(set)
-    for number, (case, point, *_) in enumerate(candidates if excludes else ()):
-        resolved = axis_values(case)
+    for number, (planned, point, *_) in enumerate(candidates if excludes else ()):
+        resolved = axis_values(planned.case)
         for axis in named:
             having[axis, resolved.get(axis, point.get(axis))].add(number)
             if axis in point:

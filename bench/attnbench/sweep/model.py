@@ -8,7 +8,9 @@ from typing import Any
 from attnbench.core.case import Case, Device
 from attnbench.core.implementation import Implementation
 from attnbench.core.results import Measurement, Result
-from attnbench.operators import operator_of
+from attnbench.core.spec import Definition
+from attnbench.core.steps import Share
+from attnbench.operators import built_in, operator_of
 from attnbench.sweep.case import Pattern
 
 DEFAULT_THRESHOLDS: dict[Device, float] = {"cuda": 0.02, "cpu": 0.10}
@@ -25,6 +27,9 @@ class Job:
     case: Case
     implementation: Implementation
     timeout: float = 60.0
+    definition: Definition | None = None  # of its operator, if that is a user's
+    layers: int | None = None  # of its model, that the case stands for
+    shares: tuple[Share, ...] = ()  # several, if the model's workloads give it the same case
 
     @property
     def key(self) -> tuple[str, str]:
@@ -48,6 +53,8 @@ class Job:
             **vars(measurement),
             "sweep": self.sweep,
             "case": case,
+            "layers": self.layers,
+            "shares": self.shares,
             "flops": operator.flops(case, seen),
             "bytes": cost.hbm_bytes if cost else operator.least_bytes(case, seen),
             "bytes_source": "model" if cost else "minimum",
@@ -55,11 +62,14 @@ class Job:
         return Result(**fields)
 
 
+UNBOUNDED = ("removed", "new", "repeatable")  # what is accepted whole, with no `up_to`
+
+
 @dataclass(frozen=True, kw_only=True)
 class Accept:
     match: Pattern
-    metric: str  # a metric's name, "removed" or "new"
-    up_to: float | None  # 0.08 for 8%; None for `removed` and `new`
+    metric: str  # a metric's name, or one of `UNBOUNDED`
+    up_to: float | None  # 0.08 for 8%; None for those
     reason: str
 
 
@@ -75,13 +85,17 @@ class Sweep:
     name: str
     path: Path
     device: Device  # `any` is already resolved
-    implementations: Mapping[str, Implementation]  # the built-in ones and the file's own
+    implementations: Mapping[str, Implementation]  # the file's own
     jobs: tuple[Job, ...]
     gate: GateSettings
     files: tuple[Path, ...] = ()  # that its axes name: captures, lengths and models' configs
     baseline: str | None = None  # the implementation that speed-ups are over
     arguments: tuple[str, ...] = ()  # a one-off's axes, as the command line takes them
     takes_all_comers: bool = False  # it names no `impl`, so each installed one is tried
+
+    def entry_for(self, case: Case) -> Implementation | None:
+        """A user's name wins over a built-in one, so that a new built-in never breaks a sweep."""
+        return self.implementations.get(case.impl) or built_in(case)
 
     @property
     def inputs(self) -> tuple[Path, ...]:

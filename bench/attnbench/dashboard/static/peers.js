@@ -21,7 +21,7 @@ export async function peerCard(scene) {
     .map((same) => maxBy(same, ({ one }) => one.commit.index));
   if (!duels.length) return null;
   const subtitle = "Geometric means of the runtime. A tie is same or inconclusive. " +
-    "SDPA with a dense mask is left out";
+    "A peer with a dense mask is left out";
   const matches = rankedBy(groupBy(duels, sides), (match) => [match.length]);
   const options = { limit: 6, sheet: () => sheetOf(DUEL_COLUMNS, matches.flat()) };
   return card("Against each peer", subtitle, dataTable("peers", MATCH_COLUMNS, matches, options));

@@ -15,6 +15,8 @@ interface Site {
   chunk: { tracks: number; commits: number };
   units: Record<string, [scale: number, symbol: string][]>;
   metrics: Metric[];
+  choices: string[];
+  own_axes: string[];
   features: string[];
   /** For a case that lacks a figure on either side, by such keys as "ok to absent". */
   status_verdicts: Record<string, string>;
@@ -69,12 +71,14 @@ interface Case {
   device: "cuda" | "cpu";
   pass_: string;
   dtype: string;
+  /** A user's operator has none of these five. */
   batch: number;
   heads: number;
   seq_len: number;
   kv_len: number;
   head_dim: number;
-  causal: boolean;
+  op: string;
+  choices: Record<string, string | number | boolean | undefined>;
   knobs: Knob[];
   features: Record<string, string | undefined>;
   problem: string;
@@ -214,6 +218,33 @@ interface Duel {
   other: CasePoint;
   ratio: number;
   verdict: Verdict | null;
+}
+
+/** One step of a model: see core/steps.py. */
+interface Step {
+  sweep: string;
+  model: string;
+  workload: string;
+  family: string;
+  context: number;
+  kinds: LayerKind[];
+  left_out: string[];
+  totals: Total[];
+}
+
+interface LayerKind {
+  name: string;
+  layers: number;
+  cache_bytes: number;
+}
+
+/** A step at one commit. Its parts are in the order of the step's kinds. */
+interface Total {
+  commit: number;
+  tracks: number[];
+  seconds: number | null;
+  torch_seconds: number | null;
+  parts: { track: number | null; seconds: number | null }[];
 }
 
 interface View {

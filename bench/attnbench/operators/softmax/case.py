@@ -39,8 +39,20 @@ class Case(case.Case):
         return parse_runs(notation) if notation else (Run(self.batch, self.seq_len, self.kv_len),)
 
     @property
+    def reach(self) -> tuple[int | None, int | None]:
+        """How many keys before and after its own position a query may see. None is all."""
+        side = None if self.window is None else self.window - 1
+        return side, 0 if self.causal else side
+
+    @property
     def value_dim(self) -> int:
         return int(self.feature("head_dim_v") or self.head_dim)
+
+    @property
+    def has_deepseeks_cache(self) -> bool:
+        """One latent head of 576 columns, whose first 512 are V."""
+        shape = self.head_dim, self.value_dim, self.kv_heads
+        return bool(self.feature("latent")) and shape == (576, 512, 1)
 
     @property
     def softmax_scale(self) -> float:
@@ -49,6 +61,10 @@ class Case(case.Case):
     @property
     def output_dtype(self) -> DType:
         return "bf16" if self.dtype == "fp8" else self.dtype
+
+    @property
+    def choices(self) -> Mapping[str, int | str]:
+        return {"d": self.head_dim, "causal": self.causal}
 
     @property
     def shape(self) -> Sequence[str | bool]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from attnbench.core import values
@@ -9,11 +11,12 @@ from attnbench.core.axis import Axis
 from attnbench.core.case import Device
 from attnbench.core.feature import Objection, Point
 from attnbench.core.implementation import Implementation
-from attnbench.core.operator import Operator
+from attnbench.core.spec import Replay, Spec
 from attnbench.core.values import COUNT_SCHEMA, FLAG_SCHEMA, OPTIONAL_COUNT_SCHEMA
+from attnbench.operators.model_axis import MOST_DECODE_QUERIES
 from attnbench.operators.softmax import captured, cost, io_model
 from attnbench.operators.softmax.case import Case
-from attnbench.operators.softmax.features.mask import is_users_mask
+from attnbench.operators.softmax.features.mask import must_evaluate_mask
 from attnbench.operators.softmax.peers import BUILT_IN
 
 if TYPE_CHECKING:
@@ -24,7 +27,9 @@ _AXES = {
     "head_dim": Axis(values.count, COUNT_SCHEMA, "The size of a head."),
     "causal": Axis(values.flag, FLAG_SCHEMA, "Aligned bottom-right. Default: false."),
     "window": Axis(
-        values.optional_count, OPTIONAL_COUNT_SCHEMA, "Keys that a query sees. Needs causal."
+        values.optional_count,
+        OPTIONAL_COUNT_SCHEMA,
+        "A query sees the keys less than this far away.",
     ),
     "seq_len": Axis(values.count, COUNT_SCHEMA, "Queries in a sequence; 1k is 1024."),
     "kv_len": Axis(
@@ -42,16 +47,19 @@ _ALIASES = {"n": "seq_len", "d": "head_dim"}
 _STANDS_FOR = {"tokens": "batch", "hidden": "heads"}
 
 
-class Softmax(Operator):
+class Softmax(Spec):
     case_type = Case
     axes, aliases, stands_for = _AXES, _ALIASES, _STANDS_FOR
     required = ("seq_len", "head_dim")
     keywords, optional = ("causal", "window"), ("window",)
+    torch_functions = ("scaled_dot_product_attention",)
+    table_axes = ("seq_len", "kv_len", "head_dim", "causal", "window")
     implementations = BUILT_IN
     baselines = tuple(name for name in BUILT_IN if name.startswith("sdpa"))
     baseline_title = "SDPA"
+    in_torch = (*baselines, "flex", "naive")
 
-    needs_counting = staticmethod(is_users_mask)
+    needs_counting = staticmethod(must_evaluate_mask)
     flops = staticmethod(cost.useful_flops)
     least_bytes = staticmethod(cost.least_bytes)
     model_cost = staticmethod(io_model.model_cost)
@@ -74,8 +82,6 @@ class Softmax(Operator):
         }
 
     def objection(self, case: Case) -> Objection | None:
-        if case.window is not None and not case.causal:
-            return Objection("window", "a window needs `causal: true`")
         if case.heads % case.kv_heads:
             why = f"kv_heads ({case.kv_heads}) must divide heads ({case.heads})"
             return Objection("kv_heads", why)
@@ -83,6 +89,17 @@ class Softmax(Operator):
             if objected := feature.objection(case):
                 return Objection(feature.name if case.feature(feature.name) else "dtype", objected)
         return None
+
+    def replay(self, case: Case) -> Replay | None:
+        """Each step of decoding has other lengths, so there they do not count."""
+        if not captured.is_reference(case.feature("inputs")):
+            return None
+        is_decoding = case.seq_len <= MOST_DECODE_QUERIES and case.seq_len < case.kv_len
+        hidden = ("inputs", "requests") if is_decoding else ("inputs",)
+        plain = replace(case, features=tuple(x for x in case.features if x[0] not in hidden))
+        shape = " · ".join([plain.title(with_lengths=not is_decoding), *plain.size_words])
+        capture = Path(captured.split(case.feature("inputs"))[0]).name
+        return Replay(capture, "decoding" if is_decoding else "prefill", shape)
 
     def ruler(self, case: Case, entry: Implementation, find_function: FindFunction) -> Ruler:
         from attnbench.operators.softmax.ruler import SoftmaxRuler

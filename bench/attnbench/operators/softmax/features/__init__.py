@@ -16,17 +16,19 @@ from attnbench.operators.softmax.features.shared_prefix import SharedPrefix
 from attnbench.operators.softmax.features.sinks import Sinks
 from attnbench.operators.softmax.features.softcap import Softcap
 from attnbench.operators.softmax.features.timing import Timing
+from attnbench.operators.softmax.features.top_k import TopK
 from attnbench.operators.softmax.features.value_size import HeadDimV, Latent
 
 _IN_ACTING_ORDER = (
     Requests("requests"),
     InputValues("inputs"),
-    ModelLayers("model"),
+    ModelLayers(op="softmax"),
     TensorParallel("tp"),
     Scale("scale"),
     Softcap("softcap"),
     Score("score"),
     Mask("mask"),
+    TopK("top_k"),
     Sinks("sinks"),
     HeadDimV("head_dim_v"),
     Latent("latent"),

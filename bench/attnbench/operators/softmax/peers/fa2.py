@@ -6,9 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from attnbench.core.implementation import Call, Implementation, Library
+from attnbench.operators.needs import need_gpu, need_half_precision
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.features.score import ALIBI, alibi_slopes
-from attnbench.operators.softmax.peers.needs import need_gpu, need_half_precision
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -44,7 +44,7 @@ def prepare(
     need_gpu(q, 8)
     need_half_precision(case)
     options: dict[str, Any] = {"softmax_scale": scale, "causal": case.causal, "softcap": softcap}
-    options["window_size"] = (case.window - 1, 0) if case.window else (-1, -1)
+    options["window_size"] = case.reach if case.window else (-1, -1)
     if score_mod:
         if case.feature("score") != ALIBI:
             raise NotImplementedError("score: FlashAttention-2 has alibi, and no other")
