@@ -92,8 +92,9 @@ def _facts(result: Result, counters: CountersRecord | None, setup: Setup, quick:
     if result.library:  # so that its upgrade is marked in this series, and in no other
         name, _, version = result.library.partition(" ")
         setup = (*setup, (name, version))
-    if result.seen:  # an edit of a mask's function changes the workload, and not the id
-        setup = (*setup, ("the mask's pairs", f"{result.seen.pairs:,}"))
+    if seen := result.seen:  # an edit of a mask or an operator changes the work, and not the id
+        counts = {"the mask's pairs": seen.pairs, "the operator's bytes": seen.bytes}
+        setup = (*setup, *((name, f"{count:,}") for name, count in counts.items() if count))
     if result.case.inputs_digest:  # nor does a new capture under the old name
         setup = (*setup, (CAPTURED_INPUTS, result.case.inputs_digest))
     return Facts(

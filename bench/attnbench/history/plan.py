@@ -9,6 +9,7 @@ from attnbench.core.case import Device
 from attnbench.core.errors import UsageError
 from attnbench.history.model import Benchmark
 from attnbench.measure.work_tree import operators_at_hand
+from attnbench.operators import OPERATORS
 from attnbench.project.config import Project
 from attnbench.project.subject import Subject
 from attnbench.sweep.load import load_sweep
@@ -23,8 +24,8 @@ class Plan:
     names: Collection[str] = ()  # of the sweep files, readable or not
     cases: dict[tuple[str, Device], set[str]] = field(default_factory=dict)  # ids, by sweep
     baselines: dict[str, str] = field(default_factory=dict)  # by sweep
-    # By sweep: the built-in implementations that came with attnbench, not from the commit.
-    installed: dict[str, set[str]] = field(default_factory=dict)
+    # By sweep: the built-in implementations that came with attnbench, each with its operator.
+    installed: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
     named_only: Collection[str] = ()  # the sweeps that a plain `asv run` leaves out
 
     def wants(self, benchmark: Benchmark) -> bool | None:
@@ -38,7 +39,7 @@ class Plan:
 
     def is_installed(self, benchmark: Benchmark) -> bool:
         case = benchmark.case
-        return case is not None and case.impl in self.installed.get(benchmark.name, ())
+        return case is not None and (case.op, case.impl) in self.installed.get(benchmark.name, ())
 
 
 def read_plan(project: Project | None, measured: Collection[tuple[str, Device]]) -> Plan:
@@ -57,10 +58,10 @@ def read_plan(project: Project | None, measured: Collection[tuple[str, Device]])
         if sweep.baseline:
             plan.baselines[sweep.name] = sweep.baseline
         plan.installed[sweep.name] = {
-            job.case.impl
-            for job in sweep.jobs
-            if job.case.impl not in sweep.implementations
-            and not (job.definition or subject.owns(job.implementation.subject_module))
+            (op, name)
+            for op, operator in OPERATORS.items()
+            for name, entry in operator.implementations.items()
+            if name not in sweep.implementations and not subject.owns(entry.subject_module)
         }
     return plan
 
