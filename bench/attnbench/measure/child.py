@@ -32,6 +32,10 @@ class Forked:
             self._status = int(told or 1)
         return self._status
 
+    def signal(self, number: int) -> None:
+        with suppress(OSError):
+            self._keeper.send(bytes([number]))
+
     def begin_ending(self) -> None:
         with suppress(OSError):
             self._keeper.shutdown(socket.SHUT_WR)
@@ -77,6 +81,9 @@ class Launched:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout)
         return self._process.returncode
+
+    def signal(self, number: int) -> None:
+        self._process.send_signal(number)
 
     def begin_ending(self) -> None:
         self._process.kill()

@@ -49,7 +49,7 @@ class WorkerProcess:
         """
         require_torch(subject.python)
         self._device, self._card = device, subject.card
-        self.attached = self._is_attaching = self._has_answered = False
+        self.attached = self._is_attaching = self._has_answered = self._is_paused = False
         self._cleanup, self._ending = ExitStack(), threading.Lock()
         self._log = self._cleanup.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
         self._channel, theirs = Pipe()
@@ -101,7 +101,15 @@ class WorkerProcess:
         self._send(name, *arguments)
         return self._receive(timeout, watch)
 
+    def pause(self) -> None:
+        """Until its next request, so that none of its threads can slow another worker's timing."""
+        self._is_paused = True
+        self._child.signal(signal.SIGSTOP)
+
     def _send(self, name: str, *arguments: object) -> None:
+        if self._is_paused:
+            self._is_paused = False
+            self._child.signal(signal.SIGCONT)
         with suppress(ConnectionError):  # the reply will tell how it died
             self._channel.send((name, arguments))
 

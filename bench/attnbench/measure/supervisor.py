@@ -55,7 +55,7 @@ class Supervisor:
     unloads the case. Different supervisors may be driven from different threads.
 
     One worker runs the case, and another judges its answers. Which of the timed calls the judge
-    gets is chosen here, after they have ended.
+    gets is chosen here, after they have ended. Between steps, the first is paused.
     """
 
     def __init__(self, subject: Subject) -> None:
@@ -146,17 +146,21 @@ class Supervisor:
         self._joules = []
         self._samples: list[float] = []  # of the calls on new values
         self._kept: dict[str, Answer] = {}
+        self._runner.pause()
         return measurement
 
     def round(self) -> Round:
         """A short burst of device times, or a long one if the case's timing is sustained."""
-        if self._loops:
-            return self._sustained_round()
-        return self._burst(is_warm=self._loaded().case.feature("timing") == WARM)
+        is_warm = self._loaded().case.feature("timing") == WARM
+        timed = self._sustained_round() if self._loops else self._burst(is_warm=is_warm)
+        self._runner.pause()
+        return timed
 
     def host_round(self) -> Round:
         """A short burst of host times: how long a call takes to return."""
-        return Round(samples=tuple(self._ask(self._runner, "trial.host_round")))
+        samples = self._ask(self._runner, "trial.host_round")
+        self._runner.pause()
+        return Round(samples=tuple(samples))
 
     def finish(self) -> Measurement:
         """Has the timed calls and the hard inputs checked, and unloads the case.
@@ -181,6 +185,7 @@ class Supervisor:
             self.files_used |= self._ask(runner, "files_used")
         for worker in (runner, judge):
             self._ask(worker, "unload")
+        runner.pause()
         self._job = None
         energy = {"joules": median(self._joules)} if self._joules else {}
         figures = {**measurement.figures, **energy, **error_figures(self._errors)}
@@ -294,6 +299,7 @@ class Supervisor:
                     worker.request("unload", timeout=CEILINGS_TIMEOUT)
             except CaseFailed:
                 worker.kill()
+        self._runner.pause()
 
     def _precompile_if_cold(self, job: Job) -> None:
         if job in self._upcoming:

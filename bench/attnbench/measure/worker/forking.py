@@ -17,7 +17,8 @@ def fork_workers(requests_fd: int) -> int:
     """Returns only in a new worker, with its channel.
 
     A request holds the worker's channel, its log, and a socket to its keeper. The keeper writes the
-    worker's exit status there, and ends the session when it reads anything or the socket closes.
+    worker's exit status there, sends the worker each signal whose number it reads, and ends the
+    session when the socket closes.
     A request with none of these names a module to import.
     """
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that keepers need no waiting for
@@ -58,7 +59,10 @@ def _keep(worker: int, lifeline: int) -> None:
     reporter = threading.Thread(target=report)
     reporter.start()
     with suppress(OSError):
-        os.read(lifeline, 1)
+        while order := os.read(lifeline, 1):
+            if reporter.is_alive():
+                with suppress(ProcessLookupError):
+                    os.killpg(worker, order[0])
     kill_session(os.getpid())
     reporter.join()
     os.close(lifeline)
