@@ -63,11 +63,15 @@ def preparing(length: int) -> None:
     def sees(request: Any, head: Any, row: Any, key: Any) -> Any:
         return (document[row] == document[key]) & (key <= row)
 
-    calls = (
-        partial(make, sees, 1, 1, length, length, device="cuda")
-        for make in (make_mask, torch.compile(create_block_mask, dynamic=False))
+    makers = (
+        make_mask,
+        partial(make_mask, compiled=True),
+        torch.compile(create_block_mask, dynamic=False),
     )
-    compare(f"make_mask, N={length}, create_block_mask", *calls, by_the_clock)
+    calls = (partial(make, sees, 1, 1, length, length, device="cuda") for make in makers)
+    *ours, theirs = calls
+    for name, call in zip(("eager", "compiled"), ours, strict=True):
+        compare(f"make_mask, {name}, N={length}", call, theirs, by_the_clock)
 
 
 if __name__ == "__main__":
