@@ -27,11 +27,11 @@ TOKENS, MOST_WEIGHTS, MOST_WAYS, TOLERANCE = 40, 60e6, 3, 1e-3
 SMALL = {
     2: "num_hidden_layers num_layers n_layer n_layers depth encoder_layers decoder_layers "
     "num_decoder_layers num_encoder_layers num_attention_heads num_heads n_head n_heads "
-    "encoder_attention_heads decoder_attention_heads num_key_value_heads num_experts_per_tok "
+    "encoder_attention_heads decoder_attention_heads num_key_value_heads num_experts_per_tok moe_k "
     "num_global_key_value_heads linear_num_key_heads linear_num_value_heads index_n_heads",
     1: "n_group topk_group first_k_dense_replace",
     0: "num_kv_shared_layers",
-    4: "num_experts num_local_experts n_routed_experts moe_num_experts",
+    4: "num_experts_per_token num_experts num_local_experts n_routed_experts moe_num_experts",
     16: "sliding_window attention_chunk_size local_attention index_topk",
     32: "intermediate_size moe_intermediate_size ffn_dim encoder_ffn_dim decoder_ffn_dim d_ff "
     "shared_expert_intermediate_size intermediate_size_mlp mlp_dim",

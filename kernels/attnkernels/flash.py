@@ -189,7 +189,7 @@ def _with_pairs(
             raise NotImplementedError("alibi has no gradient: detach it, or give it as `bias`")
         alibi = torch.atleast_1d(alibi).resolve_neg()
     seed = None
-    if dropout != 0:
+    if dropout:
         seed = torch.randint(2**62, (1,), device=q.device)
         options = options._replace(dropout=dropout)
     blocks = (None,) * 3 if mask is None else as_mask(mask, (*q.shape[:3], k.shape[2]))[1:]

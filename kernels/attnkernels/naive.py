@@ -66,6 +66,8 @@ def naive_attention(
         )
     if softcap is not None and not softcap > 0:
         raise ValueError(f"softcap must be above 0, not {softcap!r}")
+    if not (mask is None or (isinstance(mask, Tensor) and mask.dtype == torch.bool)):
+        raise TypeError("naive_attention takes mask only as a bool tensor")
     if indices is not None:
         mask_mod = _among(indices, cu_seqlens_q, mask_mod)
     features = softcap, sinks, mask, bias, alibi, dropout, mask_mod, score_mod

@@ -28,6 +28,8 @@ def scaled_dot_product_attention(
     for name, tensor in (("query", query), ("key", key), ("value", value)):
         if tensor.dim() < 2 + enable_gqa:
             raise ValueError(f"{name} is {tuple(tensor.shape)}, which has too few axes")
+    if key.shape[-2] != value.shape[-2]:
+        raise ValueError(f"value is {tuple(value.shape)}, but key is {tuple(key.shape)}")
     causal = False
     biases = sys.modules.get("torch.nn.attention.bias")  # slow to import
     if biases and isinstance(attn_mask, biases.CausalBias):

@@ -66,10 +66,13 @@ def has_few_rows(problem: Problem) -> bool:
 
 
 def decodes_faster_portably(problem: Problem) -> bool:
-    """A few rows need no warp group, and the portable kernel starts sooner."""
+    """A few rows need no warp group, and the portable kernel starts sooner.
+
+    With a wide V it also reads K once, where Hopper's reads it twice.
+    """
     most_rows = 64 if problem.padded_dim <= 128 else 16
     is_few = problem.q_len <= FEW_QUERIES and rows_a_key_head(problem) <= most_rows
-    is_free = not problem.packed and not problem.batch_invariant
+    is_free = (not problem.packed or problem.value_dim > WIDE) and not problem.batch_invariant
     return is_few and is_free and not problem.is_mla
 
 

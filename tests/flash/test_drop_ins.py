@@ -70,6 +70,7 @@ def test_sdpa_on_torchs_own_samples():
     ("shapes", "options", "message"),
     [
         ([(8,), (9, 8), (9, 8)], {}, "query is"),
+        ([(5, 8), (9, 8), (8, 8)], {"is_causal": True}, "value is"),
         ([(4, 5, 8), (2, 9, 8), (2, 9, 8)], {}, "broadcast"),
         ([(5, 8), (9, 8), (9, 8)], {"attn_mask": draw(5, 8)}, "attn_mask is"),
     ],

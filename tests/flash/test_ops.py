@@ -146,7 +146,7 @@ def test_cpu_tensors_without_the_interpreter_are_told_of_it():
     done = subprocess.run(
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True
     )
-    assert "ValueError: q is on cpu" in done.stderr and "TRITON_INTERPRET=1" in done.stderr
+    assert "ValueError: a tensor is on cpu" in done.stderr and "TRITON_INTERPRET=1" in done.stderr
 
 
 @pytest.mark.gpu

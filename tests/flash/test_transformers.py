@@ -7,9 +7,9 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
-import attnkernels.transformers  # noqa: F401
-from attnkernels.transformers import masks
-from flash.exactness import DEVICE, needs_hopper
+from attnkernels import naive_attention
+from attnkernels.transformers import attend, masks
+from flash.exactness import DEVICE, needs_hopper, random_inputs
 
 TOKENS = 40
 SIZES = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -112,6 +112,15 @@ def test_the_mask_is_sorted_once_and_never_written_out(monkeypatch):
     ours.gradient_checkpointing_enable({"use_reentrant": True})
     ours(**padded_batch()).last_hidden_state.sum().backward()
     assert calls == [(2, 1, 1, TOKENS)]
+
+
+def test_chosen_keys_and_a_sink_for_each_query():
+    q, k, v, _ = random_inputs(2, 5, 16, dtype=torch.float32)
+    chosen = torch.tensor([[[0, 4, -1], [1, 2, 3]]], device=DEVICE)
+    seen = torch.tensor([[1, 0, 0, 0, 1], [0, 0, 1, 1, 0]], device=DEVICE) > 0
+    allowed, sinks = torch.arange(5, device=DEVICE) != 1, torch.tensor([0.5, 2.0], device=DEVICE)
+    out, _ = attend(None, q, k, v, allowed, indices=chosen, sinks=sinks.view(1, 2, 1, 1))
+    assert_alike(out, naive_attention(q, k, v, mask=seen, sinks=sinks).transpose(1, 2))
 
 
 def test_dropout_is_for_training():

@@ -15,6 +15,7 @@ from attnkernels.common.mask_lists import (
     SLOTS,
     WORDS,
 )
+from attnkernels.hardware import hardware_of
 from attnkernels.problem import cdiv
 
 AT_ONCE = tl.constexpr(128)  # blocks of one row
@@ -89,6 +90,7 @@ def new_blocks(seen: Tensor) -> tuple[Tensor, Tensor]:
 
 def sort_blocks(seen: Tensor) -> tuple[Tensor, Tensor]:
     """Each block is FULL, EMPTY or 0. Only those that are 0 have their bits written."""
+    hardware_of(seen.device)  # names a device that the kernels cannot use
     kinds, bits = new_blocks(seen)
     strides = tuple(
         stride * (size > 1) for stride, size in zip(seen.stride(), seen.shape, strict=True)

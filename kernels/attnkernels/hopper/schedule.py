@@ -9,8 +9,7 @@ block draws a ticket for its next tile or pair. Blocks differ in speed, and woul
 heads apart that dQ's sums overflow L2.
 
 Under any other mask, only the device knows what a tile costs. Both passes then draw tickets, for
-tiles that the mask has ranked by length. Pairs serve here too: blocks that stay in step read the
-same keys at the same time, which L2 serves faster.
+pairs of tiles that the mask has ranked by length, and there is always a tail.
 """
 
 from typing import Any, NamedTuple

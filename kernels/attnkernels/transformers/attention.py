@@ -13,7 +13,7 @@ IN_THE_MASK = {"sliding_window", "position_ids", "cache_position", "seq_idx"}
 FOLLOW_FROM_THE_STARTS = {"cu_seq_lens_k", "max_length_q", "max_length_k"}
 NOT_FOR_ATTENTION = {
     *("use_cache", "return_dict", "output_hidden_states", "output_router_logits"),
-    *("labels", "shift_labels", "num_items_in_batch", "logits_to_keep"),
+    *("input_ids", "labels", "shift_labels", "num_items_in_batch", "logits_to_keep"),
 }
 KNOWN = IN_THE_MASK | FOLLOW_FROM_THE_STARTS | NOT_FOR_ATTENTION
 
@@ -29,12 +29,15 @@ def attend(
     is_causal: bool | None = None,
     softcap: float | None = None,
     s_aux: Tensor | None = None,
+    sinks: Tensor | None = None,
     position_bias: Tensor | None = None,
+    indices: Tensor | None = None,
     cu_seq_lens_q: Tensor | None = None,
     deterministic: bool = False,
     output_attentions: bool | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
+    """`s_aux` has a sink for each head, and `sinks` one for each query."""
     if output_attentions:
         raise NotImplementedError('output_attentions needs attn_implementation="eager"')
     if unknown := [name for name in others if name not in KNOWN and others[name] is not None]:
@@ -44,10 +47,10 @@ def attend(
         )
     queries = query.shape[2]
     if attention_mask is not None:
-        options = options_of(attention_mask, cu_seq_lens_q, query, key)
+        options = options_of(attention_mask, cu_seq_lens_q, indices, query, key)
     else:
         causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-        if (causal and 1 < queries != key.shape[2]) or cu_seq_lens_q is not None:
+        if (causal and 1 < queries != key.shape[2]) or not (cu_seq_lens_q is indices is None):
             raise NotImplementedError(f"{type(module).__name__} gives attnkernels no mask to go by")
         options = {"causal": bool(causal) and queries > 1}
     if position_bias is not None:
@@ -62,6 +65,9 @@ def attend(
         sinks=s_aux,
         dropout=dropout,
         deterministic=deterministic,
+        return_lse=sinks is not None,
         **options,
     )
+    if sinks is not None:
+        out = (out[0] * torch.sigmoid(out[1][..., None] - sinks)).to(out[0].dtype)
     return out.transpose(1, 2).contiguous(), None

@@ -62,9 +62,11 @@ def mask_for_a_step(**asked: Any) -> Tensor | None:
     return rule
 
 
-def options_of(mask: Tensor, starts: Tensor | None, q: Tensor, k: Tensor) -> dict[str, Any]:
-    """For `flash_attention`. `starts` are those of packed sequences."""
-    if isinstance(mask, Rule) and mask.shape[2:] == (q.shape[2], k.shape[2]):
+def options_of(
+    mask: Tensor, starts: Tensor | None, chosen: Tensor | None, q: Tensor, k: Tensor
+) -> dict[str, Any]:
+    """`starts` are those of packed sequences, and `chosen` lists each query's keys."""
+    if isinstance(mask, Rule) and chosen is None and mask.shape[2:] == (q.shape[2], k.shape[2]):
         if starts is not None and starts is not mask.documents:
             own = masking_utils.and_masks(_function_of(mask.asked), _documents(starts, q, k))
             mask.options, mask.documents = {"mask": _sorted(own, mask.shape, q.device)}, starts
@@ -76,6 +78,12 @@ def options_of(mask: Tensor, starts: Tensor | None, q: Tensor, k: Tensor) -> dic
     if starts is not None:
         same = _evaluated(_documents(starts, q, k), (len(q), 1, q.shape[2], k.shape[2]), q.device)
         options["mask"] = same & options.get("mask", True)
+    if chosen is not None:  # -1 stands for none, and lands in a spare column
+        chosen = chosen[:, None] if chosen.dim() == 3 else chosen
+        seen = chosen.new_zeros(*chosen.shape[:3], 1 + k.shape[2], dtype=torch.bool)
+        options["mask"] = seen.scatter(3, chosen.long() + 1, True)[..., 1:] & options.get(
+            "mask", True
+        )
     return options
 
 
