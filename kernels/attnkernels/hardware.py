@@ -46,8 +46,8 @@ def hardware_of(device: torch.device) -> Hardware:
         return INTERPRETER
     if device.type != "cuda":
         raise ValueError(
-            f"a tensor is on {device}, but the kernels need a CUDA device. To run them on CPU tensors, "
-            "set TRITON_INTERPRET=1 before triton is imported."
+            f"a tensor is on {device}, but the kernels need a CUDA device. To run them on CPU "
+            "tensors, set TRITON_INTERPRET=1 before triton is imported."
         )
     found = torch.cuda.get_device_properties(device)
     if found.major < 8:
