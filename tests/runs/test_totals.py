@@ -103,6 +103,14 @@ def test_shared_caches_count_once_and_tp_divides_them(tmp_path):
     assert total["cache_bytes"] == (16 * 512 + 4 * 1024) * 512 * 2
 
 
+def test_two_configs_of_one_name_have_a_total_each(tmp_path):
+    for heads in (2, 4):
+        config = {"model_type": "llama", "num_attention_heads": heads, "num_key_value_heads": 1}
+        Repo(tmp_path).write({f"{heads}/m.json": json.dumps(config | {"head_dim": 8})})
+    jobs = jobs_of(model=[*tmp_path.glob("*/m.json")], impl="sdpa", N="8")
+    assert len(run_of(jobs).totals) == 2
+
+
 def test_plan_names_what_it_leaves_out(tmp_path):
     words = ["plan", "model=deepseek-v3.2", "N=1k", "pass=both", "impl=sdpa"]
     assert (

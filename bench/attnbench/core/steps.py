@@ -8,6 +8,7 @@ class LayerKind:
     name: str
     layers: int
     cache_bytes: int  # of all of them, for the step's requests
+    shape: str  # a digest, which tells apart two configs of one name
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from attnbench.core.case import ELEMENT_BYTES, Device
+from attnbench.core.digest import digest
 from attnbench.core.feature import Objection, Point
 from attnbench.core.lengths import Run, format_runs, parse_runs, short
 from attnbench.core.spec import Spec
@@ -98,7 +99,10 @@ def _kind(problem: Problem, given: Point, runs: tuple[Run, ...], device: Device)
     layer = kind.layer.shard(given.get("tp") or 1)
     element = ELEMENT_BYTES[point.get("kv_dtype") or point.get("dtype") or _usual_dtype(device)]
     one = sum(run.requests * layer.cache_bytes(run.keys, element) for run in runs)
-    return LayerKind(name=layer.kind, layers=kind.layers, cache_bytes=kind.caches * one)
+    shape = digest(sorted(layer.axes(1, reads_a_cache=False).items()))
+    return LayerKind(
+        name=layer.kind, layers=kind.layers, cache_bytes=kind.caches * one, shape=shape
+    )
 
 
 def _words(given: Point, runs: tuple[Run, ...], device: Device) -> Mapping[str, Any]:
