@@ -78,6 +78,12 @@ def test_there_is_no_total_without_every_kind_of_layer(axes, failing):
     assert "No total, as nothing was timed for: gated delta." in repr(run)
 
 
+def test_a_total_says_when_a_rival_failed():
+    lines = lines_of(run_of(jobs_of(**QWEN), lambda job: job.case.impl == "fla"))
+    assert lines[-3].startswith("one step 320 ms")
+    assert lines[-2] == "These failed, and might have been faster: fla."
+
+
 def test_a_mean_weights_each_case_by_its_layers():
     def measurement(job):
         is_quick = job.case.impl == "flash" and job.case.window

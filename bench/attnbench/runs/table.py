@@ -8,7 +8,7 @@ from attnbench.core.grouping import grouped
 from attnbench.core.results import FAULTS, Measurement, Result
 from attnbench.operators import operator_of
 from attnbench.runs import replays, totals
-from attnbench.runs.summary import mean_speedups, totals_of, winners
+from attnbench.runs.summary import mean_speedups, winners
 from attnbench.store.baselines import Comparison, compare
 from attnbench.store.saved_runs import SavedRun
 from attnbench.text import units
@@ -71,7 +71,7 @@ def blocks_of(run: SavedRun) -> Iterator[Block]:
             if lines := [Line(cells, indent=1) for cells in found]:
                 yield Block(lines, heading=heading + of_sweep)
     yield from replays.blocks_of(groups, run.ceilings)
-    yield from map(totals.block_of, totals_of(run.comparisons))
+    yield from totals.blocks_of(run.comparisons)
 
 
 def _heading(result: Result) -> str:

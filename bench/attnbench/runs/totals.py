@@ -1,8 +1,11 @@
 """The end of a run on a model: what each kind of layer costs, and what to run it with."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from attnbench.runs.summary import totals_of
+from attnbench.store.baselines import Comparison
 from attnbench.text import units
 from attnbench.text.blocks import Block, Line
 from attnbench.verdict.peers import Entry
@@ -12,7 +15,15 @@ _HEADINGS = ("", "layers", "time", "share", "cache", "torch alone", "fastest", "
 _FIGURES = range(1, 6)
 
 
-def block_of(total: Total) -> Block:
+def blocks_of(rows: Sequence[Comparison]) -> Iterator[Block]:
+    failed = defaultdict(list)
+    for result in (row.result for row in rows if row.result.status not in ("ok", "skipped")):
+        for share in result.shares:
+            failed[result.sweep, share.step].append(result.case.contender)
+    return (_block(total, failed[total.sweep, total.step]) for total in totals_of(rows))
+
+
+def _block(total: Total, failed: Sequence[str]) -> Block:
     step = total.step
     whole = [
         *("one step", "", units.seconds(total.seconds), "", units.size(total.cache_bytes)),
@@ -25,7 +36,9 @@ def block_of(total: Total) -> Block:
         *(Line(_cells(part, total.seconds), indent=1) for part in total.parts),
         Line([*whole, ""][:7], "bold", indent=1),
     ]
-    return Block(lines, _FIGURES, f"Attention in {step.model}: {step.workload}", [*_notes(total)])
+    return Block(
+        lines, _FIGURES, f"Attention in {step.model}: {step.workload}", [*_notes(total, failed)]
+    )
 
 
 def _cells(part: Part, whole: float | None) -> list[str]:
@@ -47,10 +60,12 @@ def _name(entry: Entry | None) -> str:
     return ", ".join([entry.source.case.contender, *entry.source.concessions])
 
 
-def _notes(total: Total) -> Iterator[str]:
+def _notes(total: Total, failed: Sequence[str]) -> Iterator[str]:
     if untimed := [part.kind.name for part in total.parts if not part.fastest]:
         advice = "With no `impl`, a run tries every implementation that is installed"
         yield f"No total, as nothing was timed for: {', '.join(untimed)}. {advice}."
+    if failed and total.seconds:
+        yield f"These failed, and might have been faster: {', '.join(dict.fromkeys(failed))}."
     if total.step.left_out:
         yield f"Left out: {'; '.join(map(str, total.step.left_out))}."
 

@@ -53,7 +53,10 @@ def by_chunk(q, k, v, g, beta, *, initial_state, mistake):
         outs.append(q_c * sums.exp() @ state + q_c @ k_c.mT * between @ writes)
         if mistake != "leaves_the_tail_out_of_the_state" or sums.shape[2] == CHUNK:
             last = sums[:, :, -1:]
-            state = last.exp() * state + (k_c * (last - sums).exp()).mT @ writes
+            update = (k_c * (last - sums).exp()).mT @ writes
+            if update.requires_grad:  # tensor cores take the state's gradient in the inputs' dtype
+                update.register_hook(lambda gradient: gradient.to(dtype).float())
+            state = last.exp() * state + update
     return (torch.cat(outs, 2).transpose(1, 2) * q.shape[-1] ** -0.5).to(dtype), state
 
 
