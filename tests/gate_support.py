@@ -4,6 +4,7 @@ from pathlib import Path
 
 import yaml
 
+from attnbench.core.pairs import MAX_PAIRS
 from attnbench.core.results import Conditions, Measurement
 from attnbench.gate.decide import decide
 from attnbench.store.saved_gates import CaseLog, Pair, PairedRound, Recording, Version
@@ -29,7 +30,7 @@ def make_case(
         )
         for ratio in ratios
     ]
-    return CaseLog(sweep="sweep", id=id, pairs=pairs, **fields)
+    return CaseLog(sweep="sweep", id=id, pairs=pairs, most_pairs=MAX_PAIRS, **fields)
 
 
 def ended(status, **fields):

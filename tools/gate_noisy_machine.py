@@ -12,13 +12,12 @@ import random
 import sys
 from typing import NamedTuple
 
-from attnbench.core.pairs import Summary
+from attnbench.core.pairs import MAX_PAIRS, Summary
 from attnbench.gate.decide import TESTS_A_CASE
 from attnbench.verdict.noise import pair_spread
 from attnbench.verdict.paired import (
     FALSE_GREEN_RATE,
     FALSE_RED_RATE,
-    MAX_PAIRS,
     Finding,
     compare,
     estimate_peers,

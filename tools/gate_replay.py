@@ -16,6 +16,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from attnbench.core.pairs import MAX_PAIRS
 from attnbench.gate.decide import decide
 from attnbench.gate.schedule import unsettled
 from attnbench.store.saved_gates import CaseLog, Pair, PairedRound, Recording, read_recording
@@ -38,10 +39,10 @@ ROWS = (
     Row(name="nothing", red=(0, 0.001), green=(0.95, 1)),
     Row(name="3% on one case above 12 µs", slowdown=0.03, above=12e-6, red=(0.95, 1)),
     Row(
-        name="1% on one case above 200 µs, threshold 0.5%",
+        name="1% on one case above 40 µs, threshold 0.5%",
         threshold=0.005,
         slowdown=0.01,
-        above=200e-6,
+        above=40e-6,
         red=(0.9, 1),
     ),
     Row(name="exactly the threshold on one case", slowdown=0.02, red=(0, 0.005)),
@@ -101,7 +102,10 @@ def simulate(noise: Recording, row: Row, *, gates: int, seed: int) -> Rates:
     for number in range(gates):
         target = targets[number % len(targets)]
         fresh = [
-            case.model_copy(update={"pairs": [], "threshold": row.threshold}) for case in cases
+            case.model_copy(
+                update={"pairs": [], "most_pairs": MAX_PAIRS, "threshold": row.threshold}
+            )
+            for case in cases
         ]
         gate = Recording(cases=fresh)
         for due in unsettled(gate):

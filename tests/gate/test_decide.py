@@ -1,9 +1,9 @@
 import pytest
 
+from attnbench.core.pairs import MAX_PAIRS
 from attnbench.core.results import Conditions, Measurement
 from attnbench.gate.schedule import unsettled
 from attnbench.store.saved_gates import Acceptance, Pair, Recording
-from attnbench.verdict.paired import MAX_PAIRS
 from gate_support import ended, make_case, report_on, rounds
 
 STEADY = (1.0, 1.0, 1.0)

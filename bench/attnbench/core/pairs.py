@@ -8,6 +8,7 @@ from typing import Literal
 
 SideName = Literal["base", "head"]
 SIDES: tuple[SideName, SideName] = ("base", "head")
+MAX_PAIRS = 32
 
 MAD_TO_SPREAD = 1.4826  # for a normal distribution
 MEDIAN_EFFICIENCY = 0.5  # a median makes use of about half of its data

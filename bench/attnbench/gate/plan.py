@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from attnbench.core.digest import digest
+from attnbench.core.pairs import MAX_PAIRS
 from attnbench.core.results import CaseFailed
 from attnbench.core.spec import Definition
 from attnbench.gate.selection import Selection
@@ -54,6 +55,7 @@ def plan_gate(
     subject = head.subject(base)
     logs = [
         CaseLog(
+            most_pairs=MAX_PAIRS,
             sweep=job.sweep,
             sweep_file=_file_outside_configs(job.sweep, head if job.sweep in head.sweeps else base),
             id=job.case.id,

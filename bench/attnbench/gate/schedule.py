@@ -7,7 +7,6 @@ from attnbench.gate.decide import judge_card
 from attnbench.gate.verdicts import CaseReport
 from attnbench.store.saved_gates import Recording
 from attnbench.sweep.model import Job
-from attnbench.verdict.paired import MAX_PAIRS
 
 
 def deal_cards(jobs: Sequence[Job], count: int) -> list[int | None]:
@@ -29,7 +28,7 @@ def unsettled(
 
     def is_due(case: CaseReport) -> bool:
         pairs = len(case.log.pairs) + case.log.lost_pairs
-        if case.wants_pairs and pairs < MAX_PAIRS:
+        if case.wants_pairs and pairs < case.log.most_pairs:
             return True
         return case.metric("time").ratio is not None and pairs < min_pairs
 

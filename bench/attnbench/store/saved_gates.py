@@ -15,6 +15,7 @@ from attnbench.core.results import Conditions, Measurement, Timer
 from attnbench.sweep.model import DEFAULT_THRESHOLDS
 
 FORMAT_VERSION = 1
+FIRST_MAX_PAIRS = 16
 
 Lister = Literal["both", "base", "head"]  # whose sweeps have a case
 Seconds = Annotated[float, Field(gt=1e-12, lt=1e6, allow_inf_nan=False)]
@@ -90,6 +91,8 @@ class CaseLog(BaseModel):
     base: Measurement | None = None
     head: Measurement | None = None
     pairs: list[Pair]
+    # The error rates are divided over that many looks. A file that lacks it had fewer.
+    most_pairs: int = Field(FIRST_MAX_PAIRS, ge=3)
     lost_pairs: int = 0  # in which the base failed, though it had run before
 
     @property

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from attnbench.core.pairs import Summary
@@ -84,7 +84,7 @@ def _timings(
     for spread, peers in groups.items():
         estimates = estimate_peers([pairs for _, _, pairs in peers], spread)
         for (index, seconds, _), estimate in zip(peers, estimates, strict=True):
-            timings[index] = Timing(seconds, estimate)
+            timings[index] = Timing(seconds, replace(estimate, most_pairs=cases[index].most_pairs))
     return timings
 
 

@@ -23,14 +23,12 @@ from typing import Literal, NamedTuple
 
 from scipy.special import chdtri, stdtrit
 
-from attnbench.core.pairs import MEDIAN_EFFICIENCY, Summary
+from attnbench.core.pairs import MAX_PAIRS, MEDIAN_EFFICIENCY, Summary
 
 FALSE_RED_RATE = 0.001  # for a whole gate: every case, metric and look
 FALSE_GREEN_RATE = 0.05  # for a case at twice its threshold, over every look
 PAIRS_FOR_GREEN = 2
 PAIRS_FOR_RED = 3
-MAX_PAIRS = 32
-LOOKS = MAX_PAIRS - PAIRS_FOR_GREEN + 1
 
 # Usual spreads between pairs (a GPU's are in `noise`), and the freedom that they are worth.
 CPU_SPREAD = 0.07
@@ -48,6 +46,7 @@ class Estimate:
     freedom: float
     pairs: int
     own_spread: float  # between this case's pairs
+    most_pairs: int = MAX_PAIRS  # that it could have been given
 
     @property
     def low(self) -> float:
@@ -59,13 +58,17 @@ class Estimate:
 
     def margin(self, rate: float) -> float:
         """The distance that `mean` strays beyond, on one side and at any look, at this rate."""
-        return _critical_t(self.freedom, rate) * self.error
+        return self._critical_t(self.freedom, rate) * self.error
 
-    def red_margin(self, tests: int, pairs: int = MAX_PAIRS) -> float:
+    def red_margin(self, tests: int, pairs: int | None = None) -> float:
         """How far beyond its limit a case must be, once its own spread rests on `pairs`."""
-        rate = FALSE_RED_RATE / tests
-        plain = _critical_t(pairs - 1, rate) * self.own_spread / math.sqrt(pairs)
+        rate, pairs = FALSE_RED_RATE / tests, pairs or self.most_pairs
+        plain = self._critical_t(pairs - 1, rate) * self.own_spread / math.sqrt(pairs)
         return max(self.margin(rate), plain)
+
+    def _critical_t(self, freedom: float, rate: float) -> float:
+        looks = self.most_pairs - PAIRS_FOR_GREEN + 1
+        return -float(stdtrit(freedom, rate / looks))
 
 
 def compare(estimate: Estimate, *, limit: float, ruled_out: float, tests: int) -> Finding:
@@ -107,10 +110,6 @@ def estimate_peers(peers: Sequence[Sequence[Summary]], usual_spread: float) -> l
             )
         )
     return estimates
-
-
-def _critical_t(freedom: float, rate: float) -> float:
-    return -float(stdtrit(freedom, rate / LOOKS))
 
 
 class _Opinion(NamedTuple):
