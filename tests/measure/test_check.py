@@ -24,9 +24,7 @@ def measure():
             replace(job(name, device, **fields), implementation=own), quick=True
         )
 
-    with Supervisor(SUBJECT) as supervisor, pytest.MonkeyPatch.context() as patch:
-        # These kernels corrupt nothing, and a new worker is slow to start.
-        patch.setattr("attnbench.measure.supervisor.FAULTS", {"error", "timeout"})
+    with Supervisor(SUBJECT) as supervisor:
         measure.supervisor = supervisor
         yield measure
 

@@ -52,15 +52,22 @@ def supervisor():
     ],
 )
 def test_a_fault_gets_no_time_and_costs_one_case(
-    supervisor, device, kernel, fields, status, reason, monkeypatch
+    supervisor, device, kernel, fields, status, reason
 ):
-    if status == "wrong" and kernel != "changes_its_inputs":
-        # One wrong kernel shows that its worker is replaced, and a new one is slow to start.
-        monkeypatch.setattr("attnbench.measure.supervisor.FAULTS", {"error", "timeout"})
     failed = supervisor.measure(job(kernel, device, **fields))
     assert (failed.status, failed.seconds) == (status, None)
     assert reason in failed.reason
     assert supervisor.measure(job("right", device)).status == "ok"
+
+
+def test_with_room_for_one_process_each_kernel_still_has_its_own(monkeypatch):
+    monkeypatch.setattr("attnbench.measure.workers.MOST_ON_A_CPU", 1)
+    with Supervisor(SUBJECT) as alone:
+        names = "subtle:switches_off_flash", "sdpa", "ignores_the_mask", "right"
+        measured = [alone.measure(job(name), quick=True) for name in names]
+        assert alone.ceilings("cpu").bytes_per_second > 0
+    assert [each.status for each in measured] == ["ok", "ok", "wrong", "ok"]
+    assert measured[1].backend == "flash"
 
 
 def test_what_a_kernel_prints_stays_out_of_our_output(supervisor, capfd):

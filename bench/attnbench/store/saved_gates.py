@@ -92,7 +92,7 @@ class CaseLog(BaseModel):
     head: Measurement | None = None
     pairs: list[Pair]
     # The error rates are divided over that many looks. A file that lacks it had fewer.
-    most_pairs: int = Field(FIRST_MAX_PAIRS, ge=3)
+    most_pairs: int = Field(default=FIRST_MAX_PAIRS, ge=3)
     lost_pairs: int = 0  # in which the base failed, though it had run before
 
     @property
