@@ -35,7 +35,7 @@ SMALL = {
     16: "sliding_window attention_chunk_size local_attention index_topk",
     32: "intermediate_size moe_intermediate_size ffn_dim encoder_ffn_dim decoder_ffn_dim d_ff "
     "shared_expert_intermediate_size intermediate_size_mlp mlp_dim",
-    64: "image_size",
+    64: "image_size max_source_positions",
     256: "hidden_size d_model n_embd embed_dim dim",
     300: "vocab_size vocab_size_per_layer_input",
 }
@@ -74,7 +74,9 @@ def ways_to_call(model: Any) -> list[dict[str, Tensor]]:
         ("input_features", (2, bins, 2 * getattr(config, "max_source_positions", 100))),
         ("input_features", (2, 200, bins)),
     ]
-    return [text, *(text | {name: torch.randn(shape)} for name, shape in others if name in takes)]
+    # Those pool their text, and may take its first token, which must then be no padding.
+    beside = text | {"attention_mask": real[[1, 1]]} if "input_ids" in text else text
+    return [text, *(beside | {name: torch.randn(shape)} for name, shape in others if name in takes)]
 
 
 def output_of(model_type: str, implementation: str, way: int) -> Tensor:

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from attnkernels.compat import OperatorFunction, below_autograd, never_compiled
 from attnkernels.ops import backward_op, forward_op, sort_arguments
 from attnkernels.options import Options
-from attnkernels.problem import Extras, Saved
+from attnkernels.problem import NO_EXTRAS, Extras, Saved
 
 NO_FORWARD_MODE = (
     "flash_attention has no forward-mode derivative (jvp, jacfwd, dual tensors): "
@@ -18,9 +18,10 @@ NO_FORWARD_MODE = (
 NO_SECOND_DERIVATIVE = "flash_attention has no second derivative"
 
 
-def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor | None]) -> None:
-    ctx.options, extras = sort_arguments(inputs[3:])
-    ctx.save_for_backward(*inputs[:3], *output, *extras)
+def save(ctx: Any, tensors: tuple[Tensor | None, ...], options: Options, extras: Extras) -> None:
+    """`tensors` are q, k, v, the output and lse."""
+    ctx.options = options
+    ctx.save_for_backward(*tensors, *(() if extras is NO_EXTRAS else extras))
     ctx.set_materialize_grads(False)
 
 
@@ -30,7 +31,7 @@ def restore(
     q, k, v, out, lse, *extras = ctx.saved_tensors
     d_out = torch.zeros_like(out) if d_out is None else d_out
     options = ctx.options._replace(learns_bias=True) if learns_bias else ctx.options
-    return Saved(q, k, v, out, d_out, lse, d_lse), options, Extras(*extras)
+    return Saved(q, k, v, out, d_out, lse, d_lse), options, Extras(*extras) if extras else NO_EXTRAS
 
 
 def gradients_by_operator(saved: Saved, options: Options, extras: Extras) -> tuple[Any, ...]:
@@ -40,7 +41,9 @@ def gradients_by_operator(saved: Saved, options: Options, extras: Extras) -> tup
 
 
 class Attention(OperatorFunction):
-    setup_context = staticmethod(save)
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+        save(ctx, (*inputs[:3], *output), *sort_arguments(inputs[3:]))
 
     @staticmethod
     def forward(*arguments: Any) -> Any:

@@ -47,7 +47,7 @@ class EagerAttention(torch.autograd.Function):
         extras: Extras,
     ) -> Any:
         output = dispatch.forward(q, k, v, options, extras, with_lse=True)
-        save(ctx, (q, k, v, *options, *extras), output)
+        save(ctx, (q, k, v, *output), options, extras)
         return output
 
     @staticmethod

@@ -203,16 +203,22 @@ def _attend(
         # Straight to the kernel: an operator's dispatch would add to the host time.
         out, lse = dispatch.forward(q, k, v, options, extras, return_lse)
         return (out, lse) if return_lse else out
-    q, k, v = _autocast(q), _autocast(k), _autocast(v)
-    problem = check(q, k, v, options, extras)
-    dtype = torch.bfloat16 if problem.dtype == FP8 else problem.dtype
-    if INTERPRETED and dtype == torch.bfloat16:
-        q, k, v, extras = _in_fp32(q, k, v, extras)
-    if is_eager() and are_plain(q, k, v, extras.sinks, extras.bias):
-        out, lse = EagerAttention.apply(q, k, v, extras.sinks, extras.bias, options, extras)
+    if torch.is_autocast_enabled() or INTERPRETED:
+        q, k, v = _autocast(q), _autocast(k), _autocast(v)
+    if INTERPRETED and check(q, k, v, options, extras).dtype in (torch.bfloat16, FP8):
+        out, lse = _with_derivatives(*_in_fp32(q, k, v, extras), options)
+        out = out.bfloat16()
     else:
-        out, lse = forward_op(q, k, v, *options, *extras)
-    return (out.to(dtype), lse) if return_lse else out.to(dtype)
+        out, lse = _with_derivatives(q, k, v, extras, options)
+    return (out, lse) if return_lse else out
+
+
+def _with_derivatives(q: Tensor, k: Tensor, v: Tensor, extras: Extras, options: Options) -> Any:
+    if is_eager() and are_plain(q, k, v, extras.sinks, extras.bias):
+        # Checked only when its plan is made, which saves a third of the host time.
+        return EagerAttention.apply(q, k, v, extras.sinks, extras.bias, options, extras)
+    check(q, k, v, options, extras)
+    return forward_op(q, k, v, *options, *extras)
 
 
 def _is_plain_inference(q: Tensor, k: Tensor, v: Tensor, extras: Extras) -> bool:

@@ -29,6 +29,16 @@ class Pairs(NamedTuple):
     dropout: Any
 
 
+class Scoring(NamedTuple):
+    """How a call makes scores of products. A kernel that has no use for one gives None."""
+
+    scale: Any
+    cap: Any
+    pairs: Any
+    bias_tiles: Any  # on Hopper
+    d_bias: Any
+
+
 class Terms(NamedTuple):
     """What some rows need to change their scores and weights. Each is empty if it is not used."""
 

@@ -16,13 +16,13 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared,
 from attnkernels.common.band import Band, band_of, column_blocks
 from attnkernels.common.mask_lists import block_of, in_causal_order, list_of, turn_of
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
-from attnkernels.common.pairs import Pairs, keep_scale, terms_of
+from attnkernels.common.pairs import Pairs, Scoring, keep_scale, terms_of
 from attnkernels.common.row_statistics import DELTA, SHIFT, count_chunks, plane
 from attnkernels.common.scores import score_factor
 from attnkernels.common.softmax import LN_2
 from attnkernels.common.work import BACKWARD_ROWS, Work, backward_work, scratch_row, spread_scratch
 from attnkernels.compat import barrier, tma_load
-from attnkernels.hopper.backward_block import Operands, Scoring, Tile, add_block
+from attnkernels.hopper.backward_block import Operands, Tile, add_block
 from attnkernels.hopper.bulk_add import await_stage, stage
 from attnkernels.hopper.clearing import await_cleared, clear_sums
 from attnkernels.hopper.fragments import Descriptor, accumulator_layout, new_sums, present

@@ -8,6 +8,7 @@ from triton.experimental.gluon.language.nvidia.hopper import warpgroup_mma_wait
 
 from attnkernels.common.band import visible
 from attnkernels.common.pairs import (
+    Scoring,
     add_d_bias,
     add_terms,
     at_most_zero,
@@ -49,16 +50,6 @@ class Tile(NamedTuple):
     clear_end: Any
     statistics: Any
     terms: Any
-
-
-class Scoring(NamedTuple):
-    """How a call makes scores of products."""
-
-    scale: Any
-    cap: Any
-    pairs: Any
-    bias_tiles: Any
-    d_bias: Any
 
 
 @gluon.jit

@@ -9,7 +9,7 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 from attnkernels.common.band import Band, band_of
 from attnkernels.common.mask_lists import MASK_BLOCK, in_causal_order, list_of, turn_of
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
-from attnkernels.common.pairs import Pairs, keep_scale
+from attnkernels.common.pairs import Pairs, Scoring, keep_scale
 from attnkernels.common.scores import load_scale
 from attnkernels.common.work import TAKEN, Work, forward_work, split_blocks, tile_heads
 from attnkernels.hopper.division import divide, plain
@@ -17,7 +17,6 @@ from attnkernels.hopper.forward_store import Outputs, store_tile
 from attnkernels.hopper.forward_tile import (
     Blocks,
     Rings,
-    Scoring,
     Stream,
     attend,
     block_at,
@@ -111,7 +110,7 @@ def _produce(
     """Loads in the order in which slots come free, so V is one block behind K."""
     rings, group = context.rings, context.group
     q, k, v = inputs
-    pairs, bias_tiles = context.scoring[2:]
+    pairs, bias_tiles = context.scoring.pairs, context.scoring.bias_tiles
     bias_bytes: gl.constexpr = C.tiles_bias * C.tile_queries * C.block_n
     wait_for_the_last(C.packed)  # the other warps get their work from this one
     let_the_next_start(C.packed)
@@ -257,7 +256,9 @@ def hopper_forward(
     else:
         slots = new_slots(bias_descriptor.dtype, C.stages, C.tile_queries, C.block_n)
         bias_tiles = BiasTiles(bias_descriptor, slots)
-    scoring = Scoring(scale * load_scale(q_scale) * load_scale(k_scale), cap, pairs, bias_tiles)
+    scoring = Scoring(
+        scale * load_scale(q_scale) * load_scale(k_scale), cap, pairs, bias_tiles, None
+    )
     context = Context(rings, source, group, (behind, ahead), scoring, q if C.gathers else ())
     inputs = (present(q, q_rest), present(k, k_rest), present(v, v_rest))
     if out_descriptor is None:

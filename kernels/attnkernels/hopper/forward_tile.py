@@ -12,7 +12,7 @@ from triton.experimental.gluon.language.nvidia.hopper import warpgroup_mma_wait
 
 from attnkernels.common.band import Band, column_blocks, visible
 from attnkernels.common.mask_lists import block_of
-from attnkernels.common.pairs import Pairs, add_terms, kept, terms_of
+from attnkernels.common.pairs import Pairs, Scoring, add_terms, kept, terms_of
 from attnkernels.common.scores import score_factor, to_scores
 from attnkernels.common.softmax import finish_rows, first_shift, raise_shift
 from attnkernels.common.work import Work, tile_rows
@@ -56,15 +56,6 @@ class Blocks(NamedTuple):
     end: Any
     is_reversed: Any
     listed: Any
-
-
-class Scoring(NamedTuple):
-    """How a call makes scores of products."""
-
-    scale: Any
-    cap: Any
-    pairs: Any
-    bias_tiles: Any
 
 
 class Query(NamedTuple):

@@ -18,6 +18,7 @@ from attnkernels.common.blocks import Matrices, load_block, store_block
 from attnkernels.common.mask_lists import block_of, turn_of
 from attnkernels.common.pairs import (
     Pairs,
+    Scoring,
     keep_scale,
     kept_weights,
     pair_operands,
@@ -37,7 +38,6 @@ from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import STRIDED, pointer, strided
 from attnkernels.portable.block_gradients import (
-    Scoring,
     block_d_scores,
     block_weights,
     load_statistics,
@@ -107,7 +107,7 @@ def portable_backward(
     d_qk_sums, d_v_sums = tl.zeros(own_qk.shape, tl.float32), tl.zeros(own_vo.shape, tl.float32)
     own_qk, own_vo = in_parts(own_qk, C, C.fine), in_parts(own_vo, C)
     pairs = Pairs(bias, alibi, seed, mask_bits, mask_lists, dropout)
-    scoring = Scoring(scale, cap, pairs, d_bias)
+    scoring = Scoring(scale, cap, pairs, None, d_bias)
     for member in range(head_count):
         other, head = work.column_batch, first_head + member
         q_batch, q_head = (other, head) if C.keys_resident else (batch, work.head)

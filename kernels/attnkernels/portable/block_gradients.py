@@ -8,6 +8,7 @@ import triton.language as tl
 from attnkernels.common.band import Band, column_blocks, visible
 from attnkernels.common.mask_lists import hide_partial, list_of
 from attnkernels.common.pairs import (
+    Scoring,
     add_d_bias,
     add_terms,
     at_most_zero,
@@ -19,15 +20,6 @@ from attnkernels.common.products import refined
 from attnkernels.common.row_statistics import ANCHOR, DELTA, SHIFT, WEIGHT, plane
 from attnkernels.common.scores import score_factor, through_cap, to_fine_scores
 from attnkernels.common.work import Work
-
-
-class Scoring(NamedTuple):
-    """How a call makes scores of products."""
-
-    scale: Any
-    cap: Any
-    pairs: Any
-    d_bias: Any
 
 
 class Tile(NamedTuple):

@@ -18,14 +18,20 @@ import triton.language as tl
 from attnkernels.common.band import band_of, column_blocks, reach_of
 from attnkernels.common.blocks import Matrices, row_offsets
 from attnkernels.common.mask_lists import MASK_BLOCK, block_of, list_of, turn_of
-from attnkernels.common.pairs import Pairs, keep_scale, kept_weights, pair_operands, pair_tensors
+from attnkernels.common.pairs import (
+    Pairs,
+    Scoring,
+    keep_scale,
+    kept_weights,
+    pair_operands,
+    pair_tensors,
+)
 from attnkernels.common.row_statistics import Backward, Tiling, plan_statistics
 from attnkernels.common.work import backward_work
 from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import pointer, strided
 from attnkernels.portable.block_gradients import (
-    Scoring,
     block_d_scores,
     block_weights,
     load_statistics,
@@ -128,7 +134,7 @@ def wide_blocks(
     batch, kv_head = job // kv_heads, job % kv_heads
     head = kv_head * group + own % group
     pairs = Pairs(bias, alibi, seed, mask_bits, mask_lists, dropout)
-    scoring = Scoring(scale, cap, pairs, d_bias)
+    scoring = Scoring(scale, cap, pairs, None, d_bias)
     tile = new_tile(band_of(rows, columns, behind, ahead), scoring, batch, head, first, C)
     turn = turn_of(pairs, tile.listed, tile.begin, TILE) + tl.program_id(0) % across
     if turn >= turn_of(pairs, tile.listed, tile.end, TILE):
