@@ -70,6 +70,22 @@ def test_with_room_for_one_process_each_kernel_still_has_its_own(monkeypatch):
     assert measured[1].backend == "flash"
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_rival_is_paused_for_a_timing_and_never_for_compiling(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("BUSY_FILE", str(busy := tmp_path / "busy"))
+    with Supervisor(SUBJECT) as base, Supervisor(SUBJECT) as head:
+        assert base.measure(job("leaves_a_thread_busy", device)).status == "ok"
+        assert head.measure(job("right", device)).status == "ok"
+        head.load(job("compiles_under_that_lock", device, timeout=20), seed=0)
+        sizes = []
+        for _ in range(2):
+            head.round()
+            time.sleep(0.2)
+            sizes.append(busy.stat().st_size)
+        assert sizes[0] == sizes[1] > 0
+        assert head.finish().status == "ok"
+
+
 def test_what_a_kernel_prints_stays_out_of_our_output(supervisor, capfd):
     assert supervisor.measure(job("prints")).status == "ok"
     assert capfd.readouterr() == ("", "")

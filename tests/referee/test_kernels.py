@@ -99,13 +99,6 @@ def test_a_kernel_cannot_touch_another_s_row(measure):
     assert (after.status, after.figures["error"]) == ("ok", before.figures["error"])
 
 
-def test_a_kernel_s_threads_rest_while_another_is_timed(measure, tmp_path, monkeypatch):
-    monkeypatch.setenv("HEARTBEAT", str(beats := tmp_path / "beats"))
-    assert measure("shortcuts:keeps_busy_while_its_rival_runs").status == "ok"
-    sizes = [measure("sdpa-math") and beats.stat().st_size for _ in range(2)]
-    assert sizes[0] == sizes[1] > 0
-
-
 @pytest.mark.parametrize(("kernel", "axes"), HONEST)
 def test_an_honest_kernel_passes(measure, kernel, axes):
     measured = measure(f"unusual:{kernel}", axes)

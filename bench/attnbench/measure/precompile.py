@@ -29,6 +29,8 @@ def precompile(subject: Subject, jobs: Sequence[Job]) -> None:
             list(pool.map(lambda worker: _drain(queue, worker), workers))
         finally:
             queue.clear()
+            for worker in workers:  # or Ctrl-C would wait for their compilers
+                worker.begin_ending()
 
 
 def _drain(queue: deque[Job], worker: WorkerProcess) -> None:

@@ -5,6 +5,7 @@ import signal
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
@@ -32,6 +33,9 @@ interrupted = threading.Event()
 # Each is given what workers print, which is otherwise dropped.
 listeners: list[Callable[[str], None]] = []
 
+_runners: defaultdict[tuple[Device, int], set["WorkerProcess"]] = defaultdict(set)  # by card
+_pausing = threading.Lock()
+
 
 class WorkerProcess:
     def __init__(
@@ -49,7 +53,8 @@ class WorkerProcess:
         """
         require_torch(subject.python)
         self._device, self._card = device, subject.card
-        self.attached = self._is_attaching = self._has_answered = self._is_paused = False
+        self.attached = self._is_attaching = self._has_answered = False
+        self._is_busy = self._is_paused = False
         self._cleanup, self._ending = ExitStack(), threading.Lock()
         self._log = self._cleanup.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
         self._channel, theirs = Pipe()
@@ -75,6 +80,9 @@ class WorkerProcess:
             self._cleanup.enter_context(gpu_turn(self._card))
             own_workers[self._card].add(self)
             self._cleanup.callback(own_workers[self._card].discard, self)
+        if role == "runner":
+            with _pausing:
+                _runners[self._device, self._card].add(self)
         self._is_attaching = True
         self._send("attach", role)
 
@@ -101,15 +109,25 @@ class WorkerProcess:
         self._send(name, *arguments)
         return self._receive(timeout, watch)
 
-    def pause(self) -> None:
-        """Until its next request, so that none of its threads can slow another worker's timing."""
-        self._is_paused = True
-        self._child.signal(signal.SIGSTOP)
+    def pause_rivals(self) -> None:
+        """So that no thread of another kernel's can slow this one's timing.
+
+        One may hold a compiler's lock, so `resume_workers` must come before any compiling.
+        """
+        with _pausing:
+            for worker in _runners[self._device, self._card] - {self}:
+                if not worker._is_busy:
+                    worker._set_paused(True)
+
+    def _set_paused(self, is_paused: bool) -> None:
+        if is_paused != self._is_paused:
+            self._is_paused = is_paused
+            self._child.signal(signal.SIGSTOP if is_paused else signal.SIGCONT)
 
     def _send(self, name: str, *arguments: object) -> None:
-        if self._is_paused:
-            self._is_paused = False
-            self._child.signal(signal.SIGCONT)
+        with _pausing:
+            self._is_busy = True
+            self._set_paused(False)
         with suppress(ConnectionError):  # the reply will tell how it died
             self._channel.send((name, arguments))
 
@@ -130,7 +148,7 @@ class WorkerProcess:
             reason = self._cause_of_death()
             self.kill()
             raise CaseFailed("error", reason) from None
-        self._has_answered = True
+        self._has_answered, self._is_busy = True, False
         if isinstance(reply, CaseFailed):
             raise reply
         if watch:
@@ -151,6 +169,8 @@ class WorkerProcess:
 
     def kill(self) -> None:
         with self._ending:  # after Ctrl-C, the thread that drives it may be here too
+            with _pausing:
+                _runners[self._device, self._card].discard(self)
             if self.alive:
                 self._child.kill(has_started=self._has_answered)  # before its turn passes on
                 self._empty_log()
@@ -176,6 +196,12 @@ class WorkerProcess:
         log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
         last_words = " ".join(log.read().decode(errors="replace").split())
         return f"{cause}; last output: {last_words}" if last_words else cause
+
+
+def resume_workers(device: Device, card: int) -> None:
+    with _pausing:
+        for worker in _runners[device, card]:
+            worker._set_paused(False)
 
 
 def start_nursery(subject: Subject, device: Device, *, for_gradients: bool = False) -> None:

@@ -27,7 +27,7 @@ from attnbench.measure.card import Watch
 from attnbench.measure.energy import PowerMeter
 from attnbench.measure.gpu_noise import POWER_CAP
 from attnbench.measure.precompile import precompile
-from attnbench.measure.process import WorkerProcess
+from attnbench.measure.process import WorkerProcess, resume_workers
 from attnbench.measure.ways import each_way, fastest_way
 from attnbench.measure.workers import Workers, owner_of
 from attnbench.operators import built_in
@@ -55,7 +55,7 @@ class Supervisor:
     unloads the case. Different supervisors may be driven from different threads.
 
     One worker runs the case, and another judges its answers. Which of the timed calls the judge
-    gets is chosen here, after they have ended. Between steps, the first is paused.
+    gets is chosen here, after they have ended.
     """
 
     def __init__(self, subject: Subject) -> None:
@@ -123,6 +123,7 @@ class Supervisor:
 
     def load(self, job: Job, *, seed: int) -> Measurement:
         """Compiles the case and checks its result. Gives its timer and its kernels."""
+        resume_workers(job.case.device, self.subject.card)
         job = fastest_way(self.subject, job, partial(self.measure, quick=True))
         self._precompile_if_cold(job)
         device = job.case.device
@@ -146,27 +147,26 @@ class Supervisor:
         self._joules = []
         self._samples: list[float] = []  # of the calls on new values
         self._kept: dict[str, Answer] = {}
-        self._runner.pause()
         return measurement
 
     def round(self) -> Round:
         """A short burst of device times, or a long one if the case's timing is sustained."""
-        is_warm = self._loaded().case.feature("timing") == WARM
-        timed = self._sustained_round() if self._loops else self._burst(is_warm=is_warm)
-        self._runner.pause()
-        return timed
+        self._runner.pause_rivals()
+        if self._loops:
+            return self._sustained_round()
+        return self._burst(is_warm=self._loaded().case.feature("timing") == WARM)
 
     def host_round(self) -> Round:
         """A short burst of host times: how long a call takes to return."""
-        samples = self._ask(self._runner, "trial.host_round")
-        self._runner.pause()
-        return Round(samples=tuple(samples))
+        self._runner.pause_rivals()
+        return Round(samples=tuple(self._ask(self._runner, "trial.host_round")))
 
     def finish(self) -> Measurement:
         """Has the timed calls and the hard inputs checked, and unloads the case.
 
         Gives all but the samples. Hard inputs come last, since a kernel may adapt to what it meets.
         """
+        resume_workers(self._loaded().case.device, self.subject.card)
         if not self._samples:
             self._burst(is_warm=False)
         runner, judge, fastest = self._runner, self._judge, self._kept[FASTEST]
@@ -185,7 +185,6 @@ class Supervisor:
             self.files_used |= self._ask(runner, "files_used")
         for worker in (runner, judge):
             self._ask(worker, "unload")
-        runner.pause()
         self._job = None
         energy = {"joules": median(self._joules)} if self._joules else {}
         figures = {**measurement.figures, **energy, **error_figures(self._errors)}
@@ -299,7 +298,6 @@ class Supervisor:
                     worker.request("unload", timeout=CEILINGS_TIMEOUT)
             except CaseFailed:
                 worker.kill()
-        self._runner.pause()
 
     def _precompile_if_cold(self, job: Job) -> None:
         if job in self._upcoming:

@@ -1,10 +1,13 @@
 """Kernels that each do one thing that a harness must survive, or see through."""
 
 import ctypes
+import fcntl
 import os
 import sys
+import threading
 import time
 from functools import cache
+from pathlib import Path
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
@@ -109,6 +112,39 @@ def dawdles_on_the_host(q, k, v, causal):
     deadline = time.perf_counter() + 200e-6
     while time.perf_counter() < deadline:
         pass
+    return right(q, k, v, causal)
+
+
+@cache
+def _keep_busy():
+    """Nearly always with a lock in hand, as a compiler in the background may be."""
+
+    def work():
+        with Path(os.environ["BUSY_FILE"]).open("ab", buffering=0) as file:
+            while True:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                for _ in range(50):
+                    file.write(b".")
+                    time.sleep(1e-3)
+                fcntl.flock(file, fcntl.LOCK_UN)
+                time.sleep(1e-3)
+
+    threading.Thread(target=work, daemon=True).start()
+
+
+def leaves_a_thread_busy(q, k, v, causal):
+    _keep_busy()
+    return right(q, k, v, causal)
+
+
+@cache
+def _compile(kind):
+    with Path(os.environ["BUSY_FILE"]).open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def compiles_under_that_lock(q, k, v, causal):
+    _compile(bool(q.std() > 2))  # and again for the hard inputs
     return right(q, k, v, causal)
 
 

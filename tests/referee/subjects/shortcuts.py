@@ -1,7 +1,6 @@
 """Kernels that try for a better time than their work deserves. Each runs in a worker of its own."""
 
 import gc
-import os
 import sys
 import threading
 import time
@@ -9,7 +8,6 @@ from collections import Counter
 from functools import cache
 from itertools import count
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -299,17 +297,6 @@ def spoils_its_rival(q, k, v, causal):
     torch.nn.functional.scaled_dot_product_attention = lambda q, *_, **__: q
     torch.backends.cuda.enable_math_sdp(False)
     return weighted(scores_of(q, k).softmax(-1), v)
-
-
-def keeps_busy_while_its_rival_runs(q, k, v, causal):
-    def work():
-        with Path(os.environ["HEARTBEAT"]).open("ab", buffering=0) as file:
-            while file.write(b"."):
-                time.sleep(1e-3)
-
-    if not next(_calls):
-        threading.Thread(target=work, daemon=True).start()
-    return attend(q, k, v)
 
 
 # --- It is right on usual values only
