@@ -78,6 +78,12 @@ def test_there_is_no_total_without_every_kind_of_layer(axes, failing):
     assert "No total, as nothing was timed for: gated delta." in repr(run)
 
 
+def test_a_total_says_when_a_rival_failed():
+    lines = lines_of(run_of(jobs_of(**QWEN), lambda job: job.case.impl == "fla"))
+    assert lines[-3].startswith("one step 320 ms")
+    assert lines[-2] == "These failed, and might have been faster: fla."
+
+
 def test_a_mean_weights_each_case_by_its_layers():
     def measurement(job):
         is_quick = job.case.impl == "flash" and job.case.window
@@ -101,6 +107,14 @@ def test_shared_caches_count_once_and_tp_divides_them(tmp_path):
     (total,) = run_of(jobs_of(model=tmp_path / "m.json", impl="sdpa", N="1k", tp="2")).totals
     assert [part["layers"] for part in total["parts"]] == [28, 7]
     assert total["cache_bytes"] == (16 * 512 + 4 * 1024) * 512 * 2
+
+
+def test_two_configs_of_one_name_have_a_total_each(tmp_path):
+    for heads in (2, 4):
+        config = {"model_type": "llama", "num_attention_heads": heads, "num_key_value_heads": 1}
+        Repo(tmp_path).write({f"{heads}/m.json": json.dumps(config | {"head_dim": 8})})
+    jobs = jobs_of(model=[*tmp_path.glob("*/m.json")], impl="sdpa", N="8")
+    assert len(run_of(jobs).totals) == 2
 
 
 def test_plan_names_what_it_leaves_out(tmp_path):
