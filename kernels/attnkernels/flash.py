@@ -206,7 +206,8 @@ def _attend(
     if torch.is_autocast_enabled() or INTERPRETED:
         q, k, v = _autocast(q), _autocast(k), _autocast(v)
     if INTERPRETED and check(q, k, v, options, extras).dtype in (torch.bfloat16, FP8):
-        out, lse = _with_derivatives(*_in_fp32(q, k, v, extras), options)
+        q, k, v, extras = _in_fp32(q, k, v, extras)
+        out, lse = _with_derivatives(q, k, v, extras, options)
         out = out.bfloat16()
     else:
         out, lse = _with_derivatives(q, k, v, extras, options)

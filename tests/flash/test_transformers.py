@@ -123,6 +123,15 @@ def test_chosen_keys_and_a_sink_for_each_query():
     assert_alike(out, naive_attention(q, k, v, mask=seen, sinks=sinks).transpose(1, 2))
 
 
+def test_a_causal_module_that_passes_no_mask_is_refused():
+    (q, k, v, _), module = random_inputs(4, 4, 16), torch.nn.Module()
+    module.is_causal = True
+    with pytest.raises(NotImplementedError, match="no mask"):
+        attend(module, q, k, v, None)
+    out, _ = attend(module, q, k, v, None, is_causal=True)
+    assert torch.equal(out[:, 0], v[:, :, 0])
+
+
 def test_dropout_is_for_training():
     ours, inputs = pair_of("llama", attention_dropout=0.5)[1], padded_batch()
     with torch.no_grad():

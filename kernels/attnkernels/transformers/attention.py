@@ -45,14 +45,15 @@ def attend(
             f"{type(module).__name__} passes {', '.join(unknown)} to its attention, which "
             'attnkernels does not know: use attn_implementation="eager"'
         )
-    queries = query.shape[2]
     if attention_mask is not None:
         options = options_of(attention_mask, cu_seq_lens_q, indices, query, key)
+    elif cu_seq_lens_q is indices is None and _needs_no_mask(module, is_causal, query, key):
+        options = {"causal": bool(is_causal) and query.shape[2] > 1}
     else:
-        causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-        if (causal and 1 < queries != key.shape[2]) or not (cu_seq_lens_q is indices is None):
-            raise NotImplementedError(f"{type(module).__name__} gives attnkernels no mask to go by")
-        options = {"causal": bool(causal) and queries > 1}
+        raise NotImplementedError(
+            f"{type(module).__name__} gives attnkernels no mask to go by: "
+            'use attn_implementation="eager"'
+        )
     if position_bias is not None:
         added = options.get("bias")
         options = {**options, "bias": position_bias if added is None else position_bias + added}
@@ -71,3 +72,14 @@ def attend(
     if sinks is not None:
         out = (out[0] * torch.sigmoid(out[1][..., None] - sinks)).to(out[0].dtype)
     return out.transpose(1, 2).contiguous(), None
+
+
+def _needs_no_mask(
+    module: torch.nn.Module, is_causal: bool | None, query: Tensor, key: Tensor
+) -> bool:
+    """If only the module says that it is causal, SDPA believes it, and eager attention does not."""
+    if query.shape[2] == 1:
+        return True
+    if is_causal is None:
+        return not getattr(module, "is_causal", False)
+    return not is_causal or query.shape[2] == key.shape[2]
