@@ -33,21 +33,33 @@ INTRODUCTION = f"""\
 
 <!-- Written by tools/results_page.py from reports/recorded. Do not edit. -->
 
-This page sets our kernel, `{OURS}`, beside each problem's fastest [peer](peers.md).
-For every case, open [the dashboard](dashboard.md) with
+This page compares our kernel, `{OURS}`, with the fastest [peer](peers.md) on each problem. The
+first table sums up each sweep, and the later sections give each sweep's details and its command.
+To see every case, open [the dashboard](dashboard.md) with
 `attnbench report --results reports/recorded`.
 
-- Times are medians, [measured on the GPU](measuring.md).
-- A tie is a difference that cannot be told from [the noise](verdicts.md).
-- A problem that only a peer ran counts as lost, and is left out of the means.
-- A row in which SDPA had to be given a dense mask is in no count or mean, unless it beat a peer.
-- Means are geometric. Bandwidth comes from modelled bytes, or from inputs plus outputs.
-- Errors are RMS, against float64 on the same stored values. Rounding them to FP8 costs more.
-- Two runs were cut short. `cliffs` lacks three shapes, and `fa3` on 34 others. `fp32` lacks
-  [our slowest case](kernel.md#speed).
-- Older commits ran on other H100 machines, where peers too differ by up to 4%.
-- [Sweeps](sweeps.md) explains the sweeps, and names such as `64q1s2k`.
-- `python tools/capture_pythia.py` writes the `pythia` sweep, from a real model's twelve layers.
+**What was measured.** The figures come from [two commits](#hardware-and-software) made during the
+work on 0.2.0, and each section's command names its own. Both precede the kernel's
+[masks, biases and dropout](masks.md). `9613d268` also precedes the change that made it
+[exact on peaked scores](../CHANGELOG.md#the-kernel), which cost speed, so today's kernel may be
+slower on that commit's sweeps.
+
+**What is missing.** `cliffs` lacks three of its shapes, and lacks `fa3` on 34 others. `fp32` lacks
+our slowest case, the backward pass at d=256, so its worst loss may be larger than the one shown.
+
+**How to read the tables.**
+
+- Times are medians, [measured on the GPU](measuring.md). Means are geometric.
+- "won–tied–lost" counts problems. A tie is a difference within [the noise](verdicts.md).
+- If a peer ran a problem and `{OURS}` did not, it counts as lost, and is left out of the means.
+- Where SDPA had to be given [a dense mask](peers.md#torch), its row is left out of every count and
+  mean, unless it still beat a peer.
+- Bandwidth is computed from [modelled bytes](traffic.md), or else from the inputs plus the outputs.
+- Errors are RMS, against float64 on the same stored values. For FP8 they leave out the error of
+  rounding the inputs to FP8, which is larger.
+- [Sweeps](sweeps.md) explains the axes, and names of batches such as `64q1s2k`.
+- The `pythia` sweep replays the twelve layers of a real model. `python tools/capture_pythia.py`
+  writes it.
 """
 
 

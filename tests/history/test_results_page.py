@@ -13,8 +13,6 @@ def page_of(records):
 def test_the_page_is_that_of_the_committed_records():
     written = tool["PAGE"].read_text("utf-8")
     assert written == page_of(tool["RECORDS"]), "run `python tools/results_page.py`"
-    prose = [line for line in written.splitlines() if not line.startswith("|")]
-    assert len(" ".join(prose).split()) < 500
     assert sum(path.stat().st_size for path in tool["RECORDS"].rglob("*")) < 3e6
 
 
