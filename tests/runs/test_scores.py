@@ -66,3 +66,8 @@ def test_markdown_keeps_a_reason_as_text(tmp_path):
     header, row = (next(each for each in lines if word in each) for word in ("back end", "| flash"))
     assert r"&lt;b&gt;@&#8203;all&lt;/b&gt; \| \[x\](y) \# z" in row
     assert row.count(" | ") == header.count(" | ")
+
+
+@pytest.mark.parametrize("complete", [True, False])
+def test_the_table_says_if_the_run_was_cut_short(complete):
+    assert ("cut short" in str(results(*beside_sdpa(0.005), complete=complete))) != complete

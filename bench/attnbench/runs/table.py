@@ -60,7 +60,10 @@ def blocks_of(run: SavedRun) -> Iterator[Block]:
     absent = ", ".join(dict.fromkeys(case_id.partition("/")[0] for case_id in run.left_out))
     left_out = f"Left out where they cannot run: {absent}. Name one in `impl` to see why."
     count = Line([f"{counted(len(run.cases), 'case')}: {summary}"])
-    yield Block([count], notes=[left_out] if run.left_out else [])
+    notes = [left_out] if run.left_out else []
+    if not run.complete:
+        notes.append("The run was cut short, so the fastest implementation may not have run.")
+    yield Block([count], notes=notes)
     for rows in by_sweep:
         of_sweep = f" in {rows[0].result.sweep}" if len(by_sweep) > 1 else ""
         single = [row for row in rows if id(row.result) not in headings]
