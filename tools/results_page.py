@@ -41,7 +41,7 @@ To see every case, open [the dashboard](dashboard.md) with
 **What was measured.** The figures come from [two commits](#hardware-and-software) made during the
 work on 0.2.0, and each section's command names its own. Both precede the kernel's
 [masks, biases and dropout](masks.md). `9613d268` also precedes the change that made it
-[exact on peaked scores](../CHANGELOG.md#the-kernel), which cost speed, so today's kernel may be
+[exact on peaked scores](../CHANGELOG.md), which cost speed, so today's kernel may be
 slower on that commit's sweeps.
 
 **What is missing.** `cliffs` lacks three of its shapes, and lacks `fa3` on 34 others. `fp32` lacks
