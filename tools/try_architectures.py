@@ -89,7 +89,7 @@ def output_of(model_type: str, implementation: str, way: int) -> Tensor:
     with torch.device(DEVICE), torch.no_grad():
         model = build(config, attn_implementation=implementation, dtype=torch.float32).eval()
         inputs = ways_to_call(model)[way]
-        out: Tensor = model(**inputs)[0]
+        out: Tensor = model(**inputs)[0].float()
     real = inputs.get("attention_mask")
     return out[real > 0] if real is not None and out.shape[:2] == real.shape else out
 
@@ -104,8 +104,8 @@ def verdict(model_type: str) -> tuple[str, str]:
             errors.append(repr(error))
     else:
         return "not built", errors[0]
-    if not eager.isfinite().all():
-        return "not built", "eager attention's output is not finite"
+    if not (eager.isfinite().all() and eager.any()):
+        return "not built", "eager attention's output is all zeros, or not finite"
     with patch.object(attention, "flash_attention", wraps=attention.flash_attention) as kernel:
         try:
             ours = output_of(model_type, "attnkernels", way)
