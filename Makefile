@@ -49,7 +49,7 @@ quick: $(VENV)/.installed-dev
 pair:
 	test -x $(PAIR)/bin/uv || { $(PYTHON) -m venv $(PAIR) && $(PAIR)/bin/pip install --quiet uv; }
 	$(PAIR)/bin/uv pip install --quiet --no-cache --python $(PAIR) --upgrade-package torch \
-		'torch$(if $(filter newest,$(TORCH)),,==$(TORCH).*)' --editable '.[dev]'
+		'torch$(if $(filter newest,$(TORCH)),,==$(TORCH).*)' --editable . expecttest hypothesis transformers
 	$(PAIR)/bin/uv pip freeze --python $(PAIR) | grep -E '^(torch|triton)=='
 	$(PAIR)/bin/python -m pytest $(PAIR_TESTS)
 

@@ -9,10 +9,11 @@ if not HAS_GPU:
 
 SLOWEST = (
     "docs/test_walkthrough",
+    "flash/",
     "gate/test_layouts",
     "gate/test_live",
-    "kernels/",
     "measure/test_supervisor",
+    "referee/",
     "tune/test_command",
     "workload/test_features",
 )

@@ -9,7 +9,8 @@ from itertools import count
 import pytest
 
 from attnbench.core.errors import UsageError
-from attnbench.project.build import built
+from attnbench.measure.environment import probe_environment
+from attnbench.project.build import built as built_on
 from attnbench.project.build_command import BuildFailed
 from attnbench.project.checkout import check_out, work_tree
 from attnbench.project.config import find_project
@@ -19,6 +20,10 @@ from gate_support import state_of
 from support import Repo
 
 caches = pytest.mark.skipif(not can_trace(), reason="builds are cached only with strace")
+
+
+def built(checkout):
+    return built_on(checkout, probe_environment())
 
 
 def settings(ours=None, **keys):

@@ -257,7 +257,7 @@ def test_every_chart_saves_as_a_picture_and_as_its_cases(site):
         assert hash_of(1) in {row["Commit"] for row in rows}
         cases = [(row["Commit"], row["Sweep"], row["Case"], row.get("Kernel")) for row in rows]
         assert len(set(cases)) == len(cases), view
-    assert without == ["overview"]
+    assert without == ["overview", "models"]  # these results name no model
     size = struct.unpack(">II", site.save("PNG").read_bytes()[16:24])
     assert size == tuple(2 * int(picture.get(side)) for side in ("width", "height"))
 
