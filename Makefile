@@ -6,8 +6,9 @@ DENO := DENO_NO_UPDATE_CHECK=1 $(BIN)/python -m deno
 TORCH ?= newest
 PAIR := $(VENV)/pairs/torch-$(TORCH)
 PAIR_TESTS ?= tests/flash
+MARKS := not thorough
 
-.PHONY: bench test quick pair lint-python lint-scripts bytecode
+.PHONY: bench test test-all quick pair lint-python lint-scripts bytecode
 
 # The tests that start no worker, browser or compiler.
 QUICK := tests/sweep tests/verdict tests/test_git.py tests/workload/test_counts.py tests/workload/test_models.py \
@@ -23,7 +24,10 @@ bench: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(MAKE) --no-print-directory -j 2 lint-python lint-scripts bytecode
 	ATTNBENCH_OLDEST_TRITON="$(OLDEST_TRITON)" $(BIN)/python -m pytest -n 2 --dist loadfile \
-		--no-loadscope-reorder
+		--no-loadscope-reorder -m "$(MARKS)"
+
+test-all: MARKS :=
+test-all: test
 
 lint-python: $(VENV)/.installed-dev
 	$(BIN)/python -m ruff check .

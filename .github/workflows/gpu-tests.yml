@@ -1,4 +1,4 @@
-# This project's own tests that need a GPU, and its kernels' tests, compiled and not interpreted.
+# What `make test` leaves out: the kernels' tests on a GPU, others that need one, and the slow ones.
 name: GPU tests
 
 on:
@@ -30,4 +30,4 @@ jobs:
       - name: Check for a GPU, as the tests would skip without one
         run: .venv/bin/python -c 'import torch; torch.zeros(1, device="cuda")'
       - run: .venv/bin/python -m pytest tests/flash
-      - run: .venv/bin/python -m pytest -m gpu --ignore tests/flash
+      - run: .venv/bin/python -m pytest -m 'gpu or thorough' --ignore tests/flash

@@ -7,6 +7,8 @@ from playwright.sync_api import sync_playwright
 
 from attnbench.dashboard.site import build_dashboard
 
+BROWSERS = "chromium-headless-shell", "chromium", "google-chrome"  # the lightest first
+
 # From plotly's own record of what it drew.
 _TRACES = """(plot) => plot._fullData.map((trace) => {
   const known = (values) => values && [...values].map((each) => Number.isNaN(each) ? null : each);
@@ -96,7 +98,7 @@ class Site:
 @pytest.fixture(scope="module")
 def open_site(tmp_path_factory):
     """Builds the dashboard of a results folder. Options are those of a browser page."""
-    program = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
+    program = next(filter(None, map(shutil.which, BROWSERS)), None)
     if program is None:
         pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:

@@ -24,6 +24,7 @@ def first_ten(open_site, tmp_path_factory):
     return open_site(results)
 
 
+@pytest.mark.thorough
 def test_every_view_has_a_table_and_all_but_the_first_a_plotly_chart(open_site):
     site = open_site(RECORDED)
     has_totals = any('"shares"' in path.read_text() for path in RECORDED.glob("*/records/*"))

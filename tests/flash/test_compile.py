@@ -64,6 +64,12 @@ PORTABLE = [
     call("sm_120", 256, q_len=32, kv_len=65536),
     call("sm_120", 128, q_len=32, kv_len=65536),
 ]
+EACH_KERNEL = [COMMON[2], PAIRS[0], MIXED[0]]
+OTHERS = [
+    each
+    for each in COMMON + RARER + GRADIENTS + PAIRS + MIXED + PORTABLE
+    if each not in EACH_KERNEL
+]
 
 
 @pytest.fixture(
@@ -90,9 +96,14 @@ def python(environment, *arguments):
     return done.stdout
 
 
-def test_kernels_fit_and_the_common_ones_do_not_spill(triton_environment):
-    is_oldest = OLDEST and OLDEST in triton_environment["PYTHONPATH"]
-    calls = COMMON + (RARER + GRADIENTS + PAIRS + MIXED if is_oldest else GRADIENTS[:1] + PORTABLE)
+@pytest.mark.parametrize(
+    "calls",
+    [
+        pytest.param(EACH_KERNEL, id="each kernel"),
+        pytest.param(OTHERS, id="others", marks=pytest.mark.thorough),
+    ],
+)
+def test_kernels_fit_and_the_common_ones_do_not_spill(triton_environment, calls):
     compiled = json.loads(
         python(triton_environment, "-m", "flash.cross_compile", json.dumps(calls))
     )

@@ -95,7 +95,10 @@ def test_scores_so_large_that_their_step_would_overflow(path, queries, options):
         torch.testing.assert_close(lse.double(), scores.logsumexp(-1), rtol=1e-5, atol=0)
 
 
-@pytest.mark.parametrize(("keys", "dim", "size"), [(100, 64, 30), (100, 128, 8), (3, 64, 3)])
+@pytest.mark.parametrize(
+    ("keys", "dim", "size"),
+    [(100, 64, 30), pytest.param(100, 128, 8, marks=pytest.mark.thorough), (3, 64, 3)],
+)
 def test_fp32_on_a_handful_of_rows_whose_weight_is_on_a_few_keys(keys, dim, size):
     for seed in range(300 if ON_GPU else 12):
         q, *others = random_inputs(4, keys, dim, dtype=torch.float32, seed=seed)

@@ -76,7 +76,10 @@ def visit_by_reciprocals(visits, heads, tiles: tl.uint64, tail: tl.uint64, progr
         tl.atomic_add(visits + head * tiles.to(tl.int32) + tile, 1)
 
 
-@pytest.mark.parametrize(("programs", "heads", "tiles"), [(264, 45, 18), (6, 7, 5), (6, 9, 4)])
+@pytest.mark.parametrize(
+    ("programs", "heads", "tiles"),
+    [pytest.param(264, 45, 18, marks=pytest.mark.thorough), (6, 7, 5), (6, 9, 4)],
+)
 def test_every_tile_is_taken_once_with_the_hosts_reciprocals(programs, heads, tiles):
     visits = torch.zeros(heads, tiles, dtype=torch.int32, device=DEVICE)
     sizes = tiles, plan_schedule(programs, heads, tiles, True).tail, programs

@@ -26,7 +26,9 @@ def synthetic_noise(durations, pairs=40):
     return Recording(cases=[case(seconds) for seconds in durations])
 
 
-@pytest.fixture(scope="module", params=["synthetic", "recorded"])
+@pytest.fixture(
+    scope="module", params=[pytest.param("synthetic", marks=pytest.mark.thorough), "recorded"]
+)
 def noise(request):
     if request.param == "synthetic":
         return synthetic_noise([10e-6, 12e-6, 60e-6, 120e-6, 300e-6, 600e-6, 2e-3])
