@@ -128,7 +128,7 @@ def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> H
     if extras.bias is not None:
         small.append(_bias_shape(extras.bias, k))
     if extras.alibi is not None:
-        small.append(extras.alibi.shape)
+        small.append((extras.alibi.shape, extras.alibi.dim() == 2 and batch))
     if extras.mask_by_query is not None:  # only which axes broadcast
         small.append(tuple([size > 1 for size in extras.mask_by_query.shape[:3]]))
         small.append(extras.mask_by_query.shape[4] > 2)
@@ -181,7 +181,10 @@ def _plan_forward(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Ext
     problem, hardware = _as_planned(q, k, v, options, extras), hardware_of(q.device)
     if not (q.numel() and k.numel()):
         return _see_no_keys
-    return choose_forward(problem, hardware, options, q, k, v)
+    plan = choose_forward(problem, hardware, options, q, k, v)
+    if _has_slopes_by_request(extras):
+        return lambda q, k, v, out, lse, extras: plan(q, k, v, out, lse, _by_token(extras, q))
+    return plan
 
 
 def _plan_backward(saved: Saved, options: Options, extras: Extras, repeatable: bool) -> Plan:
@@ -195,7 +198,23 @@ def _plan_backward(saved: Saved, options: Options, extras: Extras, repeatable: b
             raise NotImplementedError(f"flash attention with {what} has no backward pass")
     if not (saved.q.numel() and saved.k.numel()):
         return _have_no_gradients
-    return choose_backward(problem, hardware_of(problem.device), options, saved, repeatable)
+    plan = choose_backward(problem, hardware_of(problem.device), options, saved, repeatable)
+    if _has_slopes_by_request(extras):
+        return lambda saved, extras, gradients: plan(saved, _by_token(extras, saved.q), gradients)
+    return plan
+
+
+def _has_slopes_by_request(extras: Extras) -> bool:
+    is_packed = extras.cu_seqlens_q is not None
+    return is_packed and extras.alibi is not None and extras.alibi.shape[:-1].numel() > 1
+
+
+def _by_token(extras: Extras, q: Tensor) -> Extras:
+    """The kernels know a packed request by its first token, which an empty one may lack."""
+    assert extras.alibi is not None and extras.cu_seqlens_q is not None
+    tokens = torch.arange(len(q) + 1, device=q.device)
+    requests = torch.bucketize(tokens, extras.cu_seqlens_q[1:-1].contiguous(), right=True)
+    return extras._replace(alibi=extras.alibi[requests])
 
 
 def _see_no_keys(

@@ -137,6 +137,7 @@ def flash_attention_varlen(
         cu_seqlens_k: like `cu_seqlens_q`, for packed keys.
         page_table: (requests, most pages): each request's pages, in order. No backward pass.
         kv_lens: (requests,): with `page_table`, each request's keys, the newest included.
+        alibi: (heads,) or (requests, heads).
 
     Returns:
         The output, packed like `q`, or (output, lse) with lse as (heads, tokens). Tokens outside

@@ -146,6 +146,8 @@ def _attend(
     if alibi is not None:
         keys = torch.arange(problem.kv_len, device=q.device)
         own = torch.arange(problem.kv_len - rows, problem.kv_len, device=q.device)
+        if alibi.shape[:-1].numel() > 1:
+            alibi = alibi[first_request:][: problem.batch]
         slopes = alibi[..., None, None].to(torch.promote_types(q.dtype, torch.float32))
         scores = (scores.view(by_head) - slopes * (own[:, None] - keys).abs()).to(q.dtype)
     whole = (problem.batch, problem.heads, problem.q_len, problem.kv_len)

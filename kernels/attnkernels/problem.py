@@ -259,8 +259,7 @@ def check_pairs(problem: Problem, dropout: Any, extras: Extras) -> None:
         check_broadcast("bias", extras.bias.shape, pairs)
     if extras.alibi is not None:
         _check_extra("alibi", extras.alibi, DTYPES, problem.device)
-        whole = (problem.heads,) if problem.packed else (problem.batch, problem.heads)
-        check_broadcast("alibi", extras.alibi.shape, whole)
+        check_broadcast("alibi", extras.alibi.shape, (problem.batch, problem.heads))
     if extras.mask_bits is not None:
         _check_extra("mask", extras.mask_bits, (torch.int32,), problem.device)
 

@@ -123,6 +123,19 @@ def test_alibi_and_a_two_sided_window_in_a_packed_batch(path, page_size):
     assert_exact(inputs, alibi=slopes(3), window=(65, 20), path=path, **lengths)
 
 
+@both_paths
+def test_each_packed_request_may_have_slopes_of_its_own(path):
+    inputs, lengths = random_batch([9, 0, 70, 0], [20, 5, 70, 3], 64, heads=2, kv_heads=1)
+    out, *_ = assert_exact(inputs, alibi=slopes(4, 2), causal=True, path=path, **lengths)
+    third = (
+        each.transpose(0, 1)[None] for each in (inputs[0][9:], *(t[25:95] for t in inputs[1:3]))
+    )
+    alone = naive_attention(*third, causal=True, alibi=slopes(4, 2)[2])
+    torch.testing.assert_close(out[9:], alone[0].transpose(0, 1), atol=4e-3, rtol=0)
+    with pytest.raises(ValueError, match=r"alibi is \(3, 2\)"):
+        assert_exact(inputs, alibi=slopes(3, 2), path=path, **lengths)
+
+
 def kept_pairs(queries, keys, dropout, batch=1, heads=2, seed=0):
     """With equal scores, V picks out the weights."""
     q, k = (torch.zeros(batch, heads, n, 16, device=DEVICE).half() for n in (queries, keys))
