@@ -4,7 +4,7 @@ import math
 import sys
 
 import torch
-from torch import Tensor
+from torch import Size, Tensor
 
 from attnkernels.flash import flash_attention
 from attnkernels.problem import check_broadcast
@@ -25,36 +25,36 @@ def scaled_dot_product_attention(
 
     So `is_causal` aligns the first query to the first key, where `flash_attention` aligns the last.
     """
-    for name, tensor in (("query", query), ("key", key), ("value", value)):
-        if tensor.dim() < 2 + enable_gqa:
-            raise ValueError(f"{name} is {tuple(tensor.shape)}, which has too few axes")
-    if key.shape[-2] != value.shape[-2]:
-        raise ValueError(f"value is {tuple(value.shape)}, but key is {tuple(key.shape)}")
+    leading, kv_heads = _leading_axes(query.shape, key.shape, value.shape, enable_gqa)
     causal = False
     biases = sys.modules.get("torch.nn.attention.bias")  # slow to import
     if biases and isinstance(attn_mask, biases.CausalBias):
         causal = attn_mask.variant == biases.CausalVariant.LOWER_RIGHT
         attn_mask, is_causal = None, is_causal or not causal
-    leading, kv_heads = _leading_axes(query, key, value, enable_gqa)
-    queries, keys, window = query.shape[-2], key.shape[-2], None
+    (queries, head_dim), (keys, value_dim), window = query.shape[-2:], value.shape[-2:], None
     if attn_mask is not None:
         check_broadcast("attn_mask", attn_mask.shape, (*leading, queries, keys))
         attn_mask = _as_four_axes(attn_mask, leading)
+    if is_causal and queries < keys:
+        key, value = key[..., :queries, :], value[..., :queries, :]
+        attn_mask = None if attn_mask is None else attn_mask[..., :queries]
     if is_causal and queries > keys:
         window = queries, queries - keys
     elif is_causal:
-        causal, key, value = True, key[..., :queries, :], value[..., :queries, :]
-        attn_mask = None if attn_mask is None else attn_mask[..., :queries]
-    if query.shape[-1] == 0:  # every product is 0
+        causal = True
+    if head_dim == 0:  # every product is 0
         query, key = (torch.nn.functional.pad(each, (0, 1)) for each in (query, key))
-    if value.shape[-1] == 0:
+    if value_dim == 0:
         return (query[..., :0] @ key[..., :0].mT @ value).expand(*leading, queries, 0)
-    batch, heads = math.prod(leading[:-1]), math.prod(leading[-1:])
+    if kv_heads is not None:
+        batch, heads = math.prod(leading[:-1]), math.prod(leading[-1:])
+        query = _as_four_axes(query, leading).expand(batch, heads, -1, -1)
+        key, value = (_with_heads(_as_four_axes(t, leading), batch, kv_heads) for t in (key, value))
     is_mask = attn_mask is not None and attn_mask.dtype == torch.bool
     out: Tensor = flash_attention(
-        _as_four_axes(query, leading).expand(batch, heads, -1, -1),
-        _with_heads(_as_four_axes(key, leading), batch, kv_heads),
-        _with_heads(_as_four_axes(value, leading), batch, kv_heads),
+        query,
+        key,
+        value,
         causal=causal,
         window=window,
         scale=scale,
@@ -65,17 +65,28 @@ def scaled_dot_product_attention(
     return out if len(leading) == 2 else out.reshape(*leading, *out.shape[2:])
 
 
-def _leading_axes(
-    query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool
-) -> tuple[tuple[int, ...], int]:
-    """Those of the output, of which the last is the heads; and the heads that K and V get."""
-    shapes = [tuple(each.shape[:-2]) for each in (query, key, value)]
+def _leading_axes(query: Size, key: Size, value: Size, enable_gqa: bool) -> tuple[Size, int | None]:
+    """Those of the output, of which the last is the heads; and the heads that K and V get.
+
+    None says that the three tensors can be taken as they are.
+    """
+    for name, shape in (("query", query), ("key", key), ("value", value)):
+        if len(shape) < 2 + enable_gqa:
+            raise ValueError(f"{name} is {tuple(shape)}, which has too few axes")
+    if key[-2] != value[-2]:
+        raise ValueError(f"value is {tuple(value)}, but key is {tuple(key)}")
+    if (
+        len(query) == len(key) == len(value) == 4
+        and query[0] == key[0] == value[0]
+        and key[1] == value[1]
+        and (enable_gqa or query[1] == key[1])
+    ):
+        return query[:2], None
+    shapes = [shape[:-2] for shape in (query, key, value)]
     kv_heads = math.lcm(*shapes[1][-1:], *shapes[2][-1:])
     if enable_gqa:
-        shapes = [(*shape[:-1], query.shape[-3]) for shape in shapes]
-    if shapes[0] == shapes[1] == shapes[2]:  # torch takes microseconds
-        return shapes[0], kv_heads
-    return tuple(torch.broadcast_shapes(*shapes)), kv_heads
+        shapes = [Size((*shape[:-1], query[-3])) for shape in shapes]
+    return torch.broadcast_shapes(*shapes), kv_heads
 
 
 def _as_four_axes(tensor: Tensor, leading: tuple[int, ...]) -> Tensor:
