@@ -44,8 +44,8 @@ def scaled_dot_product_attention(
         causal = True
     if head_dim == 0:  # every product is 0
         query, key = (torch.nn.functional.pad(each, (0, 1)) for each in (query, key))
-    if value_dim == 0:
-        return (query[..., :0] @ key[..., :0].mT @ value).expand(*leading, queries, 0)
+    if value_dim == 0 or 0 in leading:  # an empty result, whose gradients are 0
+        return (query.sum() + key.sum() + value.sum()).expand(*leading, queries, value_dim)
     if kv_heads is not None:
         batch, heads = math.prod(leading[:-1]), math.prod(leading[-1:])
         query = _as_four_axes(query, leading).expand(batch, heads, -1, -1)
