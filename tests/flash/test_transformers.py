@@ -94,14 +94,24 @@ def test_a_prefix_that_sees_itself_whole():
     assert_alike(*outputs)
 
 
-@pytest.mark.parametrize("cache", ["dynamic", "static"])
-def test_generating(cache):
+@pytest.mark.parametrize(
+    ("cache", "unpadded"), [("dynamic", [1]), ("dynamic", [0, 1]), ("static", [1])]
+)
+def test_generating(cache, unpadded):
     inputs = padded_batch()
-    inputs["attention_mask"][1] = 1
+    inputs["attention_mask"][unpadded] = 1
     options = {"cache_implementation": cache, "disable_compile": True, "max_new_tokens": 3}
     options |= {"output_logits": True, "return_dict_in_generate": True, "eos_token_id": None}
     eager, ours = pair_of("gemma2", AutoModelForCausalLM)
     assert_alike(*(model.generate(**inputs, **options).logits for model in (ours, eager)))
+
+
+def test_a_model_may_compute_with_the_mask_of_a_step_that_hides_nothing():
+    """As DeepSeek-V4 and T5Gemma 2 do."""
+    model = pair_of("llama")[1]
+    embeds = torch.zeros(2, 1, 32, device=DEVICE)
+    mask = transformers.masking_utils.create_causal_mask(model.config, embeds, None, None)
+    assert torch.cat([mask, mask], -1).tolist() == [[[[0, 0]]]] * 2
 
 
 def test_the_mask_is_sorted_once_and_never_written_out(monkeypatch):

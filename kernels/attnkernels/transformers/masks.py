@@ -20,6 +20,7 @@ class Rule(Tensor):
     """
 
     asked: dict[str, Any]  # of the mask function
+    lengths: tuple[int, int]  # the end of `shape`, which takes microseconds to read
     options: dict[str, Any]  # of `flash_attention`
     documents: Tensor | None  # the `cu_seq_lens_q` that the options have taken in
 
@@ -43,18 +44,16 @@ _ABOUT_IT = {
 }
 
 
-def mask_for_a_step(**asked: Any) -> Tensor | None:
-    """Takes what transformers gives to any mask function."""
+def mask_for_a_step(**asked: Any) -> Tensor:
+    """Takes what transformers gives to any mask function. Not all models can do with None."""
     queries, keys, band = asked["q_length"], asked["kv_length"], _band(asked)
     padding = _key_padding(asked)
-    if queries == 1 and padding is None and band is not None and keys <= _reach(band):
-        return None
-    if queries <= FEW_QUERIES:  # too small to be worth sorting
+    if queries <= FEW_QUERIES and (band is None or padding is not None):  # not worth sorting
         return _written_out(asked)
     shape = asked["batch_size"], 1, queries, keys
     nan = torch.full((), torch.nan, dtype=asked["dtype"], device=asked["device"])
     rule = nan.expand(shape).as_subclass(Rule)
-    rule.asked, rule.documents = asked, None
+    rule.asked, rule.lengths, rule.documents = asked, (queries, keys), None
     if band is None:
         rule.options = {"mask": _sorted(_function_of(asked), shape, nan.device)}
     else:
@@ -66,7 +65,7 @@ def options_of(
     mask: Tensor, starts: Tensor | None, chosen: Tensor | None, q: Tensor, k: Tensor
 ) -> dict[str, Any]:
     """`starts` are those of packed sequences, and `chosen` lists each query's keys."""
-    if isinstance(mask, Rule) and chosen is None and mask.shape[2:] == (q.shape[2], k.shape[2]):
+    if isinstance(mask, Rule) and chosen is None and mask.lengths == (q.shape[2], k.shape[2]):
         if starts is not None and starts is not mask.documents:
             own = masking_utils.and_masks(_function_of(mask.asked), _documents(starts, q, k))
             mask.options, mask.documents = {"mask": _sorted(own, mask.shape, q.device)}, starts
@@ -103,11 +102,6 @@ def _band(asked: dict[str, Any]) -> dict[str, Any] | None:
     if asked.get("allow_is_causal_skip"):
         return {"causal": True, "window": size}
     return {"window": size + 1} if asked.get("allow_is_bidirectional_skip") else None
-
-
-def _reach(band: dict[str, Any]) -> float:
-    reach: float = band.get("window", torch.inf)
-    return reach
 
 
 def _key_padding(asked: dict[str, Any]) -> Tensor | None:
