@@ -109,6 +109,21 @@ def test_shared_caches_count_once_and_tp_divides_them(tmp_path):
     assert total["cache_bytes"] == (16 * 512 + 4 * 1024) * 512 * 2
 
 
+@pytest.mark.parametrize(
+    ("axes", "tokens"),
+    [
+        ({"model": "llama3-8b", "shared_prefix": 192}, [192 + 4 * 64]),
+        ({"model": "gpt-oss-120b", "shared_prefix": 192}, [64 + 4 * 64, 192 + 4 * 64]),
+        ({"model": "llama3-8b", "window": 32}, [4 * 32]),
+    ],
+)
+def test_the_cache_follows_the_axes_that_a_sweep_adds(axes, tokens):
+    jobs = jobs_of(impl="flash", requests="4q1s256", page_size=16, **axes)
+    a_token = 2 * 2 * jobs[0].case.kv_heads * jobs[0].case.head_dim
+    parts = run_of(jobs).totals[0]["parts"]
+    assert [part["cache_bytes"] / (part["layers"] * a_token) for part in parts] == tokens
+
+
 def test_two_configs_of_one_name_have_a_total_each(tmp_path):
     for heads in (2, 4):
         config = {"model_type": "llama", "num_attention_heads": heads, "num_key_value_heads": 1}

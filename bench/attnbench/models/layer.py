@@ -48,12 +48,11 @@ class Layer:
 
     def cache_bytes(self, keys: int, element: int) -> int:
         """Of one request, whose keys and values take `element` bytes a number."""
-        if self.absorbed:
-            return self.absorbed.cache_bytes(keys, element)
+        stored = self.absorbed or self
         chunk = int(self.mask.partition(":")[2]) if self.mask else None
         kept = min(keys, self.window or chunk or keys) + (keys // self.pool if self.pool else 0)
-        width = self.head_dim + (0 if self.latent else self.head_dim_v or self.head_dim)
-        return kept * self.kv_heads * width * element if self.causal else 0
+        width = stored.head_dim + (0 if stored.latent else stored.head_dim_v or stored.head_dim)
+        return kept * stored.kv_heads * width * element if self.causal else 0
 
     def shard(self, tp: int) -> "Layer":
         heads, kv_heads = _shard(self.heads, self.kv_heads, tp)

@@ -1,6 +1,7 @@
 """A point that names a model, as one step of it: the cases of all of its layers."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from attnbench.core.case import ELEMENT_BYTES, Device
@@ -9,7 +10,7 @@ from attnbench.core.feature import Objection, Point
 from attnbench.core.lengths import Run, format_runs, parse_runs, short
 from attnbench.core.spec import Spec
 from attnbench.core.steps import LayerCount, LayerKind, Share, Step
-from attnbench.models import Model
+from attnbench.models import AnyLayer, Layer, Model
 from attnbench.operators import DEFAULT_OPERATOR, KIND, OPERATORS
 from attnbench.sweep.points import expand_point
 from attnbench.text.wording import counted
@@ -97,12 +98,21 @@ def _runs_of(given: Point) -> tuple[Run, ...]:
 def _kind(problem: Problem, given: Point, runs: tuple[Run, ...], device: Device) -> LayerKind:
     kind, point = problem.point[KIND], problem.point
     layer = kind.layer.shard(given.get("tp") or 1)
+    if isinstance(layer, Layer) and given.get("window"):
+        layer = replace(layer, window=given["window"])
     element = ELEMENT_BYTES[point.get("kv_dtype") or point.get("dtype") or _usual_dtype(device)]
-    one = sum(run.requests * layer.cache_bytes(run.keys, element) for run in runs)
+    one = _cache_bytes(layer, runs, element, given.get("shared_prefix") or 0)
     shape = digest(sorted(layer.axes(1, reads_a_cache=False).items()))
     return LayerKind(
         name=layer.kind, layers=kind.layers, cache_bytes=kind.caches * one, shape=shape
     )
+
+
+def _cache_bytes(layer: AnyLayer, runs: tuple[Run, ...], element: int, prefix: int) -> int:
+    """What the requests keep of a prefix that they share is stored once."""
+    own = {run.keys: layer.cache_bytes(run.keys - prefix, element) for run in runs}
+    shared = max(layer.cache_bytes(keys, element) - size for keys, size in own.items())
+    return shared + sum(run.requests * own[run.keys] for run in runs)
 
 
 def _words(given: Point, runs: tuple[Run, ...], device: Device) -> Mapping[str, Any]:
