@@ -132,6 +132,24 @@ def test_two_configs_of_one_name_have_a_total_each(tmp_path):
     assert len(run_of(jobs).totals) == 2
 
 
+@pytest.mark.parametrize("key", ["num_nextn_predict_layers", "num_mtp_layers", "num_mtp_modules"])
+def test_layers_that_predict_further_tokens_are_named_once(key, tmp_path):
+    config = {"model_type": "llama", "num_nextn_predict_layers": None, "num_mtp_modules": 2, key: 2}
+    (tmp_path / "m.json").write_text(json.dumps(config))
+    (total,) = run_of(jobs_of(model=tmp_path / "m.json", impl="sdpa", N="8")).totals
+    assert total["left_out"] == [{"name": "multi-token prediction", "layers": 2}]
+
+
+def test_a_config_with_no_number_of_layers_says_why_it_has_no_total(tmp_path, capsys):
+    text = {"model_type": "phi", "num_attention_heads": 2, "hidden_size": 16}
+    (tmp_path / "m.json").write_text(json.dumps({"model_type": "llava", "text_config": text}))
+    assert not run_of(jobs_of(model=tmp_path / "m.json", impl="sdpa", N="8")).totals
+    assert capsys.readouterr().err == (
+        "attnbench: m: its config has no num_hidden_layers, so there is no total; "
+        "left out: vision\n"
+    )
+
+
 def test_plan_names_what_it_leaves_out(tmp_path):
     words = ["plan", "model=deepseek-v3.2", "N=1k", "pass=both", "impl=sdpa"]
     assert (
@@ -157,6 +175,10 @@ def test_a_name_on_the_hub_is_read_from_its_cache(tmp_path, monkeypatch):
         jobs_of(model="org/other", impl="sdpa", N="8")
     with pytest.raises(attnbench.UsageError, match="no preset and no file"):
         jobs_of(model="org/config.json", impl="sdpa", N="8")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "local").mkdir()
+    with pytest.raises(attnbench.UsageError, match=r"^model=local/x: local/x .* local is a folder"):
+        jobs_of(model="local/x", impl="sdpa", N="8")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(attnbench.UsageError, match="pip install huggingface_hub"):
         jobs_of(model="org/tiny", impl="sdpa", N="8")

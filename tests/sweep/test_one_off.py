@@ -64,7 +64,7 @@ def test_the_other_keys_of_a_sweep():
         ("N=1", "every case needs head_dim: add head_dim=VALUE"),
         ("d=8 N=1 casual=true", "casual=true: unknown key 'casual': did you mean 'causal'?"),
         ("d=8 N=1 impl=mine.py:f", "name the module, not its file: mine:f"),
-        ("d=8 N=1 timing=hot", "timing=hot: timing: unknown timing 'hot'"),
+        ("d=8 N=1 timing=hot", "timing=hot: unknown timing 'hot'"),
         ("d=8 N=1 mask=captured", "needs `inputs` that were captured with a mask"),
         ("d=8 N=1 layout=bshd", "layout=bshd: it is the layout of your own functions"),
     ],

@@ -4,14 +4,15 @@ import re
 from pathlib import Path
 
 
-def is_hub_name(text: str, folder: Path) -> bool:
-    """What looks like a mistyped path is not sent anywhere."""
-    found = re.fullmatch(r"(\w[\w.-]{0,95})/\w[\w.-]{0,95}(?<!\.json)", text, re.ASCII)
-    return bool(found and not any((each / found[1]).is_dir() for each in (folder, Path())))
+def is_hub_name(text: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(?<!\.json)", text, re.ASCII))
 
 
-def fetch_config(name: str) -> Path:
-    """Raises ValueError."""
+def fetch_config(name: str, folder: Path) -> Path:
+    """Raises ValueError. What may be a mistyped path is not sent anywhere."""
+    owner = name.partition("/")[0]
+    if any((each / owner).is_dir() for each in (folder, Path())):
+        raise ValueError(f"{name} is no file, and the Hub was not asked, as {owner} is a folder")
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:

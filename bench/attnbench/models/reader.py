@@ -25,6 +25,12 @@ from .refusals import refuse_custom_code, refuse_features, refuse_variants
 from .sparse import pool_of
 
 _DEPTH_KEYS = (DEPTH, "depth", "conf_num_hidden_layers", "vt_num_hidden_layers")
+_PREDICTION_KEYS = (
+    "num_nextn_predict_layers",
+    "mtp_num_hidden_layers",
+    "num_mtp_layers",
+    "num_mtp_modules",
+)
 
 
 def read_config(name: str, values: Mapping[str, Any]) -> Model:
@@ -79,9 +85,8 @@ def _beside_the_layers(whole: Config, text: Config) -> Iterator[tuple[str, int |
     for key, name in {"vision_config": "vision", "audio_config": "audio"}.items():
         if isinstance(tower := replace(whole, defaults=implied).get(key), dict):
             yield name, next((n for n in map(tower.get, _DEPTH_KEYS) if type(n) is int), None)
-    for key in ("num_nextn_predict_layers", "mtp_num_hidden_layers"):
-        if text.get(key):
-            yield "multi-token prediction", text.count(key)
+    if key := next(filter(text.get, _PREDICTION_KEYS), ""):
+        yield "multi-token prediction", text.count(key)
 
 
 def _identify(config: Config, implied_type: str | None = None) -> tuple[Config, Family]:

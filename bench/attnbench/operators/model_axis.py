@@ -1,5 +1,6 @@
 """The axes `model` and `tp`, which each built-in operator has: a model's layers, on one GPU."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -34,6 +35,8 @@ class ModelLayers(Feature):
         if values.is_off(node):
             return None
         model = _find_model(node, folder)
+        if not model.is_counted:
+            _say_there_is_no_total(model)
         name = _Name(model.name)
         name.model = model
         return name
@@ -79,12 +82,18 @@ def _find_model(node: Node, folder: Path) -> Model:
     try:
         with suppress(Mistake):
             return read_model(find_file(node, text, folder, in_a_folder="config.json"))
-        if is_hub_name(text, folder):
-            return read_model(fetch_config(text))
+        if is_hub_name(text):
+            return read_model(fetch_config(text, folder))
     except ValueError as error:
         raise Mistake(node.line, str(error)) from None
-    advice = f"it is no preset and no file; {suggest(text, PRESETS)}"
+    advice = f"it is no preset and no file, nor OWNER/NAME for the Hub; {suggest(text, PRESETS)}"
     raise Mistake(node.line, f"unknown model {show(node)}: {advice}")
+
+
+def _say_there_is_no_total(model: Model) -> None:
+    left_out = "".join(f"; left out: {name}" for name, _ in model.left_out)
+    why = "its config has no num_hidden_layers, so there is no total"
+    print(f"attnbench: {model.name}: {why}{left_out}", file=sys.stderr)
 
 
 def _reads_a_cache(point: Point) -> bool:

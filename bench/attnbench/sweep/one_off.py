@@ -34,8 +34,10 @@ def one_off_sweep(axes: Axes, *, has_gpu: bool, find: FindOperator = find_none) 
         return replace(_sweep(_nodes(axes), has_gpu, find), arguments=arguments)
     except Mistake as mistake:
         # A node's line is the number of its argument.
-        where = f"{printable(arguments[mistake.line - 1])}: " if mistake.line else ""
-        raise UsageError(f"{where}{mistake}") from None
+        if not mistake.line:
+            raise UsageError(str(mistake)) from None
+        why = str(mistake).removeprefix(f"{axes[mistake.line - 1][0]}: ")
+        raise UsageError(f"{printable(arguments[mistake.line - 1])}: {why}") from None
 
 
 def _sweep(given: dict[str, tuple[Scalar, Node]], has_gpu: bool, find: FindOperator) -> Sweep:
