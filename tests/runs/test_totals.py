@@ -184,11 +184,24 @@ def test_a_name_on_the_hub_is_read_from_its_cache(tmp_path, monkeypatch):
         jobs_of(model="org/tiny", impl="sdpa", N="8")
 
 
-def test_a_captures_calls_are_summed_by_phase(tmp_path):
+@pytest.fixture
+def calls(tmp_path):
     with attnbench.capture(tmp_path / "calls.safetensors"):
         for queries, keys in [(9, 9)] * 2 + [(1, 10), (1, 10), (1, 11), (1, 11)]:
             sdpa(torch.randn(1, 2, queries, 8), *torch.randn(2, 1, 2, keys, 8))
-    jobs = jobs_of(inputs=tmp_path / "calls.safetensors", impl="flash,sdpa")
+    return tmp_path / "calls.safetensors"
+
+
+def test_a_capture_has_a_total_for_each_value_of_an_axis(calls):
+    lines = lines_of(run_of(jobs_of(inputs=calls, impl="sdpa", dtype="bf16,fp16", batch="1,2")))
+    assert [line for line in lines if line.startswith("all ")] == ["all 6 24 ms 24 ms sdpa"] * 4
+    assert "Attention in calls.safetensors · fp16 · batch 2" in lines
+    lone = run_of(jobs_of(inputs=f"{calls}#5", impl="sdpa", dtype="bf16,fp16"))
+    assert "Attention in" not in repr(lone)
+
+
+def test_a_captures_calls_are_summed_by_phase(calls):
+    jobs = jobs_of(inputs=calls, impl="flash,sdpa")
     lines = lines_of(run_of(jobs, lambda job: job.case.impl == "flash" and job.case.kv_len == 11))
     assert lines[2].startswith(
         "calls.safetensors, prefill, the sum of 2 calls: forward · fp32 · N=9"

@@ -1,9 +1,8 @@
 """A capture's many calls as a few rows: calls that are alike are summed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from attnbench.core.grouping import grouped
@@ -22,22 +21,21 @@ class Calls(NamedTuple):
     """Those of one capture that are alike."""
 
     replay: Replay
-    number: int
+    names: frozenset[str]
     sums: list[Result]  # one for each implementation, under the first call's case
 
     @property
     def heading(self) -> str:
         capture, phase, shape = self.replay
-        return f"{capture}, {phase}, the sum of {counted(self.number, 'call')}: {shape}"
+        return f"{capture}, {phase}, the sum of {counted(len(self.names), 'call')}: {shape}"
 
 
 def group_calls(results: Sequence[Result]) -> tuple[list[Result], list[Calls]]:
     """The results that stay as they are, and the groups. A lone call of a capture stays."""
     replays = [operator_of(each.case).replay(each.case) for each in results]
     pairs = list(zip(results, replays, strict=True))
-    calls = Counter(
-        capture[:2] for capture in {(r.sweep, of.capture, r.case.problem) for r, of in pairs if of}
-    )
+    distinct = {(one.sweep, of.capture, one.case.feature("inputs")) for one, of in pairs if of}
+    calls = Counter((sweep, capture) for sweep, capture, _ in distinct)
     kept, alike = [], defaultdict(list)
     for result, replay in pairs:
         if replay and calls[result.sweep, replay.capture] > 1:
@@ -48,23 +46,24 @@ def group_calls(results: Sequence[Result]) -> tuple[list[Result], list[Calls]]:
 
 
 def _calls(replay: Replay, results: list[Result]) -> Calls:
-    count = len({each.case.problem for each in results})
+    names = frozenset(each.case.feature("inputs") for each in results)
     by_contender = grouped(results, lambda each: each.case.contender).values()
     sums = [
         replace(
-            _summed(own, count),
+            _summed(own, len(names)),
             case=replace(results[0].case, impl=own[0].case.impl, knobs=own[0].case.knobs),
         )
         for own in by_contender
     ]
-    return Calls(replay, count, sums)
+    return Calls(replay, names, sums)
 
 
 def _summed(own: list[Result], count: int) -> Result:
     """A sum needs every call. What does not add up is that of the worst call."""
     if failed := [each for each in own if each.status != "ok"]:
         first = min(failed, key=lambda each: each.status not in FAULTS)
-        return replace(first, reason=f"{len(failed)} of {count} calls; {first.reason}")
+        some = f"{len(failed)} of {count} calls; " * (len(failed) < count)
+        return replace(first, reason=f"{some}{first.reason}")
     if len(own) < count:
         return replace(own[0], status="skipped", reason=f"it ran {len(own)} of {count}", samples=())
     worst = max(own, key=lambda each: each.figures.get("error", 0))
@@ -91,37 +90,63 @@ def _summed(own: list[Result], count: int) -> Result:
 
 
 def blocks_of(groups: Sequence[Calls], ceilings: Mapping[str, Ceilings]) -> Iterator[Block]:
-    for (*_, capture), own in grouped(groups, _replayed).items():
-        phases = grouped(own, lambda calls: calls.replay.phase)
-        rows = {**phases, **({"all": own} if len(phases) > 1 else {})}
-        lines = [Line(("", "calls", "time", "torch alone", "fastest"), "dim")]
-        lines += [Line(_cells(phase, some, ceilings), indent=1) for phase, some in rows.items()]
-        yield Block(lines, range(1, 4), f"Attention in {capture}")
+    for (_, capture), own in grouped(groups, _replayed).items():
+        rounds = _rounds(own)
+        settings = [_shared_words(each) for each in rounds]
+        for one, words in zip(rounds, settings, strict=True):
+            phases = grouped(one, lambda calls: calls.replay.phase)
+            rows = {**phases, **({"all": one} if len(phases) > 1 else {})}
+            lines = [Line(("", "calls", "time", "torch alone", "fastest"), "dim")]
+            lines += [Line(_cells(phase, some, ceilings), indent=1) for phase, some in rows.items()]
+            apart = [word for word in words if not all(word in each for each in settings)]
+            lacking = len(_names(own) - _names(one))
+            notes = [f"It lacks {counted(lacking, 'call')} that another total has."] * bool(lacking)
+            yield Block(lines, range(1, 4), " · ".join([f"Attention in {capture}", *apart]), notes)
 
 
 def _replayed(calls: Calls) -> tuple[str, str]:
     return calls.sums[0].sweep, calls.replay.capture
 
 
+def _rounds(groups: Sequence[Calls]) -> list[list[Calls]]:
+    """An axis with several values replays each call several times. A total has each once."""
+    rounds: list[list[Calls]] = []
+    times_replayed: Counter[str] = Counter()
+    for calls in groups:
+        turn = max(times_replayed[name] for name in calls.names)
+        rounds += [[]] * (turn == len(rounds))
+        rounds[turn].append(calls)
+        for name in calls.names:
+            times_replayed[name] = turn + 1
+    return rounds
+
+
+def _names(groups: Sequence[Calls]) -> set[str]:
+    return {name for calls in groups for name in calls.names}
+
+
+def _shared_words(groups: Sequence[Calls]) -> list[str]:
+    first, *others = (calls.replay.shape.split(" · ") for calls in groups)
+    return [word for word in first if all(word in each for each in others)]
+
+
 def _cells(phase: str, groups: Sequence[Calls], ceilings: Mapping[str, Ceilings]) -> list[str]:
-    best = partial(_fastest, ceilings=ceilings)
+    def best(results: Iterable[Result]) -> Result | None:
+        entries = fastest_first(Entry.of(one, ceilings.get(one.case.device)) for one in results)
+        return next((each.source for each in entries if each.time), None)
+
     fastest = [best(calls.sums) for calls in groups]
     in_torch = [
-        best([one for one in calls.sums if one.case.impl in operator_of(one.case).in_torch])
+        best(one for one in calls.sums if one.case.impl in operator_of(one.case).in_torch)
         for calls in groups
     ]
     names = (", ".join([one.case.contender, *one.concessions]) for one in fastest if one)
     return [
         phase,
-        str(sum(calls.number for calls in groups)),
+        str(len(_names(groups))),
         *(units.seconds(_whole(each)) for each in (fastest, in_torch)),
         "; ".join(dict.fromkeys(names)),
     ]
-
-
-def _fastest(results: Sequence[Result], ceilings: Mapping[str, Ceilings]) -> Result | None:
-    entries = fastest_first(Entry.of(each, ceilings.get(each.case.device)) for each in results)
-    return next((each.source for each in entries if each.time), None)
 
 
 def _whole(results: Sequence[Result | None]) -> float | None:
