@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from attnbench.core import values
@@ -98,7 +97,7 @@ class Softmax(Spec):
         hidden = ("inputs", "requests") if is_decoding else ("inputs",)
         plain = replace(case, features=tuple(x for x in case.features if x[0] not in hidden))
         shape = " · ".join([plain.title(with_lengths=not is_decoding), *plain.size_words])
-        capture = Path(captured.split(case.feature("inputs"))[0]).name
+        capture = captured.split(case.feature("inputs"))[0]
         return Replay(capture, "decoding" if is_decoding else "prefill", shape)
 
     def ruler(self, case: Case, entry: Implementation, find_function: FindFunction) -> Ruler:
