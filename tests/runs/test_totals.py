@@ -200,6 +200,14 @@ def test_a_capture_has_a_total_for_each_value_of_an_axis(calls):
     assert "Attention in" not in repr(lone)
 
 
+def test_two_captures_of_one_name_have_a_total_each(calls):
+    with attnbench.capture(other := calls.parent / "other" / calls.name):
+        for _ in range(2):
+            sdpa(*torch.randn(3, 1, 2, 9, 8))
+    lines = lines_of(run_of(jobs_of(inputs=[calls, other], impl="sdpa")))
+    assert lines[-3::2] == [f"Attention in {other}", "prefill 2 8 ms 8 ms sdpa"]
+
+
 def test_a_captures_calls_are_summed_by_phase(calls):
     jobs = jobs_of(inputs=calls, impl="flash,sdpa")
     lines = lines_of(run_of(jobs, lambda job: job.case.impl == "flash" and job.case.kv_len == 11))

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from attnbench.core.grouping import grouped
@@ -32,14 +33,16 @@ class Calls(NamedTuple):
 
 def group_calls(results: Sequence[Result]) -> tuple[list[Result], list[Calls]]:
     """The results that stay as they are, and the groups. A lone call of a capture stays."""
-    replays = [operator_of(each.case).replay(each.case) for each in results]
-    pairs = list(zip(results, replays, strict=True))
+    pairs = [(each, operator_of(each.case).replay(each.case)) for each in results]
     distinct = {(one.sweep, of.capture, one.case.feature("inputs")) for one, of in pairs if of}
     calls = Counter((sweep, capture) for sweep, capture, _ in distinct)
+    files = Counter(Path(path).name for path in {path for _, path in calls})
     kept, alike = [], defaultdict(list)
     for result, replay in pairs:
         if replay and calls[result.sweep, replay.capture] > 1:
-            alike[result.sweep, replay].append(result)
+            name = Path(replay.capture).name
+            named = replay._replace(capture=name) if files[name] == 1 else replay
+            alike[result.sweep, named].append(result)
         else:
             kept.append(result)
     return kept, [_calls(replay, own) for (_, replay), own in alike.items()]
