@@ -1,9 +1,10 @@
 """Real gates on this machine's GPU, in a scratch git repository.
 
-    python tools/gate_live.py --out DIR [identical] [change] [short] [three] [one] [forty] [noise]
+    python tools/gate_live.py --out DIR [PART...]
 
 identical  gates identical code again and again, 10 µs and autotuned kernels included: none is red
 change     a kernel that recomputes one key block in about 12: red, with the case named
+causes     an extra launch, and then a register spill: red, with that cause named first
 short      a 15 µs kernel that idles for 3% longer: red within 60 s
 three      five SDPA shapes of 15 to 820 µs idle for 3% longer: all red within 90 s
 one        the same for 1% longer, at a threshold of 0.5%: red from 45 µs within 90 s
@@ -37,6 +38,11 @@ KERNELS = Path(__file__).with_name("gate_live_kernels.py")
 # Starting a loop one block early computes the first key block twice.
 THE_CHANGE = {"range(0, end,": "range(-BLOCK_N, end,", "range(0, BLOCK,": "range(-BLOCK, BLOCK,"}
 THE_WAIT = {"WAIT_CYCLES = 2400": "WAIT_CYCLES = 3280"}
+# By the words that must name the cause.
+THE_CAUSES = {
+    "kernel added": {"    )\n    return out": "    )\n    return out.mul_(1)"},
+    "spills 0 to": {'"num_stages": 2}': '"num_stages": 2, "maxnreg": 128}'},
+}
 FORTY_SECONDS = 90
 SHORT_SECONDS = 60
 NOISE_PAIRS = 10
@@ -193,6 +199,18 @@ def change(scratch: Scratch) -> bool:
     return any(1.03 <= ratio <= 1.05 or scratch.device == "cpu" for ratio in caught)
 
 
+def causes(scratch: Scratch) -> bool:
+    named = []
+    for number, (words, edits) in enumerate(THE_CAUSES.items()):
+        scratch.branch(name := f"cause-{number}", KERNELS.read_text(), edits)
+        report, _ = scratch.gate(name, "change", "--budget", "40", head=name)
+        named += [
+            case["verdict"] == "slower" and any(words in line for line in case["causes"][:1])
+            for case in report["cases"]
+        ]
+    return all(named) or scratch.device == "cpu"
+
+
 def short(scratch: Scratch) -> bool:
     report, seconds = scratch.gate("short", "short", "--budget", str(SHORT_SECONDS), head="wait")
     is_caught = report["verdict"] == "fail" and seconds <= SHORT_SECONDS
@@ -250,6 +268,7 @@ def main() -> int:
     parts = {
         "identical": lambda scratch: identical(scratch, arguments.gates),
         "change": change,
+        "causes": causes,
         "short": short,
         "three": lambda scratch: five(scratch, 0.03, "2%", 0, arguments.budget),
         "one": lambda scratch: five(scratch, 0.01, "0.5%", 40e-6, arguments.budget),
