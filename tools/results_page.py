@@ -18,7 +18,7 @@ from attnbench.operators.model_axis import MOST_DECODE_QUERIES
 from attnbench.operators.softmax.case import Case
 from attnbench.store.files import StoredFile, find_records, read_records
 from attnbench.text import units
-from attnbench.text.wording import counted, printable
+from attnbench.text.wording import counted, printable, told_apart
 from attnbench.verdict.peers import Entry, find_contests
 
 ROOT = Path(__file__).parents[1]
@@ -275,13 +275,13 @@ def _seconds(outcome: Result | None) -> float:
 
 
 def _time(outcome: Result) -> str:
-    found = outcome
-    time = units.seconds(found.seconds) if _seconds(outcome) else status_words(found.status)
-    notes = [*found.concessions, *["dense mask"] * found.dense_mask]
-    if "fp8" in (outcome.case.dtype, outcome.case.feature("kv_dtype")) and "error" in found.figures:
-        notes.append(f"error {found.figures['error']:.1e}")
-    if "joules" in found.figures:
-        notes.append(units.energy(found.figures["joules"]))
+    case, figures = outcome.case, outcome.figures
+    time = units.seconds(outcome.seconds) if _seconds(outcome) else status_words(outcome.status)
+    notes = [*outcome.concessions, *["dense mask"] * outcome.dense_mask]
+    if "fp8" in (case.dtype, case.feature("kv_dtype")) and "error" in figures:
+        notes.append(f"error {figures['error']:.1e}")
+    if "joules" in figures:
+        notes.append(units.energy(figures["joules"]))
     return ", ".join([time, *notes])
 
 
@@ -326,11 +326,9 @@ def _kind(case: Case) -> str:
 
 
 def _told_apart(descriptions: Sequence[Sequence[str]]) -> tuple[str, list[str]]:
-    """The words that all of them share, and the rest of each."""
-    first, *others = descriptions
-    shared = [word for word in first if others and all(word in each for each in others)]
-    rests = [[word for word in each if word not in shared] or ["plain"] for each in descriptions]
-    return _cell(", ".join(shared)), [_cell(", ".join(rest)) for rest in rests]
+    """A lone description shares nothing, so that its row has a name."""
+    shared, rests = told_apart(descriptions) if descriptions[1:] else ([], descriptions)
+    return _cell(", ".join(shared)), [_cell(", ".join(rest) or "plain") for rest in rests]
 
 
 def _cell(text: str) -> str:

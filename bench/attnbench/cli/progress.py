@@ -1,19 +1,12 @@
 """Which case is being measured: a bar on a terminal, and a line for each case in a log."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
 from attnbench.cli.output import err, note
 from attnbench.sweep.model import Job
 from attnbench.text.wording import printable
-
-
-def with_progress(jobs: Sequence[Job]) -> Iterator[Job]:
-    with progress(len(jobs)) as on_job:
-        for job in jobs:
-            on_job(job)
-            yield job
 
 
 @contextmanager

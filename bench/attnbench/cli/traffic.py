@@ -6,7 +6,7 @@ import typer
 
 from attnbench.cli.options import CaseGlobs, JsonFlag, SweepNames
 from attnbench.cli.output import note
-from attnbench.cli.progress import with_progress
+from attnbench.cli.progress import progress
 from attnbench.core.errors import Exit, UsageError
 from attnbench.core.results import FAULTS
 from attnbench.measure.ncu import HOW_TO_INSTALL, NoCounters, find_ncu
@@ -43,7 +43,7 @@ def command(
     survey = Survey(ncu, destination, note)
     try:
         with work_tree_subject(project, sweeps) as subject:
-            survey.run(subject, jobs, with_progress)
+            survey.run(subject, jobs, progress)
     finally:
         found = [survey.found[job.key] for job in jobs if job.key in survey.found]
         print_traffic(found, destination.commit.hash if destination else None, as_json=as_json)

@@ -9,6 +9,7 @@ from plotly.graph_objects import Bar, Figure
 
 from attnbench.core.errors import UsageError
 from attnbench.store.saved_runs import SavedRun
+from attnbench.text.wording import told_apart
 
 _UNITS = {"seconds": "s", "bytes": "B", "joules": "J", "speedup": "×"}
 _UNITS |= {"flops_per_second": "FLOP/s", "bytes_per_second": "B/s"}
@@ -22,8 +23,7 @@ def bar_chart(run: SavedRun, rows: Sequence[Mapping[str, Any]], y: str) -> Figur
         raise UsageError(f"cannot plot {y!r}: {known}")
     words = {(one.sweep, one.case.problem): [one.sweep, *one.case.traits] for one, _ in timed}
     # What every problem has goes into the heading, and the rest under its bars.
-    shared = [word for word in next(iter(words.values())) if all(word in w for w in words.values())]
-    labels = {key: [word for word in own if word not in shared] for key, own in words.items()}
+    shared, labels = told_apart(list(words.values()))
     places = {key: place for place, key in enumerate(words)}
     bars: dict[str, dict[int, float | None]] = defaultdict(dict)
     for one, row in timed:
@@ -36,7 +36,7 @@ def bar_chart(run: SavedRun, rows: Sequence[Mapping[str, Any]], y: str) -> Figur
             "showlegend": True,
             "xaxis": {
                 "tickvals": list(places.values()),
-                "ticktext": [*map(_text, labels.values())],
+                "ticktext": [*map(_text, labels)],
             },
             "yaxis": {"title": _text([y]), "exponentformat": "SI", "ticksuffix": unit},
         },

@@ -12,7 +12,7 @@ from attnbench.core.spec import Replay
 from attnbench.operators import operator_of
 from attnbench.text import units
 from attnbench.text.blocks import Block, Line
-from attnbench.text.wording import counted
+from attnbench.text.wording import counted, told_apart
 from attnbench.verdict.peers import Entry, fastest_first
 
 _SUMMED_FIGURES = ("joules", "prepare_seconds")
@@ -95,16 +95,16 @@ def _summed(own: list[Result], count: int) -> Result:
 def blocks_of(groups: Sequence[Calls], ceilings: Mapping[str, Ceilings]) -> Iterator[Block]:
     for (_, capture), own in grouped(groups, _replayed).items():
         rounds = _rounds(own)
-        settings = [_shared_words(each) for each in rounds]
+        shapes = ([calls.replay.shape.split(" · ") for calls in each] for each in rounds)
+        _, settings = told_apart([told_apart(each)[0] for each in shapes])
         for one, words in zip(rounds, settings, strict=True):
             phases = grouped(one, lambda calls: calls.replay.phase)
             rows = {**phases, **({"all": one} if len(phases) > 1 else {})}
             lines = [Line(("", "calls", "time", "torch alone", "fastest"), "dim")]
             lines += [Line(_cells(phase, some, ceilings), indent=1) for phase, some in rows.items()]
-            apart = [word for word in words if not all(word in each for each in settings)]
             lacking = len(_names(own) - _names(one))
             notes = [f"It lacks {counted(lacking, 'call')} that another total has."] * bool(lacking)
-            yield Block(lines, range(1, 4), " · ".join([f"Attention in {capture}", *apart]), notes)
+            yield Block(lines, range(1, 4), " · ".join([f"Attention in {capture}", *words]), notes)
 
 
 def _replayed(calls: Calls) -> tuple[str, str]:
@@ -126,11 +126,6 @@ def _rounds(groups: Sequence[Calls]) -> list[list[Calls]]:
 
 def _names(groups: Sequence[Calls]) -> set[str]:
     return {name for calls in groups for name in calls.names}
-
-
-def _shared_words(groups: Sequence[Calls]) -> list[str]:
-    first, *others = (calls.replay.shape.split(" · ") for calls in groups)
-    return [word for word in first if all(word in each for each in others)]
 
 
 def _cells(phase: str, groups: Sequence[Calls], ceilings: Mapping[str, Ceilings]) -> list[str]:

@@ -20,6 +20,12 @@ def first_few(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + others
 
 
+def told_apart(descriptions: Sequence[Sequence[str]]) -> tuple[list[str], list[list[str]]]:
+    """The words that all of them share, and the rest of each."""
+    shared = [word for word in descriptions[0] if all(word in each for each in descriptions)]
+    return shared, [[word for word in each if word not in shared] for each in descriptions]
+
+
 def printable(text: str) -> str:
     """One line, with nothing left in it that a terminal would act on."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.split()))

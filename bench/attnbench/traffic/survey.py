@@ -1,6 +1,7 @@
 """Checks and times each case, counts its bytes, and stores both with the commit's results."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 
 from attnbench.core.errors import UsageError
@@ -19,6 +20,9 @@ from attnbench.store.recorder import Recorder
 from attnbench.store.records import CountersRecord
 from attnbench.sweep.model import Job
 from attnbench.traffic.profiler import Profiler
+
+# From the number of jobs, to a function to call as each starts.
+Progress = Callable[[int], AbstractContextManager[Callable[[Job], None]]]
 
 
 @dataclass(frozen=True)
@@ -80,12 +84,7 @@ class Survey:
             folder = user_cache()
         self.log = folder / "ncu.log"
 
-    def run(
-        self,
-        subject: Subject,
-        jobs: Sequence[Job],
-        progress: Callable[[Sequence[Job]], Iterable[Job]],
-    ) -> None:
+    def run(self, subject: Subject, jobs: Sequence[Job], progress: Progress) -> None:
         with Profiler(self._ncu, subject, jobs[0].case.device, self.log) as profiler:
             self._time(subject, jobs, progress)
             timed = [(job, self.found[job.key].measurement) for job in jobs]
@@ -94,12 +93,7 @@ class Survey:
             for job, result in profiler.count(right):
                 self._add_counts(job, result)
 
-    def _time(
-        self,
-        subject: Subject,
-        jobs: Sequence[Job],
-        progress: Callable[[Sequence[Job]], Iterable[Job]],
-    ) -> None:
+    def _time(self, subject: Subject, jobs: Sequence[Job], progress: Progress) -> None:
         """Apart from the counting, since a profiler distorts times."""
         stored = self._stored_times(jobs)
         for job in jobs:
@@ -107,11 +101,12 @@ class Survey:
                 self.found[job.key] = Traffic(job, stored[job.key])
         untimed = [job for job in jobs if job.key not in stored]
         destination = self._destination
-        with Supervisor(subject) as supervisor:
+        with Supervisor(subject) as supervisor, progress(len(untimed)) as on_job:
             supervisor.expect(untimed)
             if destination:
                 destination.recorder.begin(destination.commit, supervisor, untimed)
-            for job in progress(untimed):
+            for job in untimed:
+                on_job(job)
                 traffic = self.found[job.key] = Traffic(job, supervisor.measure(job))
                 if destination:
                     destination.recorder.add(job, traffic.modelled)
