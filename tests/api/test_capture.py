@@ -148,6 +148,17 @@ def test_a_padded_generate_replays_the_models_own_heads(path, model_type, attent
     assert jobs_of(f"{path}#5")[0].case == jobs_of(f"{path}#05")[0].case
 
 
+def test_a_hybrid_models_other_layers_are_counted(path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 8, "vocab_size": 9, "linear_key_head_dim": 4}
+    config = transformers.AutoConfig.for_model("qwen3_5_text", num_hidden_layers=4, **sizes)
+    model, call = transformers.AutoModel.from_config(config), torch.nn.Module.__call__
+    only_linear = r"written. Left out 3 calls: \w+DeltaNet [^.]+\.$"
+    with pytest.warns(UserWarning, match=only_linear), attnbench.capture(path):
+        model(torch.ones(1, 4, dtype=torch.long))
+    assert torch.nn.Module.__call__ is call
+
+
 def test_eager_attention_of_another_rule_is_left_out(path):
     registry = pytest.importorskip("transformers.modeling_utils").ALL_ATTENTION_FUNCTIONS
 

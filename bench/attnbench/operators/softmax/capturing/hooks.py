@@ -9,7 +9,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial, wraps
 from typing import Any
 from unittest.mock import patch
@@ -31,6 +31,7 @@ _DESCRIBED: dict[str, Describe] = {
     "aten::_native_multi_head_attention": calls.of_fast_path,
 }
 _FORWARD_ATTENTION = re.compile(r"(?!.*(backward|bwd|merge|combine)).*(attention|attn)", re.I)
+_ATTENDING_LAYER = re.compile(r"transformers.*(Attention|DeltaNet|Mixer|Indexer)")
 # Every call passes this key, unless it is made of other operators and has been taken apart by then.
 _KEYS = ("BackendSelect",)
 _KEYS_IF_COMPOSITE = (
@@ -193,7 +194,7 @@ def _hook_functions() -> None:
 
 
 def _hook_transformers() -> None:
-    """Its models ask a registry for their attention function at each call."""
+    """Its models ask a registry for their attention function. A layer that does not is counted."""
     registry = getattr(sys.modules.get("transformers.modeling_utils"), "AttentionInterface", None)
     if not (find := getattr(registry, "get_interface", None)):
         return
@@ -217,7 +218,16 @@ def _hook_transformers() -> None:
 
         return eager if attend is default else other
 
+    call = torch.nn.Module.__call__
+
+    def call_watched(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        kind = type(module)
+        attends = _ATTENDING_LAYER.fullmatch(f"{kind.__module__}.{kind.__name__}")
+        with _counting(f"{kind.__name__} does not use SDPA") if attends else nullcontext():
+            return call(module, *arguments, **keywords)
+
     _hooks.enter_context(patch.object(registry, "get_interface", find_watched))
+    _hooks.enter_context(patch.object(torch.nn.Module, "__call__", call_watched))
 
 
 @contextmanager
