@@ -200,6 +200,15 @@ def test_a_capture_has_a_total_for_each_value_of_an_axis(calls):
     assert "Attention in" not in repr(lone)
 
 
+def test_the_totals_of_a_padded_capture_say_which_batch_they_are_of(tmp_path):
+    with attnbench.capture(path := tmp_path / "c.safetensors"):
+        for queries in (4, 1):
+            shown = torch.tensor([[0, 1, 1, 1], [1, 1, 1, 1]]).bool()[:, None, None]
+            sdpa(torch.randn(2, 2, queries, 8), *torch.randn(2, 2, 2, 4, 8), shown)
+    lines = lines_of(run_of(jobs_of(inputs=path, impl="sdpa", batch="2,3")))
+    assert "Attention in c.safetensors · q3_q4_q3" in lines
+
+
 def test_two_captures_of_one_name_have_a_total_each(calls):
     with attnbench.capture(other := calls.parent / "other" / calls.name):
         for _ in range(2):

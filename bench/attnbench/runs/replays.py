@@ -95,8 +95,7 @@ def _summed(own: list[Result], count: int) -> Result:
 def blocks_of(groups: Sequence[Calls], ceilings: Mapping[str, Ceilings]) -> Iterator[Block]:
     for (_, capture), own in grouped(groups, _replayed).items():
         rounds = _rounds(own)
-        shapes = ([calls.replay.shape.split(" · ") for calls in each] for each in rounds)
-        _, settings = told_apart([told_apart(each)[0] for each in shapes])
+        _, settings = told_apart([first.replay.shape.split(" · ") for first, *_ in rounds])
         for one, words in zip(rounds, settings, strict=True):
             phases = grouped(one, lambda calls: calls.replay.phase)
             rows = {**phases, **({"all": one} if len(phases) > 1 else {})}
