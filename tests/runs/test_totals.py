@@ -84,6 +84,13 @@ def test_a_total_says_when_a_rival_failed():
     assert lines[-2] == "These failed, and might have been faster: fla."
 
 
+def test_a_shard_says_that_its_total_may_lack_the_fastest():
+    whole = run_of(jobs_of(**QWEN))
+    warning = "This is part 1/2, so the fastest implementation may be in another."
+    assert warning in lines_of(attnbench.Results(whole._document | {"shard": "1/2"}))
+    assert "This is part" not in repr(whole)
+
+
 def test_a_mean_weights_each_case_by_its_layers():
     def measurement(job):
         is_quick = job.case.impl == "flash" and job.case.window

@@ -63,6 +63,8 @@ def blocks_of(run: SavedRun) -> Iterator[Block]:
     notes = [left_out] if run.left_out else []
     if not run.complete:
         notes.append("The run was cut short, so the fastest implementation may not have run.")
+    if run.shard:
+        notes.append(f"This is part {run.shard}, so the fastest implementation may be in another.")
     yield Block([count], notes=notes)
     for rows in by_sweep:
         of_sweep = f" in {rows[0].result.sweep}" if len(by_sweep) > 1 else ""
