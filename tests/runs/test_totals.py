@@ -84,6 +84,13 @@ def test_a_total_says_when_a_rival_failed():
     assert lines[-2] == "These failed, and might have been faster: fla."
 
 
+def test_a_shard_says_that_its_total_may_lack_the_fastest():
+    whole = run_of(jobs_of(**QWEN))
+    warning = "This is part 1/2, so the fastest implementation may be in another."
+    assert warning in lines_of(attnbench.Results(whole._document | {"shard": "1/2"}))
+    assert "This is part" not in repr(whole)
+
+
 def test_a_mean_weights_each_case_by_its_layers():
     def measurement(job):
         is_quick = job.case.impl == "flash" and job.case.window
@@ -109,12 +116,45 @@ def test_shared_caches_count_once_and_tp_divides_them(tmp_path):
     assert total["cache_bytes"] == (16 * 512 + 4 * 1024) * 512 * 2
 
 
+@pytest.mark.parametrize(
+    ("axes", "tokens"),
+    [
+        ({"model": "llama3-8b", "shared_prefix": 192}, [192 + 4 * 64]),
+        ({"model": "gpt-oss-120b", "shared_prefix": 192}, [64 + 4 * 64, 192 + 4 * 64]),
+        ({"model": "llama3-8b", "window": 32}, [4 * 32]),
+    ],
+)
+def test_the_cache_follows_the_axes_that_a_sweep_adds(axes, tokens):
+    jobs = jobs_of(impl="flash", requests="4q1s256", page_size=16, **axes)
+    a_token = 2 * 2 * jobs[0].case.kv_heads * jobs[0].case.head_dim
+    parts = run_of(jobs).totals[0]["parts"]
+    assert [part["cache_bytes"] / (part["layers"] * a_token) for part in parts] == tokens
+
+
 def test_two_configs_of_one_name_have_a_total_each(tmp_path):
     for heads in (2, 4):
         config = {"model_type": "llama", "num_attention_heads": heads, "num_key_value_heads": 1}
         Repo(tmp_path).write({f"{heads}/m.json": json.dumps(config | {"head_dim": 8})})
     jobs = jobs_of(model=[*tmp_path.glob("*/m.json")], impl="sdpa", N="8")
     assert len(run_of(jobs).totals) == 2
+
+
+@pytest.mark.parametrize("key", ["num_nextn_predict_layers", "num_mtp_layers", "num_mtp_modules"])
+def test_layers_that_predict_further_tokens_are_named_once(key, tmp_path):
+    config = {"model_type": "llama", "num_nextn_predict_layers": None, "num_mtp_modules": 2, key: 2}
+    (tmp_path / "m.json").write_text(json.dumps(config))
+    (total,) = run_of(jobs_of(model=tmp_path / "m.json", impl="sdpa", N="8")).totals
+    assert total["left_out"] == [{"name": "multi-token prediction", "layers": 2}]
+
+
+def test_a_config_with_no_number_of_layers_says_why_it_has_no_total(tmp_path, capsys):
+    text = {"model_type": "phi", "num_attention_heads": 2, "hidden_size": 16}
+    (tmp_path / "m.json").write_text(json.dumps({"model_type": "llava", "text_config": text}))
+    assert not run_of(jobs_of(model=tmp_path / "m.json", impl="sdpa", N="8")).totals
+    assert capsys.readouterr().err == (
+        "attnbench: m: its config has no num_hidden_layers, so there is no total; "
+        "left out: vision\n"
+    )
 
 
 def test_plan_names_what_it_leaves_out(tmp_path):
@@ -142,16 +182,50 @@ def test_a_name_on_the_hub_is_read_from_its_cache(tmp_path, monkeypatch):
         jobs_of(model="org/other", impl="sdpa", N="8")
     with pytest.raises(attnbench.UsageError, match="no preset and no file"):
         jobs_of(model="org/config.json", impl="sdpa", N="8")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "local").mkdir()
+    with pytest.raises(attnbench.UsageError, match=r"^model=local/x: local/x .* local is a folder"):
+        jobs_of(model="local/x", impl="sdpa", N="8")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(attnbench.UsageError, match="pip install huggingface_hub"):
         jobs_of(model="org/tiny", impl="sdpa", N="8")
 
 
-def test_a_captures_calls_are_summed_by_phase(tmp_path):
+@pytest.fixture
+def calls(tmp_path):
     with attnbench.capture(tmp_path / "calls.safetensors"):
         for queries, keys in [(9, 9)] * 2 + [(1, 10), (1, 10), (1, 11), (1, 11)]:
             sdpa(torch.randn(1, 2, queries, 8), *torch.randn(2, 1, 2, keys, 8))
-    jobs = jobs_of(inputs=tmp_path / "calls.safetensors", impl="flash,sdpa")
+    return tmp_path / "calls.safetensors"
+
+
+def test_a_capture_has_a_total_for_each_value_of_an_axis(calls):
+    lines = lines_of(run_of(jobs_of(inputs=calls, impl="sdpa", dtype="bf16,fp16", batch="1,2")))
+    assert [line for line in lines if line.startswith("all ")] == ["all 6 24 ms 24 ms sdpa"] * 4
+    assert "Attention in calls.safetensors · fp16 · batch 2" in lines
+    lone = run_of(jobs_of(inputs=f"{calls}#5", impl="sdpa", dtype="bf16,fp16"))
+    assert "Attention in" not in repr(lone)
+
+
+def test_the_totals_of_a_padded_capture_say_which_batch_they_are_of(tmp_path):
+    with attnbench.capture(path := tmp_path / "c.safetensors"):
+        for queries in (4, 1):
+            shown = torch.tensor([[0, 1, 1, 1], [1, 1, 1, 1]]).bool()[:, None, None]
+            sdpa(torch.randn(2, 2, queries, 8), *torch.randn(2, 2, 2, 4, 8), shown)
+    lines = lines_of(run_of(jobs_of(inputs=path, impl="sdpa", batch="2,3")))
+    assert "Attention in c.safetensors · q3_q4_q3" in lines
+
+
+def test_two_captures_of_one_name_have_a_total_each(calls):
+    with attnbench.capture(other := calls.parent / "other" / calls.name):
+        for _ in range(2):
+            sdpa(*torch.randn(3, 1, 2, 9, 8))
+    lines = lines_of(run_of(jobs_of(inputs=[calls, other], impl="sdpa")))
+    assert lines[-3::2] == [f"Attention in {other}", "prefill 2 8 ms 8 ms sdpa"]
+
+
+def test_a_captures_calls_are_summed_by_phase(calls):
+    jobs = jobs_of(inputs=calls, impl="flash,sdpa")
     lines = lines_of(run_of(jobs, lambda job: job.case.impl == "flash" and job.case.kv_len == 11))
     assert lines[2].startswith(
         "calls.safetensors, prefill, the sum of 2 calls: forward · fp32 · N=9"
