@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from attnbench.operators import OPERATORS
-from attnbench.operators.gated_delta import parts
+from attnbench.operators.gated_delta import ruler
 from attnbench.sweep.points import expand_point
 from operators.subjects.delta import by_token
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-OPERATOR = OPERATORS["gated-delta"]
+OPERATOR, RULE = OPERATORS["gated-delta"], ruler.DeltaRule()
 SHAPE = "op: gated-delta, heads: 4, key_heads: 2, d: 64, head_dim_v: 16"
 
 
@@ -26,12 +26,12 @@ def case_of(**axes):
 def test_the_reference_and_its_gradients_are_those_of_the_definition(decay, hard):
     torch.manual_seed(0)
     case = case_of(requests="q130_2q1_q64", decay=decay)  # off a chunk's edge, and on it
-    inputs = {name: x.detach() for name, x in OPERATOR.inputs(case).items()}
+    inputs = {name: x.detach() for name, x in RULE.inputs(case).items()}
     if hard:
-        OPERATOR.hard_inputs(case)[hard](inputs)
+        RULE.hard_inputs(case)[hard](inputs)
     leaves = {name: x.double().requires_grad_() for name, x in inputs.items() if x.dim() > 1}
     found = []
-    for rule in (OPERATOR.reference, by_token):
+    for rule in (RULE.reference, by_token):
         out, state = rule(**inputs | leaves)
         loss = out.sin().sum() + state.sin().sum()
         found.append((out, state, *torch.autograd.grad(loss, [*leaves.values()])))
@@ -39,10 +39,10 @@ def test_the_reference_and_its_gradients_are_those_of_the_definition(decay, hard
 
 
 def test_the_parts_cover_each_value_once(monkeypatch):
-    monkeypatch.setattr(parts, "VALUES_AT_ONCE", 3500)
+    monkeypatch.setattr(ruler, "VALUES_AT_ONCE", 3500)
     case = case_of(requests="3q70_2q1")
-    inputs = OPERATOR.inputs(case)
-    pieces = list(OPERATOR.parts(case, inputs, True))
+    inputs = RULE.inputs(case)
+    pieces = list(RULE.parts(case, inputs, True))
     assert len(pieces) > 2
     for name in inputs.keys() - {"cu_seqlens"}:
         numbers = torch.arange(inputs[name].numel()).view(inputs[name].shape)
@@ -53,8 +53,8 @@ def test_the_parts_cover_each_value_once(monkeypatch):
 @pytest.mark.parametrize("decay", ["head", "channel"])
 def test_bytes_are_those_of_the_inputs_and_outputs(decay):
     case = case_of(requests="3q70_2q1", decay=decay)
-    inputs = OPERATOR.inputs(case)
-    tensors = [*(x for x in inputs.values() if x.dim() > 1), *OPERATOR.reference(**inputs)]
+    inputs = RULE.inputs(case)
+    tensors = [*(x for x in inputs.values() if x.dim() > 1), *RULE.reference(**inputs)]
     assert OPERATOR.least_bytes(case) == sum(x.nbytes for x in tensors)
     assert OPERATOR.flops(case) == 212 * 4 * 3 * 2 * 8 * 5
 

@@ -8,20 +8,20 @@ from attnbench.operators.indexer import reference, ruler
 from attnbench.sweep.points import expand_point
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-OPERATOR = OPERATORS["indexer"]
+OPERATOR, LOGITS = OPERATORS["indexer"], ruler.Logits()
 SHAPE = "op: indexer, heads: 64, d: 32"
 
 
 def test_in_small_parts_every_logit_is_still_judged_against_its_own_value(monkeypatch):
     ((point, _),) = expand_point(OPERATOR, {"requests": "3q9s20_2q1s30", "head_dim": 4})
     case = OPERATOR.make_case(point, "cpu", "any", {})
-    inputs = OPERATOR.inputs(case)
-    whole = OPERATOR.reference(**inputs)
+    inputs = LOGITS.inputs(case)
+    whole = LOGITS.reference(**inputs)
     monkeypatch.setattr(ruler, "VALUES_AT_ONCE", 90)
     monkeypatch.setattr(reference, "SCORES_AT_ONCE", 500)
     pairs = 0
-    for part in OPERATOR.parts(case, inputs, True):
-        own = OPERATOR.reference(**part.inputs)
+    for part in LOGITS.parts(case, inputs, True):
+        own = LOGITS.reference(**part.inputs)
         seen = torch.ones_like(own, dtype=torch.bool).tril(own.shape[2] - own.shape[1])
         torch.testing.assert_close(own[seen], part.cut("output", whole)[seen])
         pairs += int(seen.sum())
@@ -67,7 +67,7 @@ def test_a_subtly_wrong_kernel_gets_no_time(measure, mistake):
 def test_a_pooled_key_is_seen_once_all_of_its_tokens_have_come(measure):
     point = {"requests": "q6_q1s11", "head_dim": 4, "pool": 4}
     case = OPERATOR.make_case(next(expand_point(OPERATOR, point))[0], "cpu", "any", {})
-    assert OPERATOR.inputs(case)["counts"].tolist() == [0, 0, 0, 1, 1, 1, 2]
+    assert LOGITS.inputs(case)["counts"].tolist() == [0, 0, 0, 1, 1, 1, 2]
     assert OPERATOR.flops(case) == 5 * 8 * 2 * 4
     axes = f"{SHAPE}, N: 40, pool: 4"
     (measured,) = measure("logits:index", axes, mistake="hides_a_querys_own_key")

@@ -20,6 +20,14 @@ class Axis:
     schema: Mapping[str, Any]
     description: str
 
+    @classmethod
+    def count(cls, description: str) -> "Axis":
+        return cls(values.count, values.COUNT_SCHEMA, description)
+
+    @classmethod
+    def optional_count(cls, description: str) -> "Axis":
+        return cls(values.optional_count, values.OPTIONAL_COUNT_SCHEMA, description)
+
 
 COMMON_AXES = {
     "pass": Axis(

@@ -66,9 +66,9 @@ class Case(ABC):
         """Its parts of the title."""
 
     @property
-    @abstractmethod
     def size_words(self) -> Sequence[str]:
         """The sizes that the title leaves out."""
+        return ()
 
     def feature(self, name: str) -> Any:
         """None if it is off."""

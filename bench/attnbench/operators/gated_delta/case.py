@@ -1,15 +1,15 @@
-"""A case of the gated delta rule. With `requests`, `seq_len` is that of the longest one."""
+"""A case of the gated delta rule."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from attnbench.core import case
 from attnbench.core.feature import Feature
-from attnbench.core.lengths import Run, parse_runs, short
+from attnbench.core.lengths import Run
 from attnbench.core.requests import Requests
 from attnbench.core.timing import Timing
 from attnbench.operators.model_axis import ModelLayers, TensorParallel
+from attnbench.operators.sequences import SequenceCase
 from attnbench.text.wording import counted
 
 
@@ -26,7 +26,7 @@ REQUESTS = NewTokens("requests")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Case(case.Case):
+class Case(SequenceCase):
     op: ClassVar[str] = "gated-delta"
     known_features: ClassVar[Mapping[str, Feature]] = {
         each.name: each
@@ -42,15 +42,6 @@ class Case(case.Case):
     decay: Literal["head", "channel"] = "head"
 
     @property
-    def runs(self) -> tuple[Run, ...]:
-        notation = self.feature("requests")
-        return parse_runs(notation) if notation else (Run(self.batch, self.seq_len, self.seq_len),)
-
-    @property
-    def tokens(self) -> int:
-        return sum(run.requests * run.queries for run in self.runs)
-
-    @property
     def choices(self) -> Mapping[str, int | str]:
         return {"d": self.head_dim, "decay": self.decay}
 
@@ -58,7 +49,7 @@ class Case(case.Case):
     def shape(self) -> Sequence[str | bool]:
         return [
             self.op,
-            f"B{self.batch}-H{self.heads}-N{self.seq_len}-d{self.head_dim}",
+            self.sizes_in_id,
             self.key_heads != self.heads and f"key_heads={self.key_heads}",
             self.head_dim_v != self.head_dim and f"head_dim_v={self.head_dim_v}",
             self.decay != "head" and f"decay={self.decay}",
@@ -67,14 +58,8 @@ class Case(case.Case):
     def shape_words(self, *, with_lengths: bool) -> Sequence[str | bool]:
         return [
             "gated delta",
-            with_lengths and len(self.runs) == 1 and f"N={short(self.seq_len)}",
-            f"d={self.head_dim}",
+            *self.sizes_in_title(with_lengths),
             self.key_heads != self.heads and counted(self.key_heads, "key head"),
             self.head_dim_v != self.head_dim and f"V {self.head_dim_v}",
             self.decay != "head" and "decay by channel",
         ]
-
-    @property
-    def size_words(self) -> Sequence[str]:
-        batch = [] if self.feature("requests") else [f"batch {self.batch}"]
-        return [*batch, counted(self.heads, "head")]

@@ -19,7 +19,7 @@ DISTINCT_KEYS = 3
 
 
 def draw(case: Case) -> Inputs:
-    tokens = (1, case.tokens) if case.feature("requests") else (case.batch, case.seq_len)
+    tokens = (1, case.total_queries) if case.feature("requests") else (case.batch, case.seq_len)
     dtype, key_shape = case.torch_dtype, (*tokens, case.key_heads, case.head_dim)
     inputs = {
         "q": normalize(torch.randn(key_shape), dim=-1).to(dtype),

@@ -1,16 +1,15 @@
-"""A case of the indexer. With `requests`, its lengths are those of the longest ones."""
+"""A case of the indexer."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from attnbench.core import case
 from attnbench.core.feature import Feature
-from attnbench.core.lengths import Run, parse_runs, short
+from attnbench.core.lengths import Run
 from attnbench.core.requests import Requests
 from attnbench.core.timing import Timing
 from attnbench.operators.model_axis import ModelLayers, TensorParallel
-from attnbench.text.wording import counted
+from attnbench.operators.sequences import SequenceCase
 
 
 class PackedRequests(Requests):
@@ -26,7 +25,7 @@ class Pool(Feature):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Case(case.Case):
+class Case(SequenceCase):
     op: ClassVar[str] = "indexer"
     known_features: ClassVar[Mapping[str, Feature]] = {
         each.name: each
@@ -41,11 +40,6 @@ class Case(case.Case):
     seq_len: int
     kv_len: int
     head_dim: int
-
-    @property
-    def runs(self) -> tuple[Run, ...]:
-        notation = self.feature("requests")
-        return parse_runs(notation) if notation else (Run(self.batch, self.seq_len, self.kv_len),)
 
     @property
     def tokens_a_key(self) -> int:
@@ -66,22 +60,7 @@ class Case(case.Case):
 
     @property
     def shape(self) -> Sequence[str | bool]:
-        return [
-            self.op,
-            f"B{self.batch}-H{self.heads}-N{self.seq_len}-d{self.head_dim}",
-            self.kv_len != self.seq_len and f"kv_len={self.kv_len}",
-        ]
+        return [self.op, self.sizes_in_id, self.kv_len != self.seq_len and f"kv_len={self.kv_len}"]
 
     def shape_words(self, *, with_lengths: bool) -> Sequence[str | bool]:
-        with_lengths = with_lengths and len(self.runs) == 1
-        return [
-            self.op,
-            with_lengths and f"N={short(self.seq_len)}",
-            f"d={self.head_dim}",
-            with_lengths and self.kv_len != self.seq_len and f"{short(self.kv_len)} keys",
-        ]
-
-    @property
-    def size_words(self) -> Sequence[str]:
-        batch = [] if self.feature("requests") else [f"batch {self.batch}"]
-        return [*batch, counted(self.heads, "head")]
+        return [self.op, *self.sizes_in_title(with_lengths)]

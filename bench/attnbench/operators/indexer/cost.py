@@ -15,7 +15,7 @@ def useful_flops(case: Case, seen: Seen | None = None) -> int:
 def least_bytes(case: Case, seen: Seen | None = None) -> int:
     """Each input read once, and each logit that a query may see written once."""
     a_head = case.head_dim * ELEMENT_BYTES[case.dtype] + FP32  # with its weight
-    queries = sum(run.requests * run.queries for run in case.runs)
+    queries = case.total_queries
     return queries * case.heads * a_head + key_bytes(case) + _seen_pairs(case) * FP32
 
 

@@ -1,6 +1,6 @@
 """The indexer in a worker: its tensors, and which of its logits are judged."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import torch
@@ -8,54 +8,61 @@ from torch import Tensor
 
 from attnbench.core.lengths import Place, Run, each_request, places_of_runs, starts_of
 from attnbench.core.mismatch import wrong_form
-from attnbench.core.operator import Inputs, Part
+from attnbench.core.operator import Inputs, Operator, Part
 from attnbench.operators.indexer.case import Case
+from attnbench.operators.indexer.reference import index
 
 VALUES_AT_ONCE = 2**25
 
 
-def draw(case: Case) -> Inputs:
-    queries, keys = each_request(case.stored_runs)
-    rows, columns = [case.batch, case.seq_len], [case.batch, case.most_keys]
-    packing = {}
-    if case.feature("requests"):
-        rows, columns = [sum(queries)], [sum(keys)]
-        starts = {"cu_seqlens_q": starts_of(queries), "cu_seqlens_k": starts_of(keys)}
-        packing = {name: torch.tensor(each, dtype=torch.int32) for name, each in starts.items()}
-    if case.feature("pool"):
-        packing["counts"] = key_counts(case).view(rows)
-    return {
-        "q": torch.randn(*rows, case.heads, case.head_dim).to(case.torch_dtype),
-        "k": torch.randn(*columns, case.head_dim).to(case.torch_dtype),
-        "weights": torch.randn(*rows, case.heads) * (case.heads * case.head_dim) ** -0.5,
-        **packing,
-    }
+class Logits(Operator):
+    reference = staticmethod(index)
+
+    def inputs(self, case: Case) -> Inputs:
+        queries, keys = each_request(case.stored_runs)
+        rows, columns, packing = _rows(case), [case.batch, case.most_keys], {}
+        if case.feature("requests"):
+            columns = [sum(keys)]
+            starts = {"cu_seqlens_q": starts_of(queries), "cu_seqlens_k": starts_of(keys)}
+            packing = {name: torch.tensor(at, dtype=torch.int32) for name, at in starts.items()}
+        if case.feature("pool"):
+            packing["counts"] = key_counts(case).view(rows)
+        return {
+            "q": torch.randn(*rows, case.heads, case.head_dim).to(case.torch_dtype),
+            "k": torch.randn(*columns, case.head_dim).to(case.torch_dtype),
+            "weights": torch.randn(*rows, case.heads) * (case.heads * case.head_dim) ** -0.5,
+            **packing,
+        }
+
+    def hard_inputs(self, case: Case) -> Mapping[str, Callable[[Inputs], None]]:
+        return {"all of a query's weight on one head": _weigh_one_head}
+
+    def parts(self, case: Case, inputs: Inputs, every_value: bool) -> Iterator[Part]:
+        """Some rows of some requests, with the keys that the last of those rows sees."""
+        counts = key_counts(case).view(inputs["weights"].shape[:-1])
+        by_query = {"q": inputs["q"], "weights": inputs["weights"], "counts": counts}
+        for (run, place), tokens in zip(places_of_runs(case.stored_runs), case.runs, strict=True):
+            of_run = {name: _of_run(case, run, place, each) for name, each in by_query.items()}
+            k = inputs["k"].flatten(0, -2)[place.key :][: run.requests * run.keys]
+            k = k.unflatten(0, (run.requests, -1))
+            row_step = max(VALUES_AT_ONCE // run.keys, 1)
+            request_step = max(VALUES_AT_ONCE // (run.keys * max(run.queries, case.head_dim)), 1)
+            for requests in _slices(run.requests, request_step):
+                for rows in _slices(run.queries, row_step):
+                    keys = slice(
+                        max((rows.stop + tokens.keys - run.queries) // case.tokens_a_key, 1)
+                    )
+                    own = {name: each[requests, rows] for name, each in of_run.items()}
+                    cut = partial(_cut, case, run, place, (requests, rows, keys), own["counts"])
+                    yield Part(own | {"k": k[requests, keys]}, cut)
 
 
-def weigh_one_head(inputs: Inputs) -> None:
+def _weigh_one_head(inputs: Inputs) -> None:
     """Each query takes another. In a sum of many heads, a fault in one counts for little."""
     weights = inputs["weights"]
     rows = weights.view(-1, weights.shape[-1])
     heads = torch.arange(rows.shape[1])
     rows.mul_(heads == heads.flip(0)[torch.arange(len(rows)) % len(heads), None])
-
-
-def parts(case: Case, inputs: Inputs) -> Iterator[Part]:
-    """Some rows of some requests, with the keys that the last of those rows sees."""
-    counts = key_counts(case).view(inputs["weights"].shape[:-1])
-    by_query = {"q": inputs["q"], "weights": inputs["weights"], "counts": counts}
-    for (run, place), tokens in zip(places_of_runs(case.stored_runs), case.runs, strict=True):
-        of_run = {name: _of_run(case, run, place, each) for name, each in by_query.items()}
-        k = inputs["k"].flatten(0, -2)[place.key :][: run.requests * run.keys]
-        k = k.unflatten(0, (run.requests, -1))
-        row_step = max(VALUES_AT_ONCE // run.keys, 1)
-        request_step = max(VALUES_AT_ONCE // (run.keys * max(run.queries, case.head_dim)), 1)
-        for requests in _slices(run.requests, request_step):
-            for rows in _slices(run.queries, row_step):
-                keys = slice(max((rows.stop + tokens.keys - run.queries) // case.tokens_a_key, 1))
-                own = {name: each[requests, rows] for name, each in of_run.items()}
-                cut = partial(_cut, case, run, place, (requests, rows, keys), own["counts"])
-                yield Part(own | {"k": k[requests, keys]}, cut)
 
 
 def key_counts(case: Case) -> Tensor:
@@ -67,13 +74,8 @@ def key_counts(case: Case) -> Tensor:
     return (torch.cat(counts) + 1) // case.tokens_a_key
 
 
-def _shape_of_logits(case: Case) -> torch.Size:
-    rows = (
-        [sum(each_request(case.runs)[0])]
-        if case.feature("requests")
-        else [case.batch, case.seq_len]
-    )
-    return torch.Size([*rows, case.most_keys])
+def _rows(case: Case) -> list[int]:
+    return [case.total_queries] if case.feature("requests") else [case.batch, case.seq_len]
 
 
 def _cut(
@@ -86,7 +88,7 @@ def _cut(
     logits: Tensor,
 ) -> Tensor:
     """With 0 for each logit that its query may not see: kernels leave anything there."""
-    if failure := wrong_form(name, logits, shape=_shape_of_logits(case)):
+    if failure := wrong_form(name, logits, shape=torch.Size([*_rows(case), case.most_keys])):
         raise failure
     own = _of_run(case, run, place, logits)[share]
     return own.where(torch.arange(own.shape[-1], device=own.device) < counts[..., None], 0)

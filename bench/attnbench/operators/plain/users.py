@@ -45,10 +45,6 @@ class UsersCase(Case):
         }
         return [sizes.get(str(word), word) for word in self.shape]
 
-    @property
-    def size_words(self) -> Sequence[str]:
-        return ()
-
 
 class UsersSpec(Spec):
     case_type = UsersCase

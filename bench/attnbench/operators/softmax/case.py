@@ -1,19 +1,19 @@
-"""A case of softmax attention. With `requests`, its shape is that of the longest ones."""
+"""A case of softmax attention."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from attnbench.core import case
 from attnbench.core.case import DType
-from attnbench.core.lengths import Run, parse_runs, short
+from attnbench.core.lengths import short
+from attnbench.operators.sequences import SequenceCase
 from attnbench.operators.softmax.features import FEATURES
 from attnbench.operators.softmax.features.base import Feature
 from attnbench.text.wording import counted
 
 
 @dataclass(frozen=True, kw_only=True)
-class Case(case.Case):
+class Case(SequenceCase):
     """A user's `prepare` function receives one, so its fields are public."""
 
     op: ClassVar[str] = "softmax"
@@ -31,12 +31,6 @@ class Case(case.Case):
     @property
     def active_features(self) -> Sequence[Feature]:
         return [feature for feature in FEATURES.values() if feature.is_on(self)]
-
-    @property
-    def runs(self) -> tuple[Run, ...]:
-        """The batch, as runs of requests that have the same lengths."""
-        notation = self.feature("requests")
-        return parse_runs(notation) if notation else (Run(self.batch, self.seq_len, self.kv_len),)
 
     @property
     def reach(self) -> tuple[int | None, int | None]:
@@ -69,7 +63,7 @@ class Case(case.Case):
     @property
     def shape(self) -> Sequence[str | bool]:
         return [
-            f"B{self.batch}-H{self.heads}-N{self.seq_len}-d{self.head_dim}",
+            self.sizes_in_id,
             self.kv_heads != self.heads and f"kv_heads={self.kv_heads}",
             self.kv_len != self.seq_len and f"kv_len={self.kv_len}",
             self.causal and "causal",
@@ -77,17 +71,9 @@ class Case(case.Case):
         ]
 
     def shape_words(self, *, with_lengths: bool) -> Sequence[str | bool]:
-        with_lengths = with_lengths and len(self.runs) == 1
         return [
-            with_lengths and f"N={short(self.seq_len)}",
-            f"d={self.head_dim}",
-            with_lengths and self.kv_len != self.seq_len and f"{short(self.kv_len)} keys",
+            *self.sizes_in_title(with_lengths),
             self.kv_heads != self.heads and counted(self.kv_heads, "KV head"),
             self.causal and "causal",
             self.window is not None and f"window {short(self.window)}",
         ]
-
-    @property
-    def size_words(self) -> Sequence[str]:
-        batch = [] if self.feature("requests") else [f"batch {self.batch}"]
-        return [*batch, counted(self.heads, "head")]

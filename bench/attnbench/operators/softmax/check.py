@@ -157,7 +157,7 @@ class Check:
 
 def _is_whole(sample: list[Part]) -> bool:
     case = sample[0].case
-    rows = sum(run.requests * run.queries for run in case.runs) * case.kv_heads
+    rows = case.total_queries * case.kv_heads
     return sum(len(part.groups) * len(part.rows) for part in sample) == rows
 
 

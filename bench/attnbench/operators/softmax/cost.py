@@ -35,7 +35,7 @@ def least_bytes(case: Case, seen: Seen | None = None) -> int:
 
 
 def tensor_sizes(case: Case, seen: Seen | None = None) -> Sizes:
-    queries = case.heads * sum(run.requests * run.queries for run in case.runs)
+    queries = case.heads * case.total_queries
     keys, element = (seen or count_seen(case)).keys, ELEMENT_BYTES[case.dtype]
     sizes = Sizes(
         q=queries * case.head_dim * element,

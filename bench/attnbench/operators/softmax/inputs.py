@@ -24,7 +24,7 @@ class Inputs:
     ) -> None:
         self.case, self.find_function = case, find_function
         self.generator = torch.Generator(case.device).manual_seed(seed)
-        queries = sum(run.requests * run.queries for run in case.runs)
+        queries = case.total_queries
         keys = sum(run.requests * run.keys for run in case.runs)
         self.q = self._normal(queries, case.heads, case.head_dim)
         self.k = self._normal(keys, case.kv_heads, case.head_dim)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from attnbench.core import values
 from attnbench.core.axis import Axis
 from attnbench.core.case import Device
 from attnbench.core.feature import Objection, Point
 from attnbench.core.implementation import Implementation
-from attnbench.core.spec import Replay, Spec
-from attnbench.core.values import COUNT_SCHEMA, FLAG_SCHEMA, OPTIONAL_COUNT_SCHEMA
+from attnbench.core.spec import Replay
 from attnbench.operators.model_axis import MOST_DECODE_QUERIES
+from attnbench.operators.sequences import BATCH, HEADS, KV_LEN, SEQ_LEN, SequenceSpec
 from attnbench.operators.softmax import captured, cost, io_model
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.features.mask import must_evaluate_mask
@@ -22,35 +22,23 @@ from attnbench.operators.softmax.peers import BUILT_IN
 if TYPE_CHECKING:
     from attnbench.core.ruler import FindFunction, Ruler
 
-DEFAULT_HEADS = 8
 _AXES = {
-    "head_dim": Axis(values.count, COUNT_SCHEMA, "The size of a head."),
-    "causal": Axis(values.flag, FLAG_SCHEMA, "Aligned bottom-right. Default: false."),
-    "window": Axis(
-        values.optional_count,
-        OPTIONAL_COUNT_SCHEMA,
-        "A query sees the keys less than this far away.",
-    ),
-    "seq_len": Axis(values.count, COUNT_SCHEMA, "Queries in a sequence; 1k is 1024."),
-    "kv_len": Axis(
-        values.optional_count, OPTIONAL_COUNT_SCHEMA, "Keys in a sequence. Default: seq_len."
-    ),
-    "batch": Axis(values.count, COUNT_SCHEMA, "Default: 1."),
-    "tokens": Axis(values.count, COUNT_SCHEMA, "Sets batch to max(1, tokens // seq_len)."),
-    "heads": Axis(values.count, COUNT_SCHEMA, f"Query heads. Default: {DEFAULT_HEADS}."),
-    "hidden": Axis(values.count, COUNT_SCHEMA, "Sets heads to max(1, hidden // head_dim)."),
-    "kv_heads": Axis(
-        values.optional_count, OPTIONAL_COUNT_SCHEMA, "Divides heads. Default: heads."
-    ),
+    "head_dim": Axis.count("The size of a head."),
+    "causal": Axis(values.flag, values.FLAG_SCHEMA, "Aligned bottom-right. Default: false."),
+    "window": Axis.optional_count("A query sees the keys less than this far away."),
+    "seq_len": SEQ_LEN,
+    "kv_len": KV_LEN,
+    "batch": BATCH,
+    "tokens": Axis.count("Sets batch to max(1, tokens // seq_len)."),
+    "heads": HEADS,
+    "hidden": Axis.count("Sets heads to max(1, hidden // head_dim)."),
+    "kv_heads": Axis.optional_count("Divides heads. Default: heads."),
 }
-_ALIASES = {"n": "seq_len", "d": "head_dim"}
 _STANDS_FOR = {"tokens": "batch", "hidden": "heads"}
 
 
-class Softmax(Spec):
-    case_type = Case
-    axes, aliases, stands_for = _AXES, _ALIASES, _STANDS_FOR
-    required = ("seq_len", "head_dim")
+class Softmax(SequenceSpec):
+    case_type, axes, stands_for = Case, _AXES, _STANDS_FOR
     keywords, optional = ("causal", "window"), ("window",)
     torch_functions = ("scaled_dot_product_attention",)
     table_axes = ("seq_len", "kv_len", "head_dim", "causal", "window")
@@ -64,18 +52,13 @@ class Softmax(Spec):
     least_bytes = staticmethod(cost.least_bytes)
     model_cost = staticmethod(io_model.model_cost)
 
-    def resolve(self, point: Point) -> Point:
-        seq_len, head_dim = point["seq_len"], point["head_dim"]
-        heads = point.get("heads", DEFAULT_HEADS)
+    def resolve(self, point: Point) -> dict[str, Any]:
+        sizes = super().resolve(point)
         if "hidden" in point:
-            heads = max(1, point["hidden"] // head_dim)
-        return {
-            "batch": point.get("batch") or max(1, point.get("tokens", 0) // seq_len),
-            "heads": heads,
-            "kv_heads": point.get("kv_heads") or heads,
-            "seq_len": seq_len,
-            "kv_len": point.get("kv_len") or seq_len,
-            "head_dim": head_dim,
+            sizes["heads"] = max(1, point["hidden"] // point["head_dim"])
+        return sizes | {
+            "batch": point.get("batch") or max(1, point.get("tokens", 0) // point["seq_len"]),
+            "kv_heads": point.get("kv_heads") or sizes["heads"],
             "causal": point.get("causal", False),
             "window": point.get("window"),
             "inputs_digest": captured.digest(point["inputs"]) if "inputs" in point else "",
