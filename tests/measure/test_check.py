@@ -39,6 +39,7 @@ def measure():
         ("clamps_the_scores", {"causal": False}, "large scores.*output is"),
         ("takes_the_first_keys_maximum", {"causal": False, "kv_len": 64, "seq_len": 1}, "large"),
         ("drops_the_last_key", {"seq_len": 1, "kv_len": 9000, "dtype": "bf16"}, "output is off"),
+        ("leaves_its_padding_unmasked", {"seq_len": 1, "kv_len": 1023, "dtype": "bf16"}, "large"),
         ("computes_early", {}, "or computed in `prepare`"),
         ("computes_early_in_pieces", {}, "or computed in `prepare`"),
         ("wants_tokens_first", {}, "^`layout` looks wrong: the function seems to use bshd"),

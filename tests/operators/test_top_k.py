@@ -74,7 +74,7 @@ def test_right_kernels_pass(measure, device, axes):
         ("takes_unused_for_the_first_key", "N: 1, kv_len: 500, top_k: 512"),
         ("shares_a_neighbours_keys", "N: 4, kv_len: 4k, top_k: 2k"),
         ("sees_every_key", "N: 1, kv_len: 2049, top_k: 2k"),
-        ("always_adds_the_first_key", "N: 1, batch: 4, kv_len: 4k, top_k: 64"),
+        ("always_adds_the_first_key", "N: 1, batch: 4, kv_len: 16k, top_k: 1k"),
         ("counts_from_the_batchs_start", "requests: q9_q1s90, top_k: 16"),
     ],
 )

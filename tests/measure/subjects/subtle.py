@@ -39,6 +39,10 @@ def drops_the_last_key(q, k, v, causal):
     return sdpa(q, k[:, :, :-1], v[:, :, :-1])
 
 
+def leaves_its_padding_unmasked(q, k, v, causal):
+    return sdpa(q, *(torch.nn.functional.pad(x, (0, 0, 0, -x.shape[2] % 64)) for x in (k, v)))
+
+
 def computes_early(case, q, k, v):
     out = sdpa(q, k, v, is_causal=case.causal)
     return lambda: out.clone()

@@ -37,6 +37,7 @@ def scatter(inputs: Inputs) -> None:
 
 def mark_ends(inputs: Inputs) -> None:
     """Among thousands of keys, one too many or too few hardly shows, unless its score is high."""
+    scatter(inputs)  # or the first key and the query's own would always be chosen
     inputs.spread(1)
     queries, keys = inputs.reserve(0)
     for own_queries, own_keys, indices in zip(

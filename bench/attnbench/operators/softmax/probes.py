@@ -27,7 +27,7 @@ def _harden(inputs: Inputs) -> None:
         inputs.lead(queries[:, (run.queries - 1) % 4 :: 4], keys[:, 0], SINK_NATS)
     # For some rows every score is far below 0, which a maximum that starts at 0 cannot take.
     queries, keys = inputs.reserve(2)
-    inputs.lead(queries[1::5], keys, SINK_NATS)
+    inputs.lead(queries[1::5] if len(queries) > 1 else queries, keys, SINK_NATS)
     queries.neg_()
     for run, queries, keys in zip(case.runs, *_by_run(inputs, outliers), strict=True):
         seen = visible_keys(case, run, run.queries - 1)
