@@ -83,7 +83,12 @@ def test_rounding_the_states_gradient_passes_where_repeated_keys_magnify_it(meas
 @pytest.mark.parametrize(
     ("impl", "mistake", "axes", "reason"),
     [
-        ("by_chunk", "leaves_the_tail_out_of_the_state", "N: 65", "^final_state is off"),
+        (
+            "by_chunk",
+            "leaves_the_tail_out_of_the_state",
+            "N: 65",
+            "^final_state is .*request 0, head",
+        ),
         ("by_chunk", "divides_by_the_decay", "N: 16", "decays near 0, .*NaN"),
         ("by_chunk", "cuts_the_inverse_short", "N: 64", "repeated keys, output is off"),
         ("by_token", "keeps_the_decay_in_bf16", "N: 100", "output is off"),

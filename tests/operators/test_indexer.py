@@ -62,6 +62,7 @@ def test_a_subtly_wrong_kernel_gets_no_time(measure, mistake):
     axes = f"{SHAPE}, N: 64, kv_len: 200, batch: 2, dtype: bf16"
     (measured,) = measure("logits:index", axes, mistake=mistake)
     assert (measured.status, measured.seconds) == ("wrong", None), measured.reason
+    assert ", row " in measured.reason or "has shape" in measured.reason
 
 
 def test_a_pooled_key_is_seen_once_all_of_its_tokens_have_come(measure):

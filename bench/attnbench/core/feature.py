@@ -24,7 +24,7 @@ class Probe:
     """Inputs on which some mistake shows. `shape` changes N(0,1) inputs in place."""
 
     name: str  # follows "on inputs with"
-    shape: Callable[[Any], None]
+    shape: Callable[[Any], object]
     large_scores: bool = False
     every_value: bool = False  # the mistake may show in one row alone
     advice: str = ""  # follows the reason of a failure

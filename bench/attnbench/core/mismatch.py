@@ -1,7 +1,7 @@
 """Says where a result differs from the reference, so that the kernel can be repaired."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -29,9 +29,8 @@ def wrong_values(
     name: str, got: Tensor, exact: Tensor, usual: Tensor, tolerance: float, places: Places
 ) -> CaseFailed:
     """`usual` is the error that a tolerance of 1 allows. It and `places` broadcast to `got`."""
-    errors = (
-        (got.double() - exact).abs().masked_fill(got == exact, 0).nan_to_num(math.inf, math.inf)
-    )
+    errors = (got.double() - exact.double()).abs().masked_fill(got.double() == exact, 0)
+    errors = errors.nan_to_num(math.inf, math.inf)
     usual = usual.expand(got.shape)
     excess = (errors / usual).masked_fill(errors == 0, 0)
     is_wrong, worst = excess > tolerance, int(excess.argmax())
@@ -52,13 +51,13 @@ def wrong_values(
     why += f" ({where}); {allowed:.3g} is allowed"
     if got.is_floating_point() and _looks_like_rounding(errors, exact, at):
         with_room = float(f"{1.3 * float(excess.max()):.2g}")  # for other inputs
-        why += f", so it would need `tolerance: {with_room:g}`"
+        why += f". If it rounds more on purpose, it would need `tolerance: {with_room:g}`"
     return CaseFailed("wrong", why, mismatch)
 
 
-def places_of(shape: torch.Size, numbers: Tensor, names: tuple[str, ...] = ()) -> Places:
+def places_of(shape: torch.Size, numbers: Tensor, names: Sequence[str]) -> Places:
     """From values' flat `numbers` in a tensor of this shape."""
-    names = names or tuple(f"axis {number}:" for number in range(len(shape)))
+    names = [*names[: len(shape)], *(f"axis {at}:" for at in range(len(names), len(shape)))]
     return dict(zip(names, torch.unravel_index(numbers, shape), strict=True)) if shape else {}
 
 

@@ -28,6 +28,7 @@ class Operator(ABC):
 
     axes: Mapping[str, Any] = {}  # with their defaults
     outputs: Sequence[str] = ()  # names for messages, if the reference returns several tensors
+    in_place: Sequence[str] = ()  # the inputs that a call changes, which are checked like outputs
 
     @abstractmethod
     def inputs(self, case: Any) -> Inputs:
@@ -54,6 +55,10 @@ class Operator(ABC):
         A name completes the phrase "on inputs with".
         """
         return {}
+
+    def dimensions(self, case: Any, name: str) -> Sequence[str]:
+        """Words such as "row" for those of an output or an input, to say where a mistake lies."""
+        return ()
 
     def parts(self, case: Any, inputs: Inputs, every_value: bool) -> Iterable[Part]:
         """For a problem that is too large or too slow for the reference to take at once.

@@ -28,6 +28,8 @@ class Ruler(ABC):
 
     positional: Sequence[str]  # the arguments that are passed without their names
     reference: Callable[..., Any]  # for `impl: reference`, where the operator has that
+    in_place: Sequence[str] = ()  # the arguments that it changes, which follow its outputs
+    memory_format = torch.contiguous_format  # so that no transpose is timed
     timed_probe: Probe | None = None
     probes: Sequence[Probe]  # checked after the timing
 
@@ -78,6 +80,15 @@ class Ruler(ABC):
     def must_read(self, seen: Seen | None) -> tuple[int, int]:
         """The bytes that every call reads, and those of one of their values."""
         return 0, 1
+
+
+def with_changed(returned: Any, changed: Sequence[Tensor] = ()) -> list[Any]:
+    """What a function returned, as a list, and then the inputs that it changed in place."""
+    if returned is None and changed:
+        return [*changed]
+    # By the built-in types' own methods, since a subclass's could do the work now.
+    kinds: list[Any] = [kind for kind in (tuple, list) if issubclass(type(returned), kind)]
+    return [*(kinds[0].__iter__(returned) if kinds else [returned]), *changed] or [None]
 
 
 def gradient_name(tensor: str) -> str:

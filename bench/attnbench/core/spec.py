@@ -25,7 +25,7 @@ class Definition:
 
     target: str  # module:Class
     axes: Settings  # with their defaults
-    digest: str  # of the class's source
+    digest: str  # of the source of the class, and of the user's code that it calls
     pickled: bytes = field(compare=False, repr=False)
 
 

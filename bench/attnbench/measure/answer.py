@@ -14,6 +14,9 @@ class Posted(NamedTuple):
     strides: tuple[int, ...]
     offset: int
     size: int
+    # torch may leave these to whoever reads the bytes.
+    is_negated: bool
+    is_conjugate: bool
 
 
 class Address(NamedTuple):

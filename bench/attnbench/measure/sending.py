@@ -20,19 +20,21 @@ def pickled(value: Any, meet: Callable[[Any], None] = lambda part: None) -> byte
     stream = io.BytesIO()
     pickler = _Pickler(stream)
     pickler.meet = meet
+    pickler.by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
     pickler.dump(value)
     return stream.getvalue()
 
 
 class _Pickler(cloudpickle.Pickler):
     meet: Callable[[Any], None]
+    by_value: set[str]  # the modules whose functions are copied
 
     def reducer_override(self, value: Any) -> Any:
         self.meet(value)
         bases = {base.__name__ for base in type(value).__mro__ if _is_tritons(base)}
         if bases & {"JITCallable", "InterpretedFunction"}:
             return _reduce_kernel(value, bases)
-        if isinstance(value, _CACHED) and value.__module__ == "__main__":
+        if isinstance(value, _CACHED) and value.__module__ in self.by_value:
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, ModuleType) and type(value) is not ModuleType:  # such as `torch.ops`
             return import_module, (value.__name__,)

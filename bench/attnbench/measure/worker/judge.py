@@ -1,5 +1,8 @@
 """One case in the judge: a worker that never runs the code under test, and only reads its bytes."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -25,8 +28,10 @@ def load_libraries() -> None:
 class Judge:
     def __init__(self, subject: Subject, job: Job) -> None:
         self._job, self._device, self._ruler = job, job.case.device, ruler_for(subject, job)
+        self._subject = subject
         is_counted = operator_of(job.case).needs_counting(job.case)
-        self.seen = self._ruler.count(self._device) if is_counted else None
+        with self._without_imports():
+            self.seen = self._ruler.count(self._device) if is_counted else None
         self.probe_names = [probe.name for probe in self._ruler.probes]
         self._kept: dict[str, tuple[int, Tensors]] = {}
 
@@ -64,7 +69,8 @@ class Judge:
         probe = self._ruler.timed_probe if number is None else self._ruler.probes[number]
         every_value = every_value or bool(probe and number is not None and probe.every_value)
         try:
-            return self._ruler.check(self._ruler.draw(seed, probe), results, probe, every_value)
+            with self._without_imports():
+                return self._ruler.check(self._ruler.draw(seed, probe), results, probe, every_value)
         except CaseFailed as failure:
             if not probe:
                 raise
@@ -73,3 +79,13 @@ class Judge:
             raise CaseFailed(
                 failure.status, why, mismatch and replace(mismatch, inputs=probe.name)
             ) from None
+
+    @contextmanager
+    def _without_imports(self) -> Iterator[None]:
+        """A module that an operator imports late is not in its copy, so a change could edit it."""
+        before = {*sys.modules}
+        yield
+        late = sorted(filter(self._subject.owns, sys.modules.keys() - before))
+        if late and self._job.definition:
+            why = f"the operator imports {late[0]} as it runs: import it at the top of the file"
+            raise CaseFailed("error", why)

@@ -54,7 +54,9 @@ def collect(answer: Answer, device: Device) -> Tensors:
             if posted.size:
                 _copy(raw.data_ptr(), pointer + posted.offset, posted.size, device)
             typed = torch.empty(0, dtype=getattr(torch, posted.dtype), device=device)
-            results[name] = typed.set_(raw.untyped_storage(), 0, posted.shape, posted.strides)
+            typed.set_(raw.untyped_storage(), 0, posted.shape, posted.strides)
+            typed = typed.conj_physical() if posted.is_conjugate else typed
+            results[name] = -typed if posted.is_negated else typed
         if device == "cuda":
             torch.cuda.synchronize()
     return results
@@ -75,7 +77,8 @@ def _describe(name: str, tensor: Tensor, device: Device, offset: int) -> tuple[i
     last = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
     size = (last + 1) * base.element_size(tensor) if all(shape) else 0
     dtype = str(base.dtype.__get__(tensor)).removeprefix("torch.")
-    return pointer, Posted(dtype, tuple(shape), tuple(strides), offset, size)
+    signs = base.is_neg(tensor), base.is_conj(tensor)
+    return pointer, Posted(dtype, tuple(shape), tuple(strides), offset, size, *signs)
 
 
 class _HostMemory:

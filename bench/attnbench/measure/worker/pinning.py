@@ -3,6 +3,7 @@
 import inspect
 import os
 import pickle
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
@@ -17,7 +18,8 @@ from attnbench.core.results import CaseFailed
 from attnbench.measure.worker.files_used import watch_files
 from attnbench.project.subject import ABSENT, CopiedSubject, Subject
 
-LONGEST_MESSAGE = 400
+LONGEST_MESSAGE = 500
+_PLUMBING = re.compile(r"importlib|attnbench/(core|measure|operators/plain)/")
 
 _unpickled = cache(pickle.loads)  # once, so that it keeps its state as a module would
 
@@ -77,7 +79,7 @@ def resolve(subject: Subject, target: str, keywords: Iterable[str]) -> Callable[
         if f"{module_name}.".startswith(f"{lacks}."):
             raise missing(f"no module {lacks} in the sources or installed") from None
         raise CaseFailed(
-            "error", f"cannot import {target if sent else module_name}: {_describe(error)}"
+            "error", f"cannot import {target if sent else module_name}: {describe_error(error)}"
         ) from error
     try:
         function: Any = reduce(getattr, function_name.split("."), module)
@@ -88,12 +90,15 @@ def resolve(subject: Subject, target: str, keywords: Iterable[str]) -> Callable[
     return function  # type: ignore[no-any-return]
 
 
-def _describe(error: BaseException) -> str:
-    """With the last place outside Python's own import machinery, and ours."""
+def describe_error(error: BaseException) -> str:
+    """With its last place outside Python's import machinery and our plumbing, if it has one."""
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [one for one in frames if one.filename != __file__ and "importlib" not in one.filename]
-    place = f" at {Path(theirs[-1].filename).name}:{theirs[-1].lineno}" if theirs else ""
-    return f"{type(error).__name__}{place}: {' '.join(str(error).split())[:LONGEST_MESSAGE]}"
+    theirs = [one for one in frames if not _PLUMBING.search(one.filename)]
+    frame = (theirs or frames)[-1]
+    # Code that was sent to a worker may have lost its file's name.
+    place = frame.name if frame.filename.startswith("<") else Path(frame.filename).name
+    message = " ".join(str(error).split())[:LONGEST_MESSAGE]
+    return f"{type(error).__name__} at {place}:{frame.lineno}: {message}"
 
 
 def unknown_keywords(function: Callable[..., Any], keywords: Iterable[str]) -> list[str] | None:

@@ -6,17 +6,14 @@ import sys
 import traceback
 from multiprocessing.connection import Connection
 from operator import attrgetter
-from pathlib import Path
 
 import torch
 
 from attnbench.core.results import CaseFailed
 from attnbench.measure.worker.loading import is_refusal
-from attnbench.measure.worker.pinning import pin
+from attnbench.measure.worker.pinning import LONGEST_MESSAGE, describe_error, pin
 from attnbench.measure.worker.session import Session
 from attnbench.sweep.model import Job
-
-LONGEST_REASON = 500
 
 
 def serve(channel_fd: int) -> None:
@@ -54,14 +51,12 @@ def _as_failure(error: BaseException, *, is_skip: bool) -> CaseFailed:
         or isinstance(error, NotImplementedError)
         or type(error).__name__ == "OutOfResources"
     ):
-        return CaseFailed("skipped", message[:LONGEST_REASON] or "not implemented")
+        return CaseFailed("skipped", message[:LONGEST_MESSAGE] or "not implemented")
     if (
         isinstance(error, torch.OutOfMemoryError | MemoryError)
         or "can't allocate memory" in message
     ):
         return CaseFailed(
-            "oom", ". ".join(message.split(". ")[:2])[:LONGEST_REASON] or "out of memory"
+            "oom", ". ".join(message.split(". ")[:2])[:LONGEST_MESSAGE] or "out of memory"
         )
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{Path(frame.filename).name}:{frame.lineno}"
-    return CaseFailed("error", f"{type(error).__name__} at {place}: {message[:LONGEST_REASON]}")
+    return CaseFailed("error", describe_error(error))

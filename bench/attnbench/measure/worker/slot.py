@@ -26,7 +26,8 @@ class Slot:
         self.returned: Any = None  # or every slot would get the same memory for its output
 
     def tensors(self) -> list[Tensor]:
-        return [each for each in tensors_of(self.held).values() if each.numel()]
+        """Flat, in the order of their memory, which has no gaps."""
+        return [x.as_strided([x.numel()], [1]) for x in tensors_of(self.held).values() if x.numel()]
 
     def renew(self, seed: int, *, prepares: bool = True) -> Call:
         """The call on new values at the old addresses."""
@@ -42,8 +43,12 @@ class Slot:
             results = self._workload.results(lifted(call))
         synchronise(self._workload.case.device)
         for name, tensor in tensors_of(self.held).items():
-            if not have_same_bits(tensor, pristine[name]):
-                raise CaseFailed("wrong", f"it changed its input {name}", Mismatch(tensor=name))
+            may_change = name in self._workload.ruler.in_place
+            if not (may_change or have_same_bits(tensor, pristine[name])):
+                hint = ", which is not in `in_place`" if self._workload.job.definition else ""
+                raise CaseFailed(
+                    "wrong", f"it changed its input {name}{hint}", Mismatch(tensor=name)
+                )
         return results
 
     def follows_its_inputs(self, seed: int) -> bool:
@@ -80,8 +85,7 @@ class Slot:
             if isinstance(value, Tensor):
                 held = self.held.get(name)
                 if held is None or (held.shape, held.dtype) != (value.shape, value.dtype):
-                    # Contiguous, so that no transpose is timed.
-                    held = torch.empty_like(value, memory_format=torch.contiguous_format)
+                    held = torch.empty_like(value, memory_format=self._workload.ruler.memory_format)
                 value = held.copy_(value)
             self.held[name] = value
 

@@ -124,7 +124,7 @@ class GpuTimer(ColdStart, BurstTimer):
         if is_warm:
             with torch.cuda.stream(self._stream):
                 for tensor in [*turn.inputs()] * READS_TO_WARM:
-                    tensor.view(-1).view(torch.uint8).max()
+                    tensor.view(torch.uint8).max()
             self.mark()
         else:
             self.shuffle_multiprocessors()

@@ -58,6 +58,10 @@ class Trial:
         """Compiles the case."""
         self._workload, self._timer, self._dice = workload, timer, random.Random(seed)
         self._device, self._timing = workload.case.device, workload.case.feature("timing")
+        if self._timing == SUSTAINED and workload.ruler.in_place:
+            raise CaseFailed(
+                "skipped", "it works in place, so a loop would feed it its own results"
+            )
         self._held_before = held_bytes(self._device)
         self._slots = [Slot(workload)]
         self._outboxes = [Outbox(self._device) for _ in range(SAMPLES_A_ROUND)]

@@ -10,7 +10,7 @@ from torch import Tensor
 from attnbench.core.feature import Probe
 from attnbench.core.implementation import Call
 from attnbench.core.results import CaseFailed, Mismatch
-from attnbench.core.ruler import Arguments, Tensors, gradient_name, tensors_of
+from attnbench.core.ruler import Arguments, Tensors, gradient_name, tensors_of, with_changed
 from attnbench.measure.worker.loading import load_implementation, ruler_for
 from attnbench.measure.worker.seal import lifted
 from attnbench.measure.worker.timers import synchronise
@@ -53,8 +53,9 @@ class Workload:
         self.gradients = {gradient_name(name): name for name in self.ruler.leaves(inputs)}
         shapes = [each.shape for each in tensors_of(arguments).values()]
         if not self._forms or shapes != self._shapes:  # only a call tells its outputs' forms
+            layout = self.ruler.memory_format
             copies = {
-                name: each.contiguous().clone() for name, each in tensors_of(arguments).items()
+                name: x.clone(memory_format=layout) for name, x in tensors_of(arguments).items()
             }
             outputs = self._outputs(lifted(self.prepare(arguments | copies).forward))
             self._forms = {
@@ -73,8 +74,13 @@ class Workload:
         keywords = {name: each for name, each in arguments.items() if not name.startswith(UPSTREAM)}
         keywords |= self._keywords
         tensors = [keywords.pop(name) for name in self.ruler.positional]
-        if not self.has_prepare:
-            return Prepared(partial(self._function, *tensors, **keywords), arguments)
+        call = partial(self._function, *tensors, **keywords)
+        forward = self._plan(tensors, keywords) if self.has_prepare else call
+        if changed := [arguments[name] for name in self.ruler.in_place]:
+            return Prepared(lambda: with_changed(forward(), changed), arguments)
+        return Prepared(forward, arguments)
+
+    def _plan(self, tensors: list[Tensor], keywords: Arguments) -> Call:
         clock, wait = time.perf_counter, partial(synchronise, self.case.device)
         wait()
         with lifted:
@@ -86,7 +92,7 @@ class Workload:
             raise CaseFailed("error", "`prepare` must return the callable to time")
         self.backend = getattr(forward, "attnbench_backend", None)
         self.dense_mask = getattr(forward, "attnbench_dense_mask", False)
-        return Prepared(forward, arguments)
+        return forward
 
     def bind(self, prepared: Prepared) -> Call:
         """The call to time. A backward pass alone gets a forward pass of its own, here."""
@@ -116,11 +122,7 @@ class Workload:
         return self._outputs(returned) if self.case.pass_ == "forward" else dict(returned)
 
     def _outputs(self, returned: Any) -> Tensors:
-        # By the built-in types' own methods, since a subclass's could do the work now.
-        kinds: list[Any] = [kind for kind in (tuple, list) if issubclass(type(returned), kind)]
-        outputs = self.ruler.outputs(
-            [*kinds[0].__iter__(returned)] or [None] if kinds else [returned]
-        )
+        outputs = self.ruler.outputs(with_changed(returned))
         for name, each in outputs.items():
             if not issubclass(kind := type(each), Tensor):
                 mismatch = Mismatch(tensor=name, expected="Tensor", got=kind.__name__)

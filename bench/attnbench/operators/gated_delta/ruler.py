@@ -1,6 +1,6 @@
 """The gated delta rule in a worker, where it is checked in parts that there is room for."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import torch
@@ -23,6 +23,11 @@ class DeltaRule(Operator):
 
     def hard_inputs(self, case: Case) -> Mapping[str, Callable[[Inputs], None]]:
         return HARD_INPUTS
+
+    def dimensions(self, case: Case, name: str) -> Sequence[str]:
+        if name.endswith("state"):
+            return "request", "head", "row", "column"
+        return "batch", "token", "head", "column"
 
     def parts(self, case: Case, inputs: Inputs, every_value: bool) -> Iterator[Part]:
         """Each key head of a request becomes a request of its own. So heads are judged apart, and

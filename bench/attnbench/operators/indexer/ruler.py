@@ -1,6 +1,6 @@
 """The indexer in a worker: its tensors, and which of its logits are judged."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import torch
@@ -36,6 +36,9 @@ class Logits(Operator):
 
     def hard_inputs(self, case: Case) -> Mapping[str, Callable[[Inputs], None]]:
         return {"all of a query's weight on one head": _weigh_one_head}
+
+    def dimensions(self, case: Case, name: str) -> Sequence[str]:
+        return ("token", "key") if case.feature("requests") else ("batch", "row", "key")
 
     def parts(self, case: Case, inputs: Inputs, every_value: bool) -> Iterator[Part]:
         """Some rows of some requests, with the keys that the last of those rows sees."""

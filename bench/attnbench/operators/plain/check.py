@@ -1,9 +1,9 @@
 """Allows twice the error that the reference itself makes in the case's types, and one rounding."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,13 +18,35 @@ from attnbench.core.ruler import tensors_of
 # Bands of values are judged apart, or large ones would hide the faults of small ones. In fewer
 # values than these, the reference's largest error is a matter of luck.
 BAND = 2**14
+_WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+
+
+class Share(NamedTuple):
+    """What `cut` takes of one of a kernel's results."""
+
+    whole: Tensor
+    cut: Callable[[Tensor], Tensor]
+    dimensions: Sequence[str]
+
+    def as_real(self) -> "Share":
+        def cut(pairs: Tensor) -> Tensor:
+            return torch.stack([self.cut(each) for each in pairs.unbind(-1)], -1)
+
+        return Share(torch.view_as_real(self.whole), cut, self.dimensions)
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 class Check:
     def __init__(self, case: Case, inputs: Inputs, tolerance: float) -> None:
         self._tolerance = tolerance
         # A wider output of narrow inputs, such as a state, is made of narrow products.
-        self._step = torch.finfo(torch.bfloat16 if case.dtype == "fp8" else case.torch_dtype).eps
+        named = torch.finfo(torch.bfloat16 if case.dtype == "fp8" else case.torch_dtype).eps
+        # But an operator may keep its inputs in fp32, whatever the case's dtype is.
+        steps = [torch.finfo(x.dtype).eps for x in tensors_of(inputs).values() if is_inexact(x)]
+        self._step = min(named, max(steps, default=named))
         # Sums are kept in fp32, and a right kernel may add them up in any order.
         longest = max(
             (max(each.shape, default=1) for each in tensors_of(inputs).values()), default=1
@@ -40,15 +62,13 @@ class Check:
         return Errors(self._worst, rms, naive_rms)
 
     def hold(
-        self,
-        name: str,
-        whole: Tensor,
-        cut: Callable[[Tensor], Tensor],
-        exact: Tensor,
-        naive: Tensor,
-        is_reported: bool,
+        self, name: str, share: Share, exact: Tensor, naive: Tensor, is_reported: bool
     ) -> None:
-        """Raises `CaseFailed` if the part that `cut` takes of the result is wrong."""
+        """Raises `CaseFailed` if the share is wrong."""
+        if share.whole.is_complex():
+            exact, naive = (torch.view_as_real(each.resolve_conj()) for each in (exact, naive))
+            share = share.as_real()
+        whole, cut, dimensions = share
         if not (got := cut(whole)).numel():
             return
         if not got.is_floating_point():
@@ -72,7 +92,7 @@ class Check:
                 self._count += got.numel()
         if not is_right:
             numbers = cut(torch.arange(whole.numel(), device=whole.device).view(whole.shape))
-            places = places_of(whole.shape, numbers)
+            places = places_of(whole.shape, numbers, dimensions)
             raise wrong_values(name, got, exact, usual, self._tolerance, places)
 
 
@@ -97,7 +117,7 @@ class _Widening(TorchFunctionMode):
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
         def widened(value: Any) -> Any:
-            return torch.float64 if value is torch.float32 else value
+            return _WIDER.get(value, value) if isinstance(value, torch.dtype) else value
 
         keywords = {name: widened(each) for name, each in (keywords or {}).items()}
         function = Tensor.double if function is Tensor.float else function
@@ -106,7 +126,11 @@ class _Widening(TorchFunctionMode):
 
 @contextmanager
 def in_float64(inputs: Inputs) -> Iterator[Inputs]:
-    floats = {name: x.double() for name, x in tensors_of(inputs).items() if x.is_floating_point()}
+    floats = {
+        name: x.to(torch.complex128 if x.is_complex() else torch.float64)
+        for name, x in tensors_of(inputs).items()
+        if is_inexact(x)
+    }
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:

@@ -1,6 +1,6 @@
 """An `Operator` in a worker: its tensors, and their check."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -21,8 +21,17 @@ from attnbench.core.ruler import (
     gradient_name,
     have_same_bits,
     tensors_of,
+    with_changed,
 )
-from attnbench.operators.plain.check import Check, in_float64
+from attnbench.operators.plain.check import Check, Share, in_float64, is_inexact
+from attnbench.operators.plain.contract import (
+    at_fault,
+    check_draws,
+    check_inputs,
+    check_names,
+    harden,
+)
+from attnbench.text.wording import counted
 
 
 class Draw(NamedTuple):
@@ -32,24 +41,30 @@ class Draw(NamedTuple):
 
 
 class PlainRuler(Ruler):
+    memory_format = torch.preserve_format
+
     def __init__(
         self, operator: Operator, case: Case, tolerance: float, positional: Sequence[str] = ()
     ) -> None:
         self._operator, self._case, self._tolerance = operator, case, tolerance
         self.positional, self.reference = positional, operator.reference
-        self.probes = [Probe(*each) for each in operator.hard_inputs(case).items()]
+        self.in_place = operator.in_place
+        if not isinstance(hard := operator.hard_inputs(case), Mapping):
+            raise at_fault("`hard_inputs` must return a dict from a name to a function")
+        self.probes = [Probe(*each) for each in hard.items()]
 
     def draw(self, seed: int, probe: Probe | None = None) -> Draw:
         with _seeded(seed, self._case.device):
             inputs = self._operator.inputs(self._case)
-            if not isinstance(inputs, dict):
-                raise CaseFailed("error", "the operator's `inputs` must return a dict of arguments")
+            check_inputs(inputs)
             leaves = [name for name, each in tensors_of(inputs).items() if each.requires_grad]
             inputs = {**inputs, **{name: inputs[name].detach() for name in leaves}}
             if probe:
-                probe.shape(inputs)
+                harden(inputs, probe)
         if self._case.pass_ != "forward" and not leaves:
             raise CaseFailed("error", "none of the operator's inputs has `requires_grad=True`")
+        if unknown := [name for name in self.in_place if not torch.is_tensor(inputs.get(name))]:
+            raise at_fault(f"`in_place` names {unknown[0]}, which is no tensor among its inputs")
         return Draw(inputs, leaves, seed)
 
     def arguments(self, inputs: Draw) -> Arguments:
@@ -59,47 +74,38 @@ class PlainRuler(Ruler):
         return inputs.leaves
 
     def outputs(self, returned: Sequence[Any]) -> dict[str, Any]:
-        names = self._operator.outputs
-        if len(names) != len(returned):
-            names = [f"output {at}" for at in range(len(returned))] if returned[1:] else ["output"]
-        return dict(zip(names, returned, strict=True))
+        names, count = self._operator.outputs, len(returned) - len(self.in_place)
+        if len(names) != count:
+            names = ["output"] if count == 1 else [f"output {at}" for at in range(count)]
+        return dict(zip([*names, *self.in_place], returned, strict=True))
 
     def upstream(self, inputs: Draw, outputs: Tensors) -> Tensors:
         with _seeded(inputs.seed + 1, self._case.device):
             return {
                 name: torch.randn(each.shape, dtype=each.dtype)
                 for name, each in outputs.items()
-                if each.is_floating_point() and each.element_size() > 1
+                if is_inexact(each) and each.element_size() > 1
             }
 
     def count(self, device: Device) -> Seen:
         operator, case = self._operator, self._case
+        if device == case.device:
+            leaves = self.draw(0).leaves if case.pass_ != "forward" else ()
+            check_names([*operator.outputs, *self.in_place, *map(gradient_name, leaves)])
+            check_draws(lambda seed, probe: self.draw(seed, probe).arguments, self.probes)
         if (size := operator.least_bytes(case)) is None:
             inputs = PlainRuler(operator, replace(case, device=device), 1).draw(0)
             given = tensors_of(inputs.arguments)
             outputs = self._solve(inputs.arguments).values()
             forward = sum(each.nbytes for each in (*given.values(), *outputs))
             gradients = [*(given[name] for name in inputs.leaves), *outputs]
-            backward = forward + sum(each.nbytes for each in gradients if each.is_floating_point())
+            backward = forward + sum(each.nbytes for each in gradients if is_inexact(each))
             size = {"forward": forward, "backward": backward}.get(case.pass_, forward + backward)
-        return Seen(flops=int(operator.flops(case)), bytes=int(size))
+        return Seen(flops=int(operator.flops(case) or 0), bytes=int(size))
 
     def check(
         self, inputs: Draw, results: Tensors, probe: Probe | None, every_value: bool
     ) -> Errors:
-        try:
-            return self._check(inputs, results, every_value)
-        except CaseFailed:
-            again = tensors_of(self.draw(inputs.seed, probe).arguments)
-            for name, each in tensors_of(inputs.arguments).items():
-                if not have_same_bits(each, again[name]):
-                    why = f"the operator's {name} differs between two draws from one seed"
-                    raise CaseFailed(
-                        "error", f"{why}: make it with torch's own generator"
-                    ) from None
-            raise
-
-    def _check(self, inputs: Draw, results: Tensors, every_value: bool) -> Errors:
         leaves = inputs.leaves if self._case.pass_ != "forward" else ()
         gradients = {gradient_name(name): name for name in leaves}
         outputs = {name: each for name, each in results.items() if name not in gradients}
@@ -108,13 +114,12 @@ class PlainRuler(Ruler):
         for part in self._operator.parts(self._case, inputs.arguments, every_value):
             naive, back = self._solve_with_gradients(part.inputs, leaves)
             if len(naive) != len(outputs):
-                why = f"it returns {len(outputs)} tensors, and the reference {len(naive)}"
-                raise CaseFailed(
-                    "wrong", why, Mismatch(tensor="output", expected=len(naive), got=len(outputs))
-                )
+                got, wanted = (len(each) - len(self.in_place) for each in (outputs, naive))
+                why = f"it returns {counted(got, 'tensor')}, and the reference {wanted}"
+                raise CaseFailed("wrong", why, Mismatch(tensor="output", expected=wanted, got=got))
             for name, each in naive.items():
-                got = part.cut(name, outputs[name])
-                if failure := wrong_form(name, got, shape=each.shape, dtype=each.dtype):
+                own = part.cut(name, outputs[name])
+                if failure := wrong_form(name, own, shape=each.shape, dtype=each.dtype):
                     raise failure
             flowing = {name: part.cut(name, each) for name, each in upstream.items()}
             naive |= back(flowing)
@@ -123,8 +128,10 @@ class PlainRuler(Ruler):
                 exact |= back(flowing)
             for name, whole in results.items():
                 cut = partial(part.cut, gradients.get(name, name))
+                dimensions = self._operator.dimensions(self._case, gradients.get(name, name))
                 counts = name in gradients or self._case.pass_ != "backward"
-                check.hold(name, whole, cut, exact[name].detach(), naive[name].detach(), counts)
+                answers = exact[name].detach(), naive[name].detach()
+                check.hold(name, Share(whole, cut, dimensions), *answers, counts)
         return check.errors
 
     def differ_only_where_free(self, seed: int, first: Tensors, second: Tensors) -> bool:
@@ -144,10 +151,16 @@ class PlainRuler(Ruler):
     def _solve(self, inputs: Inputs) -> Tensors:
         """On copies, as a reference may work in place."""
         copies = {name: each.clone() for name, each in tensors_of(inputs).items()}
+        states = [each.get_state() for each in _generators(self._case.device)]
         returned = self._operator.reference(**inputs | copies)
-        outputs = self.outputs(returned if isinstance(returned, tuple | list) else [returned])
+        if not all(
+            map(torch.equal, states, (x.get_state() for x in _generators(self._case.device)))
+        ):
+            raise at_fault("reference draws random values: draw them in `inputs` instead")
+        outputs = self.outputs(with_changed(returned, [copies[name] for name in self.in_place]))
         if len(tensors_of(outputs)) != len(outputs):
-            raise CaseFailed("error", "the reference must return a tensor, or a tuple of them")
+            hint = ". If it only changes inputs, name them in `in_place`" * (returned is None)
+            raise at_fault(f"reference must return a tensor, or a tuple of them{hint}")
         return outputs
 
     def _solve_with_gradients(self, inputs: Inputs, names: Sequence[str]) -> tuple[Tensors, Any]:
@@ -170,12 +183,16 @@ class PlainRuler(Ruler):
         return outputs, back
 
 
+def _generators(device: Device) -> list[torch.Generator]:
+    if device == "cpu":
+        return [torch.default_generator]
+    torch.cuda.init()  # which makes its generators
+    return [torch.cuda.default_generators[0], torch.default_generator]
+
+
 @contextmanager
 def _seeded(seed: int, device: Device) -> Iterator[None]:
-    if device == "cuda":
-        torch.cuda.init()  # which makes its generators
-    generator = torch.cuda.default_generators[0] if device == "cuda" else torch.default_generator
-    states = {each: each.get_state() for each in (generator, torch.default_generator)}
+    states = {each: each.get_state() for each in _generators(device)}
     dtype = torch.get_default_dtype()
     try:
         torch.set_default_dtype(torch.float32)
