@@ -5,8 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from attnbench.core.errors import print_warning
 from attnbench.measure.environment import probe_environment
-from attnbench.store.files import find_records, print_warning, read_records
+from attnbench.store.files import find_records, read_records
 
 ROOT = Path(__file__).parents[1]
 HAS_GPU = probe_environment().gpu is not None

@@ -16,7 +16,7 @@ from attnbench.api.functions import Functions
 from attnbench.api.results import Results
 from attnbench.api.saving import Saving
 from attnbench.core.caller import Caller, read_torch
-from attnbench.core.errors import AttnbenchError, UsageError
+from attnbench.core.errors import AttnbenchError, UsageError, print_warning
 from attnbench.core.results import Ceilings, Result
 from attnbench.measure.cpu_load import CpuLoad
 from attnbench.measure.environment import probe_environment, require_torch
@@ -67,7 +67,7 @@ def run(
         case_globs=[cases] if isinstance(cases, str) else list(cases),
         shard=Shard.parse(shard) if shard else None,
         gpus=gpus,
-        note=_note,
+        note=print_warning,
         search_path=tuple(str(Path(folder).absolute()) for folder in sys.path),
     )
     if not measuring.jobs:
@@ -85,11 +85,6 @@ def run(
         raise
     saving.drop_spare()
     return results
-
-
-def _note(text: str) -> None:
-    with suppress(OSError, ValueError):  # a closed or full stderr must not cost the run
-        print(f"attnbench: {text}", file=sys.stderr)
 
 
 class Run:

@@ -8,21 +8,15 @@ from asv.console import log
 from asv.results import Results
 from asv.util import UserError
 
-from attnbench.core.drafts import replacing
-from attnbench.core.errors import AttnbenchError
+from attnbench.core.drafts import STORE_IS_INTACT, naming_failures, replacing
 from attnbench.store.files import find_records, locate
 
 
 def write_json_atomically(
     stock: Callable[..., None], path: str, *data: Any, **options: Any
 ) -> None:
-    try:
-        with replacing(Path(path)) as draft:
-            stock(draft, *data, **options)
-    except OSError as error:
-        raise AttnbenchError(
-            f"cannot write {path}: {error.strerror}. What was stored before is intact."
-        ) from None
+    with naming_failures(Path(path), after=STORE_IS_INTACT), replacing(Path(path)) as draft:
+        stock(draft, *data, **options)
 
 
 def load_result_file(stock: Callable[..., Results], path: str, *more: Any, **named: Any) -> Results:

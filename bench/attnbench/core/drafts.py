@@ -9,6 +9,8 @@ from pathlib import Path
 from attnbench.core.errors import AttnbenchError, UsageError
 from attnbench.core.scratch import Scratch
 
+STORE_IS_INTACT = ". What was stored before is intact."
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -46,11 +48,13 @@ def write_text(path: Path, text: str) -> None:
 
 
 @contextmanager
-def naming_failures(path: Path, kind: type[AttnbenchError] = AttnbenchError) -> Iterator[None]:
+def naming_failures(
+    path: Path, kind: type[AttnbenchError] = AttnbenchError, after: str = ""
+) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise kind(f"cannot write {path}: {error.strerror}") from None
+        raise kind(f"cannot write {path}: {error.strerror}{after}") from None
 
 
 @contextmanager

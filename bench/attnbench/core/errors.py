@@ -1,5 +1,7 @@
-"""Exit statuses, and the errors that carry one."""
+"""Exit statuses, the errors that carry one, and warnings."""
 
+import sys
+from contextlib import suppress
 from enum import IntEnum
 
 
@@ -21,6 +23,11 @@ class UsageError(AttnbenchError):
     """Bad arguments or configuration. The message names the cause and, if it can, the fix."""
 
     exit_status = Exit.BAD_USAGE
+
+
+def print_warning(message: str) -> None:
+    with suppress(OSError, ValueError):  # a closed or full stderr must not cost the run
+        print(f"attnbench: {message}", file=sys.stderr)
 
 
 def first_fault(error: ValueError) -> str:

@@ -4,7 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import accumulate, groupby
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _RUN = re.compile(r"(\d{1,12})?q(\d{1,12})(k?)(?:s(\d{1,12})(k?))?")
 
@@ -65,9 +68,11 @@ def places_of_runs(runs: Iterable[Run]) -> Iterator[tuple[Run, Place]]:
         )
 
 
-def starts_of(lengths: Iterable[int]) -> list[int]:
-    """Where each request starts in a packed batch, and where the last ends."""
-    return [0, *accumulate(lengths)]
+def starts_of(lengths: Iterable[int], device: Any = "cuda") -> "Tensor":
+    """Where each request starts in a packed batch, and where the last ends: `cu_seqlens`."""
+    import torch
+
+    return torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=device)
 
 
 def short(length: int) -> str:

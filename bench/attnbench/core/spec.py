@@ -92,8 +92,10 @@ class Spec(ABC):
         return point
 
     def objection(self, case: Any) -> Objection | None:
-        found = ((each.name, each.objection(case)) for each in case.active_features)
-        return next((Objection(name, why) for name, why in found if why), None)
+        for feature in case.active_features:
+            if why := feature.objection(case):  # FP8 may be on by `dtype` alone
+                return Objection(feature.name if case.feature(feature.name) else "dtype", why)
+        return None
 
     def replay(self, case: Any) -> Replay | None:
         return None
@@ -102,11 +104,11 @@ class Spec(ABC):
         """Whether its work depends on a user's code, so that a worker must give `seen`."""
         return False
 
-    @abstractmethod
-    def flops(self, case: Any, seen: Seen | None = None) -> int: ...
+    def flops(self, case: Any, seen: Seen | None = None) -> int:
+        return seen.flops if seen else 0
 
-    @abstractmethod
-    def least_bytes(self, case: Any, seen: Seen | None = None) -> int: ...
+    def least_bytes(self, case: Any, seen: Seen | None = None) -> int:
+        return seen.bytes if seen else 0
 
     def model_cost(
         self, case: Any, algorithm: Algorithm | None, tiles: Sequence[Tiling] = ()

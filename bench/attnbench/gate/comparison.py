@@ -3,8 +3,6 @@
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +15,6 @@ from attnbench.gate.renames import find_renames
 from attnbench.gate.schedule import deal_cards, unsettled
 from attnbench.gate.selection import Selection, former_names, read_sweeps
 from attnbench.gate.side import Side
-from attnbench.measure.card import gpu_turn
 from attnbench.measure.environment import probe_environment
 from attnbench.measure.pair import WorkerPair
 from attnbench.measure.spread import on_each_card
@@ -65,19 +62,15 @@ class Comparison:
             self.recording.notes += note_on_ignored_code(self.base.checkout)
 
     def _measure_on(self, card: int | None, effort: Effort, on_pair: OnPair) -> None:
-        sides: dict[SideName, Side] = {"base": self.base, "head": self.head}
         subjects: dict[SideName, Subject] = {
             "base": replace(self.base.subject(self.head), card=card or 0),
             "head": replace(self.head.subject(self.base), card=card or 0),
         }
         recording = self.recording
         own = zip(self.jobs, recording.cases, strict=True)
-        # Workers are killed before the pool is joined, or Ctrl-C would wait for a hung kernel.
-        with ThreadPoolExecutor(len(sides)) as pool, ExitStack() as stack:
-            pair = stack.enter_context(closing(WorkerPair(sides, subjects, pool)))
+        with WorkerPair({"base": self.base.own_job, "head": self.head.own_job}, subjects) as pair:
             if any(job.case.device == "cuda" and log.card == card for job, log in own):
-                pair.prefetch("cuda")
-                stack.enter_context(gpu_turn(card or 0))
+                pair.take_the_card()
             deadline = time.monotonic() + effort.budget
             schedule = unsettled(recording, min_pairs=effort.min_pairs, card=card)
             for number, due in enumerate(schedule, 1):

@@ -1,8 +1,8 @@
 """What a gate did not compare. With a gap among its cases, it is never green."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from attnbench.core.grouping import grouped
 from attnbench.gate.verdicts import CaseReport
 from attnbench.store.saved_gates import Recording
 from attnbench.text.wording import first_few
@@ -12,10 +12,8 @@ FILES_NAMED = 10
 
 def gaps_among(cases: Sequence[CaseReport]) -> Iterator[str]:
     """A kernel may decline some of its cases on both sides, but not all that a sweep gives it."""
-    kernels = defaultdict(list)
-    for case in cases:
-        if case.log.required:
-            kernels[case.log.sweep, case.log.id.partition("/")[0]].append(case)
+    required = (case for case in cases if case.log.required)
+    kernels = grouped(required, lambda case: (case.log.sweep, case.log.id.partition("/")[0]))
     is_shared = any(pair.conditions.other_processes for case in cases for pair in case.log.pairs)
     for (sweep, impl), own in kernels.items():
         skipped = [case for case in own if case.verdict == "skipped"]

@@ -1,9 +1,9 @@
 """Finds the cases that a change keeps under another name: of a sweep, `impl`, knob or mask."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from attnbench.core.grouping import grouped
 from attnbench.core.values import KnobValue
 from attnbench.gate.renamed_functions import renamed_functions, with_functions
 from attnbench.gate.side import JobKey, Side
@@ -168,10 +168,7 @@ def _own(jobs: dict[Name, Job], side: Side, but: set[Name]) -> Iterator[Name]:
 
 def _variants(jobs: Sequence[Job]) -> list[list[Job]]:
     """Grouped by all but the problem that they compute."""
-    groups = defaultdict(list)
-    for job in jobs:
-        groups[_name(job), job.case.knobs].append(job)
-    return list(groups.values())
+    return list(grouped(jobs, lambda job: (_name(job), job.case.knobs)).values())
 
 
 def _as(job: Job, other: Job, knobs: tuple[tuple[str, KnobValue], ...]) -> Job:

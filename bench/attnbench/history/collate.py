@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from attnbench.core.grouping import grouped
 from attnbench.history.model import (
     COLUMNS,
     METRIC_OF,
@@ -24,11 +25,9 @@ _RUNS_UNTIL_REMOVED = 2
 
 def collate(runs: Iterable[Run], graph: Graph, plan: Plan) -> list[Machine]:
     """The machine that was used last comes first."""
-    by_machine = defaultdict(list)
-    for run in sorted(runs, key=lambda run: run.started, reverse=True):
-        by_machine[run.machine].append(run)
+    newest_first = sorted(runs, key=lambda run: run.started, reverse=True)
     machines = []
-    for name, its_runs in by_machine.items():
+    for name, its_runs in grouped(newest_first, lambda run: run.machine).items():
         lanes = _lanes(its_runs)
         for lane in lanes:
             label = f"{name} ({lane[0].environment})" if len(lanes) > 1 else name

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attnbench.core.errors import UsageError
+from attnbench.core.errors import UsageError, print_warning
 from attnbench.history.collate import collate
 from attnbench.history.from_asv import read_asv_runs
 from attnbench.history.from_records import read_record_runs
@@ -15,7 +15,6 @@ from attnbench.history.order import Graph, order_commits, read_graph
 from attnbench.history.plan import Plan, read_plan
 from attnbench.project.checkout import PROSE
 from attnbench.project.config import CONFIG_NAME, Project, config_in, find_project
-from attnbench.store.files import print_warning
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,15 +2,16 @@
 
 import random
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from statistics import median
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Self
 
 from attnbench.core.case import SUSTAINED, Device
 from attnbench.core.pairs import SIDES, SideName
 from attnbench.core.results import CaseFailed, Measurement, Round
+from attnbench.measure.card import gpu_turn
 from attnbench.measure.supervisor import Supervisor
 from attnbench.project.subject import FilesUsed, Subject
 from attnbench.sweep.model import Job
@@ -23,10 +24,7 @@ LONG_ENOUGH: Mapping[Device, float] = {"cuda": 0.005, "cpu": 0.25}
 # A host round has to wait for its kernels, so longer calls get just one.
 CHEAP_CALL_SECONDS = 1e-3
 
-
-class Contender(Protocol):
-    def own_job(self, job: Job) -> Job:
-        """`job` as this side runs it."""
+OwnJob = Callable[[Job], Job]  # a job as one side runs it
 
 
 @dataclass
@@ -50,14 +48,19 @@ class Turns(NamedTuple):
 
 class WorkerPair:
     def __init__(
-        self,
-        sides: Mapping[SideName, Contender],
-        subjects: Mapping[SideName, Subject],
-        pool: Executor,
+        self, sides: Mapping[SideName, OwnJob], subjects: Mapping[SideName, Subject]
     ) -> None:
-        self._sides, self._pool = sides, pool
+        self._sides, self._pool, self._turn = sides, ThreadPoolExecutor(len(SIDES)), ExitStack()
         self._supervisors = {name: Supervisor(subjects[name]) for name in SIDES}
         self._runs: dict[SideName, SideRun] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # Workers are killed before the pool is joined, or Ctrl-C would wait for a hung kernel.
+        with self._pool, self._turn:
+            self.close()
 
     def close(self, *, keep_judges: bool = False) -> None:
         """What is measured next gets a fresh pair. Judges run no code under test, so may stay."""
@@ -68,16 +71,18 @@ class WorkerPair:
     def files_used(self) -> dict[SideName, FilesUsed]:
         return {name: supervisor.files_used for name, supervisor in self._supervisors.items()}
 
-    def prefetch(self, device: Device) -> None:
+    def take_the_card(self) -> None:
+        """For as long as it lasts, so that no other run comes between two pairs."""
         for supervisor in self._supervisors.values():
-            supervisor.prefetch(device)
+            supervisor.prefetch("cuda")
+        self._turn.enter_context(gpu_turn(supervisor.subject.card))
 
     def expect(self, jobs: Sequence[Job]) -> None:
         for name, supervisor in self._supervisors.items():
             own = []
             for job in jobs:
                 with suppress(CaseFailed):
-                    own.append(self._sides[name].own_job(job))
+                    own.append(self._sides[name](job))
             supervisor.expect(own)
 
     def measure(self, job: Job, earlier: Sequence[Measurement | None]) -> Turns:
@@ -108,7 +113,7 @@ class WorkerPair:
         """Gives the side that went first in each round."""
 
         def load(name: SideName) -> None:
-            own_job = self._sides[name].own_job(job)
+            own_job = self._sides[name](job)
             self._runs[name].outcome = self._supervisors[name].load(own_job, seed=seed)
 
         def time_device(name: SideName) -> None:

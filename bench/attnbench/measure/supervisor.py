@@ -27,7 +27,7 @@ from attnbench.measure.card import Watch
 from attnbench.measure.energy import PowerMeter
 from attnbench.measure.gpu_noise import POWER_CAP
 from attnbench.measure.precompile import precompile
-from attnbench.measure.process import WorkerProcess, resume_workers
+from attnbench.measure.process import WorkerProcess, resume_workers, start_nursery
 from attnbench.measure.ways import each_way, fastest_way
 from attnbench.measure.workers import Workers, owner_of
 from attnbench.operators import built_in
@@ -82,7 +82,7 @@ class Supervisor:
 
     def prefetch(self, device: Device) -> None:
         """Has torch imported in the background. Nothing touches the GPU until it is used."""
-        self._workers.prefetch(device)
+        start_nursery(self.subject, device)
 
     def expect(self, jobs: Iterable[Job]) -> None:
         """Names the jobs to come. If caches turn out cold, they are compiled in parallel."""
@@ -129,7 +129,7 @@ class Supervisor:
         device = job.case.device
         soon = [each for each in self._upcoming[:STARTED_AHEAD] if each.case.device == device]
         if any(each.case.pass_ != "forward" for each in (job, *self._upcoming)):
-            self._workers.prefetch(device, for_gradients=True)
+            start_nursery(self.subject, device, for_gradients=True)
         self._runner = self._workers.runner(device, owner_of(job), map(owner_of, soon))
         self._judge = self._runner  # until ours has started
         self._job, self._seconds_left, self._seed = job, job.timeout, seed

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from attnbench.core.case import Device
 from attnbench.measure.card import room_for_workers
-from attnbench.measure.process import WorkerProcess, start_nursery
+from attnbench.measure.process import WorkerProcess
 from attnbench.operators import built_in
 from attnbench.project.subject import Subject
 from attnbench.sweep.model import Job
@@ -30,9 +30,6 @@ class Workers:
 
     def close(self, *, keep_judge: bool = False) -> None:
         self._end(lambda key: not (keep_judge and key[1] == JUDGE))
-
-    def prefetch(self, device: Device, *, for_gradients: bool = False) -> None:
-        start_nursery(self._subject, device, for_gradients=for_gradients)
 
     def runner(self, device: Device, owner: str, soon: Iterable[str] = ()) -> WorkerProcess:
         """If it has to be started, so do those that are needed `soon`: a GPU is slow to start."""

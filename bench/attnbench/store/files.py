@@ -6,13 +6,13 @@ A shard writes a file of its own beside that one, so that shards merge by copyin
 import fcntl
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench.core.errors import AttnbenchError, first_fault
+from attnbench.core.drafts import STORE_IS_INTACT, naming_failures
+from attnbench.core.errors import first_fault, print_warning
 from attnbench.core.grouping import grouped
 from attnbench.core.results import Kernel, Result
 from attnbench.project.git import Commit
@@ -56,10 +56,6 @@ class StoredFile:
         _, count = self.runs[-1].shard or (0, 0)
         seen = {run.shard for run in self.runs}
         return [index for index in range(1, count + 1) if (index, count) not in seen]
-
-
-def print_warning(message: str) -> None:
-    print(f"attnbench: {message}", file=sys.stderr)
 
 
 def find_records(results_dir: Path, commit: str = "") -> list[list[Path]]:
@@ -192,7 +188,7 @@ class RecordWriter:
 def append(path: Path, *records: Record) -> None:
     """Adds all of the lines or none, and takes turns with other processes."""
     text = b"".join(map(encode, records))
-    try:
+    with naming_failures(path, after=STORE_IS_INTACT):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -205,7 +201,3 @@ def append(path: Path, *records: Record) -> None:
             except OSError:
                 file.truncate(size)
                 raise
-    except OSError as error:
-        raise AttnbenchError(
-            f"cannot write {path}: {error.strerror}. What was stored before is intact."
-        ) from None

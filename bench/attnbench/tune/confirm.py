@@ -4,14 +4,11 @@ The fastest of many noisy timings flatters itself, so the screening's own times 
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Literal
 
 from attnbench.core.pairs import SIDES, SideName
-from attnbench.measure.card import gpu_turn
-from attnbench.measure.pair import Contender, WorkerPair
+from attnbench.measure.pair import OwnJob, WorkerPair
 from attnbench.project.subject import Subject
 from attnbench.store.pair_logs import log_a_pair
 from attnbench.store.saved_gates import CaseLog
@@ -43,16 +40,6 @@ class Result:
         return "default"
 
 
-class _Default:
-    def own_job(self, job: Job) -> Job:
-        return with_setting(job, ())
-
-
-class _Tuned:
-    def own_job(self, job: Job) -> Job:
-        return job
-
-
 def confirm(subject: Subject, screenings: Sequence[Screening]) -> list[Result]:
     contenders = {
         index: one.fastest[0]
@@ -65,12 +52,13 @@ def confirm(subject: Subject, screenings: Sequence[Screening]) -> list[Result]:
 
 def _run_pairs(subject: Subject, jobs: Sequence[Job]) -> list[Difference | None]:
     logs = [CaseLog(sweep=job.sweep, id=job.case.id, pairs=[]) for job in jobs]
-    sides: dict[SideName, Contender] = {"base": _Default(), "head": _Tuned()}
-    # Workers are killed before the pool is joined, or Ctrl-C would wait for a hung kernel.
-    with ThreadPoolExecutor(len(SIDES)) as pool, ExitStack() as stack:
-        pair = stack.enter_context(closing(WorkerPair(sides, dict.fromkeys(SIDES, subject), pool)))
+    sides: dict[SideName, OwnJob] = {
+        "base": lambda job: with_setting(job, ()),
+        "head": lambda job: job,
+    }
+    with WorkerPair(sides, dict.fromkeys(SIDES, subject)) as pair:
         if any(job.case.device == "cuda" for job in jobs):
-            stack.enter_context(gpu_turn())
+            pair.take_the_card()
         for _ in range(PAIRS):
             for job, log in zip(jobs, logs, strict=True):
                 if not log.failed:

@@ -32,8 +32,7 @@ def draw(case: Case) -> Inputs:
     }
     inputs = {name: each.requires_grad_() for name, each in inputs.items()}
     if case.feature("requests"):
-        starts = starts_of(each_request(case.runs)[0])
-        inputs["cu_seqlens"] = torch.tensor(starts, dtype=torch.int32)
+        inputs["cu_seqlens"] = starts_of(each_request(case.runs)[0], case.device)
     return inputs
 
 

@@ -23,8 +23,8 @@ class Logits(Operator):
         rows, columns, packing = _rows(case), [case.batch, case.most_keys], {}
         if case.feature("requests"):
             columns = [sum(keys)]
-            starts = {"cu_seqlens_q": starts_of(queries), "cu_seqlens_k": starts_of(keys)}
-            packing = {name: torch.tensor(at, dtype=torch.int32) for name, at in starts.items()}
+            packing["cu_seqlens_q"] = starts_of(queries, case.device)
+            packing["cu_seqlens_k"] = starts_of(keys, case.device)
         if case.feature("pool"):
             packing["counts"] = key_counts(case).view(rows)
         return {

@@ -77,7 +77,10 @@ class PlainRuler(Ruler):
         names, count = self._operator.outputs, len(returned) - len(self.in_place)
         if len(names) != count:
             names = ["output"] if count == 1 else [f"output {at}" for at in range(count)]
-        return dict(zip([*names, *self.in_place], returned, strict=True))
+        outputs = dict(zip([*names, *self.in_place], returned, strict=True))
+        if len(outputs) < len(returned):
+            check_names([*names, *self.in_place])
+        return outputs
 
     def upstream(self, inputs: Draw, outputs: Tensors) -> Tensors:
         with _seeded(inputs.seed + 1, self._case.device):
@@ -90,8 +93,6 @@ class PlainRuler(Ruler):
     def count(self, device: Device) -> Seen:
         operator, case = self._operator, self._case
         if device == case.device:
-            leaves = self.draw(0).leaves if case.pass_ != "forward" else ()
-            check_names([*operator.outputs, *self.in_place, *map(gradient_name, leaves)])
             check_draws(lambda seed, probe: self.draw(seed, probe).arguments, self.probes)
         if (size := operator.least_bytes(case)) is None:
             inputs = PlainRuler(operator, replace(case, device=device), 1).draw(0)
@@ -107,6 +108,7 @@ class PlainRuler(Ruler):
         self, inputs: Draw, results: Tensors, probe: Probe | None, every_value: bool
     ) -> Errors:
         leaves = inputs.leaves if self._case.pass_ != "forward" else ()
+        check_names([*self._operator.outputs, *map(gradient_name, leaves)])
         gradients = {gradient_name(name): name for name in leaves}
         outputs = {name: each for name, each in results.items() if name not in gradients}
         upstream = self.upstream(inputs, outputs) if leaves else {}

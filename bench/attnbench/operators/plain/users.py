@@ -13,7 +13,6 @@ from attnbench.core.feature import Feature, Point
 from attnbench.core.implementation import REFERENCE, Implementation
 from attnbench.core.lengths import short
 from attnbench.core.nodes import fold
-from attnbench.core.results import Seen
 from attnbench.core.spec import Definition, Spec
 from attnbench.core.timing import Timing
 
@@ -65,12 +64,6 @@ class UsersSpec(Spec):
 
     def needs_counting(self, case: Case) -> bool:
         return True
-
-    def flops(self, case: Case, seen: Seen | None = None) -> int:
-        return seen.flops if seen else 0
-
-    def least_bytes(self, case: Case, seen: Seen | None = None) -> int:
-        return seen.bytes if seen else 0
 
     def ruler(self, case: Case, entry: Implementation, find_function: FindFunction) -> Ruler:
         from attnbench.operators.plain.ruler import PlainRuler

@@ -68,10 +68,7 @@ class Softmax(SequenceSpec):
         if case.heads % case.kv_heads:
             why = f"kv_heads ({case.kv_heads}) must divide heads ({case.heads})"
             return Objection("kv_heads", why)
-        for feature in case.active_features if case.features or case.dtype == "fp8" else ():
-            if objected := feature.objection(case):
-                return Objection(feature.name if case.feature(feature.name) else "dtype", objected)
-        return None
+        return super().objection(case) if case.features or case.dtype == "fp8" else None
 
     def replay(self, case: Case) -> Replay | None:
         """Each step of decoding has other lengths, so there they do not count."""

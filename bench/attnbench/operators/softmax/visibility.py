@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from attnbench.core.lengths import Run
+from attnbench.core.lengths import Run, places_of_runs
 from attnbench.core.results import Seen
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.inputs import Inputs
@@ -37,8 +37,7 @@ def evaluate_seen(inputs: Inputs) -> Seen:
 def find_hidden_pair(inputs: Inputs) -> tuple[Spot, Spot] | None:
     """A query and a key that `causal` and `window` let through, and a feature hides."""
     case = inputs.case
-    first_query = first_key = 0
-    for run, blocks in zip(case.runs, _blocks_by_run(inputs), strict=True):
+    for (run, place), blocks in zip(places_of_runs(case.runs), _blocks_by_run(inputs), strict=True):
         for block in blocks:
             seen, band = block.visible(), block.in_band()
             assert seen is not None
@@ -47,12 +46,9 @@ def find_hidden_pair(inputs: Inputs) -> tuple[Spot, Spot] | None:
                 first = torch.unravel_index(hidden.flatten().byte().argmax(), hidden.shape)
                 request, head, row, key = map(int, first)
                 row += int(block.indices[2].min())
-                return (first_query + request * run.queries + row, head), (
-                    first_key + request * run.keys + key,
-                    head * case.kv_heads // case.heads,
-                )
-        first_query += run.requests * run.queries
-        first_key += run.requests * run.keys
+                query = place.query + request * run.queries + row
+                key += place.key + request * run.keys
+                return (query, head), (key, head * case.kv_heads // case.heads)
     return None
 
 
@@ -70,12 +66,10 @@ def index_grid(
 
 
 def _blocks_by_run(inputs: Inputs) -> Iterator[list[Block]]:
-    first_request = 0
-    for run in inputs.case.runs:
-        request, head, row, key = index_grid(inputs.case, run, first_request)
+    for run, place in places_of_runs(inputs.case.runs):
+        request, head, row, key = index_grid(inputs.case, run, place.request)
         shift = run.keys - run.queries
         one_row = Block(inputs, (request, head, row[:, :, :1], key), shift).visible()
         assert one_row is not None
         step = max(SCORES_AT_ONCE // max(one_row.numel(), run.keys), 1)
         yield [Block(inputs, (request, head, rows, key), shift) for rows in row.split(step, dim=2)]
-        first_request += run.requests

@@ -50,16 +50,14 @@ def prepare(case: Case, *tensors: Tensor, way: str, initial_state: Tensor, **giv
 def _prefill(
     case: Case, state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor
 ) -> Call:
-    import torch
     from flashinfer.gdn_prefill import chunk_gated_delta_rule
 
-    starts = starts_of(each_request(case.runs)[0])
     return partial(
         chunk_gated_delta_rule,
         *(q, k, v, g.exp(), beta.float()),
         initial_state=state,
         output_final_state=True,
-        cu_seqlens=torch.tensor(starts, dtype=torch.int32, device=q.device),
+        cu_seqlens=starts_of(each_request(case.runs)[0]),
         max_seqlen=case.seq_len,
     )
 

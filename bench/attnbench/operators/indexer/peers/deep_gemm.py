@@ -48,7 +48,7 @@ def _prefill(case: Case, q: Tensor, k: Tensor, weights: Tensor) -> Call:
     from attnbench.operators.indexer.ruler import key_counts
 
     counts, (queries, keys) = key_counts(case), each_request(case.stored_runs)
-    firsts = counts.new_tensor(starts_of(keys)[:-1]).repeat_interleave(counts.new_tensor(queries))
+    firsts = starts_of(keys)[:-1].repeat_interleave(counts.new_tensor(queries))
     return partial(
         deep_gemm.fp8_fp4_mqa_logits,
         *((q, None), (k, weights.new_ones(len(k))), weights, firsts, firsts + counts),
@@ -72,7 +72,7 @@ def _paged(case: Case, q: Tensor, k: Tensor, weights: Tensor) -> Call:
     scales = weights.new_ones((len(pages), PAGE_SIZE)).view(torch.uint8)
     cache = torch.cat([pages, scales], 1).view(len(pages), PAGE_SIZE, 1, -1)
     counts = key_counts(case).view(case.batch, -1)
-    firsts = counts.new_tensor(starts_of(len(own) // PAGE_SIZE for own in padded)[:-1])
+    firsts = starts_of(len(own) // PAGE_SIZE for own in padded)[:-1]
     steps = torch.arange(-(-case.most_keys // PAGE_SIZE), dtype=torch.int32, device=q.device)
     table = (firsts[:, None] + steps).clamp_max(len(pages) - 1)
     schedule = deep_gemm.get_paged_mqa_logits_metadata(counts, PAGE_SIZE, deep_gemm.get_num_sms())

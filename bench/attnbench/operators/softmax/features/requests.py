@@ -24,16 +24,7 @@ class Requests(requests.Requests, Feature):
 
 
 def describe_packing(inputs: Inputs) -> dict[str, Any]:
-    import torch
-
     case = inputs.case
-    cu_seqlens_q, cu_seqlens_k = (
-        torch.tensor(starts_of(lengths), dtype=torch.int32, device=inputs.q.device)
-        for lengths in each_request(case.runs)
-    )
-    packing = {
-        "cu_seqlens_q": cu_seqlens_q,
-        "max_seqlen_q": case.seq_len,
-        "max_seqlen_k": case.kv_len,
-    }
-    return packing if case.feature("page_size") else packing | {"cu_seqlens_k": cu_seqlens_k}
+    queries, keys = (starts_of(each, inputs.q.device) for each in each_request(case.runs))
+    packing = {"cu_seqlens_q": queries, "max_seqlen_q": case.seq_len, "max_seqlen_k": case.kv_len}
+    return packing if case.feature("page_size") else packing | {"cu_seqlens_k": keys}

@@ -34,7 +34,6 @@ ENTRIES = {
 
 @in_one_of(ways)
 def prepare(case: Case, q: Tensor, k: Tensor, v: Tensor, *, way: str, **_: Any) -> Call:
-    import torch
     from ffpa_attn import ffpa_attn_func, ffpa_attn_varlen_func
 
     need_gpu(q, 8)
@@ -50,10 +49,7 @@ def prepare(case: Case, q: Tensor, k: Tensor, v: Tensor, *, way: str, **_: Any) 
     call = partial(
         ffpa_attn_varlen_func,
         *(each.flatten(0, -3) for each in (q, k, v)),
-        *(
-            torch.tensor(starts_of(lengths), dtype=torch.int32, device=q.device)
-            for lengths in each_request(case.runs)
-        ),
+        *map(starts_of, each_request(case.runs)),
         *(case.seq_len, case.kv_len),
         softmax_scale=case.softmax_scale,
         causal=case.causal,

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-from attnbench.core.lengths import each_request
+from attnbench.core.lengths import each_request, starts_of
 from attnbench.operators.softmax.case import Case
 from attnbench.operators.softmax.peers.sparse import rows_in_pool
 
@@ -97,9 +96,3 @@ class Batch:
         """Of a case with no pages of its own, in which the requests' keys follow one another."""
         first = int(self.table[0, 0]) * self.page_size
         return [each.flatten(0, 1)[first : first + sum(self.keys)] for each in self.cache]
-
-
-def starts_of(lengths: list[int]) -> Tensor:
-    import torch
-
-    return torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device="cuda")

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from attnbench.core.lengths import starts_of
 from attnbench.operators.needs import need_gpu
-from attnbench.operators.softmax.peers.flashinfer.batch import Batch, starts_of
+from attnbench.operators.softmax.peers.flashinfer.batch import Batch
 
 if TYPE_CHECKING:
     from torch import Tensor
