@@ -15,7 +15,8 @@ from attnbench.project.overwriting import check_outputs
 from attnbench.runs import flat, totals
 from attnbench.runs.summary import totals_of
 from attnbench.runs.table import blocks_of
-from attnbench.store.saved_runs import read_document
+from attnbench.store.reading import read_json
+from attnbench.store.saved_runs import FORMAT_VERSION, SavedRun
 from attnbench.text.blocks import as_html, as_markdown, as_text
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class Results:
 
     def __init__(self, document: dict[str, Any], inputs: Sequence[Path] = ()) -> None:
         """`document` is what `attnbench run --json` prints. Raises ValueError if it is not."""
-        self._run = read_document(document)
+        self._run = SavedRun.model_validate(document)
         # Always from the cases, as the file of a run that was killed has none.
         summed = [*map(totals.as_json, totals_of(self._run.comparisons))]
         self._document: dict[str, Any] = {**document, "totals": summed}
@@ -114,14 +115,7 @@ class Results:
 
 def load(path: str | os.PathLike[str]) -> Results:
     """Reads a run that `Results.to_json`, `run --save` or `run --json` wrote. It needs no torch."""
-    try:
-        source = Path(path).expanduser().absolute()
-        results = Results(json.loads(source.read_bytes()))
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(
-            f"{path} is not a run that `attnbench run --json` saved: {error}"
-        ) from None
-    results._source = source
+    source = Path(path).expanduser()
+    results = read_json(source, "a run that `attnbench run --json` saved", FORMAT_VERSION, Results)
+    results._source = source.absolute()
     return results

@@ -2,10 +2,11 @@
 
 import fcntl
 import os
-import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+
+from attnbench.core.errors import print_warning
 
 
 class Turn:
@@ -38,6 +39,6 @@ class Turn:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            print("attnbench: waiting for another run to finish with the GPU", file=sys.stderr)
+            print_warning("waiting for another run to finish with the GPU")
             fcntl.flock(file, fcntl.LOCK_EX)
         return file

@@ -6,14 +6,13 @@ import os
 import re
 import secrets
 import shutil
-import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from attnbench.core.digest import digest
-from attnbench.core.errors import UsageError
+from attnbench.core.errors import UsageError, print_warning
 from attnbench.core.scratch import Scratch
 from attnbench.project.config import CONFIG_NAME, Project
 from attnbench.project.outside import can_trace, is_unchanged, read_trace, tracer
@@ -113,7 +112,7 @@ def _build_and_record(lease: Lease, extras: Mapping[str, str], build: Build) -> 
 
 
 def _say_not_cached(why: str) -> None:
-    print(f"attnbench: this build is not cached: {why}", file=sys.stderr)
+    print_warning(f"this build is not cached: {why}")
 
 
 def _lease(entry: Path) -> Lease:

@@ -7,11 +7,11 @@ from pathlib import Path
 from statistics import median
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, model_validator
 
-from attnbench.core.errors import UsageError, first_fault
 from attnbench.core.pairs import SideName, Summary, summarise_rounds
 from attnbench.core.results import Conditions, Measurement, Timer
+from attnbench.store.reading import read_json
 from attnbench.sweep.model import DEFAULT_THRESHOLDS
 
 FORMAT_VERSION = 1
@@ -154,21 +154,5 @@ def dump_recording(recording: Recording) -> str:
 
 
 def read_recording(path: Path) -> Recording:
-    try:
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not JSON: {error}") from None
-    if not isinstance(document, dict):
-        raise UsageError(f"{path} is not a file that `gate --save` wrote: expected an object")
-    if (version := document.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise UsageError(
-            f"{path} has format version {version!r}, and this attnbench reads {FORMAT_VERSION}"
-        )
-    try:
-        return Recording.model_validate(document)
-    except ValidationError as error:
-        raise UsageError(
-            f"{path} is not a file that `gate --save` wrote: {first_fault(error)}"
-        ) from None
+    kind = "a file that `gate --save` wrote"
+    return read_json(path, kind, FORMAT_VERSION, Recording.model_validate)

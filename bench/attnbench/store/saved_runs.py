@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from pydantic import BaseModel, PlainValidator, TypeAdapter
 
 from attnbench.core.case import Case
-from attnbench.core.errors import first_fault
 from attnbench.core.grouping import grouped
 from attnbench.core.metrics import METRICS
 from attnbench.core.results import Ceilings, Environment, Measurement, Result
@@ -111,15 +110,3 @@ def _measured_case(row: Comparison) -> dict[str, Any]:
         "command": result.command,
         "shares": result.shares,
     }
-
-
-def read_document(document: object) -> SavedRun:
-    """Raises ValueError, with the key at fault."""
-    if not isinstance(document, dict):
-        raise ValueError("expected a JSON object")
-    if (version := document.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise ValueError(f"format version {version!r} needs a newer attnbench")
-    try:
-        return SavedRun.model_validate(document)
-    except ValueError as error:
-        raise ValueError(first_fault(error)) from None

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from attnbench.core.case import DType, Pass
 from attnbench.core.drafts import write_text
-from attnbench.core.errors import UsageError, first_fault
 from attnbench.core.results import Environment
 from attnbench.core.values import KnobValue
 from attnbench.operators import operator_of
+from attnbench.store.reading import read_json
 from attnbench.text.units import significant
 from attnbench.tune.confirm import Result
 
@@ -75,15 +75,9 @@ class Table(BaseModel):
 
 
 def read_table(path: Path, device: str) -> Table:
-    try:
-        return Table.model_validate_json(path.read_bytes())
-    except FileNotFoundError:
+    if not path.exists():
         return Table(device=device)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except ValidationError as invalid:
-        why = first_fault(invalid)
-        raise UsageError(f"{path} is no table that we can add to ({why}): move it away") from None
+    return read_json(path, "a table that we can add to, so move it away", 1, Table.model_validate)
 
 
 def write_table(path: Path, table: Table) -> None:

@@ -11,15 +11,8 @@ FORWARDS = {"forward": 1, "backward": 2, "both": 3}
 
 def useful_flops(case: Case, seen: Seen | None = None) -> int:
     """A step has three products with the state: Sᵀk, the update and Sᵀq. Chunks add more."""
-    return (
-        FORWARDS[case.pass_]
-        * 3
-        * 2
-        * case.total_queries
-        * case.heads
-        * case.head_dim
-        * case.head_dim_v
-    )
+    a_token = 3 * 2 * case.heads * case.head_dim * case.head_dim_v
+    return FORWARDS[case.pass_] * case.total_queries * a_token
 
 
 def least_bytes(case: Case, seen: Seen | None = None) -> int:
@@ -28,8 +21,5 @@ def least_bytes(case: Case, seen: Seen | None = None) -> int:
     v_out_and_beta = case.heads * (2 * case.head_dim_v + 1)
     g = case.heads * (case.head_dim if case.decay == "channel" else 1)
     a_token = (q_and_k + v_out_and_beta) * ELEMENT_BYTES[case.dtype] + g * FP32
-    return FORWARDS[case.pass_] * (case.total_queries * a_token + 2 * state_bytes(case))
-
-
-def state_bytes(case: Case) -> int:
-    return case.batch * case.heads * case.head_dim * case.head_dim_v * FP32
+    states = 2 * case.batch * case.heads * case.head_dim * case.head_dim_v * FP32
+    return FORWARDS[case.pass_] * (case.total_queries * a_token + states)

@@ -14,14 +14,10 @@ def useful_flops(case: Case, seen: Seen | None = None) -> int:
 
 def least_bytes(case: Case, seen: Seen | None = None) -> int:
     """Each input read once, and each logit that a query may see written once."""
-    a_head = case.head_dim * ELEMENT_BYTES[case.dtype] + FP32  # with its weight
-    queries = case.total_queries
-    return queries * case.heads * a_head + key_bytes(case) + _seen_pairs(case) * FP32
-
-
-def key_bytes(case: Case) -> int:
+    a_key = case.head_dim * ELEMENT_BYTES[case.dtype]
+    a_query = case.heads * (a_key + FP32)  # with its weights
     keys = sum(run.requests * (run.keys // case.tokens_a_key) for run in case.runs)
-    return keys * case.head_dim * ELEMENT_BYTES[case.dtype]
+    return case.total_queries * a_query + keys * a_key + _seen_pairs(case) * FP32
 
 
 def _seen_pairs(case: Case) -> int:

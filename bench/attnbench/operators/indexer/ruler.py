@@ -52,9 +52,8 @@ class Logits(Operator):
             request_step = max(VALUES_AT_ONCE // (run.keys * max(run.queries, case.head_dim)), 1)
             for requests in _slices(run.requests, request_step):
                 for rows in _slices(run.queries, row_step):
-                    keys = slice(
-                        max((rows.stop + tokens.keys - run.queries) // case.tokens_a_key, 1)
-                    )
+                    last = rows.stop + tokens.keys - run.queries
+                    keys = slice(max(last // case.tokens_a_key, 1))
                     own = {name: each[requests, rows] for name, each in of_run.items()}
                     cut = partial(_cut, case, run, place, (requests, rows, keys), own["counts"])
                     yield Part(own | {"k": k[requests, keys]}, cut)
