@@ -8,6 +8,7 @@ import pytest
 from attnbench.core.errors import UsageError
 from attnbench.measure.definitions import operator_finder
 from attnbench.project.subject import Subject
+from attnbench.sweep.load import load_sweep
 
 
 @pytest.mark.parametrize(
@@ -38,6 +39,12 @@ def test_a_wrong_kernel_gets_no_time(measure, op, impl, axes, reason):
     (measured,) = measure(f"own:{impl}", f"op: 'own:{op}', {axes}")
     assert measured.status == "wrong"
     assert re.search(reason, measured.reason), measured.reason
+
+
+def test_a_gpu_case_is_counted_on_the_cpu(supervisor, find_operator, tmp_path):
+    (path := tmp_path / "sweep.yaml").write_text("matrix: {op: 'own:Plain', impl: reference}")
+    (job,) = load_sweep(path, has_gpu=False, find=find_operator).jobs
+    assert (job.case.device, supervisor.evaluate_mask(job).bytes) == ("cuda", 2 * 8 * 16 * 4)
 
 
 def test_what_works_in_place_is_not_looped(measure):

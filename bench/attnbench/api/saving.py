@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from attnbench.core.drafts import write_text
+from attnbench.core.drafts import is_stream, write_text
 from attnbench.core.errors import AttnbenchError
 from attnbench.runs.flat import Sheet
 
@@ -36,7 +36,7 @@ class Saving:
         self, save: Path | None = None, csv: Path | None = None, markdown: Path | None = None
     ) -> None:
         asked = {"to_json": save, "to_csv": csv, "to_markdown": markdown}
-        self._streams = {how: path for how, path in asked.items() if path and _is_stream(path)}
+        self._streams = {how: path for how, path in asked.items() if path and is_stream(path)}
         # Resolved once: /dev/stdout leads nowhere after the file behind it has been replaced.
         self._files = {
             how: path.resolve() for how, path in asked.items() if path and how not in self._streams
@@ -92,10 +92,6 @@ class Saving:
                 self.spare = self.spare or _new_spare()
                 write("to_json", self.spare)
         return list(failures.values())
-
-
-def _is_stream(path: Path) -> bool:
-    return path.exists() and not path.is_file()
 
 
 def _new_spare() -> Path:

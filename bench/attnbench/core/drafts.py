@@ -31,13 +31,16 @@ def check_writable(path: Path) -> None:
             raise UsageError(f"cannot write {path}: it is a folder, or read-only")
 
 
+def is_stream(path: Path) -> bool:
+    return path.exists() and not path.is_file()
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """`replacing`, for a path that the user gave, which may be a link or /dev/stdout."""
-    is_special = path.exists() and not path.is_file()
     with (
         naming_failures(path),
-        nullcontext(path) if is_special else replacing(path.resolve()) as draft,
+        nullcontext(path) if is_stream(path) else replacing(path.resolve()) as draft,
     ):
         yield draft
 

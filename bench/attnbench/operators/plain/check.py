@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,20 +19,6 @@ from attnbench.core.ruler import tensors_of
 # values than these, the reference's largest error is a matter of luck.
 BAND = 2**14
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
-
-
-class Share(NamedTuple):
-    """What `cut` takes of one of a kernel's results."""
-
-    whole: Tensor
-    cut: Callable[[Tensor], Tensor]
-    dimensions: Sequence[str]
-
-    def as_real(self) -> "Share":
-        def cut(pairs: Tensor) -> Tensor:
-            return torch.stack([self.cut(each) for each in pairs.unbind(-1)], -1)
-
-        return Share(torch.view_as_real(self.whole), cut, self.dimensions)
 
 
 def is_inexact(tensor: Tensor) -> bool:
@@ -62,14 +48,20 @@ class Check:
         return Errors(self._worst, rms, naive_rms)
 
     def hold(
-        self, name: str, share: Share, exact: Tensor, naive: Tensor, is_reported: bool
+        self,
+        name: str,
+        whole: Tensor,
+        cut: Callable[[Tensor], Tensor],
+        answers: tuple[Tensor, Tensor],  # the exact and the naive
+        dimensions: Sequence[str],
+        is_reported: bool,
     ) -> None:
-        """Raises `CaseFailed` if the share is wrong."""
-        if share.whole.is_complex():
-            exact, naive = (torch.view_as_real(each.resolve_conj()) for each in (exact, naive))
-            share = share.as_real()
-        whole, cut, dimensions = share
-        if not (got := cut(whole)).numel():
+        """Raises `CaseFailed` if the part that `cut` takes is not near the exact answer."""
+        got, exact, naive = (
+            torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+            for x in (cut(whole), *answers)
+        )
+        if not got.numel():
             return
         if not got.is_floating_point():
             # Rounding may tip a choice, such as an argmax, so the reference's two answers count.
@@ -92,6 +84,7 @@ class Check:
                 self._count += got.numel()
         if not is_right:
             numbers = cut(torch.arange(whole.numel(), device=whole.device).view(whole.shape))
+            numbers = numbers[..., None] if whole.is_complex() else numbers
             places = places_of(whole.shape, numbers, dimensions)
             raise wrong_values(name, got, exact, usual, self._tolerance, places)
 

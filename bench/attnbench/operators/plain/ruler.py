@@ -23,7 +23,7 @@ from attnbench.core.ruler import (
     tensors_of,
     with_changed,
 )
-from attnbench.operators.plain.check import Check, Share, in_float64, is_inexact
+from attnbench.operators.plain.check import Check, in_float64, is_inexact
 from attnbench.operators.plain.contract import (
     at_fault,
     check_draws,
@@ -95,9 +95,10 @@ class PlainRuler(Ruler):
         if device == case.device:
             check_draws(lambda seed, probe: self.draw(seed, probe).arguments, self.probes)
         if (size := operator.least_bytes(case)) is None:
-            inputs = PlainRuler(operator, replace(case, device=device), 1).draw(0)
+            here = PlainRuler(operator, replace(case, device=device), 1)
+            inputs = here.draw(0)
             given = tensors_of(inputs.arguments)
-            outputs = self._solve(inputs.arguments).values()
+            outputs = here._solve(inputs.arguments).values()
             forward = sum(each.nbytes for each in (*given.values(), *outputs))
             gradients = [*(given[name] for name in inputs.leaves), *outputs]
             backward = forward + sum(each.nbytes for each in gradients if is_inexact(each))
@@ -133,7 +134,7 @@ class PlainRuler(Ruler):
                 dimensions = self._operator.dimensions(self._case, gradients.get(name, name))
                 counts = name in gradients or self._case.pass_ != "backward"
                 answers = exact[name].detach(), naive[name].detach()
-                check.hold(name, Share(whole, cut, dimensions), *answers, counts)
+                check.hold(name, whole, cut, answers, dimensions, counts)
         return check.errors
 
     def differ_only_where_free(self, seed: int, first: Tensors, second: Tensors) -> bool:
