@@ -9,6 +9,8 @@ from pathlib import Path
 from attnbench.core.errors import AttnbenchError, UsageError
 from attnbench.core.scratch import Scratch
 
+STORE_IS_INTACT = ". What was stored before is intact."
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -29,13 +31,16 @@ def check_writable(path: Path) -> None:
             raise UsageError(f"cannot write {path}: it is a folder, or read-only")
 
 
+def is_stream(path: Path) -> bool:
+    return path.exists() and not path.is_file()
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """`replacing`, for a path that the user gave, which may be a link or /dev/stdout."""
-    is_special = path.exists() and not path.is_file()
     with (
         naming_failures(path),
-        nullcontext(path) if is_special else replacing(path.resolve()) as draft,
+        nullcontext(path) if is_stream(path) else replacing(path.resolve()) as draft,
     ):
         yield draft
 
@@ -46,11 +51,13 @@ def write_text(path: Path, text: str) -> None:
 
 
 @contextmanager
-def naming_failures(path: Path, kind: type[AttnbenchError] = AttnbenchError) -> Iterator[None]:
+def naming_failures(
+    path: Path, kind: type[AttnbenchError] = AttnbenchError, after: str = ""
+) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise kind(f"cannot write {path}: {error.strerror}") from None
+        raise kind(f"cannot write {path}: {error.strerror}{after}") from None
 
 
 @contextmanager

@@ -19,7 +19,7 @@ DISTINCT_KEYS = 3
 
 
 def draw(case: Case) -> Inputs:
-    tokens = (1, case.tokens) if case.feature("requests") else (case.batch, case.seq_len)
+    tokens = (1, case.total_queries) if case.feature("requests") else (case.batch, case.seq_len)
     dtype, key_shape = case.torch_dtype, (*tokens, case.key_heads, case.head_dim)
     inputs = {
         "q": normalize(torch.randn(key_shape), dim=-1).to(dtype),
@@ -32,8 +32,7 @@ def draw(case: Case) -> Inputs:
     }
     inputs = {name: each.requires_grad_() for name, each in inputs.items()}
     if case.feature("requests"):
-        starts = starts_of(each_request(case.runs)[0])
-        inputs["cu_seqlens"] = torch.tensor(starts, dtype=torch.int32)
+        inputs["cu_seqlens"] = starts_of(each_request(case.runs)[0], case.device)
     return inputs
 
 

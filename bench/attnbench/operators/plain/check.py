@@ -1,7 +1,7 @@
 """Allows twice the error that the reference itself makes in the case's types, and one rounding."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,13 +18,21 @@ from attnbench.core.ruler import tensors_of
 # Bands of values are judged apart, or large ones would hide the faults of small ones. In fewer
 # values than these, the reference's largest error is a matter of luck.
 BAND = 2**14
+_WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 class Check:
     def __init__(self, case: Case, inputs: Inputs, tolerance: float) -> None:
         self._tolerance = tolerance
         # A wider output of narrow inputs, such as a state, is made of narrow products.
-        self._step = torch.finfo(torch.bfloat16 if case.dtype == "fp8" else case.torch_dtype).eps
+        named = torch.finfo(torch.bfloat16 if case.dtype == "fp8" else case.torch_dtype).eps
+        # But an operator may keep its inputs in fp32, whatever the case's dtype is.
+        steps = [torch.finfo(x.dtype).eps for x in tensors_of(inputs).values() if is_inexact(x)]
+        self._step = min(named, max(steps, default=named))
         # Sums are kept in fp32, and a right kernel may add them up in any order.
         longest = max(
             (max(each.shape, default=1) for each in tensors_of(inputs).values()), default=1
@@ -44,12 +52,16 @@ class Check:
         name: str,
         whole: Tensor,
         cut: Callable[[Tensor], Tensor],
-        exact: Tensor,
-        naive: Tensor,
+        answers: tuple[Tensor, Tensor],  # the exact and the naive
+        dimensions: Sequence[str],
         is_reported: bool,
     ) -> None:
-        """Raises `CaseFailed` if the part that `cut` takes of the result is wrong."""
-        if not (got := cut(whole)).numel():
+        """Raises `CaseFailed` if the part that `cut` takes is not near the exact answer."""
+        got, exact, naive = (
+            torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+            for x in (cut(whole), *answers)
+        )
+        if not got.numel():
             return
         if not got.is_floating_point():
             # Rounding may tip a choice, such as an argmax, so the reference's two answers count.
@@ -72,7 +84,8 @@ class Check:
                 self._count += got.numel()
         if not is_right:
             numbers = cut(torch.arange(whole.numel(), device=whole.device).view(whole.shape))
-            places = places_of(whole.shape, numbers)
+            numbers = numbers[..., None] if whole.is_complex() else numbers
+            places = places_of(whole.shape, numbers, dimensions)
             raise wrong_values(name, got, exact, usual, self._tolerance, places)
 
 
@@ -97,7 +110,7 @@ class _Widening(TorchFunctionMode):
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
         def widened(value: Any) -> Any:
-            return torch.float64 if value is torch.float32 else value
+            return _WIDER.get(value, value) if isinstance(value, torch.dtype) else value
 
         keywords = {name: widened(each) for name, each in (keywords or {}).items()}
         function = Tensor.double if function is Tensor.float else function
@@ -106,7 +119,11 @@ class _Widening(TorchFunctionMode):
 
 @contextmanager
 def in_float64(inputs: Inputs) -> Iterator[Inputs]:
-    floats = {name: x.double() for name, x in tensors_of(inputs).items() if x.is_floating_point()}
+    floats = {
+        name: x.to(torch.complex128 if x.is_complex() else torch.float64)
+        for name, x in tensors_of(inputs).items()
+        if is_inexact(x)
+    }
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
