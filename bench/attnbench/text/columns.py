@@ -1,23 +1,26 @@
 """Tables that never cut or wrap a case's id or a figure, however narrow the terminal is."""
 
 from collections.abc import Container, Sequence
-from itertools import starmap
 
-from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+_UNBOUNDED = Console(width=2**20, height=1, force_jupyter=False)
+# rich has no cell that spans columns. This takes no room, and marks where such a cell starts.
+_RUNS_ON = "\0"
 
 
 def aligned(rows: Sequence[Sequence[str]], *, right: Container[int] = ()) -> list[str]:
     """The last cell of a row shorter than the first runs on across the other columns."""
-    widths = [1] * len(rows[0])
-    in_columns = [row if len(row) == len(widths) else row[:-1] for row in rows]
-    for cells in in_columns:
-        widths[: len(cells)] = map(max, widths, map(cell_len, cells))
-
-    def padded(column: int, cell: str) -> str:
-        room = " " * (widths[column] - cell_len(cell))
-        return room + cell if column in right else cell + room
-
+    count = len(rows[0])
+    columns = (Column(justify="right" if n in right else "left", min_width=1) for n in range(count))
+    table = Table.grid(*columns, padding=(0, 2))
+    for row in rows:
+        last = Text(row[-1]) if len(row) == count else Text(_RUNS_ON, justify="left")
+        table.add_row(*map(Text, row[:-1]), last)
+    lines = ("".join(s.text for s in line) for line in _UNBOUNDED.render_lines(table, pad=False))
     return [
-        "  ".join([*starmap(padded, enumerate(cells)), *row[len(cells) :]]).rstrip()
-        for row, cells in zip(rows, in_columns, strict=True)
+        line.rstrip().replace(_RUNS_ON, row[-1]).rstrip()
+        for line, row in zip(lines, rows, strict=True)
     ]
