@@ -2,11 +2,16 @@
 
 import pickle
 import re
+from types import SimpleNamespace
 
 import pytest
+import torch
 
+from attnbench import Operator
 from attnbench.core.errors import UsageError
+from attnbench.core.results import CaseFailed
 from attnbench.measure.definitions import operator_finder
+from attnbench.operators.plain.ruler import PlainRuler
 from attnbench.project.subject import Subject
 from attnbench.sweep.load import load_sweep
 
@@ -96,3 +101,21 @@ def test_an_edit_of_a_function_that_it_calls_is_an_edit_of_the_operator(tmp_path
         (tmp_path / "helper.py").write_text(f"def scale(x):\n    return {factor} * x\n")
         digests.add(operator_finder(lambda module: Subject.at([tmp_path]))("op:Op").digest)
     assert len(digests) == 2
+
+
+def test_a_sum_that_cancels_by_chance_fails_no_right_kernel_and_spares_no_wrong_one():
+    class Total(Operator):
+        def inputs(self, case):
+            return {"x": torch.randn(4096)}
+
+        def reference(self, x):
+            return x.sum()
+
+    case = SimpleNamespace(device="cpu", pass_="forward", dtype="fp32", torch_dtype=torch.float32)
+    ruler = PlainRuler(Total(), case, 1)
+    draws = sorted(map(ruler.draw, range(1000)), key=lambda each: each.arguments["x"].sum().abs())
+    for draw in draws[:20]:
+        in_another_order = sum(draw.arguments["x"].view(64, 64)).sum()
+        assert ruler.check(draw, {"output": in_another_order}, None, True).max < 1e-4
+        with pytest.raises(CaseFailed, match="is off by"):
+            ruler.check(draw, {"output": in_another_order + 0.01}, None, True)

@@ -18,6 +18,8 @@ from attnbench.core.ruler import tensors_of
 # Bands of values are judged apart, or large ones would hide the faults of small ones. In fewer
 # values than these, the reference's largest error is a matter of luck.
 BAND = 2**14
+# So few values, such as one sum, can all be far smaller than their terms by chance.
+FEW_VALUES = 16
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 
 
@@ -55,6 +57,7 @@ class Check:
         answers: tuple[Tensor, Tensor],  # the exact and the naive
         dimensions: Sequence[str],
         is_reported: bool,
+        typical_size: Callable[[], float],  # of this result on other inputs, which is slow to find
     ) -> None:
         """Raises `CaseFailed` if the part that `cut` takes is not near the exact answer."""
         got, exact, naive = (
@@ -76,6 +79,8 @@ class Check:
             step = max(self._step, torch.finfo(got.dtype).eps) + self._sums
             size = exact.abs().nan_to_num(posinf=0).clamp_min(torch.finfo(got.dtype).tiny)
             usual = 2 * _largest_near(naive_error) + step * _largest_near(size)
+            if got.numel() <= FEW_VALUES and not (error <= self._tolerance * usual).all():
+                usual = usual.clamp_min(step * typical_size())
             is_right = bool((error <= self._tolerance * usual).all())
             if is_reported:
                 self._worst = max(self._worst, float(error.max()))

@@ -1,9 +1,11 @@
 """An `Operator` in a worker: its tensors, and their check."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from statistics import median
 from typing import Any, NamedTuple
 
 import torch
@@ -32,6 +34,8 @@ from attnbench.operators.plain.contract import (
     harden,
 )
 from attnbench.text.wording import counted
+
+OTHER_DRAWS = 7
 
 
 class Draw(NamedTuple):
@@ -134,8 +138,20 @@ class PlainRuler(Ruler):
                 dimensions = self._operator.dimensions(self._case, gradients.get(name, name))
                 counts = name in gradients or self._case.pass_ != "backward"
                 answers = exact[name].detach(), naive[name].detach()
-                check.hold(name, whole, cut, answers, dimensions, counts)
+                typical_size = partial(self._typical_size, name, inputs.seed, probe, leaves)
+                check.hold(name, whole, cut, answers, dimensions, counts, typical_size)
         return check.errors
+
+    def _typical_size(
+        self, name: str, seed: int, probe: Probe | None, leaves: Sequence[str]
+    ) -> float:
+        sizes = []
+        for other in (self.draw(seed + 2 * step, probe) for step in range(1, OTHER_DRAWS + 1)):
+            part, *_ = self._operator.parts(self._case, other.arguments, False)
+            results, back = self._solve_with_gradients(part.inputs, leaves)
+            results |= back(self.upstream(other, results))
+            sizes.append(max(results[name].detach().abs().flatten().tolist(), default=0.0))
+        return median(size if size < math.inf else 0.0 for size in sizes)
 
     def differ_only_where_free(self, seed: int, first: Tensors, second: Tensors) -> bool:
         inputs = self.draw(seed)
