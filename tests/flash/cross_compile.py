@@ -27,10 +27,7 @@ GPUS = {
 RESERVED = 1024  # bytes of shared memory that CUDA takes beside a kernel's own
 
 
-def compile_call(
-    gpu, q_shape, k_shape, dtype, backward=False, kv_dtype=None, value_dim=None, **options
-):
-    """A q of three dimensions is packed, and its k is paged if it has four."""
+def compile_call(gpu, **call):
     major, minor = GPUS[gpu].capability
     driver = SimpleNamespace(
         get_current_target=lambda: GPUTarget("cuda", 10 * major + minor, 32),
@@ -38,15 +35,26 @@ def compile_call(
         get_current_stream=lambda device: 0,
     )
     triton.runtime.driver.set_active(driver)
-    compiled = []
+    compiled = [
+        launch.kernel.run(*arguments, grid=(1,), warmup=True, **launch.options)
+        for launch, arguments in launches_of(gpu, **call)
+    ]
+    return list(dict.fromkeys(compiled))
 
-    def compile_only(launch, programs, tensors, *sizes):
-        arguments = launch.arguments(tensors, sizes)
-        compiled.append(launch.kernel.run(*arguments, grid=(1,), warmup=True, **launch.options))
+
+def launches_of(
+    gpu, q_shape, k_shape, dtype, backward=False, kv_dtype=None, value_dim=None, **options
+):
+    """A q of three dimensions is packed, and its k is paged if it has four."""
+    launches = []
+
+    def note(launch, programs, tensors, *sizes):
+        launches.append((launch, launch.arguments(tensors, sizes)))
 
     q = torch.empty(q_shape, dtype=getattr(torch, dtype))
     k = torch.empty(k_shape, dtype=getattr(torch, kv_dtype or dtype))
-    v = k[..., :value_dim]
+    is_latent = k_shape[-1] == 576
+    v = k[..., :value_dim] if is_latent else k.new_empty(*k_shape[:-1], value_dim or k_shape[-1])
     attention = flash_attention if q.dim() == 4 else flash_attention_varlen
     if q.dim() == 3:
         starts = torch.zeros(3, dtype=torch.int32)
@@ -55,8 +63,8 @@ def compile_call(
         options = {"cu_seqlens_q": starts, "max_seqlen_q": len(q), "max_seqlen_k": 8192} | options
     if options.get("sinks"):
         options["sinks"] = torch.zeros(q.shape[1])
-    if options.get("mask"):
-        blocks = torch.zeros(1, 1, -(-q.shape[2] // 128), -(-k.shape[2] // 128), dtype=torch.int32)
+    if mask := options.get("mask"):  # its batch and heads
+        blocks = torch.zeros(*mask, -(-q.shape[2] // 128), -(-k.shape[2] // 128), dtype=torch.int32)
         options["mask"] = Mask((1, 1, 1, 1), blocks, new_lists(blocks), new_lists(blocks.mT))
     if bias := options.get("bias"):
         options["bias"] = q.new_empty(*bias[1:], k.shape[2], dtype=getattr(torch, bias[0]))
@@ -67,14 +75,14 @@ def compile_call(
         if tensor.element_size() == 1:
             options[f"{name}_scale"] = torch.ones(())
     with (
-        patch.object(Launch, "__call__", compile_only),
+        patch.object(Launch, "__call__", note),
         patch.object(dispatch, "hardware_of", lambda device: GPUS[gpu]),
         patch.object(dispatch, "_plans", {}),
     ):
         out = attention(q.requires_grad_(backward), k, v, **options)
         if backward:
             torch.autograd.grad(out, q, torch.empty_like(out))
-    return list(dict.fromkeys(compiled))
+    return launches
 
 
 def cuobjdump(kernel):

@@ -8,7 +8,9 @@ import sys
 import pytest
 
 from flash.cross_compile import GPUS
+from flash.drawn_calls import drawn_call
 from flash.sass import overwritten_operands, unset_registers
+from flash.test_search import SEEDS
 from support import ROOT, program_environment
 
 OLDEST = os.environ.get("ATTNBENCH_OLDEST_TRITON")
@@ -48,7 +50,7 @@ GRADIENTS = [
 ]
 # What a call may say of each pair, and the widest heads.
 PAIRS = [
-    call("sm_90", 128, q_len=8192, mask=True, bias=("bfloat16", 8192), backward=True),
+    call("sm_90", 128, q_len=8192, mask=(1, 1), bias=("bfloat16", 8192), backward=True),
     call("sm_90", 512, q_len=1000, alibi=True, dropout=0.1, backward=True),
 ]
 # Operands of two widths, which ptxas 12.8 gets wrong in tiles of 64 rows.
@@ -60,7 +62,7 @@ MIXED = [
 PORTABLE = [
     call("sm_80", 128, causal=True),
     call("sm_120", 256, backward=True),
-    call("sm_120", 512, q_len=300, mask=True, backward=True),
+    call("sm_120", 512, q_len=300, mask=(1, 1), backward=True),
     call("sm_120", 256, q_len=32, kv_len=65536),
     call("sm_120", 128, q_len=32, kv_len=65536),
 ]
@@ -96,6 +98,17 @@ def python(environment, *arguments):
     return done.stdout
 
 
+def compile_soundly(environment, calls):
+    """Each call with its kernels, which fit their GPU, and show none of the faults of ptxas."""
+    compiled = json.loads(python(environment, "-m", "flash.cross_compile", json.dumps(calls)))
+    for each, kernels in zip(calls, compiled, strict=True):
+        for kernel in kernels:
+            assert kernel["shared_bytes"] <= GPUS[each["gpu"]].shared_bytes, (each, kernel)
+            assert not kernel["overwritten_operands"], (each, kernel)
+            assert not kernel["unset_registers"], (each, kernel)
+        yield each, kernels
+
+
 @pytest.mark.parametrize(
     "calls",
     [
@@ -104,18 +117,27 @@ def python(environment, *arguments):
     ],
 )
 def test_kernels_fit_and_the_common_ones_do_not_spill(triton_environment, calls):
-    compiled = json.loads(
-        python(triton_environment, "-m", "flash.cross_compile", json.dumps(calls))
-    )
-    for each, kernels in zip(calls, compiled, strict=True):
+    for each, kernels in compile_soundly(triton_environment, calls):
         path = "portable" if each in PORTABLE + MIXED or each["q_shape"][2] == 1 else "hopper"
         (forward,) = (kernel for kernel in kernels if kernel["name"] == f"{path}_forward")
         assert each not in COMMON + RARER or set(forward["spills"]) == {0}, (each, forward)
-        for kernel in kernels:
-            assert kernel["shared_bytes"] <= GPUS[each["gpu"]].shared_bytes, (each, kernel)
-            assert not kernel["overwritten_operands"], (each, kernel)
-            assert not kernel["unset_registers"], (each, kernel)
-            assert not kernel["is_serialised"], (each, kernel)
+        assert not any(kernel["is_serialised"] for kernel in kernels), (each, kernels)
+
+
+def test_any_mix_of_features_has_a_plan():
+    script = (
+        "from flash.cross_compile import launches_of;"
+        "from flash.drawn_calls import drawn_call;"
+        "print(min(len(launches_of(**drawn_call(seed))) for seed in range(600)))"
+    )
+    assert int(python(program_environment({"PYTHONPATH": str(ROOT / "tests")}), "-c", script)) > 0
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_mix_of_features_compiles(triton_environment, seed):
+    ((_, kernels),) = compile_soundly(triton_environment, [drawn_call(seed)])
+    assert kernels
 
 
 def listing(lines):

@@ -23,6 +23,7 @@ LAYERS = [
     pytest.param(128, 128, torch.bfloat16, {}, id="d=128", marks=on_gpu),
     pytest.param(192, 128, torch.bfloat16, {}, id="d=192", marks=on_gpu),
     pytest.param(256, 256, torch.bfloat16, {}, id="d=256", marks=on_gpu),
+    pytest.param(512, 512, torch.bfloat16, {}, id="d=512", marks=on_gpu),
     pytest.param(576, 512, torch.bfloat16, {}, id="latent", marks=on_gpu),
 ]
 

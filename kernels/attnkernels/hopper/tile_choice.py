@@ -106,9 +106,9 @@ def _candidates(problem: Problem) -> dict[Tiles, float]:
         low = low._replace(num_stages=3)
     if has_few_rows(problem):
         return {low: 1}
-    return (
-        alike if any(each.block_m == 64 for each in alike) else alike | {low: alike[largest] * 0.8}
-    )
+    if problem.padded_dim > WIDE or any(each.block_m == 64 for each in alike):
+        return alike
+    return alike | {low: alike[largest] * 0.8}
 
 
 def _tiles_for(problem: Problem) -> dict[Tiles, float]:
