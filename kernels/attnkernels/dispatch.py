@@ -111,9 +111,10 @@ def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> H
         batch = extras.cu_seqlens_q.shape[0] - 1
         counts = [None if t is None else (t.shape[0] - batch, t.numel() == 0) for t in extras[-4:]]
         tokens = (count := len(q)) and power_of_two(count)
-        sizes = (options[:-2], longest, q.shape[1:], k.shape[1:], *counts, tokens, not len(k))
+        slots = min(len(k), 2)  # one alone may have any stride
+        sizes = (options[:-2], longest, q.shape[1:], k.shape[1:], *counts, tokens, slots)
         if extras.page_table is not None:
-            sizes += (k.stride(), v.stride(), len(k) == 1)
+            sizes += (k.stride(), v.stride())
     k_start, k_strides, v_start, v_strides = k.data_ptr(), k.stride(), v.data_ptr(), v.stride()
     latent = k_start == v_start and k_strides == v_strides
     key = (  # with the three layouts written out, as each call takes time
