@@ -65,7 +65,9 @@ def scaled_dot_product_attention(
     return out if len(leading) == 2 else out.reshape(*leading, *out.shape[2:])
 
 
-def _leading_axes(query: Size, key: Size, value: Size, enable_gqa: bool) -> tuple[Size, int | None]:
+def _leading_axes(
+    query: Size, key: Size, value: Size, enable_gqa: bool
+) -> tuple[tuple[int, ...], int | None]:
     """Those of the output, of which the last is the heads; and the heads that K and V get.
 
     None says that the three tensors can be taken as they are.
