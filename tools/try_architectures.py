@@ -130,11 +130,12 @@ def output_of(model: Any, inputs: dict[str, Tensor]) -> Tensor:
 def decoded(model: Any, inputs: dict[str, Tensor]) -> Tensor:
     """One more token, from the cache of a batch with no padding."""
     tokens = {name: ids[:1] for name, ids in inputs.items() if name.endswith("input_ids")}
-    cache = model(**tokens, use_cache=True).past_key_values
+    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    cache = model(**tokens, use_cache=True)[name]
     last = next(reversed(tokens))
     if not cache.get_seq_length():
         raise LookupError("it keeps no cache")
-    return output_of(model, tokens | {last: tokens[last][:, :1], "past_key_values": cache})
+    return output_of(model, tokens | {last: tokens[last][:, :1], name: cache})
 
 
 def first_that_runs(model_type: str) -> tuple[Any, Any, dict[str, Tensor], Tensor]:

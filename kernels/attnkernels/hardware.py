@@ -24,6 +24,10 @@ class Hardware:
         return self.capability[0] >= 9
 
     @property
+    def has_tensor_memory(self) -> bool:
+        return self.capability[0] in (10, 11)
+
+    @property
     def overlaps_launches(self) -> bool:
         return self.capability[0] >= 9
 

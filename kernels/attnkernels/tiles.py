@@ -91,7 +91,10 @@ def _unmixed(tiles: Tiles, problem: Problem, hardware: Hardware) -> Tiles:
 
 
 def portable_tiles(problem: Problem, hardware: Hardware) -> Tiles:
-    return _unmixed(_forward_tiles(problem, hardware), problem, hardware)
+    tiles = _forward_tiles(problem, hardware)
+    if (problem.masked or problem.biased) and not hardware.is_hopper:  # they need room too
+        tiles = tiles._replace(num_stages=min(tiles.num_stages, 2))
+    return _unmixed(tiles, problem, hardware)
 
 
 def backward_tiles(problem: Problem, hardware: Hardware, *, keys_resident: bool) -> Tiles:
@@ -99,21 +102,27 @@ def backward_tiles(problem: Problem, hardware: Hardware, *, keys_resident: bool)
     return _unmixed(_backward_tiles(problem, hardware, keys_resident), problem, hardware)
 
 
+def _has_room_for_fp32(dim: int, hardware: Hardware) -> bool:
+    """Beyond the smallest tiles. In tensor memory, triton 3.6 gives each product its own sum."""
+    return dim <= (WIDE if hardware.is_hopper else 64) and not hardware.has_tensor_memory
+
+
 def _forward_tiles(problem: Problem, hardware: Hardware) -> Tiles:
     if problem.batch_invariant:  # the order of a row's sums follows the whole tile's shape
         problem = replace(problem, q_len=LONG_PREFILL)
     dim, rows = problem.padded_dim, rows_a_key_head(problem)
     if problem.dtype.itemsize == 4:  # each operand is held in three or four parts
-        if rows <= 16 or dim > (WIDE if hardware.is_hopper else 64):
+        if rows <= 16 or not _has_room_for_fp32(dim, hardware):
             return Tiles(16, 32 if dim <= 128 else 16, 4 if dim <= WIDE else 8, 1)
         if dim == 128 and rows > 64:
             return Tiles(128, 64, 8, 1)
         return Tiles(64, 64, 4, 1) if dim <= 128 else Tiles(32, 32, 4, 1)
     if dim > WIDE:
         roomy = hardware.shared_bytes > 200 * 1024
-        if rows <= 32 or not roomy:
+        if rows <= 32 or not roomy or hardware.has_tensor_memory:
             return Tiles(16, 32, 4, 3 if roomy else 1)
-        return Tiles(64, 64 if problem.is_mla else 32, 8, 2)
+        holds_only_keys = problem.is_mla and problem.latent and not problem.biased
+        return Tiles(64, 64 if holds_only_keys and not problem.batch_invariant else 32, 8, 2)
     if rows <= 16 and problem.kv_dtype.itemsize == 1 and dim <= 128:
         return Tiles(16, 64, 2, 3)
     if problem.q_len <= FEW_QUERIES:
@@ -134,11 +143,11 @@ def _forward_tiles(problem: Problem, hardware: Hardware) -> Tiles:
 def _backward_tiles(problem: Problem, hardware: Hardware, keys_resident: bool) -> Tiles:
     dim = problem.padded_dim
     if problem.dtype.itemsize == 4:
-        if hardware.is_hopper and dim <= 128:
-            return Tiles(64, 64, 4, 1)
-        if hardware.is_hopper and dim == WIDE:
-            return Tiles(16, 32, 8, 1)
-        return Tiles(64, 32, 4, 1) if dim <= 64 else Tiles(16, 16, 4, 1)
+        if not _has_room_for_fp32(dim, hardware):
+            return Tiles(16, 16, 4, 1)
+        if not hardware.is_hopper:
+            return Tiles(64, 32, 4, 1)
+        return Tiles(64, 64, 4, 1) if dim <= 128 else Tiles(16, 32, 8, 1)
     if dim > WIDE:
         is_roomy = hardware.is_hopper and not problem.needs_exact_statistics
         return Tiles(32, 32, 8, 2) if is_roomy else Tiles(16, 16, 8, 1)

@@ -21,7 +21,9 @@ from flash.sass import is_serialised, overwritten_operands, spills_in_inner_loop
 
 GPUS = {
     "sm_80": Hardware("A100", (8, 0), 108, 163 * 1024),
+    "sm_89": Hardware("RTX 4090", (8, 9), 128, 99 * 1024),
     "sm_90": Hardware("NVIDIA H100 80GB HBM3", (9, 0), 132, 227 * 1024),
+    "sm_100": Hardware("B200", (10, 0), 148, 227 * 1024),
     "sm_120": Hardware("RTX 5090", (12, 0), 170, 99 * 1024),
 }
 RESERVED = 1024  # bytes of shared memory that CUDA takes beside a kernel's own
@@ -53,7 +55,7 @@ def launches_of(
 
     q = torch.empty(q_shape, dtype=getattr(torch, dtype))
     k = torch.empty(k_shape, dtype=getattr(torch, kv_dtype or dtype))
-    is_latent = k_shape[-1] == 576
+    is_latent = options.pop("is_latent", k_shape[-1] == 576)
     v = k[..., :value_dim] if is_latent else k.new_empty(*k_shape[:-1], value_dim or k_shape[-1])
     attention = flash_attention if q.dim() == 4 else flash_attention_varlen
     if q.dim() == 3:
@@ -99,6 +101,7 @@ def findings(kernel, gpu):
     return {
         "name": kernel.name,
         "shared_bytes": kernel.metadata.shared + (int(declared[1]) - RESERVED if sass else 0),
+        "tensor_memory_columns": kernel.metadata.tmem_size or 0,
         "spills": spills_in_inner_loops(sass),
         "overwritten_operands": overwritten_operands(sass),
         "unset_registers": unset_registers(sass),

@@ -3,7 +3,7 @@
 import random
 
 FP8 = "float8_e4m3fn"
-DIMS = (16, 20, 40, 64, 64, 72, 96, 128, 128, 128, 160, 192, 256, 256, 320, 512, 512)
+DIMS = (16, 20, 40, 64, 64, 72, 96, 128, 128, 128, 160, 192, 256, 256, 320, 512, 512, 576)
 QUERIES = (1, 1, 3, 16, 33, 100, 197, 512, 1000, 2048, 4096)
 # Each with its chance, and its values.
 OPTIONS = {
@@ -17,6 +17,7 @@ OPTIONS = {
     "scale": (0.1, [-0.1, 0.0, 1.0]),
     "deterministic": (0.1, [True]),
     "batch_invariant": (0.15, [True]),
+    "path": (0.2, ["portable"]),  # as a layout that TMA cannot take would choose
 }
 
 
@@ -24,7 +25,7 @@ def drawn_call(seed):
     dice = random.Random(seed)
     one_of = dice.choice
     call = {name: one_of(own) for name, (chance, own) in OPTIONS.items() if dice.random() < chance}
-    call["gpu"] = one_of(["sm_90"] * 8 + ["sm_80", "sm_120"])
+    call["gpu"] = one_of(["sm_90"] * 8 + ["sm_80", "sm_89", "sm_100", "sm_120"])
     call["dtype"] = one_of(["bfloat16"] * 5 + ["float16"] * 2 + ["float32"])
     if "batch_invariant" not in call and dice.random() < 0.2:
         call["dropout"] = 0.1
@@ -41,10 +42,15 @@ def drawn_call(seed):
             call["bias"] = one_of([call["dtype"], "float32"]), *rows
             call["learns_bias"] = dice.random() < 0.3 and queries * keys * heads < 2**22
     else:
-        slots = (keys,) if storage == "packed" else (8, one_of([16, 64, 256]))
+        slots = (keys,) if storage == "packed" else (8, one_of([1, 16, 64, 256]))
         call |= {"q_shape": (queries, heads, dim), "k_shape": (*slots, kv_heads, dim)}
     if call["dtype"] != "float32" and call["gpu"] != "sm_80" and dice.random() < 0.1:
         call |= {"kv_dtype": FP8, "dtype": one_of([FP8, call["dtype"]])}
-    if storage == "paged" or "kv_dtype" in call:
+    if dim == 576:
+        call |= {"value_dim": 512, "is_latent": dice.random() < 0.7}
+    has_tiny_pages = storage == "paged" and call["k_shape"][1] == 1
+    if "batch_invariant" in call and (has_tiny_pages or call.get("is_latent") is False):
+        call["path"] = "portable"  # as the error would ask
+    if storage == "paged" or "kv_dtype" in call or dim == 576:
         call["backward"] = False
     return call

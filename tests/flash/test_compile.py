@@ -58,9 +58,13 @@ MIXED = [
     call("sm_90", 64, q_len=16, kv_len=900, kv_dtype="float8_e4m3fn"),
     call("sm_90", 32, q_len=300, value_dim=16, dtype="float32", backward=True),
 ]
-# The largest portable tiles of each kind, against the least shared memory.
+# The largest portable tiles of each kind, against the least memory.
 PORTABLE = [
     call("sm_80", 128, causal=True),
+    call("sm_89", 128, mask=(1, 1), bias=("float32", 4096)),
+    call("sm_90", 576, q_len=64, value_dim=512, is_latent=False),
+    call("sm_100", 64, dtype="float32", backward=True),
+    call("sm_100", 576, q_len=64, value_dim=512),
     call("sm_120", 256, backward=True),
     call("sm_120", 512, q_len=300, mask=(1, 1), backward=True),
     call("sm_120", 256, q_len=32, kv_len=65536),
@@ -104,6 +108,7 @@ def compile_soundly(environment, calls):
     for each, kernels in zip(calls, compiled, strict=True):
         for kernel in kernels:
             assert kernel["shared_bytes"] <= GPUS[each["gpu"]].shared_bytes, (each, kernel)
+            assert kernel["tensor_memory_columns"] <= 512, (each, kernel)
             assert not kernel["overwritten_operands"], (each, kernel)
             assert not kernel["unset_registers"], (each, kernel)
         yield each, kernels
