@@ -85,21 +85,22 @@ def mixes_layouts(hardware: Hardware, block_m: int, *widths: int) -> bool:
     return hardware.is_hopper and block_m >= 64 and len(swizzles) > 1
 
 
-def _unmixed(tiles: Tiles, problem: Problem, hardware: Hardware) -> Tiles:
-    is_mixed = mixes_layouts(hardware, tiles.block_m, problem.head_dim, problem.value_dim)
-    return Tiles(32, 32, 4, min(tiles.num_stages, 2)) if is_mixed else tiles
-
-
 def portable_tiles(problem: Problem, hardware: Hardware) -> Tiles:
-    tiles = _forward_tiles(problem, hardware)
-    if (problem.masked or problem.biased) and not hardware.is_hopper:  # they need room too
-        tiles = tiles._replace(num_stages=min(tiles.num_stages, 2))
-    return _unmixed(tiles, problem, hardware)
+    is_tight = (problem.masked or problem.biased) and not hardware.is_hopper
+    return _fitted(_forward_tiles(problem, hardware), problem, hardware, is_tight)
 
 
 def backward_tiles(problem: Problem, hardware: Hardware, *, keys_resident: bool) -> Tiles:
     """For the portable kernels. They hold four tiles and two sums, so these are smaller."""
-    return _unmixed(_backward_tiles(problem, hardware, keys_resident), problem, hardware)
+    tiles = _backward_tiles(problem, hardware, keys_resident)
+    return _fitted(tiles, problem, hardware, is_tight=problem.biased)
+
+
+def _fitted(tiles: Tiles, problem: Problem, hardware: Hardware, is_tight: bool) -> Tiles:
+    """Where shared memory is tight, a mask or a bias takes the room of the third stage."""
+    if mixes_layouts(hardware, tiles.block_m, problem.head_dim, problem.value_dim):
+        return Tiles(32, 32, 4, min(tiles.num_stages, 2))
+    return tiles._replace(num_stages=min(tiles.num_stages, 2)) if is_tight else tiles
 
 
 def _has_room_for_fp32(dim: int, hardware: Hardware) -> bool:
