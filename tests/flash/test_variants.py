@@ -61,8 +61,9 @@ def test_latent_decoding(path, heads, page_size):
     assert_exact((q, k, k[..., :512], None), **lengths, causal=True, scale=0.07, path=path)
 
 
-def test_dense_latent_decoding_and_its_look_alike():
-    q, k, v, _ = random_inputs(1, 2 * LONG, 576, batch=2, heads=4, kv_heads=1)
+@pytest.mark.parametrize("queries", [1, 20] if DEVICE == "cuda" else [1])
+def test_dense_latent_attention_and_its_look_alike(queries):
+    q, k, v, _ = random_inputs(queries, 2 * LONG, 576, batch=2, heads=4, kv_heads=1)
     for source in (k, v):
         assert_exact((q, k, source[..., :512], None))
 
