@@ -15,7 +15,8 @@ NOT_FOR_ATTENTION = {
     *("use_cache", "return_dict", "output_hidden_states", "output_router_logits"),
     *("input_ids", "labels", "shift_labels", "num_items_in_batch", "logits_to_keep", "grid_thw"),
 }
-KNOWN = IN_THE_MASK | FOLLOW_FROM_THE_STARTS | NOT_FOR_ATTENTION
+FROM_THE_TOKENIZER = {"token_type_ids", "mm_token_type_ids"}  # in the mask, where they matter
+KNOWN = IN_THE_MASK | FOLLOW_FROM_THE_STARTS | NOT_FOR_ATTENTION | FROM_THE_TOKENIZER
 
 
 def attend(
