@@ -66,8 +66,8 @@ def test_a_batch_that_is_padded_on_both_sides(name):
     inputs = padded_batch()
     if name == "t5":
         inputs["decoder_input_ids"] = inputs["input_ids"]
-    if name == "modernbert":  # tokenizers give these to models that have no use for them
-        inputs["token_type_ids"] = torch.zeros_like(inputs["input_ids"])
+    if name == "modernbert":  # models pass on what a processor gave them and they have no use for
+        inputs |= {"token_type_ids": inputs["input_ids"] % 2, "image_sizes": torch.ones(2, 2)}
     assert_alike(output_and_gradients(ours, inputs), output_and_gradients(eager, inputs))
 
 

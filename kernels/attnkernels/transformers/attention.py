@@ -13,10 +13,11 @@ IN_THE_MASK = {"sliding_window", "position_ids", "cache_position", "seq_idx"}
 FOLLOW_FROM_THE_STARTS = {"cu_seq_lens_k", "max_length_q", "max_length_k"}
 NOT_FOR_ATTENTION = {
     *("use_cache", "return_dict", "output_hidden_states", "output_router_logits"),
-    *("input_ids", "labels", "shift_labels", "num_items_in_batch", "logits_to_keep", "grid_thw"),
+    *("input_ids", "labels", "shift_labels", "num_items_in_batch", "logits_to_keep"),
 }
-FROM_THE_TOKENIZER = {"token_type_ids", "mm_token_type_ids"}  # in the mask, where they matter
-KNOWN = IN_THE_MASK | FOLLOW_FROM_THE_STARTS | NOT_FOR_ATTENTION | FROM_THE_TOKENIZER
+# Where these matter, the model has already put them in the mask.
+FROM_THE_PROCESSOR = {"token_type_ids", "mm_token_type_ids", "image_sizes", "grid_thw"}
+KNOWN = IN_THE_MASK | FOLLOW_FROM_THE_STARTS | NOT_FOR_ATTENTION | FROM_THE_PROCESSOR
 
 
 def attend(
