@@ -152,12 +152,22 @@ def test_dropout_is_for_training():
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=needs_hopper)])
 @pytest.mark.parametrize("packed", [False, True])
-def test_a_model_compiles_as_one_graph(backend, packed):
+def test_a_model_compiles_as_one_graph(backend, packed, monkeypatch):
+    monkeypatch.delattr(masks, "_written_out")
     (eager, ours), inputs = pair_of("llama"), padded_batch() | {"use_cache": False}
     if packed:
         inputs["position_ids"] = inputs.pop("attention_mask").cumsum(1) % 25
     compiled = torch.compile(ours, fullgraph=True, backend=backend)
     assert_alike(output_and_gradients(compiled, inputs), output_and_gradients(eager, inputs))
+
+
+def test_a_model_can_be_exported():
+    eager, ours = pair_of("llama", use_cache=False)
+    inputs = padded_batch()
+    exported = torch.export.export(ours, (), inputs).module()
+    found, expected = (model(**inputs)[0] for model in (exported, eager))
+    real = inputs["attention_mask"] > 0
+    assert_alike(found[real], expected[real])
 
 
 @pytest.mark.parametrize("argument", ["output_attentions", "top_k_keys"])

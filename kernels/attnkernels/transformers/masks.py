@@ -46,6 +46,9 @@ _ABOUT_IT = {
 
 def mask_for_a_step(**asked: Any) -> Tensor:
     """Takes what transformers gives to any mask function. Not all models can do with None."""
+    # The fake tensors of `torch.export` cannot become a Rule, unless Dynamo traces them.
+    if torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling():
+        return _written_out(asked)
     queries, keys, band = asked["q_length"], asked["kv_length"], _band(asked)
     padding = _key_padding(asked)
     if queries <= FEW_QUERIES and (band is None or padding is not None):  # not worth sorting
