@@ -2,7 +2,11 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
+import psutil
+
+import attnbench
 from attnbench.measure import cpu_load
 
 
@@ -18,19 +22,18 @@ def test_run_says_when_other_programs_keep_the_cpu_busy(repo):
     assert "of the CPUs meanwhile" in done.stderr
 
 
-def test_our_own_work_is_not_counted(tmp_path, monkeypatch):
-    counts, ticks = tmp_path / "stat", os.sysconf("SC_CLK_TCK")
-    monkeypatch.setattr(cpu_load, "_COUNTS", counts)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {1})
+def test_the_time_of_workers_that_have_ended_is_ours(tmp_path):
+    keeper = tmp_path / "keeper"
 
-    def set_clocks(*, now, busy, workers):
-        counts.write_text(f"cpu0 {now * ticks} 0 0 0\ncpu1 {busy * ticks} 0 0 0\n")
-        monkeypatch.setattr(time, "monotonic", lambda: now)
-        monkeypatch.setattr(os, "times", lambda: os.times_result((0, 0, workers, 0, now)))
+    def busy(q, k, v, *, causal):
+        while time.process_time() < 2:
+            pass
+        keeper.write_text(str(os.getppid()))
+        raise NotImplementedError
 
-    set_clocks(now=0, busy=0, workers=0)
-    load = cpu_load.CpuLoad()
-    set_clocks(now=10, busy=10, workers=9)
-    assert load.warning() is None
-    set_clocks(now=10, busy=10, workers=4)
-    assert "60%" in load.warning()
+    attnbench.run(impl="sdpa", N=16, d=8, device="cpu")  # so that importing torch is not counted
+    before = cpu_load.our_seconds()
+    attnbench.run(impl=busy, N=16, d=8, device="cpu")
+    with suppress(psutil.NoSuchProcess):
+        psutil.Process(int(keeper.read_text())).wait(10)
+    assert cpu_load.our_seconds() - before > 1.9

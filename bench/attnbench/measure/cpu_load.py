@@ -2,15 +2,16 @@
 
 import os
 import time
-from pathlib import Path
+from contextlib import suppress
+
+import psutil
 
 BUSY = 0.3  # of the CPUs that we may run on
 _SHORTEST_WATCH = 0.5  # seconds; the kernel counts in hundredths
-_COUNTS = Path("/proc/stat")
 
 
 class CpuLoad:
-    """Watches from when it is made. A worker's time counts as ours only once it has ended."""
+    """Watches from when it is made."""
 
     def __init__(self) -> None:
         self._cpus = os.sched_getaffinity(0)
@@ -27,11 +28,16 @@ class CpuLoad:
         )
 
     def _others_seconds(self) -> float:
-        names, ticks = {f"cpu{number}" for number in self._cpus}, 0
-        lines = _COUNTS.read_text().splitlines() if _COUNTS.exists() else []
-        for name, *counts in map(str.split, filter(None, lines)):
-            if name in names:
-                ticks += sum(map(int, counts[:3]))  # user, nice and system
-        ours = os.times()
-        own = ours.user + ours.system + ours.children_user + ours.children_system
-        return ticks / os.sysconf("SC_CLK_TCK") - own
+        ours = [each for at, each in enumerate(psutil.cpu_times(percpu=True)) if at in self._cpus]
+        return sum(each.user + each.nice + each.system for each in ours) - our_seconds()
+
+
+def our_seconds() -> float:
+    """The CPU time of this process and of all that it has started, running or ended."""
+    seconds, this = 0.0, psutil.Process()
+    # Parents last: the time of a child that ends meanwhile goes to its parent.
+    for process in reversed([this, *this.children(recursive=True)]):
+        with suppress(psutil.Error):
+            spent = process.cpu_times()
+            seconds += spent.user + spent.system + spent.children_user + spent.children_system
+    return seconds

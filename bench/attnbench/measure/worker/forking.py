@@ -21,7 +21,7 @@ def fork_workers(requests_fd: int) -> int:
     session when the socket closes.
     A request with none of these names a module to import.
     """
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that keepers need no waiting for
+    signal.signal(signal.SIGCHLD, _reap)
     with socket.socket(fileno=requests_fd) as requests:
         while True:
             module, handles, *_ = socket.recv_fds(requests, LONGEST_NAME, 3)
@@ -48,6 +48,13 @@ def fork_workers(requests_fd: int) -> int:
     os.setpgid(0, 0)  # or a signal to its own group would reach the keeper
     os.set_inheritable(channel, False)
     return channel
+
+
+def _reap(*_: object) -> None:
+    """Ignoring the signal would do, but would lose the keepers' CPU time."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _keep(worker: int, lifeline: int) -> None:
