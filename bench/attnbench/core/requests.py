@@ -4,13 +4,13 @@ import hashlib
 import math
 import random
 import re
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
 
 from attnbench.core import values
+from attnbench.core.errors import print_warning
 from attnbench.core.feature import Feature, Point
 from attnbench.core.files import find_file
 from attnbench.core.lengths import Run, each_request, format_runs, parse_runs, short
@@ -106,7 +106,7 @@ def _written(node: Node, folder: Path) -> list[Run]:
     path = find_file(node, text, folder)
 
     def warn(message: str) -> None:
-        print(printable(f"attnbench: {text}: {message}"), file=sys.stderr)
+        print_warning(printable(f"{text}: {message}"))
 
     try:
         with path.open("rb") as stream:

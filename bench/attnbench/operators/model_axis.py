@@ -1,12 +1,12 @@
 """The axes `model` and `tp`, which each built-in operator has: a model's layers, on one GPU."""
 
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from attnbench.core import values
+from attnbench.core.errors import print_warning
 from attnbench.core.feature import Feature, Objection, Point
 from attnbench.core.files import find_file
 from attnbench.core.nodes import Mistake, Node, fold, show, suggest, text_of
@@ -93,7 +93,7 @@ def _find_model(node: Node, folder: Path) -> Model:
 def _say_there_is_no_total(model: Model) -> None:
     left_out = "".join(f"; left out: {name}" for name, _ in model.left_out)
     why = "its config has no num_hidden_layers, so there is no total"
-    print(f"attnbench: {model.name}: {why}{left_out}", file=sys.stderr)
+    print_warning(f"{model.name}: {why}{left_out}")
 
 
 def _reads_a_cache(point: Point) -> bool:
