@@ -26,10 +26,14 @@ _hooks = triton.knobs.runtime
 _tile_log = logging.getLogger("attnkernels.tiles")
 
 
-class Constants:
-    """The base of a frozen dataclass that a kernel takes as one compile-time argument."""
+class Constants(dict[str, Any]):
+    """The base of a frozen dataclass that a kernel takes as one compile-time argument.
+
+    It is a dict because Triton writes such arguments as JSON for any hook that watches it compile.
+    """
 
     def __post_init__(self) -> None:
+        self.update(vars(self))
         # Triton accepts a field in a shape only if it is a constexpr itself.
         vars(self).update({name: tl.constexpr(value) for name, value in vars(self).items()})
 

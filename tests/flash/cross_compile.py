@@ -110,6 +110,7 @@ def findings(kernel, gpu):
 
 
 if __name__ == "__main__":
+    triton.knobs.runtime.jit_post_compile_hook = lambda **_: None  # as a server that logs compiles
     calls = json.loads(sys.argv[1])
     found = [[findings(each, call["gpu"]) for each in compile_call(**call)] for call in calls]
     print(json.dumps(found))
