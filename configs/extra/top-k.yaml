@@ -14,5 +14,7 @@ matrix:
     - {impl: flashmla, requests: 64q1s32k, kv_dtype: fp8}
     # A window of 128 and 512 chosen keys make one list.
     - {impl: [flashmla, attn-gym, sdpa], heads: 64, d: 512, top_k: 640, requests: q2ks8k}
+    # No model chooses so few, but before Blackwell attn-gym cannot run many more.
+    - {impl: [flashmla, attn-gym, sdpa], heads: 64, d: 512, top_k: 32, requests: q2ks8k}
 measure:
   timeout: 600  # FlashInfer compiles for minutes at first use

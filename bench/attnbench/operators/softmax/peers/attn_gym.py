@@ -13,6 +13,10 @@ from attnbench.operators.softmax.peers.sparse import rows_in_pool
 if TYPE_CHECKING:
     from torch import Tensor
 
+# Before Blackwell it unrolls its loop over the keys. Compiling 64 takes two minutes, and each
+# doubling four times as long.
+MOST_UNROLLED_KEYS = 64
+
 ENTRIES = {
     "attn-gym": Implementation(
         prepare=f"{__name__}:prepare",
@@ -25,6 +29,7 @@ ENTRIES = {
 
 
 def prepare(case: Case, q: Tensor, k: Tensor, v: Tensor, **given: Any) -> Call:
+    import torch
     from attn_gym.sparse.gather_attn import gather_attn
 
     need_gpu(q, 8)
@@ -33,6 +38,10 @@ def prepare(case: Case, q: Tensor, k: Tensor, v: Tensor, **given: Any) -> Call:
     if case.kv_heads not in (1, case.heads):
         raise NotImplementedError("it needs one KV head, or as many as heads")
     indices, is_packed = given["indices"], q.dim() == 3
+    if indices.shape[-1] > MOST_UNROLLED_KEYS and torch.cuda.get_device_capability()[0] < 10:
+        raise NotImplementedError(
+            f"on this GPU, it would compile for too long with top_k above {MOST_UNROLLED_KEYS}"
+        )
     if is_packed:  # as one request, with its heads first
         q, k = (each.flatten(0, -3).transpose(0, 1)[None].contiguous() for each in (q, k))
         indices = rows_in_pool(case, given)[None]
