@@ -7,7 +7,7 @@ from attnbench.project.subject import Subject
 from attnbench.sweep.load import load_sweep
 from support import HAS_GPU
 
-SHAPE = "N: 64, d: 64, heads: 2"
+SHAPE = "d: 64, heads: 2"
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,8 @@ def measure(request, supervisor, tmp_path, monkeypatch):
         form = "prepare" if ":prepares" in target else "call"
         own, impl = (f"{{it: {{{form}: '{target}'}}}}", "it") if ":" in target else ("{}", target)
         path = tmp_path / "sweep.yaml"
-        matrix = f"{{impl: {impl}, {SHAPE}, {axes}}}"
+        length = "" if "requests" in axes else "N: 64, "
+        matrix = f"{{impl: {impl}, {length}{SHAPE}, {axes}}}"
         path.write_text(f"device: {request.param}\nimplementations: {own}\nmatrix: {matrix}")
         (job,) = load_sweep(path, has_gpu=HAS_GPU).jobs
         return supervisor.measure(job)

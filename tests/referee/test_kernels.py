@@ -60,6 +60,7 @@ HONEST = [
     ("reuses_its_output", ""),
     ("replays_a_graph", ""),
     ("prepares_a_graph", "timing: sustained"),
+    ("plans_once_for_its_lengths", "requests: q64"),
     ("tunes_itself", "timing: warm"),
     ("uses_tritons_autotuner", ""),
     ("is_compiled", "pass: backward"),

@@ -62,6 +62,13 @@ def prepares_another_layout(case, q, k, v):
     return lambda: _plain(q, k.mT, v)
 
 
+def plans_once_for_its_lengths(q, k, v, causal, *, cu_seqlens_q, **lengths):
+    """As flash-linear-attention does. Planning again would wait for the GPU inside a timed call."""
+    planned_for, version = _kept.setdefault("lengths", (cu_seqlens_q, cu_seqlens_q._version))
+    assert planned_for is cu_seqlens_q and version == cu_seqlens_q._version
+    return _plain(*(each.transpose(0, 1) for each in (q, k, v))).transpose(0, 1)
+
+
 def tunes_itself(q, k, v, causal):
     def seconds(way):
         started = time.perf_counter()

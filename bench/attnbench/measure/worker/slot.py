@@ -16,12 +16,17 @@ from attnbench.measure.worker.timers import synchronise
 from attnbench.measure.worker.workload import Prepared, Workload
 
 SAME_GRADIENT = 0.01  # atomics add in any order
+INTEGERS = (torch.int32, torch.int64)
 
 
 class Slot:
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, beside: "Slot | None" = None) -> None:
+        """Kernels remember what they made of the lengths, since a model's layers all get the same
+        tensor of them. So slots share their integer inputs, which are written only if they change.
+        """
         self._workload = workload
-        self.held: Arguments = {}
+        others = tensors_of(beside.held) if beside else {}
+        self.held: Arguments = {name: x for name, x in others.items() if x.dtype in INTEGERS}
         self.prepared: Prepared | None = None
         self.returned: Any = None  # or every slot would get the same memory for its output
 
@@ -86,6 +91,8 @@ class Slot:
                 held = self.held.get(name)
                 if held is None or (held.shape, held.dtype) != (value.shape, value.dtype):
                     held = torch.empty_like(value, memory_format=self._workload.ruler.memory_format)
+                elif value.dtype in INTEGERS and torch.equal(held, value):
+                    continue
                 value = held.copy_(value)
             self.held[name] = value
 

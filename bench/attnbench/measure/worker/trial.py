@@ -224,7 +224,7 @@ class Trial:
         # The copies are ours, so running out of memory for them is not the case's failure.
         with self._burst(count), suppress(torch.OutOfMemoryError):
             for _ in range(count):
-                slot = Slot(self._workload)
+                slot = Slot(self._workload, beside=self._slots[0])
                 slot.returned = lifted(slot.renew(self._new_seed()))
                 self._slots.append(slot)
         self._next_slots = cycle(self._slots)

@@ -48,8 +48,6 @@ def prepare(
     need_gpu(q, 8)
     if way == "chunk":
         need_half_precision(case)  # its products in fp32 are TF32
-        if "cu_seqlens" in given:
-            given["cu_seqlens_cpu"] = given["cu_seqlens"].cpu()
     function = {
         ("head", "chunk"): gated_delta_rule.chunk_gated_delta_rule,
         ("head", "recurrent"): gated_delta_rule.fused_recurrent_gated_delta_rule,
