@@ -74,9 +74,9 @@ def test_right_kernels_pass(measure, device, impl, axes):
         assert (measured.status, measured.reason) == ("ok", None)
 
 
-def test_rounding_the_states_gradient_passes_where_repeated_keys_magnify_it(measure):
-    axes = "op: gated-delta, heads: 1, d: 128, N: 1k, pass: backward, dtype: bf16"
-    (measured,) = measure("delta:by_chunk", axes)
+def test_other_roundings_pass_where_repeated_keys_magnify_them(measure):
+    axes = "op: gated-delta, heads: 2, key_heads: 1, d: 128, N: 2k, pass: backward, dtype: bf16"
+    (measured,) = measure("delta:by_chunk_in_half_precision", axes)
     assert (measured.status, measured.reason) == ("ok", None)
 
 

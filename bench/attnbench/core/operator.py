@@ -29,6 +29,8 @@ class Operator(ABC):
     axes: Mapping[str, Any] = {}  # with their defaults
     outputs: Sequence[str] = ()  # names for messages, if the reference returns several tensors
     in_place: Sequence[str] = ()  # the inputs that a call changes, which are checked like outputs
+    # Hard inputs on which a few roundings decide the error, so that it comes in bursts.
+    ill_conditioned: Sequence[str] = ()
 
     @abstractmethod
     def inputs(self, case: Any) -> Inputs:

@@ -54,9 +54,28 @@ def by_chunk(q, k, v, g, beta, *, initial_state, mistake):
         if mistake != "leaves_the_tail_out_of_the_state" or sums.shape[2] == CHUNK:
             last = sums[:, :, -1:]
             update = (k_c * (last - sums).exp()).mT @ writes
-            if update.requires_grad:  # tensor cores take the state's gradient in the inputs' dtype
-                update.register_hook(lambda gradient: gradient.to(dtype).float())
             state = last.exp() * state + update
+    return (torch.cat(outs, 2).transpose(1, 2) * q.shape[-1] ** -0.5).to(dtype), state
+
+
+def by_chunk_in_half_precision(q, k, v, g, beta, *, initial_state, mistake):
+    """Rounds in other places than the reference. On repeated keys its mean error is smaller."""
+    dtype, state, outs = v.dtype, initial_state, []
+
+    def rounded(x):
+        return x.to(dtype).float()
+
+    for q_c, k_c, v_c, g_c, beta_c in zip(*_by_head(q, k, v, g, beta, state, 64), strict=True):
+        sums, start = g_c.cumsum(2), rounded(state)
+        between, last = (sums - sums.mT).tril().exp().tril(), sums[:, :, -1:]
+        identity = torch.eye(sums.shape[2], device=q.device)
+        inverse = rounded(torch.linalg.inv(identity + (beta_c * k_c @ k_c.mT).tril(-1)))
+        writes = rounded(between * inverse * beta_c.mT) @ rounded(v_c - sums.exp() * (k_c @ start))
+        outs.append(sums.exp() * (q_c @ start) + rounded(q_c @ k_c.mT * between) @ rounded(writes))
+        update = k_c.mT @ rounded(writes * (last - sums).exp())
+        if update.requires_grad:  # tensor cores take the state's gradient in the inputs' dtype
+            update.register_hook(rounded)
+        state = last.exp() * state + update
     return (torch.cat(outs, 2).transpose(1, 2) * q.shape[-1] ** -0.5).to(dtype), state
 
 

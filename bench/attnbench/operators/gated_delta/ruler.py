@@ -19,6 +19,7 @@ SHAPED_LIKE = {"output": "v", "final_state": "initial_state"}
 
 class DeltaRule(Operator):
     outputs = ("output", "final_state")
+    ill_conditioned = ("repeated keys",)
     inputs, reference = staticmethod(draw), staticmethod(gated_delta_rule)
 
     def hard_inputs(self, case: Case) -> Mapping[str, Callable[[Inputs], None]]:

@@ -28,8 +28,9 @@ def is_inexact(tensor: Tensor) -> bool:
 
 
 class Check:
-    def __init__(self, case: Case, inputs: Inputs, tolerance: float) -> None:
-        self._tolerance = tolerance
+    def __init__(self, case: Case, inputs: Inputs, tolerance: float, *, has_bursts: bool) -> None:
+        """With `has_bursts`, a largest error is a matter of luck, so the RMS may stand for it."""
+        self._tolerance, self._has_bursts = tolerance, has_bursts
         # A wider output of narrow inputs, such as a state, is made of narrow products.
         named = torch.finfo(torch.bfloat16 if case.dtype == "fp8" else case.torch_dtype).eps
         # But an operator may keep its inputs in fp32, whatever the case's dtype is.
@@ -82,6 +83,9 @@ class Check:
             if got.numel() <= FEW_VALUES and not (error <= self._tolerance * usual).all():
                 usual = usual.clamp_min(step * typical_size())
             is_right = bool((error <= self._tolerance * usual).all())
+            if self._has_bursts and not is_right:
+                overall = 2 * naive_error.norm() + step * size.norm()
+                is_right = bool(error.norm() <= self._tolerance * overall)
             if is_reported:
                 self._worst = max(self._worst, float(error.max()))
                 self._squares += float(error.square().sum())

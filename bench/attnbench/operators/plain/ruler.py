@@ -117,7 +117,8 @@ class PlainRuler(Ruler):
         gradients = {gradient_name(name): name for name in leaves}
         outputs = {name: each for name, each in results.items() if name not in gradients}
         upstream = self.upstream(inputs, outputs) if leaves else {}
-        check = Check(self._case, inputs.arguments, self._tolerance)
+        has_bursts = probe is not None and probe.name in self._operator.ill_conditioned
+        check = Check(self._case, inputs.arguments, self._tolerance, has_bursts=has_bursts)
         for part in self._operator.parts(self._case, inputs.arguments, every_value):
             naive, back = self._solve_with_gradients(part.inputs, leaves)
             if len(naive) != len(outputs):
