@@ -40,6 +40,18 @@ def test_a_packed_call_gives_the_same_bits_whichever_block_takes_a_tile(dtype):
 
 
 @needs_hopper
+@pytest.mark.parametrize("page_size", [None, 16])
+@pytest.mark.parametrize("causal", [False, True])
+def test_flat_scores_in_a_wide_window_with_a_few_keys_that_stand_out(causal, page_size):
+    (q, k, v, _), packing = random_batch(
+        [3000, 1111], [3300, 1111], 128, heads=16, page_size=page_size, dtype=torch.bfloat16
+    )
+    k.flatten(0, -3)[::401] *= 8  # each lies at some rows' edge
+    tiles = {"block_m": 128, "block_n": 128, "num_warps": 8}
+    assert_exact((q, k, v, None), causal=causal, window=600, path="hopper", **tiles, **packing)
+
+
+@needs_hopper
 @pytest.mark.parametrize("size", [1, 8])
 def test_no_request_depends_on_the_values_of_another(size):
     q, k, v, _ = random_inputs(2048, 2048, 128, batch=8, heads=16, dtype=torch.bfloat16)

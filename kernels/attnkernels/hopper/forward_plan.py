@@ -58,6 +58,7 @@ class Config(Constants):
     gathers: bool
     reverses: bool  # whether every other request takes its blocks of keys from the last
     lazy: bool  # whether flat scores may keep their shift
+    rotates: bool  # whether a tile's first block of keys comes last
 
 
 def covers(problem: Problem, tiles: Tiles) -> bool:
@@ -73,15 +74,17 @@ def covers(problem: Problem, tiles: Tiles) -> bool:
     )
 
 
-def _may_be_lazy(problem: Problem) -> bool:
-    """Not in a window, whose edge hides too much of a row's first block to judge it.
+def _may_be_lazy(problem: Problem, cut: Cut) -> bool:
+    """Not with terms that are added to the scores, which then are seldom flat, or with dropout.
 
-    Nor with terms that are added to the scores, which then are seldom flat, or with dropout.
+    In a window, only if each of a tile's rows sees all of its second block.
     """
     queries = problem.tokens if problem.packed else problem.batch * problem.q_len
-    work = queries * problem.heads * problem.kv_len * (problem.head_dim + problem.value_dim)
+    work = queries * problem.heads * problem.keys_a_row * (problem.head_dim + problem.value_dim)
     is_long = problem.q_len > FEW_QUERIES and work >= WORK_WORTH_A_LAZY_SHIFT
-    return is_long and not (problem.window or problem.batch_invariant or problem.has_terms)
+    block_n = cut.tiles.block_n
+    fits = not problem.window or (cut.queries <= block_n and problem.keys_a_row >= 4 * block_n)
+    return is_long and fits and not (problem.batch_invariant or problem.has_terms)
 
 
 def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) -> Kernel:
@@ -105,6 +108,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
     # It takes registers, and gains only where the products take about as long as the softmax.
     overlaps = groups == 2 and rows == WARP_GROUP_ROWS and registers <= 160
     overlaps &= dtype != FP8 and problem.softcap is None and problem.value_dim > 64
+    lazy = _may_be_lazy(problem, cut)
     config = Config(
         groups=groups,
         rows=rows,
@@ -135,7 +139,8 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         reverses=bool(problem.page_size)
         and groups == 1
         and not (latent or problem.batch_invariant),
-        lazy=_may_be_lazy(problem),
+        lazy=lazy,
+        rotates=lazy and (problem.masked or problem.window is not None),
     )
     storage: Storage = "packed" if problem.packed else "dense"
 

@@ -93,12 +93,16 @@ class State(NamedTuple):
 def block_at(blocks: Blocks, pairs: Pairs, turn: gl.tensor, C: gl.constexpr) -> gl.tuple:
     """Its index, and the slot of its bits.
 
-    Requests may share their first pages, which then come from L2, and the rest from DRAM.
+    Requests may share their first pages, which then come from L2, and the rest from DRAM. If every
+    other one goes backwards, both are busy all the time, and not one after the other.
 
-    If every other one goes backwards, both are busy all the time, and not one after the other.
+    A lazy shift is judged by the first turn. The edge of a window or a mask hides too much of the
+    first block for that, so it comes last.
     """
     if C.reverses:
         turn = gl.where(blocks.is_reversed, blocks.begin + blocks.end - 1 - turn, turn)
+    if C.rotates:
+        turn = gl.where(turn + 1 < blocks.end, turn + 1, blocks.begin)
     index, slot = block_of(pairs, blocks.listed, turn, C.block_n)
     if C.masked:
         index = gl.where(blocks.band.columns > 0, index, NOWHERE)
@@ -153,12 +157,13 @@ def masked_scores(
         if scale <= 0:  # known only on the device, and too rare to pay for SCALE_FIRST
             scores *= gl.where(scale < 0, -1.0, 0.0)
     first = block.index * C.block_n
-    scores = hide_masked(
-        add_terms(scores, scoring.pairs, query.terms, first, offsets, bias), block, C
-    )
-    if block.index >= query.clear_end or (C.windowed and block.index < query.clear_begin):
-        seen = visible(query.blocks.band, query.rows, first, offsets, LOW=C.windowed)
-        scores = gl.where(seen, scores, -float("inf"))
+    scores = add_terms(scores, scoring.pairs, query.terms, first, offsets, bias)
+    is_cut = block.index >= query.clear_end or (C.windowed and block.index < query.clear_begin)
+    if is_cut or block.slot >= 0:  # most blocks then take one branch, and not two
+        scores = hide_masked(scores, block, C)
+        if is_cut:
+            seen = visible(query.blocks.band, query.rows, first, offsets, LOW=C.windowed)
+            scores = gl.where(seen, scores, -float("inf"))
     return scores
 
 
@@ -249,12 +254,12 @@ def _sweep_exactly(
     rings, query, _ = stream
     dtype: gl.constexpr = q[0].dtype
     for turn in range(begin, end):
-        block, listed = load_bits(stream, listed), look_up(stream, turn + 1, C)
         k = take(rings.k, count + 1)
         await_turn(MEMBER, C)
         products_job = start_products(q, k)
         acc_jobs = _start_values(packed, take(rings.v, count), acc, C)
         pass_turn(MEMBER, C)
+        block, listed = load_bits(stream, listed), look_up(stream, turn + 1, C)
         scores = _await_scores(products_job, stream, count + 1, block, len(acc), MEMBER, C)
         shift, carry = raise_shift(scores, shift, query.factor)
         if C.groups < 3:
@@ -277,13 +282,13 @@ def _sweep_lazily(
     dtype: gl.constexpr = q[0].dtype
     held = packed
     for turn in range(begin, end):
-        block, listed = load_bits(stream, listed), look_up(stream, turn + 1, C)
         k = take(rings.k, count + 1)
         await_turn(MEMBER, C)
         products_job = start_products(q, k)
         held = _copy_over(held, packed, turn) if C.overlaps else packed
         acc_jobs = _start_values(held, take(rings.v, count), acc, C)
         pass_turn(MEMBER, C)
+        block, listed = load_bits(stream, listed), look_up(stream, turn + 1, C)
         scores = _await_scores(products_job, stream, count + 1, block, len(acc), MEMBER, C)
         if C.overlaps:
             guess = guess_weights(scores, shift, query.factor, dtype)
@@ -305,8 +310,9 @@ def attend(counts: gl.tuple, stream: Stream, MEMBER: gl.constexpr, C: gl.constex
     begin, end = query.blocks.begin, query.blocks.end
     dtype: gl.constexpr = rings.k.slots[0].dtype
     own_begin = begin
-    own_end = end if C.masked else gl.minimum(gl.maximum(query.end, begin + 1), end)
-    if C.windowed and not C.masked:
+    skips: gl.constexpr = not (C.masked or C.rotates)
+    own_end = gl.minimum(gl.maximum(query.end, begin + 1), end) if skips else end
+    if C.windowed and skips:
         own_begin = gl.minimum(gl.maximum(query.begin, begin), own_end - 1)
         count = skip(count, rings, own_begin - begin, MEMBER, C)
 
