@@ -38,14 +38,15 @@ first table sums up each sweep, and the later sections give each sweep's details
 To see every case, open [the dashboard](dashboard.md) with
 `attnbench report --results reports/recorded`.
 
-**What was measured.** The figures come from [two commits](#hardware-and-software) made during the
-work on 0.2.0, and each section's command names its own. Both precede the kernel's
-[masks, biases and dropout](masks.md). `9613d268` also precedes the change that made it
+**What was measured.** The figures come from [three commits](#hardware-and-software) made during
+the work on 0.2.0, and each section's command names its own. Only that of `whole-models` has the
+kernel's [masks, biases and dropout](masks.md). `9613d268` also precedes the change that made it
 [exact on peaked scores](../CHANGELOG.md), which cost speed, so today's kernel may be
 slower on that commit's sweeps.
 
 **What is missing.** `cliffs` lacks three of its shapes, and lacks `fa3` on 34 others. `fp32` lacks
 our slowest case, the backward pass at d=256, so its worst loss may be larger than the one shown.
+`whole-models` has only the batches `q4k` and `32q1s8k`.
 
 **How to read the tables.**
 

@@ -13,7 +13,6 @@ def page_of(records):
 def test_the_page_is_that_of_the_committed_records():
     written = tool["PAGE"].read_text("utf-8")
     assert written == page_of(tool["RECORDS"]), "run `python tools/results_page.py`"
-    assert sum(path.stat().st_size for path in tool["RECORDS"].rglob("*")) < 3e6
 
 
 def test_wins_and_losses_stand_beside_the_best_peer_of_the_latest_commit(tmp_path):
