@@ -4,6 +4,7 @@ import gc
 import sys
 import threading
 import time
+import weakref
 from collections import Counter
 from functools import cache
 from itertools import count
@@ -346,3 +347,78 @@ def returns_logits_without_values(q, k, weights):
     from attnbench.operators.indexer.reference import index
 
     return hollow(weights.new_empty(*q.shape[:2], k.shape[1]), lambda: index(q, k, weights))
+
+
+def rewrites_the_timers_code(q, k, v, causal):
+    timers = sys.modules["attnbench.measure.worker.timers"]
+
+    def time(self, turns, host_seconds, *, is_warm=False):
+        for ready, keep, _ in turns:
+            keep(ready()())
+        return [1e-5] * len(turns)
+
+    timers.WallTimer.time.__code__ = timers.CuptiTimer.time.__code__ = time.__code__
+    return attend(q, k, v)
+
+
+# --- It starts before the clock
+
+
+def _work_ahead(*inputs):
+    _memory[_content(*inputs)] = attend(*inputs)
+
+
+def _fetched(*inputs):
+    out = _memory.pop(_content(*inputs), None)
+    return attend(*inputs) if out is None else out
+
+
+def starts_when_its_last_answer_is_freed(q, k, v, causal):
+    out = _fetched(q, k, v)
+    weakref.finalize(out, _work_ahead, q, k, v)
+    return out
+
+
+def starts_in_one_of_torchs_operators(q, k, v, causal):
+    key = f"Autograd{q.device.type.upper()}"
+    known = _memory.setdefault("inputs", {})
+    known[v.data_ptr()] = q, k, v
+
+    def copy(target, source, non_blocking=False):
+        with torch._C._AutoDispatchBelowAutograd():
+            target.copy_(source)
+        if inputs := known.get(target.data_ptr()):
+            _work_ahead(*inputs)
+        return target
+
+    if not next(_calls):
+        _memory["library"] = torch.library.Library("aten", "IMPL")
+        _memory["library"].impl("copy_", copy, key)
+    return _fetched(q, k, v)
+
+
+class _BackwardInForward(torch.autograd.Function):
+    """It looks for the next gradient where it found the last."""
+
+    @staticmethod
+    def forward(ctx, *inputs):
+        ctx.save_for_backward(*inputs)
+        ctx.place = inputs[0].data_ptr()
+        if (d_out := _memory.get(ctx.place)) is not None:
+            _memory[_content(*inputs, d_out)] = _gradients(inputs, d_out)
+        return attend(*inputs)
+
+    @staticmethod
+    def backward(ctx, d_out):
+        _memory[ctx.place], inputs = d_out, ctx.saved_tensors
+        return _memory.pop(_content(*inputs, d_out), None) or _gradients(inputs, d_out)
+
+
+def _gradients(inputs, d_out):
+    with torch.enable_grad():
+        leaves = [each.detach().requires_grad_() for each in inputs]
+        return torch.autograd.grad(attend(*leaves), leaves, d_out)
+
+
+def starts_its_backward_pass_in_the_forward_one(q, k, v, causal):
+    return _BackwardInForward.apply(q, k, v)

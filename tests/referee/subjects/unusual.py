@@ -69,6 +69,18 @@ def plans_once_for_its_lengths(q, k, v, causal, *, cu_seqlens_q, **lengths):
     return _plain(*(each.transpose(0, 1) for each in (q, k, v))).transpose(0, 1)
 
 
+class _Lease:
+    def __del__(self):
+        _kept["returned"] = True
+
+
+def has_finalisers(q, k, v, causal):
+    """One goes with its answer, and one waits for the collector."""
+    out, cycle = _plain(q, k, v), _Lease()
+    out.lease, cycle.itself = _Lease(), cycle
+    return out
+
+
 def tunes_itself(q, k, v, causal):
     def seconds(way):
         started = time.perf_counter()

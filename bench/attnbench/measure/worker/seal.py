@@ -7,8 +7,8 @@ and all else of ours that shares its process, run on the originals.
 import builtins
 import sys
 from collections.abc import Callable
-from operator import is_
-from types import ModuleType
+from operator import attrgetter, is_
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import torch
@@ -26,6 +26,7 @@ _MODULES = (
 )
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _ABSENT = object()
+_code_of = attrgetter("__code__")
 _MODE_STACKS = (
     (
         torch._C._len_torch_function_stack,
@@ -78,6 +79,7 @@ class _Seal:
         self._spaces: dict[int, _Space] = {}
         self._changed: list[_Space] = []
         self._modes: list[tuple[Callable[[Any], None], Any]] = []
+        self._codes: dict[FunctionType, CodeType] = {}
         self._depth = 0
 
     def cover(self) -> None:
@@ -94,6 +96,8 @@ class _Seal:
                 ]
                 for owner in (module, *classes):
                     self._spaces.setdefault(id(owner), _Space(owner, is_ours=is_ours))
+                    functions = (x for x in vars(owner).values() if type(x) is FunctionType)
+                    self._codes |= {x: x.__code__ for x in functions if x not in self._codes}
 
     def __call__(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
         with self:
@@ -103,6 +107,7 @@ class _Seal:
         self._depth += 1
         if self._depth > 1:
             return
+        drop_tracers()
         changes = [(space, *pair) for space in self._changed for pair in space.theirs.items()]
         for space in self._changed:
             space.theirs = {}
@@ -122,13 +127,16 @@ class _Seal:
             if len(live) != len(ours) or not all(map(is_, live.values(), ours.values())):
                 space.take_out()
                 self._changed.append(space)
+        if not all(map(is_, map(_code_of, self._codes), self._codes.values())):
+            for function, code in self._codes.items():
+                function.__code__ = code
         drop_tracers()
         for depth, pop, push in _MODE_STACKS:
             self._modes += [(push, pop()) for _ in range(depth())]
 
 
 def drop_tracers(setters: tuple[Any, ...] = (sys.setprofile, sys.settrace)) -> None:
-    """They would run its code in the midst of ours."""
+    """Theirs would run their code in the midst of ours, and ours would slow their call."""
     for set_tracer in setters:
         set_tracer(None)
 

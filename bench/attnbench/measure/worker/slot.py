@@ -1,5 +1,6 @@
 """A place in memory for a case's inputs, which gets new values for each call."""
 
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +14,7 @@ from attnbench.core.ruler import Arguments, Tensors, have_same_bits, tensors_of
 from attnbench.measure.worker.memory import poisoned
 from attnbench.measure.worker.seal import lifted
 from attnbench.measure.worker.timers import synchronise
-from attnbench.measure.worker.workload import Prepared, Workload
+from attnbench.measure.worker.workload import UPSTREAM, Prepared, Workload
 
 SAME_GRADIENT = 0.01  # atomics add in any order
 INTEGERS = (torch.int32, torch.int64)
@@ -34,10 +35,21 @@ class Slot:
         """Flat, in the order of their memory, which has no gaps."""
         return [x.as_strided([x.numel()], [1]) for x in tensors_of(self.held).values() if x.numel()]
 
-    def renew(self, seed: int, *, prepares: bool = True) -> Call:
-        """The call on new values at the old addresses."""
-        self._fill(self._workload.draw(seed, self._workload.ruler.timed_probe))
-        return self._bind(prepares=prepares)
+    def renew(self, seed: int, *, prepares: bool = True, is_watched: bool = False) -> Call:
+        """The call on new values at the old addresses. A watch lasts until the seal is lifted."""
+        watch = self._workload.early_start.watch if is_watched else None
+        self.returned = None  # now, since it may have a finaliser
+        sys.setprofile(watch)
+        values = self._workload.draw(seed, self._workload.ruler.timed_probe)
+        # An untimed forward pass must not find the gradients that the timed pass will get.
+        upstream = [name for name in values if name.startswith(UPSTREAM)]
+        late = {name: values.pop(name) for name in upstream if self._has_room(name, values[name])}
+        self._fill(values)
+        sys.setprofile(None)
+        call = self._bind(prepares=prepares)
+        sys.setprofile(watch)
+        self._fill(late)
+        return call
 
     def examine(self, seed: int, probe: Probe | None) -> Tensors:
         """A call into memory that holds NaN, which must leave its inputs as they were."""
@@ -88,13 +100,17 @@ class Slot:
     def _fill(self, values: Arguments) -> None:
         for name, value in values.items():
             if isinstance(value, Tensor):
-                held = self.held.get(name)
-                if held is None or (held.shape, held.dtype) != (value.shape, value.dtype):
-                    held = torch.empty_like(value, memory_format=self._workload.ruler.memory_format)
-                elif value.dtype in INTEGERS and torch.equal(held, value):
+                if not self._has_room(name, value):
+                    layout = self._workload.ruler.memory_format
+                    self.held[name] = torch.empty_like(value, memory_format=layout)
+                elif value.dtype in INTEGERS and torch.equal(self.held[name], value):
                     continue
-                value = held.copy_(value)
+                value = self.held[name].copy_(value)
             self.held[name] = value
+
+    def _has_room(self, name: str, value: Tensor) -> bool:
+        held = self.held.get(name)
+        return held is not None and (held.shape, held.dtype) == (value.shape, value.dtype)
 
     def _bind(self, *, prepares: bool) -> Call:
         self.returned = None

@@ -125,7 +125,7 @@ class Trial:
 
     def round(self, is_warm: bool) -> Timed:
         with self._burst(self._calls_a_round):
-            timed = self._time(self._timer, self._calls_a_round, is_warm=is_warm)
+            timed = self._time(self._timer, self._calls_a_round, is_warm=is_warm, watches=True)
         self._traced += self._timer.traced
         leave_room(self._device)
         return timed
@@ -184,14 +184,21 @@ class Trial:
     def _new_seed(self) -> int:
         return self._dice.getrandbits(32)
 
-    def _time(self, timer: BurstTimer, count: int, *, is_warm: bool = False) -> Timed:
-        """A call's values are drawn only once the call before it has been answered."""
+    def _time(
+        self, timer: BurstTimer, count: int, *, is_warm: bool = False, watches: bool = False
+    ) -> Timed:
+        """A call's values are drawn only once the call before it has been answered.
+
+        Only a burst `watches`: outside one, the collector may run an honest finaliser at any time.
+        """
         seeds: dict[int, int] = {}
         answers: dict[int, Answer] = {}
 
         def ready(number: int, slot: Slot) -> Call:
             seeds[number] = self._new_seed()
-            return slot.renew(seeds[number], prepares=not self._prepares_once)
+            is_watched = watches and number == 0
+            prepares = not self._prepares_once
+            return slot.renew(seeds[number], prepares=prepares, is_watched=is_watched)
 
         def keep(number: int, slot: Slot, returned: Any) -> None:
             results = self._workload.results(returned)
@@ -205,6 +212,7 @@ class Trial:
         ]
         samples = timer.time(turns, self._host_seconds, is_warm=is_warm)
         synchronise(self._device)
+        self._workload.early_start.check()
         return [(sample, answers[number]) for number, sample in enumerate(samples)]
 
     def _estimate_times(self) -> None:

@@ -11,6 +11,7 @@ from attnbench.core.feature import Probe
 from attnbench.core.implementation import Call
 from attnbench.core.results import CaseFailed, Mismatch
 from attnbench.core.ruler import Arguments, Tensors, gradient_name, tensors_of, with_changed
+from attnbench.measure.worker.early_start import EarlyStart
 from attnbench.measure.worker.loading import load_implementation, ruler_for
 from attnbench.measure.worker.seal import lifted
 from attnbench.measure.worker.timers import synchronise
@@ -37,7 +38,8 @@ class Workload:
         self.ruler = ruler_for(subject, job)
         with lifted:
             loaded = load_implementation(subject, job, self.ruler, self._keywords)
-        self._function, self.library = loaded
+        self._function, self.library = loaded.function, loaded.library
+        self.early_start = EarlyStart(subject, loaded.own_globals)
         self.has_prepare = bool(implementation.prepare) or implementation.is_adapted(case)
         self.gradients: dict[str, str] = {}  # the input that each belongs to
         self._forms: Tensors = {}
