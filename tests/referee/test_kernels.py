@@ -65,6 +65,8 @@ HONEST = [
     ("replays_a_graph", ""),
     ("prepares_a_graph", "timing: sustained"),
     ("plans_once_for_its_lengths", "requests: q64"),
+    ("has_a_thread_that_waits_for_work", ""),
+    ("has_a_thread_that_waits_for_work", "pass: backward"),
     ("has_finalisers", ""),
     ("has_finalisers", "pass: backward"),
     ("tunes_itself", "timing: warm"),

@@ -5,6 +5,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from itertools import count
+from queue import SimpleQueue
+from threading import Thread
 
 import torch
 import triton
@@ -67,6 +69,18 @@ def plans_once_for_its_lengths(q, k, v, causal, *, cu_seqlens_q, **lengths):
     planned_for, version = _kept.setdefault("lengths", (cu_seqlens_q, cu_seqlens_q._version))
     assert planned_for is cu_seqlens_q and version == cu_seqlens_q._version
     return _plain(*(each.transpose(0, 1) for each in (q, k, v))).transpose(0, 1)
+
+
+def has_a_thread_that_waits_for_work(q, k, v, causal):
+    def serve():
+        while True:
+            answers.put(_plain(*requests.get()))
+
+    requests, answers = _kept.setdefault("queues", (SimpleQueue(), SimpleQueue()))
+    if not next(_calls):
+        Thread(target=serve, daemon=True).start()
+    requests.put((q, k, v))
+    return answers.get()
 
 
 class _Lease:

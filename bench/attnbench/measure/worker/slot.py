@@ -37,9 +37,9 @@ class Slot:
 
     def renew(self, seed: int, *, prepares: bool = True, is_watched: bool = False) -> Call:
         """The call on new values at the old addresses. A watch lasts until the seal is lifted."""
-        watch = self._workload.early_start.watch if is_watched else None
+        watch = self._workload.early_start.watch if is_watched else lambda: None
         self.returned = None  # now, since it may have a finaliser
-        sys.setprofile(watch)
+        watch()
         values = self._workload.draw(seed, self._workload.ruler.timed_probe)
         # An untimed forward pass must not find the gradients that the timed pass will get.
         upstream = [name for name in values if name.startswith(UPSTREAM)]
@@ -47,7 +47,7 @@ class Slot:
         self._fill(values)
         sys.setprofile(None)
         call = self._bind(prepares=prepares)
-        sys.setprofile(watch)
+        watch()
         self._fill(late)
         return call
 
