@@ -133,7 +133,8 @@ def _keep_busy():
 
 
 def leaves_a_thread_busy(q, k, v, causal):
-    _keep_busy()
+    if q.std() > 2:  # on the hard inputs, which come after its own timing
+        _keep_busy()
     return right(q, k, v, causal)
 
 

@@ -35,6 +35,7 @@ class SoftmaxRuler(Ruler):
     def __init__(self, case: Case, entry: Implementation, find_function: FindFunction) -> None:
         self._case, self._tolerance, self._find_function = case, entry.tolerance, find_function
         self._layout = Layout(case, entry.layout, 0.0 if entry.reads_unused_slots else torch.nan)
+        self._untried = [*case.active_features]
         timed = (feature.timed_probe(case) for feature in case.active_features)
         self.timed_probe = next(filter(None, timed), None)
         self.probes = check_probes(case, bounded_scores=entry.bounded_scores)
@@ -47,7 +48,10 @@ class SoftmaxRuler(Ruler):
                 self.timed_probe = replace(self.timed_probe, shape=_Mirrored(self.timed_probe))
 
     def draw(self, seed: int, probe: Probe | None = None) -> Inputs:
-        return Inputs(self._case, seed, self._find_function, probe)
+        inputs = Inputs(self._case, seed, self._find_function, probe)
+        while self._untried:  # only once: before a timed call, none of the user's code may run
+            self._untried.pop().try_out(inputs)
+        return inputs
 
     def arguments(self, inputs: Inputs) -> Arguments:
         return self._layout.arguments(inputs)

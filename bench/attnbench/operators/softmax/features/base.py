@@ -49,6 +49,9 @@ class Feature(feature.Feature):
     def settle(self, inputs: Inputs) -> None:
         """The last change to the values, after a probe has shaped them."""
 
+    def try_out(self, inputs: Inputs) -> None:
+        """Calls a user's function once, so that its mistakes are not taken for the kernel's."""
+
     def place(self, arguments: Arguments, inputs: Inputs, layout: Layout) -> None:
         """Changes the tensors into the form in which the function gets them."""
 

@@ -70,8 +70,7 @@ class Mask(Feature):
             raise TypeError(f"the mask {mask} must return a tensor of booleans, not {found}")
         return seen
 
-    def settle(self, inputs: Inputs) -> None:
-        """Tries the function, so that its mistakes are not taken for the kernel's."""
+    def try_out(self, inputs: Inputs) -> None:
         from attnbench.operators.softmax.reference import first_pair
 
         self.visible(first_pair(inputs))

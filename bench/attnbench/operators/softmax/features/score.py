@@ -64,8 +64,7 @@ class Score(Feature):
             raise TypeError(f"the score {score} must return a tensor, not {found}")
         return changed.to(scores.dtype).expand_as(scores).clamp_min(torch.finfo(scores.dtype).min)
 
-    def settle(self, inputs: Inputs) -> None:
-        """Tries the function, so that its mistakes are not taken for the kernel's."""
+    def try_out(self, inputs: Inputs) -> None:
         from attnbench.operators.softmax.reference import first_pair
 
         self.change_scores(inputs.q.new_zeros((1, 1, 1, 1)), first_pair(inputs))
