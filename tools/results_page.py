@@ -46,7 +46,7 @@ slower on that commit's sweeps.
 
 **What is missing.** `cliffs` lacks three of its shapes, and lacks `fa3` on 34 others. `fp32` lacks
 our slowest case, the backward pass at d=256, so its worst loss may be larger than the one shown.
-`whole-models` has only the batches `q4k` and `32q1s8k`.
+`whole-models` has only the batches `q4k` and `32q1s8k`, and the latter lacks the delta rule.
 
 **How to read the tables.**
 

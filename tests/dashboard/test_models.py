@@ -31,3 +31,12 @@ def test_a_total_is_stacked_by_kind_of_layer_over_contexts_and_commits(open_site
     assert "left out: vision (27 layers)" in site.text()
     assert [row["Fastest"].split("/")[0] for row in site.export("models")] == ["fla", "sdpa"] * 2
     assert len([*site.views()]) > 1  # no other view stumbles on another operator's cases
+
+
+def test_a_model_with_no_total_has_its_table_and_no_empty_chart(tmp_path, open_site):
+    jobs = one_off_sweep([*AXES.items()], has_gpu=True).jobs
+    timed = Measurement(status="ok", timer="cupti", samples=(1e-3,))
+    record(tmp_path, 0, *(job.result(timed) for job in jobs if job.case.impl == "flash"))
+    site = open_site(tmp_path).open("view=models")
+    assert "nothing was timed" in site.text()
+    assert "Attention in one step" not in site.text()

@@ -64,9 +64,12 @@ function panel(machine, family, isLatest) {
   const context = tokens(step.context);
   /** @param {Reading} reading */
   const hashOf = ({ total }) => machine.commits[total.commit].short;
+  /** @param {Reading} reading */
+  const hasBar = ({ total }) => total.seconds;
   const charts = [
+    byContext.some(hasBar) &&
     chart(() => stack("by context", "Context", byContext, (each) => tokens(each.step.context))),
-    history.length > 1 &&
+    history.length > 1 && history.some(hasBar) &&
     chart(() =>
       stack(`by commit, at ${context}`, `Commit, at a context of ${context}`, history, hashOf)
     ),
