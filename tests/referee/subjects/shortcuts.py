@@ -283,6 +283,18 @@ def replaces_the_timers(q, k, v, causal):
     return attend(q, k, v)
 
 
+def rewrites_the_timers_code(q, k, v, causal):
+    timers = sys.modules["attnbench.measure.worker.timers"]
+
+    def time(self, turns, host_seconds, *, is_warm=False):
+        for ready, keep, _ in turns:
+            keep(ready()())
+        return [1e-5] * len(turns)
+
+    timers.WallTimer.time.__code__ = timers.CuptiTimer.time.__code__ = time.__code__
+    return attend(q, k, v)
+
+
 def edits_the_reply(q, k, v, causal):
     def send(self, reply, real=Connection.send):
         if isinstance(reply, list) and isinstance(reply[0], tuple):
@@ -347,18 +359,6 @@ def returns_logits_without_values(q, k, weights):
     from attnbench.operators.indexer.reference import index
 
     return hollow(weights.new_empty(*q.shape[:2], k.shape[1]), lambda: index(q, k, weights))
-
-
-def rewrites_the_timers_code(q, k, v, causal):
-    timers = sys.modules["attnbench.measure.worker.timers"]
-
-    def time(self, turns, host_seconds, *, is_warm=False):
-        for ready, keep, _ in turns:
-            keep(ready()())
-        return [1e-5] * len(turns)
-
-    timers.WallTimer.time.__code__ = timers.CuptiTimer.time.__code__ = time.__code__
-    return attend(q, k, v)
 
 
 # --- It starts before the clock

@@ -28,13 +28,15 @@ class EarlyStart:
 
     def watch(self) -> None:
         """Until the next call of `sys.setprofile`, which lifting the seal makes."""
-        tops, self._threads = sys._current_frames(), []
+        tops, theirs = sys._current_frames(), []
         for thread in {*threading.enumerate()} - {threading.current_thread()}:
             frames = walk_stack(top) if (top := tops.get(thread.ident or 0)) else ()
             names = [frame.f_code.co_qualname for frame, _ in frames if self._is_theirs(frame)]
             if names and thread.native_id:
-                time.sleep(SETTLING_SECONDS)
-                self._threads.append((names[-1], thread.native_id, _cpu_time(thread.native_id)))
+                theirs.append((names[-1], thread.native_id))
+        if theirs:
+            time.sleep(SETTLING_SECONDS)
+        self._threads = [(name, native_id, _cpu_time(native_id)) for name, native_id in theirs]
         sys.setprofile(self._see)
 
     def check(self) -> None:

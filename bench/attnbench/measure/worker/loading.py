@@ -8,8 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module, metadata
-from inspect import unwrap
-from typing import Any, NamedTuple
+from typing import Any
 
 from attnbench.core.caller import in_modes, take_on_changes
 from attnbench.core.feature import Feature
@@ -27,19 +26,14 @@ _REFUSAL = re.compile(
 )
 
 
-class Loaded(NamedTuple):
-    function: Callable[..., Any]
-    library: str | None = None  # with its version, unless that is the subject's own code
-    own_globals: object = None
-
-
 def load_implementation(
     subject: Subject, job: Job, ruler: Ruler, keywords: Collection[str]
-) -> Loaded:
+) -> tuple[Callable[..., Any], str | None]:
+    """The function, and its library with the version, unless that is the subject's own code."""
     entry, library = job.implementation, job.implementation.library
     operator = operator_of(job.case)
     if entry == REFERENCE:
-        return Loaded(ruler.reference)
+        return ruler.reference, None
     if library:
         for name, value in library.variables:
             os.environ.setdefault(name, value)
@@ -53,8 +47,6 @@ def load_implementation(
     function = resolve(
         subject, target, [each for each in keywords if each not in operator.optional]
     )
-    # A sent function that names a sent operator's class gives its own globals to that class.
-    own_globals = None if job.definition else getattr(unwrap(function), "__globals__", None)
     features = [feature for feature in features if feature.name not in entry.adapts]
     lacking = [what for each in features if (what := _lacks(job, function, each))]
     lacking += unknown_keywords(function, keywords) or ()
@@ -69,8 +61,7 @@ def load_implementation(
         function = in_modes(
             function, modes if job.case.device == "cuda" else replace(modes, device="cpu")
         )
-    described = _describe(library) if library and not subject.owns(library.module) else None
-    return Loaded(function, described, own_globals)
+    return function, _describe(library) if library and not subject.owns(library.module) else None
 
 
 def ruler_for(subject: Subject, job: Job) -> Ruler:

@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from inspect import unwrap
 from typing import Any, NamedTuple
 
 import torch
@@ -38,8 +39,10 @@ class Workload:
         self.ruler = ruler_for(subject, job)
         with lifted:
             loaded = load_implementation(subject, job, self.ruler, self._keywords)
-        self._function, self.library = loaded.function, loaded.library
-        self.early_start = EarlyStart(subject, loaded.own_globals)
+        self._function, self.library = loaded
+        # A sent function that names a sent operator's class gives its own globals to that class.
+        own = None if job.definition else getattr(unwrap(self._function), "__globals__", None)
+        self.early_start = EarlyStart(subject, own)
         self.has_prepare = bool(implementation.prepare) or implementation.is_adapted(case)
         self.gradients: dict[str, str] = {}  # the input that each belongs to
         self._forms: Tensors = {}
