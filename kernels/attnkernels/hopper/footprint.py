@@ -5,7 +5,7 @@ from typing import NamedTuple
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.fragments import parts_of
 from attnkernels.problem import Problem
-from attnkernels.tiles import Tiles, has_few_rows
+from attnkernels.tiles import WIDE, Tiles, has_few_rows
 
 SHARED_BYTES, BARRIER_BYTES = 227 * 1024, 1024
 REGISTERS_WHEN_SHARING = 176  # of a thread's 200
@@ -34,6 +34,12 @@ def footprint(problem: Problem, tiles: Tiles) -> Footprint:
 def most_stages(problem: Problem, tiles: Tiles) -> int:
     _, q_bytes, stage_bytes = footprint(problem, tiles._replace(num_stages=1))
     return (SHARED_BYTES - BARRIER_BYTES - q_bytes) // stage_bytes
+
+
+def pieces_of(problem: Problem, tiles: Tiles) -> int:
+    """With no room for two blocks of K, a piece of the next is loaded as each one is done with."""
+    is_widest = parts_of(problem.head_dim, problem.dtype) == (2 * WIDE, 0)
+    return 4 if is_widest and tiles.num_stages == 1 else 1
 
 
 def blocks_at_once(problem: Problem, hardware: Hardware, tiles: Tiles) -> int:

@@ -128,7 +128,9 @@ def _produce(
             last = key
             if index < end - begin:
                 key = block_at(blocks, pairs, begin + index, C)[0] * C.block_n
-                fill_keys(rings.k, count + index, k, keys, cache, key, C, bias_bytes)
+                for piece in gl.static_range(C.pieces):
+                    number = (count + index) * C.pieces + piece
+                    fill_keys(rings.k, number, k, keys, cache, key, C, bias_bytes, piece)
                 if bias_bytes:
                     where, slot = (
                         (work.row_batch, head, work.first, key),
@@ -158,23 +160,23 @@ def _consume(context: Context, outputs: Outputs, MEMBER: gl.constexpr, C: gl.con
     work, drawn = _next_work(context, step, gl.to_tensor(-1), C)
     while drawn >= 0:
         blocks = _key_blocks(work, context, C)
-        first, counts = work.first + MEMBER * (C.rows // C.pack), (count, step * C.groups + MEMBER)
+        first, q_count = work.first + MEMBER * (C.rows // C.pack), step * C.groups + MEMBER
         if C.gathers:
-            gather_queries(rings.q, counts[1], context.q, work, group, first, C)
-        stream = Stream(rings, new_query(work, group, blocks, first, scoring, C), scoring)
+            gather_queries(rings.q, q_count, context.q, work, group, first, C)
+        stream = Stream(rings, new_query(q_count, work, group, blocks, first, scoring, C), scoring)
         if C.latent:
             if MEMBER == 0:
-                count = weigh_tile(counts, stream, C)
+                count = weigh_tile(count, stream, C)
             else:
                 count, sums = sum_half(count, rings, blocks, MEMBER - 1, C)
                 column: gl.constexpr = (MEMBER - 1) * C.value_dim // HALVES
                 store_tile(outputs, work, group, work.first, sums, MEMBER, C, column)
         elif MEMBER == 0 or first < work.rows:
-            count, sums = attend(counts, stream, MEMBER, C)
+            count, sums = attend(count, stream, MEMBER, C)
             store_tile(outputs, work, group, first, sums, MEMBER, C)
         else:
-            take(rings.q, counts[1])
-            release(rings.q, counts[1])
+            take(rings.q, q_count)
+            release(rings.q, q_count)
             count = skip(count, rings, blocks.end - blocks.begin, MEMBER, C)
         step += 1
         work, drawn = _next_work(context, step, drawn, C)
@@ -186,7 +188,8 @@ def _consume(context: Context, outputs: Outputs, MEMBER: gl.constexpr, C: gl.con
 def _new_rings(dtype: gl.constexpr, C: gl.constexpr) -> Rings:
     readers: gl.constexpr = HALVES if C.latent else C.groups
     q = new_ring(dtype, C.groups * C.q_stages, 1, C.rows, C.dim, C.rest)
-    k = new_ring(dtype, C.stages, readers, C.block_n, C.dim, C.rest, FIRST_RING)
+    width: gl.constexpr = C.dim // C.pieces
+    k = new_ring(dtype, C.stages * C.pieces, readers, C.block_n, width, C.rest, FIRST_RING)
     if C.latent:
         v = new_relay(dtype, C)
     elif C.fp8:

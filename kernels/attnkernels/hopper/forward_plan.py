@@ -10,7 +10,7 @@ from attnkernels.common.forward_plan import Kernel, shared_operands
 from attnkernels.cut import Cut
 from attnkernels.hardware import Hardware
 from attnkernels.hopper.division import with_reciprocal
-from attnkernels.hopper.footprint import BARRIER_BYTES, footprint
+from attnkernels.hopper.footprint import BARRIER_BYTES, footprint, pieces_of
 from attnkernels.hopper.forward import hopper_forward
 from attnkernels.hopper.fragments import SWIZZLE_BYTES, WARP_GROUP_ROWS, parts_of, tiled
 from attnkernels.hopper.pair_blocks import bias_operand, tiled_bias
@@ -42,6 +42,7 @@ class Config(Constants):
     head_dim: int
     out_dim: int
     stages: int
+    pieces: int  # of the head, in which a block of K comes and goes
     q_stages: int
     paired: bool
     packed: bool
@@ -108,7 +109,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
     # It takes registers, and gains only where the products take about as long as the softmax.
     overlaps = groups == 2 and rows == WARP_GROUP_ROWS and registers <= 160
     overlaps &= dtype != FP8 and problem.softcap is None and problem.value_dim > 64
-    lazy = _may_be_lazy(problem, cut)
+    lazy, pieces = _may_be_lazy(problem, cut), pieces_of(problem, tiles)
     config = Config(
         groups=groups,
         rows=rows,
@@ -122,6 +123,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         head_dim=problem.head_dim,
         out_dim=problem.value_dim,
         stages=tiles.num_stages,
+        pieces=pieces,
         q_stages=2 if q_bytes + tma_out * out_bytes <= spare_bytes and not gathers else 1,
         paired=schedule.paired,
         packed=problem.packed,
@@ -133,7 +135,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         scale_first=problem.scales_first if dtype != FP8 else problem.biased or problem.sloped,
         fp8=dtype == FP8,
         latent=latent,
-        turns=groups > 1 and tiles.num_stages > 1,
+        turns=groups > 1 and tiles.num_stages * pieces > 1,
         overlaps=overlaps,
         gathers=gathers,
         reverses=bool(problem.page_size)
@@ -157,7 +159,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
 
     operands = [
         *map(queries, dims),
-        *map(keys, dims),
+        *(keys(width // pieces) for width in dims),
         *map(keys, value_dims),
         queries(min(value_dims[0], 128), torch.bfloat16 if dtype == FP8 else dtype),
         bias_operand(problem, tiles.block_m, tiles.block_n),

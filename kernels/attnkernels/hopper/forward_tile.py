@@ -18,6 +18,7 @@ from attnkernels.common.softmax import finish_rows, first_shift, raise_shift
 from attnkernels.common.work import Work, tile_rows
 from attnkernels.hopper.fragments import (
     accumulator_layout,
+    await_all_but_the_last,
     await_sums,
     new_accumulator,
     new_sums,
@@ -36,7 +37,7 @@ from attnkernels.hopper.lazy_shift import (
     weights_and_sums,
 )
 from attnkernels.hopper.pair_blocks import Block, hide_masked, own_bias, with_bits
-from attnkernels.hopper.ring import place, release, take
+from attnkernels.hopper.ring import place, release, slot_of, take
 from attnkernels.hopper.turns import await_turn, pass_turn
 
 NOWHERE = gl.constexpr(2**22)  # a block past any keys, which TMA fills with zeros
@@ -61,6 +62,7 @@ class Blocks(NamedTuple):
 class Query(NamedTuple):
     """What stays the same while the keys stream past."""
 
+    count: Any  # of Q's ring
     rows: Any
     blocks: Any
     begin: Any
@@ -111,6 +113,7 @@ def block_at(blocks: Blocks, pairs: Pairs, turn: gl.tensor, C: gl.constexpr) -> 
 
 @gluon.jit
 def new_query(
+    count: gl.tensor,
     work: Work,
     group: gl.tensor,
     blocks: Blocks,
@@ -131,7 +134,7 @@ def new_query(
         heads = gl.where(valid, heads, 0)
     uncut = Band(band.rows, work.columns, band.low, band.high)
     terms = terms_of(scoring.pairs, work.row_batch, heads, rows, uncut, factor)
-    return Query(rows, blocks, begin, clear_begin, clear_end, end, factor, terms)
+    return Query(count, rows, blocks, begin, clear_begin, clear_end, end, factor, terms)
 
 
 @gluon.jit
@@ -176,6 +179,29 @@ def dropped(p: gl.tensor, stream: Stream, block: Block, C: gl.constexpr) -> gl.t
 
 
 @gluon.jit
+def _start_scores(
+    q: gl.tuple, rings: Rings, counts: gl.tuple, MEMBER: gl.constexpr, C: gl.constexpr
+) -> gl.tensor:
+    """Takes this warp group's turn. If K is in pieces, all but the last are released when read."""
+    first = counts[0] * C.pieces
+    k = take(rings.k, first)
+    await_turn(MEMBER, C)
+    if C.pieces == 1:
+        job = start_products(q, k)
+    else:
+        # The same slot. It must seem to change, or its 32 addresses are kept in registers.
+        whole = slot_of(rings.q, counts[1] + (first >> 31))[0]
+        width: gl.constexpr = C.dim // C.pieces
+        job = start_products((whole.slice(0, width, dim=1),), k)
+        for piece in gl.static_range(1, C.pieces):
+            k = take(rings.k, first + piece)
+            job = start_products((whole.slice(piece * width, width, dim=1),), k, job)
+            await_all_but_the_last()
+            release(rings.k, first + piece - 1)
+    return job
+
+
+@gluon.jit
 def _await_scores(
     job: gl.tensor,
     stream: Stream,
@@ -189,7 +215,7 @@ def _await_scores(
     tiles = stream.scoring.bias_tiles
     if tiles.slots is None:
         products = warpgroup_mma_wait(LATER, deps=[job])
-        release(stream.rings.k, count)
+        release(stream.rings.k, (count + 1) * C.pieces - 1)
         scores = masked_scores(products, stream, block, C)
     else:
         like = new_accumulator(C.rows, C.block_n, 8 if C.fp8 else 16)
@@ -237,8 +263,9 @@ def skip(
     for _skipped in range(blocks):
         await_turn(MEMBER, C)
         pass_turn(MEMBER, C)
-        take(rings.k, count)
-        release(rings.k, count)
+        for piece in gl.static_range(C.pieces):
+            take(rings.k, count * C.pieces + piece)
+            release(rings.k, count * C.pieces + piece)
         take(rings.v, count)
         release(rings.v, count)
         count += 1
@@ -254,9 +281,7 @@ def _sweep_exactly(
     rings, query, _ = stream
     dtype: gl.constexpr = q[0].dtype
     for turn in range(begin, end):
-        k = take(rings.k, count + 1)
-        await_turn(MEMBER, C)
-        products_job = start_products(q, k)
+        products_job = _start_scores(q, rings, (count + 1, query.count), MEMBER, C)
         acc_jobs = _start_values(packed, take(rings.v, count), acc, C)
         pass_turn(MEMBER, C)
         block, listed = load_bits(stream, listed), look_up(stream, turn + 1, C)
@@ -282,9 +307,7 @@ def _sweep_lazily(
     dtype: gl.constexpr = q[0].dtype
     held = packed
     for turn in range(begin, end):
-        k = take(rings.k, count + 1)
-        await_turn(MEMBER, C)
-        products_job = start_products(q, k)
+        products_job = _start_scores(q, rings, (count + 1, query.count), MEMBER, C)
         held = _copy_over(held, packed, turn) if C.overlaps else packed
         acc_jobs = _start_values(held, take(rings.v, count), acc, C)
         pass_turn(MEMBER, C)
@@ -303,9 +326,8 @@ def _sweep_lazily(
 
 
 @gluon.jit
-def attend(counts: gl.tuple, stream: Stream, MEMBER: gl.constexpr, C: gl.constexpr) -> gl.tuple:
+def attend(count: gl.tensor, stream: Stream, MEMBER: gl.constexpr, C: gl.constexpr) -> gl.tuple:
     """Gives the count of K's ring, and acc, m and l."""
-    count, q_count = counts
     rings, query, _ = stream
     begin, end = query.blocks.begin, query.blocks.end
     dtype: gl.constexpr = rings.k.slots[0].dtype
@@ -320,9 +342,8 @@ def attend(counts: gl.tuple, stream: Stream, MEMBER: gl.constexpr, C: gl.constex
     listed = look_up(stream, own_begin + 1, C)
     # Q stays in shared memory. In registers it is 3% faster, but for some tile shapes
     # ptxas 12.8 overwrites an operand that a later turn of the loop still needs.
-    q, k = take(rings.q, q_count), take(rings.k, count)
-    await_turn(MEMBER, C)
-    products_job = start_products(q, k)
+    q = take(rings.q, query.count)
+    products_job = _start_scores(q, rings, (count, query.count), MEMBER, C)
     pass_turn(MEMBER, C)
     scores = _await_scores(products_job, stream, count, block, 0, MEMBER, C)
     shift = first_shift(gl.zeros_like(query.rows).to(gl.float32))
@@ -340,7 +361,7 @@ def attend(counts: gl.tuple, stream: Stream, MEMBER: gl.constexpr, C: gl.constex
     count, packed, acc, shift, l = state[:1] + state[3:]
 
     acc_jobs = _start_values(packed, take(rings.v, count), acc, C)
-    release(rings.q, q_count)
+    release(rings.q, query.count)
     row_sums = gl.convert_layout(gl.sum(l, 1), query.rows.type.layout)
     m, row_sums = finish_rows(shift, row_sums, query.factor, dtype, boost(dtype))
     acc = await_sums(acc_jobs)

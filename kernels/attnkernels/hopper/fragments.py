@@ -93,13 +93,26 @@ def present(first: Descriptor, rest: Descriptor) -> gl.tuple:
 
 
 @gluon.jit
-def start_products(left: gl.tuple, right: gl.tuple) -> gl.tensor:
-    """left·rightᵀ, both in shared memory."""
-    job = new_accumulator(left[0].shape[0], right[0].shape[0], left[0].dtype.primitive_bitwidth)
+def start_products(left: gl.tuple, right: gl.tuple, earlier: gl.tensor = None) -> gl.tensor:
+    """left·rightᵀ, both in shared memory. It is added to an earlier job, if there is one."""
+    bits: gl.constexpr = left[0].dtype.primitive_bitwidth
+    job = new_accumulator(left[0].shape[0], right[0].shape[0], bits) if earlier is None else earlier
     for part in gl.static_range(len(left)):
-        transposed = right[part].permute((1, 0))
-        job = warpgroup_mma(left[part], transposed, job, use_acc=part > 0, is_async=True)
+        job = warpgroup_mma(
+            left[part],
+            right[part].permute((1, 0)),
+            job,
+            use_acc=part > 0 or earlier is not None,
+            is_async=True,
+        )
     return job
+
+
+@gluon.jit
+def await_all_but_the_last() -> None:
+    """Triton's own wait must name a result, and this one's is still being added to."""
+    code: gl.constexpr = "wgmma.wait_group.sync.aligned 1;"
+    gl.inline_asm_elementwise(code, "=r,~{memory}", [], gl.int32, False, 1)
 
 
 @gluon.jit

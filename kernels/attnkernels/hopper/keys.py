@@ -29,9 +29,10 @@ def fill_keys(
     first: gl.tensor,
     C: gl.constexpr,
     MORE_BYTES: gl.constexpr = 0,
+    PIECE: gl.constexpr = 0,
 ) -> None:
     if C.page_size is None:
-        fill(ring, count, descriptors, sequence, first, C.packed, MORE_BYTES)
+        fill(ring, count, descriptors, sequence, first, C.packed, MORE_BYTES, PIECE)
     else:
         starts = _find_pages(cache.page_table, cache.pages, sequence, first, C)
         index = claim(ring, count)
@@ -42,7 +43,7 @@ def fill_keys(
                 used = gl.where(first + (page + 1) * C.page_size > cache.earliest, used, 0)
             for part in gl.static_range(len(descriptors)):
                 where = (END, starts[page] + used, sequence.head, END - used + within)
-                _copy_page(ring, index, descriptors, where, page, part)
+                _copy_page(ring, index, descriptors, where, page, part, PIECE)
 
 
 @gluon.jit
@@ -75,6 +76,7 @@ def _copy_page(
     where: gl.tuple,
     PAGE: gl.constexpr,
     PART: gl.constexpr,
+    PIECE: gl.constexpr,
 ) -> None:
     """In shared memory a matrix is strips of 128 bytes, each with all the rows."""
     descriptor, matrix = descriptors[PART], ring.slots[PART].index(index)
@@ -84,6 +86,6 @@ def _copy_page(
     strips: gl.constexpr = matrix.shape[1] // width
     blocks = reinterpret(matrix, [strips * pages, 1, 1, 1, rows, width], descriptor.layout)
     for strip in gl.static_range(strips):
-        column = PART * ring.slots[0].shape[2] + strip * width
+        column = (PIECE + PART) * ring.slots[0].shape[2] + strip * width
         block = blocks.index(strip * pages + PAGE)
         tma_load(descriptor, where + (column,), ring.full.index(index), block)

@@ -58,12 +58,11 @@ def new_relay(dtype: gl.constexpr, C: gl.constexpr) -> Relay:
 
 
 @gluon.jit
-def weigh_tile(counts: gl.tuple, stream: Stream, C: gl.constexpr) -> gl.tensor:
-    count, q_count = counts
+def weigh_tile(count: gl.tensor, stream: Stream, C: gl.constexpr) -> gl.tensor:
     rings, query, _ = stream
     relay, blocks = rings.v, query.blocks
     l = gl.zeros_like(query.rows).to(gl.float32)
-    shift, q = first_shift(l), take(rings.q, q_count)
+    shift, q = first_shift(l), take(rings.q, query.count)
     for turn in range(blocks.begin, blocks.end):
         block = load_bits(stream, look_up(stream, turn, C))
         job = start_products(q, take(rings.k, count))
@@ -80,7 +79,7 @@ def weigh_tile(counts: gl.tuple, stream: Stream, C: gl.constexpr) -> gl.tensor:
         publish(relay.weights.slots[0].index(0), dropped(p, stream, block, C))
         mbarrier.arrive(relay.weights.full.index(0))
         count += 1
-    release(rings.q, q_count)
+    release(rings.q, query.count)
     return count
 
 

@@ -125,10 +125,11 @@ def fill(
     row: gl.tensor,
     PACKED: gl.constexpr,
     MORE_BYTES: gl.constexpr = 0,
+    PIECE: gl.constexpr = 0,  # of the head, if a slot holds only one
 ) -> gl.tensor:
     index = claim(ring, count, MORE_BYTES)
     for part in gl.static_range(len(descriptors)):
-        where = corner(sequence, row, part * ring.slots[0].shape[2], PACKED)
+        where = corner(sequence, row, (PIECE + part) * ring.slots[0].shape[2], PACKED)
         block = as_block(ring.slots[part].index(index), descriptors[part])
         tma_load(descriptors[part], where, ring.full.index(index), block)
     return index

@@ -12,7 +12,7 @@ from dataclasses import replace
 from attnkernels.common.band import reach_of
 from attnkernels.cut import BYTES_A_MICROSECOND, Cut, cut_forward, merging_microseconds
 from attnkernels.hardware import Hardware
-from attnkernels.hopper.footprint import most_stages
+from attnkernels.hopper.footprint import most_stages, pieces_of
 from attnkernels.hopper.schedule import plan_forward_schedule
 from attnkernels.problem import Problem, cdiv, power_of_two
 from attnkernels.tiles import (
@@ -132,7 +132,12 @@ def _plain_tiles_for(problem: Problem) -> dict[Tiles, float]:
         return {LATENT: 1}
     if problem.padded_dim > WIDE:
         roomy = Tiles(64, 64, 4, 2) if has_few_rows(problem) else Tiles(128, 64, 8, 2)
-        return {roomy if most_stages(problem, roomy) > 1 else roomy._replace(block_n=32): 1}
+        if most_stages(problem, roomy) > 1:
+            return {roomy: 1}
+        # With 32 keys, Q·Kᵀ waits for shared memory.
+        single = roomy._replace(num_stages=1)
+        is_better = pieces_of(problem, single) > 1 and not has_few_rows(problem)
+        return {single if is_better else roomy._replace(block_n=32): 1}
     if has_few_rows(problem) and problem.packed and key_bytes <= 512:
         return {Tiles(64, 128, 4, 4 if key_bytes <= 256 else 3): 1}
     if has_few_rows(problem):
