@@ -96,6 +96,7 @@ def test_other_roundings_pass_where_repeated_keys_magnify_them(measure):
         ("by_token", "averages_the_channels_decays", "N: 1, decay: channel", "is off"),
         ("by_token", "carries_the_state_over", "requests: q9_q20", "is off"),
         ("by_token", "has_no_gradient_through_the_state", "N: 9, pass: both", "^dInitial_state"),
+        ("by_token", "ignores_the_final_states_gradient", "N: 70, pass: both", "^d"),
     ],
 )
 def test_a_subtly_wrong_kernel_gets_no_time(measure, impl, mistake, axes, reason):

@@ -24,6 +24,9 @@ def by_token(q, k, v, g, beta, *, initial_state, cu_seqlens=None, mistake=None):
         g = g.mean(-1)
     if mistake == "has_no_gradient_through_the_state":
         state = state.detach() + 0 * state
+    if mistake == "ignores_the_final_states_gradient":
+        out, state = by_token(q, k, v, g, beta, initial_state=state)
+        return out, state.detach() + 0 * state
     for q_t, k_t, v_t, g_t, beta_t in zip(*_by_head(q, k, v, g, beta, state, 1), strict=True):
         decay = g_t.mT.exp()
         if mistake == "keeps_the_decay_in_bf16":

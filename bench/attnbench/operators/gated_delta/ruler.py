@@ -9,9 +9,11 @@ from torch import Tensor
 from attnbench.core.lengths import Run, places_of_runs
 from attnbench.core.mismatch import wrong_form
 from attnbench.core.operator import Inputs, Operator, Part
+from attnbench.core.ruler import Tensors
 from attnbench.operators.gated_delta.case import Case
 from attnbench.operators.gated_delta.inputs import HARD_INPUTS, draw
 from attnbench.operators.gated_delta.reference import CHUNK, gated_delta_rule
+from attnbench.operators.plain.ruler import Draw, PlainRuler
 
 VALUES_AT_ONCE = 2**25  # of v. With gradients, float64 takes some 250 bytes for each
 SHAPED_LIKE = {"output": "v", "final_state": "initial_state"}
@@ -40,6 +42,15 @@ class DeltaRule(Operator):
                 cut = partial(_cut, case, inputs, run, place.request, place.query, own)
                 names = inputs.keys() - {"cu_seqlens"}
                 yield Part({name: cut(name, inputs[name]) for name in names}, cut)
+
+
+class DeltaRuler(PlainRuler):
+    def upstream(self, inputs: Draw, outputs: Tensors) -> Tensors:
+        """The final state's gradient is as large as later outputs would make it. The rounding of a
+        larger one would drown the gradient of `g` where a request's last token forgets all."""
+        size = inputs.arguments["q"].shape[-1] ** -0.5
+        drawn = super().upstream(inputs, outputs)
+        return {name: x * size if name == "final_state" else x for name, x in drawn.items()}
 
 
 def _cut(

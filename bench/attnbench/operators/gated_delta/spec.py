@@ -63,7 +63,6 @@ class GatedDelta(SequenceSpec):
         return super().objection(case)
 
     def ruler(self, case: Case, entry: Implementation, find_function: FindFunction) -> Ruler:
-        from attnbench.operators.gated_delta.ruler import DeltaRule
-        from attnbench.operators.plain.ruler import PlainRuler
+        from attnbench.operators.gated_delta.ruler import DeltaRule, DeltaRuler
 
-        return PlainRuler(DeltaRule(), case, entry.tolerance, ("q", "k", "v", "g", "beta"))
+        return DeltaRuler(DeltaRule(), case, entry.tolerance, ("q", "k", "v", "g", "beta"))
