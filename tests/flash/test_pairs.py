@@ -7,7 +7,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from attnkernels import flash_attention, flash_attention_varlen, naive_attention
-from flash.batches import drawn_bias, random_batch
+from flash.batches import drawn_bias, drawn_mask, random_batch
 from flash.exactness import (
     DEVICE,
     NAMES,
@@ -226,6 +226,23 @@ def test_each_replay_of_a_graph_drops_other_weights():
 def test_wide_heads(dtype, dim, value_dim):
     inputs = random_inputs(QUERIES, KEYS, dim, value_dim=value_dim, kv_heads=1, dtype=dtype)
     assert_exact(inputs, causal=True)
+
+
+@needs_hopper
+@pytest.mark.usefixtures("lazy_shift")
+@pytest.mark.parametrize("storage", ["dense", "masked", "packed", "paged"])
+@pytest.mark.parametrize("window", [None, 150])
+def test_the_widest_keys_in_pieces(storage, window):
+    shape = {"heads": 40, "kv_heads": 10, "dtype": torch.bfloat16}  # several tiles for each block
+    if storage in ("dense", "masked"):
+        inputs = random_inputs(900, 1100, 512, **shape)
+        options = {"mask": drawn_mask(1, 1, 900, 1100)} if storage == "masked" else {}
+    else:
+        page_size = 16 if storage == "paged" else None
+        inputs, options = random_batch(
+            [700, 1, 90], [700, 500, 333], 512, page_size=page_size, **shape
+        )
+    assert_exact((*inputs[:3], None), causal=True, window=window, **options)
 
 
 @pytest.mark.parametrize(
