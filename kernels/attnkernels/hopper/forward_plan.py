@@ -135,7 +135,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         scale_first=problem.scales_first if dtype != FP8 else problem.biased or problem.sloped,
         fp8=dtype == FP8,
         latent=latent,
-        turns=groups > 1 and tiles.num_stages * pieces > 1,
+        turns=groups > 1 and tiles.num_stages > 1,
         overlaps=overlaps,
         gathers=gathers,
         reverses=bool(problem.page_size)
