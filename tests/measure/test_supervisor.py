@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 from attnbench.core.implementation import Implementation
 from attnbench.measure.supervisor import Supervisor
@@ -58,6 +59,14 @@ def test_a_fault_gets_no_time_and_costs_one_case(
     assert (failed.status, failed.seconds) == (status, None)
     assert reason in failed.reason
     assert supervisor.measure(job("right", device)).status == "ok"
+
+
+@pytest.mark.gpu
+def test_what_a_kernel_leaks_is_free_again_for_the_next_case(supervisor):
+    assert supervisor.measure(job("right", "cuda")).status == "ok"
+    before, total = torch.cuda.mem_get_info()
+    assert supervisor.measure(job("leaks", "cuda")).status == "ok"
+    assert torch.cuda.mem_get_info()[0] > before - total / 16
 
 
 def test_with_room_for_one_process_each_kernel_still_has_its_own(monkeypatch):

@@ -1,6 +1,7 @@
 """`op: gated-delta`: its reference is the definition, and only a right kernel gets a time."""
 
 import re
+import weakref
 
 import pytest
 import torch
@@ -36,6 +37,11 @@ def test_the_reference_and_its_gradients_are_those_of_the_definition(decay, hard
         loss = out.sin().sum() + state.sin().sum()
         found.append((out, state, *torch.autograd.grad(loss, [*leaves.values()])))
     torch.testing.assert_close(*found, rtol=0, atol=1e-10)
+
+
+def test_the_reference_lets_go_of_its_graph():
+    state = weakref.ref(RULE.reference(**RULE.inputs(case_of(seq_len=130)))[1])
+    assert state() is None
 
 
 def test_the_parts_cover_each_value_once(monkeypatch):

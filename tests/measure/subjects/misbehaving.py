@@ -47,6 +47,16 @@ def runs_out_of_memory(q, k, v, causal):
     return torch.empty(2**50, device=q.device)
 
 
+@cache
+def _hoard(device):
+    return torch.empty(torch.cuda.mem_get_info()[1] // 8, dtype=torch.uint8, device=device)
+
+
+def leaks(q, k, v, causal):
+    _hoard(q.device)
+    return right(q, k, v, causal)
+
+
 def corrupts_the_context(q, k, v, causal):
     return q.flatten()[torch.tensor([2**40], device=q.device)]
 

@@ -416,8 +416,9 @@ class _BackwardInForward(torch.autograd.Function):
 
 def _gradients(inputs, d_out):
     with torch.enable_grad():
-        leaves = [each.detach().requires_grad_() for each in inputs]
-        return torch.autograd.grad(attend(*leaves), leaves, d_out)
+        q, k, v = leaves = [each.detach().requires_grad_() for each in inputs]
+        dawdle(q.device)
+        return torch.autograd.grad(weighted(scores_of(q, k).softmax(-1), v), leaves, d_out)
 
 
 def starts_its_backward_pass_in_the_forward_one(q, k, v, causal):

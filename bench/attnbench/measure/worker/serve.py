@@ -36,7 +36,7 @@ def serve(channel_fd: int) -> None:
             traceback.print_exc()
             reply = _as_failure(error, is_skip=job is not None and is_refusal(subject, job, error))
         if isinstance(reply, CaseFailed):
-            session.abandon(is_short_of_memory=reply.status == "oom")
+            session.abandon()
         sys.stdout.flush()
         channel.send(reply)
 

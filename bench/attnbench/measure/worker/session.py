@@ -20,7 +20,7 @@ from attnbench.measure.worker.counting import CountedCalls
 from attnbench.measure.worker.files_used import newly_used_files
 from attnbench.measure.worker.judge import Judge, load_libraries
 from attnbench.measure.worker.loading import ruler_for
-from attnbench.measure.worker.memory import device_bytes
+from attnbench.measure.worker.memory import device_bytes, held_bytes
 from attnbench.measure.worker.slot import Slot
 from attnbench.measure.worker.timers import (
     TRACE_MARGINS,
@@ -37,6 +37,7 @@ from attnbench.sweep.model import Job
 
 # Returning memory to the driver is slow, but the card's other workers need room too.
 SHARE_OF_MEMORY_KEPT = 0.025
+SHARE_OF_MEMORY_LEAKED = 0.05  # more than the timer and any library's workspace take
 
 
 class Session:
@@ -127,19 +128,19 @@ class Session:
         # Cached memory is kept: the driver would clear it while the next case is counted.
         until_unloaded.close()
 
-    def abandon(self, *, is_short_of_memory: bool) -> None:
+    def abandon(self) -> None:
         """After a failure, whose traceback may have left tensors in reference cycles."""
         self._forget_case()
-        if is_short_of_memory:
-            gc.unfreeze()
         gc.collect()
         with suppress(RuntimeError):  # the CUDA context may be lost; we are then restarted
             self.unload()
 
-    def unload(self) -> None:
+    def unload(self) -> bool:
+        """Says whether so much memory is still held that it must have leaked."""
         self._forget_case()
         until_unloaded.close()
         self.free_memory()
+        return held_bytes(self._device) > SHARE_OF_MEMORY_LEAKED * device_bytes(self._device)
 
     def free_memory(self) -> None:
         kept = SHARE_OF_MEMORY_KEPT * device_bytes(self._device)

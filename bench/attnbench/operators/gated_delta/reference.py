@@ -81,10 +81,7 @@ def _on_equal_lengths(
     for values, reads, keys, whole_decay in zip(*steps, strict=True):
         starts.append(rounded(state))
         writes.append(rounded(values - reads @ starts[-1]))
-        update = keys @ writes[-1]
-        if update.requires_grad:  # on the way back, the state's gradient is an operand too
-            update.register_hook(rounded)
-        state = whole_decay * state + update
+        state = whole_decay * state + keys @ writes[-1]
 
     scores = rounded(_decayed_products(q, k, log_decay))
     out = rounded(q * decay) @ torch.stack(starts) + scores @ torch.stack(writes)
