@@ -17,7 +17,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM
 
 import attnkernels.transformers  # noqa: F401
 
-ROUNDS = 3
+FEWEST_ROUNDS, SECONDS = 3, 2  # with SDPA, after a first step
+MASKED = 0.3  # of its tokens, as when ModernBERT was trained
 LLAMA = {"num_hidden_layers": 4, "num_key_value_heads": 8, "intermediate_size": 14336}
 
 
@@ -32,7 +33,7 @@ class Step(NamedTuple):
 
 STEPS = {
     "gemma4": Step("gemma4_text", {"num_hidden_layers": 6}, 1, 16384, 16384),
-    "modernbert": Step("modernbert", {}, 8, 8192, 2048),
+    "modernbert": Step("modernbert", {"sparse_prediction": True}, 8, 8192, 2048),
     "llama": Step("llama", LLAMA, 4, 8192, 2048),
     "llama-short": Step("llama", LLAMA, 2, 256, 100),
     "llama-generate": Step("llama", LLAMA, 1, 512, 512, 32),
@@ -42,20 +43,24 @@ STEPS = {
 
 def work_of(step: Step) -> tuple[Any, Callable[[], float]]:
     """The model, and a step of it that gives the loss or the mean of the new tokens."""
-    kind = AutoModelForMaskedLM if step.model_type == "modernbert" else AutoModelForCausalLM
+    is_masked = step.model_type == "modernbert"
+    kind = AutoModelForMaskedLM if is_masked else AutoModelForCausalLM
     with torch.device("cuda"):
         config = AutoConfig.for_model(step.model_type, **step.changes)
         model = kind.from_config(config, dtype=torch.bfloat16).train(not step.new_tokens)
         tokens = torch.randint(5, 30000, (step.batch, step.longest))
         lengths = torch.linspace(step.longest, step.shortest, step.batch)
         real = (torch.arange(step.longest) < lengths[:, None]).long()
+        labels = tokens.where(real * torch.rand(real.shape) > (1 - MASKED) * is_masked, -100)
 
     def train() -> float:
         model.zero_grad()
-        logits = model(input_ids=tokens, attention_mask=real).logits.flatten(0, 1)
-        # In bf16: the model's own loss copies Gemma's logits to fp32, and then they do not fit.
-        loss = torch.nn.functional.cross_entropy(logits, tokens.where(real > 0, -100).flatten())
-        del logits
+        if is_masked:
+            loss = model(input_ids=tokens, attention_mask=real, labels=labels).loss
+        else:  # in bf16: the model's own loss copies Gemma's logits to fp32, which do not fit
+            logits = model(input_ids=tokens, attention_mask=real).logits.flatten(0, 1)
+            loss = torch.nn.functional.cross_entropy(logits, labels.flatten())
+            del logits
         loss.backward()
         return float(loss.detach())
 
@@ -73,13 +78,14 @@ def main() -> None:
         model, work = work_of(STEPS[name])
         seconds: dict[str, list[float]] = {"sdpa": [], "attnkernels": []}
         results = {}
-        for implementation in [*seconds] * (1 + ROUNDS):
-            model.set_attn_implementation(implementation)
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            results[implementation] = work()
-            torch.cuda.synchronize()
-            seconds[implementation].append(time.perf_counter() - start)
+        while len(later := seconds["sdpa"][1:]) < FEWEST_ROUNDS or sum(later) < SECONDS:
+            for implementation, own in seconds.items():
+                model.set_attn_implementation(implementation)
+                torch.cuda.synchronize()
+                start = time.perf_counter()
+                results[implementation] = work()
+                torch.cuda.synchronize()
+                own.append(time.perf_counter() - start)
         theirs, ours = (1000 * statistics.median(each[1:]) for each in seconds.values())
         print(
             f"{name}: SDPA {theirs:.1f} ms, ours {ours:.1f} ms, {theirs / ours:.2f}x; "

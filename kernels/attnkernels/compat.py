@@ -42,6 +42,13 @@ def is_eager() -> bool:
     )
 
 
+def is_watched(hooks: Any = triton.knobs.runtime) -> bool:
+    """Whether a profiler hooks Triton's launches. It should see ours too."""
+    # Each is a chain of hooks, unless someone has put a plain function or None in its place.
+    enter, leave = hooks.launch_enter_hook, hooks.launch_exit_hook
+    return bool(getattr(enter, "calls", enter) or getattr(leave, "calls", leave))
+
+
 def allocator_of(device: torch.device) -> Callable[..., Tensor]:
     """Takes a shape, strides and a dtype. Compiled graphs use it, to go round the dispatcher."""
     allocate: Callable[..., Tensor] = getattr(guards, f"_empty_strided_{device.type}")
@@ -116,17 +123,13 @@ def split_launcher(compiled: Any) -> tuple[Callable[..., Any], Callable[..., Non
         launcher(programs, 1, 1, stream, *kernel_without_hooks, *arguments)
         return built.arguments
 
-    if has_descriptors(compiled):
+    if "tensordesc" in str(compiled.src.signature):
         return finish, launch
     # With nothing to encode, it only puts its own arguments first, and may nest the kernel's.
     _, _, _, _, *own, last = finish(0, 0, [None])
     if last is None:
         return lambda programs, stream, rest: (programs, 1, 1, stream, *own, *rest), launch
     return lambda programs, stream, rest: (programs, 1, 1, stream, *own, tuple(rest)), launch
-
-
-def has_descriptors(compiled: Any) -> bool:
-    return "tensordesc" in str(compiled.src.signature)
 
 
 if INTERPRETED and triton.__version__.startswith(("3.6.", "3.7.0")):

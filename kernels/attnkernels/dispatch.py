@@ -4,9 +4,9 @@ Calls are alike if they differ only in what changes from one step of a server to
 addresses, the number of requests, and within limits the numbers of tokens and of keys.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -27,6 +27,7 @@ from attnkernels.problem import (
     power_of_two,
     rounded_up,
 )
+from attnkernels.replay import may_recur, places_of, record, recordings
 from attnkernels.tiles import FEW_QUERIES, WIDE
 
 MOST_PLANS = 4096
@@ -56,7 +57,11 @@ def forward(
     q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras, with_lse: bool
 ) -> tuple[Tensor, Tensor | None]:
     try:
-        out, lse = new_output(q, v), new_lse(q) if with_lse else None
+        out, lse, call = new_output(q, v), new_lse(q) if with_lse else None, None
+        if may_recur(k):
+            call = _call((q, k, v), (out, lse), options, extras)
+            if (recording := recordings.get(call)) and recording.replay():
+                return out, lse
         outputs = _kinds_of(out.stride()), lse is None or _kinds_of(lse.stride())
         key = (_key(q, k, v, options, extras), outputs)
         plan = _plans.get(key)
@@ -64,13 +69,17 @@ def forward(
         check(q, k, v, options, extras)  # names the bad argument
         raise
     plan = plan or _remember(key, _plan_forward(q, k, v, options, extras))
-    _run_on(q.get_device(), plan, q, k, v, out, lse, extras)
+    if call is None:
+        _run_on(q.get_device(), plan, q, k, v, out, lse, extras)
+    else:
+        run = partial(_run_on, q.get_device(), plan, q, k, v, out, lse, extras)
+        record(call, q.get_device(), (q, k, v, out, lse, *extras), run)
     return out, lse
 
 
 def backward(saved: Saved, options: Options, extras: Extras) -> tuple[Tensor | None, ...]:
     """The gradients of q, k, v, the sinks and the bias."""
-    q, k, v, out, d_out, lse, d_lse = saved
+    q, k, v, _, d_out, lse, _ = saved
     sinks = extras.sinks
     repeatable = options.deterministic or torch.are_deterministic_algorithms_enabled()
     by_row = None if sinks is None else torch.empty_like(lse)
@@ -80,22 +89,43 @@ def backward(saved: Saved, options: Options, extras: Extras) -> tuple[Tensor | N
         shape = (*q.shape[:3], k.shape[2]) if repeatable else bias.shape
         d_bias = lse.new_zeros(shape)
     d_qkv = torch.empty_like(q), torch.empty_like(k), torch.empty_like(v)
-    gradients = Gradients(*d_qkv, by_row, d_bias)
     # Autograd often hands over a broadcast view, as from `out.sum()`.
     if not (d_out.is_contiguous() or suits_tma(d_out)):
         saved = saved._replace(d_out=d_out.contiguous())
-    others = [None if t is None else _layout(t) for t in (out, saved.d_out, lse, d_lse)]
-    totals = rounded_up(q.shape[0]), rounded_up(k.shape[0]), *map(_layout, gradients[:3])
-    if d_bias is not None:
-        others.append((*_bias_shape(d_bias, k), *_layout(d_bias)))
-    key = (_key(q, k, v, options, extras), repeatable, totals, *others)
-    plan = _plans.get(key) or _remember(key, _plan_backward(saved, options, extras, repeatable))
-    _run_on(q.get_device(), plan, saved, extras, gradients)
+    call = _call(saved, (*d_qkv, by_row, d_bias), options, extras), repeatable
+    if not ((recording := recordings.get(call)) and recording.replay()):
+        gradients = Gradients(*d_qkv, by_row, d_bias)
+        plan = _backward_plan(saved, gradients, options, extras, repeatable)
+        run = partial(_run_on, q.get_device(), plan, saved, extras, gradients)
+        record(call, q.get_device(), (*saved, *extras, *gradients), run)
     if sinks is not None and by_row is not None:
         by_row = by_row.sum((0, 2) if by_row.dim() == 3 else 1).to(sinks.dtype)
     if bias is not None and d_bias is not None:
         d_bias = d_bias.sum_to_size(bias.shape).to(bias.dtype)
     return *d_qkv, by_row, d_bias
+
+
+def _call(
+    inputs: Iterable[Tensor | None],
+    outputs: Iterable[Tensor | None],
+    options: Options,
+    extras: Extras,
+) -> Hashable:
+    """All that the launches depend on. The outputs' layouts follow from the rest."""
+    addresses = [None if each is None else each.data_ptr() for each in outputs]
+    return options, places_of(inputs), extras is NO_EXTRAS or places_of(extras), *addresses
+
+
+def _backward_plan(
+    saved: Saved, gradients: Gradients, options: Options, extras: Extras, repeatable: bool
+) -> Plan:
+    q, k, v, *rest = saved
+    others = [None if t is None else _layout(t) for t in rest]
+    totals = rounded_up(q.shape[0]), rounded_up(k.shape[0]), *map(_layout, gradients[:3])
+    if gradients.bias is not None:
+        others.append((*_bias_shape(gradients.bias, k), *_layout(gradients.bias)))
+    key = (_key(q, k, v, options, extras), repeatable, totals, *others)
+    return _plans.get(key) or _remember(key, _plan_backward(saved, options, extras, repeatable))
 
 
 def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> Hashable:

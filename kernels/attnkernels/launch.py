@@ -10,8 +10,9 @@ import triton.language as tl
 from torch import Tensor
 from triton.runtime.errors import OutOfResources
 
-from attnkernels.compat import INTERPRETED, has_descriptors, split_launcher
+from attnkernels.compat import INTERPRETED, is_watched, split_launcher
 from attnkernels.operands import Operand
+from attnkernels.replay import now
 
 # Kernel arguments that vary with the problem's size. Triton would compile for each of 1,
 # a multiple of 16, and the rest.
@@ -20,9 +21,6 @@ SIZES = (
     *("pages", "capacity", "workers", "longest", "tail", "jobs", "tiles"),
 )
 
-MOST_ADDRESSES = 256  # a model calls one shape from each of its layers
-
-_hooks = triton.knobs.runtime
 _tile_log = logging.getLogger("attnkernels.tiles")
 
 
@@ -43,8 +41,7 @@ class Launch:
 
     Only the first call goes through Triton's dispatch, which takes longer than a short kernel. So
     later tensors must match the first in all that Triton compiles for: which are None, dtype,
-    alignment, and which strides are 1 or a multiple of 16. TMA descriptors are slow to encode, and
-    torch's allocator hands out the same addresses again and again, so they are kept. No tensor is.
+    alignment, and which strides are 1 or a multiple of 16.
     """
 
     def __init__(
@@ -54,7 +51,6 @@ class Launch:
         self.options = {"enable_fp_fusion": True, **options}  # Triton means to change its default
         self._operands, self._fixed = operands, fixed
         self._launcher: tuple[Callable[..., Any], Callable[..., None]] | None = None
-        self._finished: dict[tuple[Any, ...], Any] = {}
         self._tiling: dict[str, Any] = {}
 
     def reporting(self, **tiling: Any) -> "Launch":
@@ -63,25 +59,18 @@ class Launch:
         return self
 
     def __call__(self, programs: int, tensors: Sequence[Tensor | None], *sizes: int) -> None:
-        # Each is a chain of hooks, unless someone has put a plain function or None in its place.
-        enter, leave = _hooks.launch_enter_hook, _hooks.launch_exit_hook
-        if not self._launcher or getattr(enter, "calls", enter) or getattr(leave, "calls", leave):
-            self._dispatch(programs, tensors, sizes)  # a profiler that hooks Triton sees ours too
+        recording = now.recording
+        if not self._launcher or is_watched():
+            self._dispatch(programs, tensors, sizes)
+            if recording:
+                recording.is_whole = False
             return
         finish, launch = self._launcher
         stream = self._stream_on(self._device)
-        if not self._has_descriptors:
-            launch(*finish(programs, stream, self._by_address(tensors, sizes)))
-            return
-        places = [(t.data_ptr(), t.shape, t.stride()) for t in tensors if t is not None]
-        key = (stream, programs, sizes, *places)
-        finished = self._finished.get(key)
-        if finished is None:
-            if len(self._finished) >= MOST_ADDRESSES:
-                self._finished.clear()
-            finished = finish(programs, stream, self._by_address(tensors, sizes))
-            self._finished[key] = finished
-        launch(*finished)
+        arguments = finish(programs, stream, self._by_address(tensors, sizes))
+        launch(*arguments)
+        if recording:
+            recording.add_launch(launch, arguments, tensors)
 
     def _by_address(self, tensors: Sequence[Tensor | None], sizes: Sequence[int]) -> list[Any]:
         arguments: list[Any] = [*tensors, *sizes, *self._fixed]
@@ -112,5 +101,4 @@ class Launch:
             ]
             self._device = torch.cuda.current_device()
             self._stream_on = triton.runtime.driver.active.get_current_stream
-            self._has_descriptors = has_descriptors(compiled)
             self._launcher = split_launcher(compiled)

@@ -2,12 +2,20 @@ import pytest
 import torch
 from triton.runtime import interpreter
 
+from attnkernels.replay import recordings
+
 
 @pytest.fixture(autouse=True)
 def return_cached_memory():
     """The float64 references are large, and parallel workers share the card."""
     yield
     torch.cuda.empty_cache()
+
+
+@pytest.fixture(autouse=True)
+def nothing_to_replay():
+    """Another test may have planned the same call in another way."""
+    recordings.clear()
 
 
 @pytest.fixture

@@ -7,14 +7,20 @@ import ctypes
 import json
 import re
 from functools import cache
+from itertools import count
+from unittest.mock import patch
 
 import torch
 import triton
+from torch.utils._python_dispatch import TorchDispatchMode
 from triton.backends.nvidia.driver import CudaDriver
 
 from attnkernels import dispatch, flash_attention
+from attnkernels.compat import allocator_of, split_launcher
 from attnkernels.hardware import Hardware
 from attnkernels.launch import Launch
+from attnkernels.options import Options
+from attnkernels.problem import NO_EXTRAS, Saved
 
 H100 = Hardware("NVIDIA H100 80GB HBM3", (9, 0), 132, 227 * 1024)
 # (queries, keys, whether gradients are taken, options)
@@ -65,7 +71,7 @@ def launch_both_ways(launch, programs, tensors, sizes):
 
     dispatches = []
     launch.kernel.pre_run_hooks.append(lambda *_, **__: dispatches.append(launch))
-    # Twice: for new addresses the arguments are built, and then they are remembered.
+    # Twice, as only a kernel's first launch goes through Triton's dispatch.
     ours = [received(lambda: our_launch(launch, programs, tensors, *sizes)) for _ in range(2)]
     launch.kernel.pre_run_hooks.pop()
     return {
@@ -98,6 +104,71 @@ def launches_of(queries, keys, gradients, options):
     return launches
 
 
+class Computing(TorchDispatchMode):
+    """Notes torch's operators, but for those that make views."""
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        if not operator.is_view:
+            self.noted.append(str(operator))
+        return operator(*arguments, **keywords or {})
+
+
+def replays_of(queries, keys, gradients, options):
+    """What a call launches as its tensors stay or move, and whether it needed its plan for that."""
+    memory, launched, planned, computing = {}, [], [], Computing()
+    computing.noted, run_on = [], dispatch._run_on
+
+    def placed(name, new):  # like torch's allocator on a GPU, in a steady loop
+        return lambda *form: memory.setdefault((name, next(order), str(form[1:])), new(*form))
+
+    def run_plan(*arguments):
+        planned.append(True)
+        with computing:
+            run_on(*arguments)
+
+    def logging(compiled):
+        finish, launch = split_launcher(compiled)
+        widths = [*parameter_sizes(compiled.asm["ptx"]), 0]
+
+        def log(*arguments):
+            (ctypes.c_int * len(widths)).in_dll(driver, "parameter_sizes")[:] = widths
+            launched.append(received(lambda: launch(*arguments)) if arguments[0] else None)
+
+        return finish, log
+
+    def call(*inputs, stream=0):
+        nonlocal order
+        order, current_stream[0] = count(), stream
+        del launched[:], planned[:]
+        out, lse = dispatch.forward(*inputs, options_of(**options), extras, with_lse=True)
+        if gradients:
+            dispatch.backward(Saved(*inputs, out, out, lse, None), options_of(**options), extras)
+        return {"launched": [*launched], "is_replayed": not planned}
+
+    order, extras = None, NO_EXTRAS
+    q, k, v = (torch.empty(1, *each, 64).bfloat16() for each in [(4, queries), *[(2, keys)] * 2])
+    with (
+        patch.multiple(dispatch, _plans={}, _run_on=run_plan),
+        patch.object(dispatch, "new_lse", placed("lse", dispatch.new_lse)),
+        patch.object(torch, "empty_like", placed("like", torch.empty_like)),
+        patch("attnkernels.replay.allocator_of", lambda on: placed("scratch", allocator_of(on))),
+        patch("attnkernels.launch.split_launcher", logging),
+        patch.object(Launch, "__call__", our_launch),
+    ):
+        _, planned_call, again = (call(q, k, v) for _ in range(3))
+        others = [call(q, v, k), call(q, k, v, stream=0x5000)]
+        call(q, k, v)
+        for key in [key for key in memory if key[0] == "scratch"][-1:]:
+            memory[key] = memory[key].clone()
+            others.append(call(q, k, v))
+    return {"first": planned_call, "again": again, "others": others, "torch": computing.noted}
+
+
+def options_of(causal=False, path=None, block_m=None, block_n=None):
+    return Options(causal, None, None, None, path, block_m, block_n, None, None)
+
+
 if __name__ == "__main__":
     pretend_to_have_a_gpu()
-    print(json.dumps({name: launches_of(*call) for name, call in CALLS.items()}))
+    found = {name: (launches_of(*call), replays_of(*call)) for name, call in CALLS.items()}
+    print(json.dumps(found))

@@ -19,6 +19,7 @@ KERNELS = {
         "statistics_from_output",
         "hopper_backward",
         "scale_dq",
+        "sum_shares",
     },
     "portable": {"portable_forward"},
     "decode": {"portable_forward", "merge_splits"},
@@ -26,7 +27,7 @@ KERNELS = {
 
 
 @pytest.fixture(scope="module")
-def launches(tmp_path_factory):
+def found(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
     headers = Path(triton.backends.nvidia.__file__).with_name("include")
     options = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-I{headers}"]
@@ -45,17 +46,31 @@ def launches(tmp_path_factory):
 
 
 @pytest.mark.parametrize("call", KERNELS)
-def test_the_driver_gets_the_bytes_that_triton_would_give_it(launches, call):
-    assert {launch["kernel"] for launch in launches[call]} == KERNELS[call]
-    for launch in launches[call]:
+def test_the_driver_gets_the_bytes_that_triton_would_give_it(found, call):
+    launches, _ = found[call]
+    assert {launch["kernel"] for launch in launches} == KERNELS[call]
+    for launch in launches:
         assert launch["ours"] == [launch["tritons"]] * 2, launch["kernel"]
     # Four calls differ in an address or a stride, each is on two streams, and it must show.
-    assert len({launch["tritons"] for launch in launches[call]}) >= 8
+    assert len({launch["tritons"] for launch in launches}) >= 8
 
 
 @pytest.mark.parametrize("call", KERNELS)
-def test_only_the_first_launch_goes_through_tritons_dispatch(launches, call):
+def test_only_the_first_launch_goes_through_tritons_dispatch(found, call):
+    launches, _ = found[call]
     dispatches = Counter()
-    for launch in launches[call]:
+    for launch in launches:
         dispatches[launch["kernel"]] += launch["dispatches"]
     assert dispatches == dict.fromkeys(KERNELS[call], 1)
+
+
+@pytest.mark.parametrize("call", KERNELS)
+def test_a_call_is_replayed_only_if_nothing_has_moved(found, call):
+    _, replays = found[call]
+    first, again = replays["first"], replays["again"]
+    assert (first["is_replayed"], again["is_replayed"]) == (False, True)
+    assert first["launched"] == again["launched"] != []
+    for other in replays["others"]:  # other inputs, another stream, other scratch memory
+        assert not other["is_replayed"]
+        assert other["launched"] != first["launched"]
+    assert replays["torch"] == []  # which a replay would leave out

@@ -19,7 +19,7 @@ from attnkernels.hardware import Hardware
 from attnkernels.launch import Launch
 from attnkernels.operands import STRIDED, Operand, pointer, strided
 from attnkernels.problem import Extras, Problem, cdiv, power_of_two
-from attnkernels.scratch import scratch_on
+from attnkernels.replay import scratch_on
 
 Forward = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor | None, Extras], None]
 

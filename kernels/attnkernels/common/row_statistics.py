@@ -25,7 +25,7 @@ from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Launch
 from attnkernels.operands import STRIDED, pointer, strided
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv
-from attnkernels.scratch import scratch_on
+from attnkernels.replay import scratch_on
 
 Backward = Callable[[Saved, Extras, Gradients], None]
 

@@ -22,7 +22,7 @@ from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import pointer, strided
 from attnkernels.problem import Extras, Problem
-from attnkernels.scratch import scratch_on
+from attnkernels.replay import scratch_on
 from attnkernels.tiles import has_few_rows
 
 PIECES_A_WORKER = tl.constexpr(3)  # at least, where splitting can make them

@@ -31,10 +31,11 @@ from attnkernels.hopper.fragments import WARP_GROUP_ROWS, parts_of, tiled
 from attnkernels.hopper.fused_dq import scale_dq
 from attnkernels.hopper.pair_blocks import bias_operand, tiled_bias
 from attnkernels.hopper.schedule import plan_masked_schedule, plan_schedule
+from attnkernels.hopper.shares import in_shares
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import STRIDED, Operand, Storage, described, pointer
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv, power_of_two, rounded_up
-from attnkernels.scratch import scratch_on
+from attnkernels.replay import scratch_on
 from attnkernels.tiles import WIDE
 
 # Fusing saves two products of seven, and costs two passes over dQ in fp32. It pays from here on.
@@ -152,14 +153,7 @@ def plan_backward(problem: Problem, hardware: Hardware, saved: Saved, repeatable
             programs = queries.tiles * TILE // BLOCK.value
             finish_dq(programs, (d_q_sums, gradients.q, queries.work_list))
 
-    def run_in_shares(saved: Saved, extras: Extras, gradients: Gradients) -> None:
-        wholes = gradients.k, gradients.v
-        d_ks, d_vs = (t.new_empty(*t.shape[:2], shares, *t.shape[2:]) for t in wholes)
-        run(saved, extras, gradients._replace(k=d_ks.flatten(1, 2), v=d_vs.flatten(1, 2)))
-        torch.sum(d_ks, 2, out=gradients.k)
-        torch.sum(d_vs, 2, out=gradients.v)
-
-    return run if shares == 1 else run_in_shares
+    return run if shares == 1 else in_shares(run, problem, STRIDED[_storage(problem)], shares)
 
 
 def _storage(problem: Problem) -> Storage:

@@ -14,7 +14,7 @@ from attnkernels.hopper.footprint import BARRIER_BYTES, footprint, pieces_of
 from attnkernels.hopper.forward import hopper_forward
 from attnkernels.hopper.fragments import SWIZZLE_BYTES, WARP_GROUP_ROWS, parts_of, tiled
 from attnkernels.hopper.pair_blocks import bias_operand, tiled_bias
-from attnkernels.hopper.schedule import plan_forward_schedule
+from attnkernels.hopper.schedule import plan_forward_schedule, plan_tickets
 from attnkernels.hopper.transpose import plan_transpose
 from attnkernels.launch import Constants, Launch
 from attnkernels.operands import STRIDED, Operand, Storage, pointer, slots_a_page
@@ -188,7 +188,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
         enable_fp_fusion=not problem.batch_invariant,  # what is fused could differ between tiles
     )
     transpose = plan_transpose(problem) if dtype == FP8 else None
-    rest, value_rest = dims[1], value_dims[1]
+    rest, value_rest, new_tickets = dims[1], value_dims[1], plan_tickets(problem)
 
     def inputs(
         q: Tensor, k: Tensor, v: Tensor, out: Tensor, extras: Extras
@@ -202,7 +202,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor) ->
             v if value_rest else None,
             out if tma_out else None,
             tiled_bias(problem, extras),
-            q.new_zeros(1, dtype=torch.int32) if problem.masked else None,
+            new_tickets() if problem.masked else None,
         )
 
     most = cut.workers if problem.packed else schedule.programs

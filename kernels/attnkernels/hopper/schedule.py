@@ -12,14 +12,20 @@ Under any other mask, only the device knows what a tile costs. Both passes then 
 pairs of tiles that the mask has ranked by length, and there is always a tail.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from attnkernels.cut import Cut
 from attnkernels.hopper.division import divide, plain
+from attnkernels.launch import Launch
+from attnkernels.operands import pointer
 from attnkernels.problem import Problem, cdiv
+from attnkernels.replay import scratch_on
 
 GAIN_WORTH_A_TAIL = 1.02  # its heads are all in L2 at once
 MASKED_TAIL = 2  # tiles for each block, as pairs may differ
@@ -104,6 +110,23 @@ def draw_ticket(taken: tl.tensor, step: tl.tensor) -> tl.tensor:
     if step > 0:
         ticket = tl.num_programs(0) + tl.atomic_add(taken, 1, sem="relaxed")
     return ticket
+
+
+@triton.jit
+def clear_tickets(taken: tl.tensor) -> None:
+    tl.store(taken, 0)
+
+
+def plan_tickets(problem: Problem) -> Callable[[], Tensor]:
+    """Gives a new count of the tickets that were drawn."""
+    clear, new_scratch = Launch(clear_tickets, [pointer], num_warps=1), scratch_on(problem.device)
+
+    def new_tickets() -> Tensor:
+        taken = new_scratch(1, torch.int32)
+        clear(1, [taken])
+        return taken
+
+    return new_tickets
 
 
 @triton.jit

@@ -10,6 +10,7 @@ from attnkernels.common.blocks import Matrices, load_block, padded
 from attnkernels.launch import SIZES, Launch
 from attnkernels.operands import pointer, strided
 from attnkernels.problem import Problem, cdiv
+from attnkernels.replay import scratch_on
 
 KEYS = tl.constexpr(128)
 
@@ -30,11 +31,13 @@ def hopper_transpose_v(
 
 def plan_transpose(problem: Problem) -> Callable[[Tensor], Tensor]:
     launch = Launch(hopper_transpose_v, (strided, pointer), problem.kv_heads, problem.value_dim)
+    new_scratch = scratch_on(problem.device)
 
     def run(v: Tensor) -> Tensor:
         batch, heads, keys, dim = v.shape
         blocks = cdiv(keys, KEYS.value)
-        transposed = v.new_empty(batch, heads, dim, blocks * KEYS.value)
+        transposed = new_scratch(batch * heads * dim * blocks * KEYS.value, v.dtype)
+        transposed = transposed.view(batch, heads, dim, -1)
         launch(batch * heads * blocks, (v, transposed), keys)
         return transposed
 

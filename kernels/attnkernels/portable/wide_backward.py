@@ -38,7 +38,7 @@ from attnkernels.portable.block_gradients import (
     new_tile,
 )
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv
-from attnkernels.scratch import scratch_on
+from attnkernels.replay import scratch_on
 from attnkernels.tiles import WIDE
 
 MOST_BLOCKS = 8192  # of P, and of dS: 512 MiB together. A round takes at least a row of them
