@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from attnbench.history.changes import analyse
+from attnbench.history.findings import find_findings
 from attnbench.history.listing import find_listed
 from attnbench.history.load import load_history
 from attnbench.project.git import read_commit
@@ -43,6 +45,29 @@ def test_only_a_case_that_was_removed_closes_its_regression(repo, files, later_r
         sweep = "other" if "other" in files else "main"
         record(repo.path / "out", number, outcome(1e-3, impl="mine", n=2048, sweep=sweep))
     assert regressions(repo.path / "out") == [2] * is_open
+
+
+@pytest.mark.parametrize(
+    ("entry", "reasons"),
+    [
+        ("{impl: mine}, metric: time, up_to: 60%", ["in fp32", ""]),  # it counts once
+        ("{impl: mine}, metric: time, up_to: 40%", ["", "in fp32"]),
+        ("{impl: mine}, metric: time, up_to: 10%", ["", ""]),
+        ("{impl: mine}, metric: memory, up_to: 60%", ["", ""]),
+        ("{impl: naive}, metric: time, up_to: 60%", ["", ""]),
+    ],
+)
+def test_an_accepted_regression_stays_open_and_shows_its_reason(repo, entry, reasons):
+    sweep = f"{SWEEP.format('1k')}gate: {{accept: [{{match: {entry}, reason: in fp32}}]}}"
+    repo.write({"asv.conf.json": CONFIG, "configs/main.yaml": sweep})
+    for number, seconds in enumerate([1e-3] * 3 + [1.5e-3] * 3 + [2e-3] * 3):
+        record(repo.path / "out", number, outcome(seconds, impl="mine"))
+    assert regressions(repo.path / "out") == [3, 6]
+    (machine,) = load_history(repo.path / "out").machines
+    changes = analyse(machine).changes
+    assert [change.accepted for change in changes] == reasons
+    details = [text for finding in find_findings(machine, changes) for text in finding.details]
+    assert ("accepted: in fp32" in details) == any(reasons)
 
 
 @pytest.mark.parametrize(("package", "blamed"), [("mypkg", []), ("attnkernels", [2])])

@@ -1,6 +1,7 @@
 """A machine's change points, each with its direction, its cause and its range of commits."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -37,6 +38,7 @@ class Change:
     doubt: str  # why it may be noise, if it may
     may_be_the_commit: bool  # it came with a new environment and a new commit, and may be either's
     open: bool  # the level has not come back since, and the case is still measured
+    accepted: str = ""  # the reason, if an `accept` entry covers it
 
     @property
     def is_creep(self) -> bool:
@@ -104,7 +106,20 @@ def analyse(machine: Machine) -> Analysis:
             else:
                 changes.append(change)
     changes.sort(key=lambda change: change.end)
+    changes = list(_with_reasons(changes, machine))
     return Analysis(changes=changes, failures=find_failures(machine), courses=courses)
+
+
+def _with_reasons(changes: list[Change], machine: Machine) -> Iterator[Change]:
+    """As in the gate, an entry counts once: for a case's oldest open loss that it covers."""
+    unused = [list(track.accepts) for track in machine.tracks]
+    for change in changes:
+        growth, metric = (change.ratio or math.inf) - 1, METRIC_OF[change.column].name
+        own = unused[change.track] if change.worse and change.open else []
+        covering = (each for each in own if each.metric == metric and growth <= (each.up_to or 0))
+        if entry := next(covering, None):
+            own.remove(entry)
+        yield replace(change, accepted=entry.reason) if entry else change
 
 
 def _describe(

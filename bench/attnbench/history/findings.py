@@ -96,7 +96,7 @@ def _shared(machine: Machine, event: Event) -> tuple[object, ...]:
     ]
     if isinstance(event, Failure):
         return subject, event.facts.status, ends[1], event.cause
-    return subject, event.column, event.cause, *(ends if event.kind == "step" else ())
+    return subject, event.column, event.cause, event.accepted, *ends * (event.kind == "step")
 
 
 def _first_size(change: Change) -> float:

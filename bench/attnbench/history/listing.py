@@ -116,6 +116,7 @@ def _entry(machine: Machine, change: Change) -> dict[str, Any]:
         "now": change.now,
         "ratio": change.ratio,
         "worse": change.worse,
+        "accepted": change.accepted or None,
     }
 
 

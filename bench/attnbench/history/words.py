@@ -63,6 +63,7 @@ def notes(machine: Machine, event: Change | Failure) -> list[str]:
         found += [
             f"direction unknown for the unit {track.benchmark.unit!r}" * (event.worse is None),
             "it may also be the commit" * event.may_be_the_commit,
+            event.accepted and f"accepted: {event.accepted}",
             event.doubt and f"unconfirmed: {event.doubt}",
             "" if event.open else "since undone" if track.is_current else _REMOVED,
         ]
