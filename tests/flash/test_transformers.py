@@ -60,6 +60,14 @@ def assert_alike(found, expected):
     torch.testing.assert_close(found, expected, atol=5e-5, rtol=1e-3)
 
 
+@pytest.fixture(params=["as a bias", "as a mask"])
+def padding(request, monkeypatch):
+    """As in a short batch, and as in a long one."""
+    if request.param == "as a mask":
+        monkeypatch.setattr(masks, "PAIRS_WORTH_SORTING", 0)
+
+
+@pytest.mark.usefixtures("padding")
 @pytest.mark.parametrize("name", ["gemma2", "gpt_oss", "modernbert", "t5", "bloom"])
 def test_a_batch_that_is_padded_on_both_sides(name):
     eager, ours = pair_of(name)
@@ -118,6 +126,7 @@ def test_a_model_may_compute_with_the_mask_of_a_step_that_hides_nothing():
 
 def test_the_mask_is_sorted_once_and_never_written_out(monkeypatch):
     calls, sort = [], masks.as_mask
+    monkeypatch.setattr(masks, "PAIRS_WORTH_SORTING", 0)
     monkeypatch.setattr(masks, "as_mask", lambda *a: calls.append(a[0].shape) or sort(*a))
     monkeypatch.delattr(masks, "_written_out")
     ours = pair_of("llama", num_hidden_layers=2)[1].train()
@@ -151,7 +160,12 @@ def test_dropout_is_for_training():
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=needs_hopper)])
-@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(
+    ("packed", "padding"),
+    [(False, "as a bias"), (False, "as a mask"), (True, "as a mask")],
+    indirect=["padding"],
+)
+@pytest.mark.usefixtures("padding")
 def test_a_model_compiles_as_one_graph(backend, packed, monkeypatch):
     monkeypatch.delattr(masks, "_written_out")
     (eager, ours), inputs = pair_of("llama"), padded_batch() | {"use_cache": False}

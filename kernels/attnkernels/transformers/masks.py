@@ -12,6 +12,8 @@ from attnkernels.compat import is_eager
 from attnkernels.mask import MaskMod, as_mask, make_mask
 from attnkernels.tiles import FEW_QUERIES
 
+PAIRS_WORTH_SORTING = 2**18  # with fewer, that takes the host longer than it saves the GPU
+
 
 class Rule(Tensor):
     """Stands for eager attention's mask, (batch, 1, queries, keys), and takes no memory.
@@ -50,8 +52,7 @@ def mask_for_a_step(**asked: Any) -> Tensor:
     if torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling():
         return _written_out(asked)
     queries, keys, band = asked["q_length"], asked["kv_length"], _band(asked)
-    padding = _key_padding(asked)
-    if queries <= FEW_QUERIES and (band is None or padding is not None):  # not worth sorting
+    if queries <= FEW_QUERIES and band is None:  # not worth sorting
         return _written_out(asked)
     shape = asked["batch_size"], 1, queries, keys
     nan = torch.full((), torch.nan, dtype=asked["dtype"], device=asked["device"])
@@ -59,8 +60,12 @@ def mask_for_a_step(**asked: Any) -> Tensor:
     rule.asked, rule.lengths, rule.documents = asked, (queries, keys), None
     if band is None:
         rule.options = {"mask": _sorted(_function_of(asked), shape, nan.device)}
+    elif (padding := _key_padding(asked)) is None:
+        rule.options = band
+    elif queries <= FEW_QUERIES or shape[0] * queries * keys < PAIRS_WORTH_SORTING:
+        rule.options = {**band, "bias": padding.to(nan.dtype).log()}
     else:
-        rule.options = {**band, "mask": None if padding is None else as_mask(padding, shape)}
+        rule.options = {**band, "mask": as_mask(padding, shape)}
     return rule
 
 
