@@ -71,10 +71,9 @@ class Context(NamedTuple):
 
 
 @gluon.jit
-def _draw_tile(context: Context, step: gl.tensor, last: gl.tensor, C: gl.constexpr) -> gl.tuple:
-    """Of a dense batch: its place, request, head and index."""
-    _, taken, grid, heads, _ = context.source
-    place = draw_place(last, taken, step, grid, C.paired)
+def _locate(context: Context, place: gl.tensor, C: gl.constexpr) -> gl.tuple:
+    """A tile of a dense batch: its place, request, head and index."""
+    _, _, grid, heads, _ = context.source
     is_left = place < grid.heads * grid.tiles
     head, tile = tile_at(place, grid, C.paired, C.keys_resident)
     if not C.paired and not C.adds_dq:
@@ -97,9 +96,14 @@ def _next_work(context: Context, step: gl.tensor, last: gl.tensor, C: gl.constex
         place = gl.where(work.rows > 0, 0, -1)
     else:
         place, batch, head, tile = 0, 0, 0, 0
-        if gl.num_warps() == 1:  # the warp groups have no registers to spare for this
-            place, batch, head, tile = _draw_tile(context, step, last, C)
-        place, batch, head, tile = pass_on(queue, step, (place, batch, head, tile))
+        if gl.num_warps() == 1:
+            place = draw_place(last, taken, step, tiles, C.paired)
+        if C.masked:
+            if gl.num_warps() == 1:  # the warp groups have no registers to spare for this
+                place, batch, head, tile = _locate(context, place, C)
+            place, batch, head, tile = pass_on(queue, step, (place, batch, head, tile))
+        else:  # it is faster if each finds the tile itself
+            place, batch, head, tile = _locate(context, pass_on(queue, step, (place,))[0], C)
         work = backward_work(batch, head, tile * BACKWARD_ROWS, sizes)
     return work, place
 
