@@ -14,6 +14,7 @@ from statistics import geometric_mean, median
 from attnbench.core.grouping import grouped
 from attnbench.core.results import Result
 from attnbench.history.words import size_of, status_words
+from attnbench.operators import operator_of
 from attnbench.operators.model_axis import MOST_DECODE_QUERIES
 from attnbench.operators.softmax.case import Case
 from attnbench.store.files import StoredFile, find_records, read_records
@@ -38,15 +39,15 @@ first table sums up each sweep, and the later sections give each sweep's details
 To see every case, open [the dashboard](dashboard.md) with
 `attnbench report --results reports/recorded`.
 
-**What was measured.** The figures come from [three commits](#hardware-and-software) made during
-the work on 0.2.0, and each section's command names its own. Only that of `whole-models` has the
-kernel's [masks, biases and dropout](masks.md). `9613d268` also precedes the change that made it
-[exact on peaked scores](../CHANGELOG.md), which cost speed, so today's kernel may be
-slower on that commit's sweeps.
+**What was measured.** The figures come from [four commits](#hardware-and-software) made during the
+work on 0.2.0, and each section's command names its own. The newest, `7e03b59a`, has the default
+sweeps. `9613d268` precedes the change that made the kernel
+[exact on peaked scores](../CHANGELOG.md), which cost speed, so today's kernel may be slower on that
+commit's sweeps. At d=512 it is faster than in `whole-models`: see `wide-heads`.
 
-**What is missing.** `cliffs` lacks three of its shapes, and lacks `fa3` on 34 others. `fp32` lacks
-our slowest case, the backward pass at d=256, so its worst loss may be larger than the one shown.
-`whole-models` has only the batches `q4k` and `32q1s8k`, and the latter lacks the delta rule.
+**What is missing.** `any-mask` lacks its windows, padding and biases, and the backward pass of
+`blocks` at 64k. `cliffs` lacks three of its shapes, and lacks `fa3` on 34 others. `whole-models`
+has only the batches `q4k` and `32q1s8k`, and the latter lacks the delta rule.
 
 **How to read the tables.**
 
@@ -95,7 +96,11 @@ def read_sweeps(records: Path) -> list[Sweep]:
     """Those in which our kernel met a peer on a GPU."""
     stored = filter(None, map(read_records, find_records(records)))
     files = sorted(stored, key=lambda file: (file.commit.date, file.runs[-1].started))
-    latest = {name: file for file in files for name, _ in file.results}
+    latest, counts = {}, Counter()
+    for file in files:
+        for name, count in Counter(name for name, _ in file.results).items():
+            if not file.is_unfinished or count >= counts[name]:  # or the best peer may be missing
+                latest[name], counts[name] = file, count
     sweeps = []
     for name, last in sorted(latest.items()):
         own = [
@@ -288,12 +293,16 @@ def _time(outcome: Result) -> str:
 
 def _rates(outcomes: Sequence[Result]) -> str:
     timed = list(filter(_seconds, outcomes))
-    if all(one.flops < MEMORY_BOUND * one.bytes for one in timed):
+    if all(one.flops < MEMORY_BOUND * _least_bytes(one) for one in timed):
         show, rates = units.bandwidth, [one.bytes / _seconds(one) for one in timed]
     else:
         show, rates = units.flop_rate, [one.flops / _seconds(one) for one in timed]
     least, most = (show(pick(rates, default=None)) for pick in (min, max))
     return most if least == most else f"{least.removesuffix(' ' + most.split()[-1])} to {most}"
+
+
+def _least_bytes(outcome: Result) -> int:
+    return operator_of(outcome.case).least_bytes(outcome.case, outcome.seen)
 
 
 def _speed(speedup: float | None) -> str:

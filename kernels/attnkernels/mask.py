@@ -1,10 +1,12 @@
 """Boolean masks, sorted once into blocks that are empty, full or partial."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from attnkernels.common.mask_building import (
     list_blocks,
@@ -74,12 +76,19 @@ def make_mask(
     else:
         raise TypeError(f"source must be a function, a tensor or a BlockMask, not {source!r}")
 
-    queries_at = torch.arange(sizes[2], device=device)
-    if (row := _evaluate(mask_mod, sizes, queries_at[:1])).dtype != torch.bool:
-        raise TypeError(f"the mask's function must return booleans, not {row.dtype}")
-    own = (*unexpanded(row, 2).shape[:2], *sizes[2:])
-    evaluate = torch.compile(_evaluate, dynamic=False) if compiled else _evaluate
-    return _by_rows(lambda rows: evaluate(mask_mod, own, queries_at[rows]), own, shape)
+    requests, heads_at, queries_at, keys_at = (torch.arange(n, device=device) for n in sizes)
+    if sizes[0] * sizes[1] > 1:  # one pair shows whether the function tells them apart
+        pair = unexpanded(_evaluate(mask_mod, requests, heads_at, queries_at[:1], keys_at[:1]), 2)
+        requests, heads_at = requests[: pair.shape[0]], heads_at[: pair.shape[1]]
+    evaluate = _compiled() if compiled else _evaluate
+
+    def seen_by(rows: slice) -> Tensor:
+        seen: Tensor = evaluate(mask_mod, requests, heads_at, queries_at[rows], keys_at)
+        if seen.dtype != torch.bool:
+            raise TypeError(f"the mask's function must return booleans, not {seen.dtype}")
+        return seen
+
+    return _by_rows(seen_by, (len(requests), len(heads_at), *sizes[2:]), shape)
 
 
 def as_mask(mask: Any, shape: tuple[int, ...]) -> Mask:
@@ -115,13 +124,34 @@ def _as_function(blocks: "BlockMask") -> MaskMod:
     return is_seen
 
 
-def _evaluate(mask_mod: MaskMod, sizes: tuple[int, ...], queries: Tensor) -> Tensor:
-    from torch.nn.attention.flex_attention import create_mask
+class _Gathering(TorchFunctionMode):
+    """`table[index]` would read a single index's value, which vmap cannot.
 
-    def moved(b: Tensor, h: Tensor, q: Tensor, k: Tensor) -> Tensor:
-        return mask_mod(b, h, q + queries[0], k)
+    FlexAttention's own remedy takes milliseconds for each lookup.
+    """
 
-    return create_mask(moved, sizes[0], sizes[1], len(queries), sizes[3], queries.device)
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not Tensor.__getitem__:
+            return func(*args, **kwargs or {})
+        table, where = args[0], args[1] if isinstance(args[1], tuple) else (args[1],)
+        indices = [each for each in where if isinstance(each, Tensor)]
+        if not indices or not all(isinstance(each, Tensor | int) for each in where):
+            return func(*args)
+        chosen = tuple(slice(None) if isinstance(each, Tensor) else each for each in where)
+        return torch.ops.aten.index(table[chosen], indices)
+
+
+def _evaluate(mask_mod: MaskMod, *axes: Tensor) -> Tensor:
+    """On every request, head, query and key of these."""
+    for axis in reversed(range(len(axes))):
+        mask_mod = torch.vmap(mask_mod, tuple(0 if each == axis else None for each in range(4)))
+    with _Gathering():
+        return mask_mod(*axes)
+
+
+@cache
+def _compiled() -> Callable[..., Tensor]:
+    return torch.compile(_evaluate, dynamic=False)
 
 
 def _by_rows(

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.nn.attention.flex_attention import BlockMask, create_block_mask
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask, create_mask
 
 from attnkernels import flash_attention, make_mask, naive_attention
 from flash.batches import drawn_mask
@@ -81,6 +81,22 @@ def test_every_source_gives_the_same_mask(monkeypatch):
     for source, compiled in ((mask_mod, False), (mask_mod, ON_GPU), (seen, False), (blocks, False)):
         mask = make_mask(source, 1, 2, 200, 260, device=DEVICE, compiled=compiled)
         assert torch.equal(flash_attention(q, k, v, mask=mask), expected)
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_a_function_may_look_things_up_as_in_flex_attention(compiled):
+    ends = torch.tensor([[3, 9, 30], [20, 21, 40]], device=DEVICE)
+
+    def mask_mod(batch, head, query, key):
+        own = ends[batch]
+        is_together = (own <= query).sum() == (own[:] <= key).sum()
+        return is_together | (key == ends[batch, 0]) | (key == ends[-1][query % 2])
+
+    sizes = 2, 2, 40, 45
+    sources = mask_mod, create_mask(mask_mod, *sizes, DEVICE)
+    masks = (make_mask(each, *sizes, device=DEVICE, compiled=compiled) for each in sources)
+    q, k, v, _ = random_inputs(40, 45, 16, batch=2)
+    assert torch.equal(*(flash_attention(q, k, v, mask=mask) for mask in masks))
 
 
 def test_a_block_mask_is_its_lists_and_not_only_its_function():

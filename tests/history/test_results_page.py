@@ -26,7 +26,7 @@ def test_wins_and_losses_stand_beside_the_best_peer_of_the_latest_commit(tmp_pat
         *(outcome(8e-3, n=2048), outcome(1e-3, n=2048, impl="sdpa")),
         *(outcome(1.01e-3, n=4096, tolerance=2.0), outcome(1e-3, n=4096, **fa3)),
         *(outcome(status="oom", n=8192), outcome(1e-3, n=8192, **fa3)),
-        *(outcome(1e-3, n=512), outcome(status="skipped", n=512, **fa3)),
+        *(outcome(1e-3, n=256), outcome(status="skipped", n=256, **fa3)),
     )
     page = page_of(tmp_path)
     for line in [
@@ -36,7 +36,7 @@ def test_wins_and_losses_stand_beside_the_best_peer_of_the_latest_commit(tmp_pat
         "| N=1k | 1 ms | 1 TFLOP/s | `fa3` 2 ms | 2.00× faster |",
         "| N=4k | 1.01 ms, tolerance ×2 | 15.8 TFLOP/s | `fa3` 1 ms | 1.01× slower (tie) |",
         "| N=8k | out of memory | – | `fa3` 1 ms | – |",
-        "| N=512 | 1 ms | 5 GB/s | none ran it | – |",
+        "| N=256 | 1 ms | 2.5 GB/s | none ran it | – |",
         f"`ATTNBENCH_SWEEPS=main asv run {hash_of(1)[:8]}^!`",
         "torch 2.11, triton 3, fa3 3.0 |",
     ]:

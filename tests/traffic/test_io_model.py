@@ -143,6 +143,7 @@ def test_no_algorithm_moves_less_than_its_inputs_and_outputs():
 
 def test_there_is_no_model_without_tiles_or_for_a_feature():
     assert model_cost(case(), "flash") is None
+    assert cost("flash", head_dim=512) is None
     assert model_cost(case(features=(("softcap", 5.0),)), "naive") is None
 
 

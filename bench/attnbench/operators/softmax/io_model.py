@@ -19,6 +19,7 @@ FP32 = 4
 L2_BYTES = 25 * 2**20
 MULTIPROCESSORS = 132
 GEMM_BLOCK = 128
+WIDEST_HEAD = 256  # beyond it, `flash` makes several passes
 # How far thread blocks on a fixed schedule drift apart, in waves a wave. Fitted: docs/evidence.md.
 DRIFT = 0.015
 
@@ -33,7 +34,7 @@ def model_cost(
     if algorithm == "naive":
         forward, backward = _naive_forward(case), _naive_backward(case)
         return {"forward": forward, "backward": backward, "both": forward + backward}[case.pass_]
-    if not (algorithm and tiles):
+    if not (algorithm and tiles) or case.head_dim > WIDEST_HEAD:
         return None
     if algorithm == "flash-v1":
         return _v1_forward(case, tiles[0])
