@@ -83,10 +83,7 @@ def make_mask(
     evaluate = _compiled() if compiled else _evaluate
 
     def seen_by(rows: slice) -> Tensor:
-        seen: Tensor = evaluate(mask_mod, requests, heads_at, queries_at[rows], keys_at)
-        if seen.dtype != torch.bool:
-            raise TypeError(f"the mask's function must return booleans, not {seen.dtype}")
-        return seen
+        return evaluate(mask_mod, requests, heads_at, queries_at[rows], keys_at)
 
     return _by_rows(seen_by, (len(requests), len(heads_at), *sizes[2:]), shape)
 
@@ -146,7 +143,13 @@ def _evaluate(mask_mod: MaskMod, *axes: Tensor) -> Tensor:
     for axis in reversed(range(len(axes))):
         mask_mod = torch.vmap(mask_mod, tuple(0 if each == axis else None for each in range(4)))
     with _Gathering():
-        return mask_mod(*axes)
+        seen = mask_mod(*axes)
+    if seen.dtype != torch.bool or seen.dim() != len(axes):
+        raise TypeError(
+            f"the mask's function must return booleans, one for each pair, not {seen.dtype} "
+            f"of shape {tuple(seen.shape[len(axes) :])}"
+        )
+    return seen
 
 
 @cache

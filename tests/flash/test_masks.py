@@ -150,6 +150,7 @@ def test_more_tiles_than_the_card_takes_at_once(dim, heads, fused_launches):
         (lambda seen: make_mask(seen, 1, 2, 8, 8), ValueError, "does not broadcast"),
         (lambda seen: lambda *_: seen, TypeError, "come from make_mask"),
         (lambda seen: make_mask(lambda *i: i[3], 1, 1, 8, 8), TypeError, "must return booleans"),
+        (lambda seen: make_mask(lambda *_: seen, 1, 1, 8, 8), TypeError, "one for each pair"),
         (lambda seen: make_mask(seen, None, 1, 8, 8), ValueError, "positive integers"),
     ],
 )

@@ -18,6 +18,7 @@ implementations: {{mine: "mypkg:forward"}}
 matrix: {{impl: [mine, naive], seq_len: {}, head_dim: 64, heads: 8}}
 baseline: naive
 """
+SLOWER = "mine}, metric: time, up_to: 60%"
 
 
 def regressions(results):
@@ -48,26 +49,32 @@ def test_only_a_case_that_was_removed_closes_its_regression(repo, files, later_r
 
 
 @pytest.mark.parametrize(
-    ("entry", "reasons"),
+    ("entries", "reasons"),
     [
-        ("{impl: mine}, metric: time, up_to: 60%", ["in fp32", ""]),  # it counts once
-        ("{impl: mine}, metric: time, up_to: 40%", ["", "in fp32"]),
-        ("{impl: mine}, metric: time, up_to: 10%", ["", ""]),
-        ("{impl: mine}, metric: memory, up_to: 60%", ["", ""]),
-        ("{impl: naive}, metric: time, up_to: 60%", ["", ""]),
+        ({3: SLOWER}, ["at 3", ""]),  # it is spent by the second
+        ({3: SLOWER, 6: SLOWER}, ["at 3", "at 6"]),
+        ({8: SLOWER}, ["", "at 8"]),  # written afterwards
+        ({0: SLOWER}, ["", ""]),
+        ({3: "mine}, metric: time, up_to: 40%"}, ["", ""]),
+        ({3: "mine}, metric: memory, up_to: 60%"}, ["", ""]),
+        ({3: "naive}, metric: time, up_to: 60%"}, ["", ""]),
     ],
 )
-def test_an_accepted_regression_stays_open_and_shows_its_reason(repo, entry, reasons):
-    sweep = f"{SWEEP.format('1k')}gate: {{accept: [{{match: {entry}, reason: in fp32}}]}}"
-    repo.write({"asv.conf.json": CONFIG, "configs/main.yaml": sweep})
+def test_an_accepted_regression_stays_open_and_shows_its_reason(repo, entries, reasons):
+    written = []
     for number, seconds in enumerate([1e-3] * 3 + [1.5e-3] * 3 + [2e-3] * 3):
-        record(repo.path / "out", number, outcome(seconds, impl="mine"))
+        if number in entries:
+            written.append(f"{{match: {{impl: {entries[number]}, reason: at {number}}}")
+        sweep = f"{SWEEP.format('1k')}gate: {{accept: [{', '.join(written)}]}}"
+        repo.write({"asv.conf.json": CONFIG, "configs/main.yaml": sweep})
+        at = replace(read_commit(repo.path, repo.commit(str(number))), date=commit(number).date)
+        record(repo.path / "out", at, outcome(seconds, impl="mine"))
     assert regressions(repo.path / "out") == [3, 6]
     (machine,) = load_history(repo.path / "out").machines
     changes = analyse(machine).changes
     assert [change.accepted for change in changes] == reasons
-    details = [text for finding in find_findings(machine, changes) for text in finding.details]
-    assert ("accepted: in fp32" in details) == any(reasons)
+    details = {text for finding in find_findings(machine, changes) for text in finding.details}
+    assert {f"accepted: {reason}" for reason in reasons if reason} <= details
 
 
 @pytest.mark.parametrize(("package", "blamed"), [("mypkg", []), ("attnkernels", [2])])

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from attnbench.history.accepts import added_since
 from attnbench.history.failures import Failure, find_failures
 from attnbench.history.model import METRIC_OF, Cause, Floats, Machine, setup_difference
 from attnbench.history.pace import find_paces
@@ -106,20 +107,27 @@ def analyse(machine: Machine) -> Analysis:
             else:
                 changes.append(change)
     changes.sort(key=lambda change: change.end)
-    changes = list(_with_reasons(changes, machine))
+    changes = list(_with_reasons(changes, machine))[::-1]
     return Analysis(changes=changes, failures=find_failures(machine), courses=courses)
 
 
 def _with_reasons(changes: list[Change], machine: Machine) -> Iterator[Change]:
-    """As in the gate, an entry counts once: for a case's oldest open loss that it covers."""
-    unused = [list(track.accepts) for track in machine.tracks]
-    for change in changes:
-        growth, metric = (change.ratio or math.inf) - 1, METRIC_OF[change.column].name
-        own = unused[change.track] if change.worse and change.open else []
-        covering = (each for each in own if each.metric == metric and growth <= (each.up_to or 0))
-        if entry := next(covering, None):
-            own.remove(entry)
-        yield replace(change, accepted=entry.reason) if entry else change
+    """The newest first. As in the gate, an entry counts once, and for nothing that came later."""
+    used = set()
+    for change in reversed(changes):
+        track, growth = machine.tracks[change.track], (change.ratio or math.inf) - 1
+        if change.worse and change.open and track.sweep and (case := track.benchmark.case):
+            for entry in added_since(track.sweep, machine.commits[change.base].commit.hash):
+                covers = entry.metric == METRIC_OF[change.column].name and entry.match.matches(case)
+                if (
+                    covers
+                    and growth <= (entry.up_to or 0)
+                    and (change.track, id(entry)) not in used
+                ):
+                    used.add((change.track, id(entry)))
+                    change = replace(change, accepted=entry.reason)
+                    break
+        yield change
 
 
 def _describe(

@@ -118,7 +118,7 @@ def _machine(name: str, newest_first: Sequence[Run], graph: Graph, plan: Plan) -
                 kernel_seconds=[kernel_seconds[row] for row in kept],
                 is_peer=is_peer or plan.is_installed(benchmark),
                 is_current=is_current(benchmark, commits[kept].tolist()),
-                accepts=plan.accepts_of(benchmark),
+                sweep=plan.sweeps.get(benchmark.name),
             )
         )
     ceilings = [run.ceilings for run in runs]

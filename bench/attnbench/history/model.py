@@ -1,6 +1,5 @@
 """Results as series: machines hold tracks, and a track holds one case's result at each commit."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple, TypeVar
@@ -13,7 +12,7 @@ from attnbench.core.metrics import METRICS
 from attnbench.core.results import BytesSource, Ceilings, Measurement
 from attnbench.core.steps import Share
 from attnbench.project.git import Commit
-from attnbench.sweep.model import Accept
+from attnbench.sweep.model import Sweep
 from attnbench.verdict.jumps import Floats as Floats
 from attnbench.verdict.unpaired import Figure
 
@@ -108,7 +107,7 @@ class Track:
     kernel_seconds: list[KernelSeconds]
     is_peer: bool
     is_current: bool  # False once it has left its sweep
-    accepts: Sequence[Accept] = ()  # its sweep's entries for it
+    sweep: Sweep | None = None  # as it is today
 
     def column(self, name: str) -> Floats:
         return self.numbers[:, COLUMNS.index(name)]

@@ -1,6 +1,6 @@
 """What a project's sweeps ask for today, which its results alone cannot tell."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from attnbench.operators import OPERATORS
 from attnbench.project.config import Project
 from attnbench.project.subject import Subject
 from attnbench.sweep.load import load_sweep
-from attnbench.sweep.model import Accept, Sweep
+from attnbench.sweep.model import Sweep
 from attnbench.sweep.select import SUFFIXES
 
 
@@ -27,7 +27,7 @@ class Plan:
     # By sweep: the built-in implementations that came with attnbench, each with its operator.
     installed: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
     named_only: Collection[str] = ()  # the sweeps that a plain `asv run` leaves out
-    accepts: dict[str, Sequence[Accept]] = field(default_factory=dict)  # by sweep
+    sweeps: dict[str, Sweep] = field(default_factory=dict)
 
     def wants(self, benchmark: Benchmark) -> bool | None:
         """None if it cannot tell."""
@@ -41,10 +41,6 @@ class Plan:
     def is_installed(self, benchmark: Benchmark) -> bool:
         case = benchmark.case
         return case is not None and (case.op, case.impl) in self.installed.get(benchmark.name, ())
-
-    def accepts_of(self, benchmark: Benchmark) -> list[Accept]:
-        entries = self.accepts.get(benchmark.name, ())
-        return [each for each in entries if benchmark.case and each.match.matches(benchmark.case)]
 
 
 def read_plan(project: Project | None, measured: Collection[tuple[str, Device]]) -> Plan:
@@ -60,7 +56,7 @@ def read_plan(project: Project | None, measured: Collection[tuple[str, Device]])
     plan, subject = Plan(paths.keys(), named_only=named_only), Subject.at(project.source_roots)
     for sweep in _readable(project, paths, measured):
         plan.cases[sweep.name, sweep.device] = {job.case.id for job in sweep.jobs}
-        plan.accepts[sweep.name] = sweep.gate.accept
+        plan.sweeps[sweep.name] = sweep
         if sweep.baseline:
             plan.baselines[sweep.name] = sweep.baseline
         plan.installed[sweep.name] = {
