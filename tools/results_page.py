@@ -46,8 +46,10 @@ sweeps. `9613d268` precedes the change that made the kernel
 commit's sweeps. At d=512 it is faster than in `whole-models`: see `wide-heads`.
 
 **What is missing.** `any-mask` lacks its windows, padding and biases, and the backward pass of
-`blocks` at 64k. `cliffs` lacks three of its shapes, and lacks `fa3` on 34 others. `whole-models`
-has only the batches `q4k` and `32q1s8k`, and the latter lacks the delta rule.
+`blocks:16` at 64k. `cliffs` lacks three of its shapes, and lacks `fa3` on 34 others. `whole-models`
+has only the batches `q4k` and `32q1s8k`, and the latter lacks the delta rule. In the forward pass
+of `wide-heads`, the dashboard shows too high a bandwidth for `flash`: those records hold bytes from
+a model that does not cover d=512.
 
 **How to read the tables.**
 
@@ -96,11 +98,7 @@ def read_sweeps(records: Path) -> list[Sweep]:
     """Those in which our kernel met a peer on a GPU."""
     stored = filter(None, map(read_records, find_records(records)))
     files = sorted(stored, key=lambda file: (file.commit.date, file.runs[-1].started))
-    latest, counts = {}, Counter()
-    for file in files:
-        for name, count in Counter(name for name, _ in file.results).items():
-            if not file.is_unfinished or count >= counts[name]:  # or the best peer may be missing
-                latest[name], counts[name] = file, count
+    latest = {name: file for file in files for name, _ in file.results}
     sweeps = []
     for name, last in sorted(latest.items()):
         own = [

@@ -69,12 +69,12 @@ class _Thread(threading.local):
 
 now = _Thread()
 recordings: dict[Hashable, Recording] = {}
-_keys_seen: set[Hashable] = set()
+_keys_seen: set[int] = set()
 
 
 def may_recur(k: Tensor) -> bool:
     """A cache that grows never does, and is spared the recording."""
-    place = k.data_ptr(), k.shape
+    place = k.data_ptr() + k.numel()  # one number is quickest, and a wrong yes only costs time
     if place in _keys_seen:
         return True
     if len(_keys_seen) >= MOST_CALLS:
