@@ -183,7 +183,10 @@ class Supervisor:
             self._ask(judge, "judge.check", answer, number)
         if self.subject.watched:
             self.files_used |= self._ask(runner, "files_used")
-        self._unload()
+        for worker in dict.fromkeys((runner, judge)):
+            if self._ask(worker, "unload"):  # it leaks, and later cases would run out of memory
+                worker.kill()
+        self._job = None
         energy = {"joules": median(self._joules)} if self._joules else {}
         figures = {**measurement.figures, **energy, **error_figures(self._errors)}
         return replace(
@@ -270,6 +273,7 @@ class Supervisor:
         try:
             return worker.request(name, *arguments, timeout=self._seconds_left, watch=watch)
         except CaseFailed as failure:
+            self._job = None
             status, reason, mismatch = failure.status, failure.reason, failure.mismatch
             if status == "timeout":
                 reason = f"no result within {job.timeout:g} s (the sweep's measure.timeout)"
@@ -289,11 +293,6 @@ class Supervisor:
             self._runner.kill()
             if status != "wrong":
                 failed.kill()
-        self._unload()
-
-    def _unload(self) -> None:
-        """A worker that leaks is ended, or later cases would run out of memory."""
-        self._job = None
         for worker in (self._runner, self._judge):
             try:
                 if worker.alive and worker.request("unload", timeout=CEILINGS_TIMEOUT):
