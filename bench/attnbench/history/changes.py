@@ -1,7 +1,6 @@
 """A machine's change points, each with its direction, its cause and its range of commits."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,6 +12,7 @@ from attnbench.history.model import METRIC_OF, Cause, Floats, Machine, setup_dif
 from attnbench.history.pace import find_paces
 from attnbench.history.series import Series, estimate_noise
 from attnbench.history.shifts import Course, course_of
+from attnbench.sweep.model import Accept
 from attnbench.text.units import significant
 from attnbench.verdict.steps import Shift
 from attnbench.verdict.unpaired import is_above
@@ -107,27 +107,32 @@ def analyse(machine: Machine) -> Analysis:
             else:
                 changes.append(change)
     changes.sort(key=lambda change: change.end)
-    changes = list(_with_reasons(changes, machine))[::-1]
+    changes = _with_reasons(changes, machine)
     return Analysis(changes=changes, failures=find_failures(machine), courses=courses)
 
 
-def _with_reasons(changes: list[Change], machine: Machine) -> Iterator[Change]:
-    """The newest first. As in the gate, an entry counts once, and for nothing that came later."""
-    used = set()
-    for change in reversed(changes):
-        track, growth = machine.tracks[change.track], (change.ratio or math.inf) - 1
-        if change.worse and change.open and track.sweep and (case := track.benchmark.case):
-            for entry in added_since(track.sweep, machine.commits[change.base].commit.hash):
-                covers = entry.metric == METRIC_OF[change.column].name and entry.match.matches(case)
-                if (
-                    covers
-                    and growth <= (entry.up_to or 0)
-                    and (change.track, id(entry)) not in used
-                ):
-                    used.add((change.track, id(entry)))
-                    change = replace(change, accepted=entry.reason)
-                    break
-        yield change
+def _with_reasons(changes: list[Change], machine: Machine) -> list[Change]:
+    """As in the gate, an entry counts once: for the newest loss of a case that it may explain."""
+    used, explained = set(), list(changes)
+    for at, change in reversed([*enumerate(changes)]):
+        for entry in _covering(change, machine):
+            if (use := (change.track, id(entry))) not in used:
+                used.add(use)
+                explained[at] = replace(change, accepted=entry.reason)
+                break
+    return explained
+
+
+def _covering(change: Change, machine: Machine) -> list[Accept]:
+    track, growth = machine.tracks[change.track], (change.ratio or math.inf) - 1
+    if not (change.worse and change.open and track.sweep and (case := track.benchmark.case)):
+        return []
+    metric = METRIC_OF[change.column].name
+    return [
+        entry
+        for entry in added_since(track.sweep, machine.commits[change.base].commit.hash)
+        if entry.metric == metric and entry.match.matches(case) and growth <= (entry.up_to or 0)
+    ]
 
 
 def _describe(

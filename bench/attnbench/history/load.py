@@ -63,7 +63,7 @@ def load_history(results_dir: Path) -> History:
         order=[each.commit.hash for each in revisions if each.on_branch],
         sources=_measured_paths(project),
         plan=plan,
-        baselines=plan.baselines,
+        baselines={name: each.baseline for name, each in plan.sweeps.items() if each.baseline},
         warnings=warnings,
     )
 

@@ -23,7 +23,6 @@ class Plan:
 
     names: Collection[str] = ()  # of the sweep files, readable or not
     cases: dict[tuple[str, Device], set[str]] = field(default_factory=dict)  # ids, by sweep
-    baselines: dict[str, str] = field(default_factory=dict)  # by sweep
     # By sweep: the built-in implementations that came with attnbench, each with its operator.
     installed: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
     named_only: Collection[str] = ()  # the sweeps that a plain `asv run` leaves out
@@ -57,8 +56,6 @@ def read_plan(project: Project | None, measured: Collection[tuple[str, Device]])
     for sweep in _readable(project, paths, measured):
         plan.cases[sweep.name, sweep.device] = {job.case.id for job in sweep.jobs}
         plan.sweeps[sweep.name] = sweep
-        if sweep.baseline:
-            plan.baselines[sweep.name] = sweep.baseline
         plan.installed[sweep.name] = {
             (op, name)
             for op, operator in OPERATORS.items()

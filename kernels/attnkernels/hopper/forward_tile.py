@@ -180,17 +180,17 @@ def dropped(p: gl.tensor, stream: Stream, block: Block, C: gl.constexpr) -> gl.t
 
 @gluon.jit
 def _start_scores(
-    q: gl.tuple, rings: Rings, counts: gl.tuple, MEMBER: gl.constexpr, C: gl.constexpr
+    q: gl.tuple, stream: Stream, count: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
 ) -> gl.tensor:
     """Takes this warp group's turn. If K is in pieces, all but the last are released when read."""
-    first = counts[0] * C.pieces
+    rings, first = stream.rings, count * C.pieces
     k = take(rings.k, first)
     await_turn(MEMBER, C)
     if C.pieces == 1:
         job = start_products(q, k)
     else:
         # The same slot. It must seem to change, or its 32 addresses are kept in registers.
-        whole = slot_of(rings.q, counts[1] + (first >> 31))[0]
+        whole = slot_of(rings.q, stream.query.count + (first >> 31))[0]
         width: gl.constexpr = C.dim // C.pieces
         job = start_products((whole.slice(0, width, dim=1),), k)
         for piece in gl.static_range(1, C.pieces):
@@ -281,7 +281,7 @@ def _sweep_exactly(
     rings, query, _ = stream
     dtype: gl.constexpr = q[0].dtype
     for turn in range(begin, end):
-        products_job = _start_scores(q, rings, (count + 1, query.count), MEMBER, C)
+        products_job = _start_scores(q, stream, count + 1, MEMBER, C)
         acc_jobs = _start_values(packed, take(rings.v, count), acc, C)
         pass_turn(MEMBER, C)
         block, listed = load_bits(stream, listed), look_up(stream, turn + 1, C)
@@ -307,7 +307,7 @@ def _sweep_lazily(
     dtype: gl.constexpr = q[0].dtype
     held = packed
     for turn in range(begin, end):
-        products_job = _start_scores(q, rings, (count + 1, query.count), MEMBER, C)
+        products_job = _start_scores(q, stream, count + 1, MEMBER, C)
         held = _copy_over(held, packed, turn) if C.overlaps else packed
         acc_jobs = _start_values(held, take(rings.v, count), acc, C)
         pass_turn(MEMBER, C)
@@ -343,7 +343,7 @@ def attend(count: gl.tensor, stream: Stream, MEMBER: gl.constexpr, C: gl.constex
     # Q stays in shared memory. In registers it is 3% faster, but for some tile shapes
     # ptxas 12.8 overwrites an operand that a later turn of the loop still needs.
     q = take(rings.q, query.count)
-    products_job = _start_scores(q, rings, (count, query.count), MEMBER, C)
+    products_job = _start_scores(q, stream, count, MEMBER, C)
     pass_turn(MEMBER, C)
     scores = _await_scores(products_job, stream, count, block, 0, MEMBER, C)
     shift = first_shift(gl.zeros_like(query.rows).to(gl.float32))
