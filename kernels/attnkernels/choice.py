@@ -119,7 +119,7 @@ def choose_backward(
     obstacle = _obstacle_to_hopper(problem, hardware, saved.q, saved.k, saved.v, saved.d_out)
     if options.path != "portable" and not obstacle and hopper_backward.covers(problem, saved):
         return hopper_backward.plan_backward(problem, hardware, saved, repeatable)
-    if wide_backward.covers(problem):
+    if wide_backward.covers(problem, hardware):
         return wide_backward.plan_backward(problem, hardware)
     return portable_backward.plan_backward(problem, hardware)
 

@@ -24,12 +24,12 @@ from attnkernels.tiles import WIDE
 ON_A_GPU = tl.constexpr(not INTERPRETED)  # the interpreter has no bf16
 
 
-def precision_of(problem: Problem, hardware: Hardware) -> dict[str, Any]:
-    """The fields of a portable kernel's constants that say how it multiplies."""
+def precision_of(problem: Problem, hardware: Hardware, depth: int) -> dict[str, Any]:
+    """The fields of a portable kernel's constants that say how it multiplies rows this wide."""
     is_fp32, whole = problem.dtype == torch.float32, 0
-    if is_fp32 and problem.padded_dim > WIDE:
+    if is_fp32 and depth > WIDE:
         whole = 32
-    elif is_fp32 and problem.padded_dim == WIDE and hardware.is_hopper:
+    elif is_fp32 and depth == WIDE and hardware.is_hopper:
         whole = 64
     fine = is_fp32 and whole != 32
     return {"whole": whole, "fine": fine, "rough_tanh": hardware.runs_ptx and not is_fp32}

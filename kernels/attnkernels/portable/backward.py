@@ -7,13 +7,11 @@ Each side has a "qk" (Q or K) and a "vo" (dO or V). Rows are resident, and colum
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import triton
 import triton.language as tl
 
-from attnkernels.common.band import band_of, reach_of
+from attnkernels.common.band import band_of
 from attnkernels.common.blocks import Matrices, load_block, store_block
 from attnkernels.common.mask_lists import block_of, turn_of
 from attnkernels.common.pairs import (
@@ -22,44 +20,29 @@ from attnkernels.common.pairs import (
     keep_scale,
     kept_weights,
     pair_operands,
-    pair_tensors,
 )
-from attnkernels.common.products import in_parts, multiply, multiply_rows, precision_of
+from attnkernels.common.products import in_parts, multiply, multiply_rows
 from attnkernels.common.row_statistics import (
     Backward,
     count_keys,
-    new_statistics,
     plan_statistics,
     plan_tilings,
 )
 from attnkernels.common.softmax import LN_2
-from attnkernels.common.work import BACKWARD_ROWS, program_work
+from attnkernels.common.work import program_work
 from attnkernels.hardware import Hardware
-from attnkernels.launch import SIZES, Constants, Launch
-from attnkernels.operands import STRIDED, pointer, strided
+from attnkernels.launch import SIZES
+from attnkernels.operands import STRIDED
+from attnkernels.portable.backward_launch import config_of, plan_sweep
 from attnkernels.portable.block_gradients import (
     block_d_scores,
     block_weights,
     load_statistics,
     new_tile,
 )
-from attnkernels.portable.from_scores import portable_backward_from_scores
+from attnkernels.portable.from_scores import plan_from_scores
 from attnkernels.problem import Extras, Gradients, Problem, Saved
 from attnkernels.tiles import backward_tiles
-
-
-@dataclass(frozen=True)
-class Config(Constants):
-    block_m: int
-    block_n: int
-    dim: int
-    value_dim: int
-    keys_resident: bool
-    from_scores: bool  # whether the statistics are those of `from_scores.py`
-    scale_first: bool
-    fine: bool
-    whole: int  # the bits in which fp32 is multiplied as it is, or 0 if it goes in parts
-    rough_tanh: bool
 
 
 @triton.jit(do_not_specialize=SIZES)
@@ -139,22 +122,24 @@ def portable_backward(
 
 
 def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
-    from_scores = problem.needs_exact_statistics
     tile = plan_tilings(problem, hardware, problem.kv_heads)
-    row_statistics, allocate = plan_statistics(problem, hardware), new_statistics(problem)
-    for_queries, for_keys = (_plan_launch(problem, hardware, each) for each in (False, True))
+    for_keys = _plan_launch(problem, hardware, keys_resident=True)
+    if problem.needs_exact_statistics:
+        tiles = backward_tiles(problem, hardware, keys_resident=False)
+        row_statistics = plan_from_scores(problem, tiles, config_of(problem, hardware, tiles))
+        for_queries = None
+    else:
+        row_statistics = plan_statistics(problem, hardware)
+        for_queries = _plan_launch(problem, hardware, keys_resident=False)
 
     def run(saved: Saved, extras: Extras, gradients: Gradients) -> None:
-        q, k, v, _, d_out, _, d_lse = saved
+        q, k, v, _, d_out, *_ = saved
         queries, keys = tile(saved, extras)
         lengths = problem.q_len, count_keys(problem, k)
-        if from_scores:
-            statistics = allocate(q, extras)
-            outputs: tuple[Any, ...] = (gradients.q, d_lse, extras.sinks, gradients.sinks_by_row)
-        else:
-            statistics = row_statistics(saved, extras, gradients, queries)
-            outputs = (gradients.q, None, None)
-        for_queries(queries, (q, d_out, k, v, statistics), outputs, extras, lengths)
+        statistics = row_statistics(saved, extras, gradients, queries)
+        if for_queries:
+            inputs = q, d_out, k, v, statistics
+            for_queries(queries, inputs, (gradients.q, None, None), extras, lengths)
         outputs = gradients.k, gradients.v, gradients.bias
         for_keys(keys, (k, v, q, d_out, statistics), outputs, extras, lengths[::-1])
 
@@ -163,42 +148,7 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
 
 def _plan_launch(problem: Problem, hardware: Hardware, keys_resident: bool) -> Callable[..., None]:
     tiles = backward_tiles(problem, hardware, keys_resident=keys_resident)
+    config = config_of(problem, hardware, tiles, keys_resident=keys_resident)
     matrices = STRIDED["packed" if problem.packed else "dense"]
-    pairs = pair_operands(keys_resident)
-    kernel, outputs = portable_backward, [matrices, matrices, pairs[0]]
-    if problem.needs_exact_statistics and not keys_resident:
-        kernel, outputs = portable_backward_from_scores, [matrices, strided, strided, strided]
-    config = Config(
-        block_m=tiles.block_m,
-        block_n=tiles.block_n,
-        dim=problem.head_dim,
-        value_dim=problem.value_dim,
-        keys_resident=keys_resident,
-        from_scores=problem.needs_exact_statistics,
-        scale_first=problem.needs_exact_statistics or problem.scales_first,
-        **precision_of(problem, hardware),
-    )
-    launch = Launch(
-        kernel,
-        [*[matrices] * 4, pointer, pointer, *outputs, *pairs],
-        problem.heads,
-        problem.group,
-        *(reach_of(problem).transposed() if keys_resident else reach_of(problem)),
-        problem.scale_log2,
-        problem.cap_log2,
-        problem.dropout,
-        config,
-        num_warps=tiles.num_warps,
-        num_stages=tiles.num_stages,
-    ).reporting(
-        sums="kv" if keys_resident else "q",
-        resident="keys" if keys_resident else "queries",
-        block_m=tiles.block_m,
-        block_n=tiles.block_n,
-    )
-    programs_a_tile = BACKWARD_ROWS.value // tiles.block_m
-    return lambda tiling, inputs, outputs, extras, lengths: launch(
-        tiling.tiles * programs_a_tile,
-        (*inputs, tiling.work_list, *outputs, *pair_tensors(extras, keys_resident)),
-        *lengths,
-    )
+    outputs = matrices, matrices, pair_operands(keys_resident)[0]
+    return plan_sweep(portable_backward, outputs, problem, tiles, config)

@@ -287,7 +287,7 @@ def forward_kernel(problem: Problem, hardware: Hardware, cut: Cut, k: Tensor, v:
         widens_keys=problem.kv_dtype == FP8,
         value_pairs=problem.kv_dtype == FP8 and can_pair and hardware.runs_ptx,
         overlap=hardware.overlaps_launches,
-        **precision_of(problem, hardware),
+        **precision_of(problem, hardware, problem.padded_dim),
     )
     shared = shared_operands(problem)
     launch = Launch(

@@ -8,21 +8,38 @@ Where one key takes nearly all the weight, both differences then cancel with no 
 rest of the mean, is known only after the last key, so P·K is summed too:
 
     dQ = (P ∘ (dP - anchor))·K - delta · P·K
+
+If the head is taken in slices, there is no room for those sums, and only the statistics are found.
 """
+
+from collections.abc import Callable
 
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from attnkernels.common.band import band_of, column_blocks, visible
 from attnkernels.common.blocks import Matrices, load_block, store_block
 from attnkernels.common.mask_lists import block_of, hide_partial, list_of, turn_of
 from attnkernels.common.pairs import Pairs, add_terms, keep_scale, kept, terms_of
 from attnkernels.common.products import in_parts, multiply, multiply_rows, refined
-from attnkernels.common.row_statistics import load_d_lse, store_d_sinks, store_planes
+from attnkernels.common.row_statistics import (
+    Tiling,
+    count_keys,
+    load_d_lse,
+    new_statistics,
+    store_d_sinks,
+    store_planes,
+)
 from attnkernels.common.scores import score_factor, through_cap, to_fine_scores
 from attnkernels.common.softmax import LN_2, NO_MAXIMUM, add_sink, load_sinks, reciprocal
 from attnkernels.common.work import program_work
 from attnkernels.launch import SIZES
+from attnkernels.operands import STRIDED, strided
+from attnkernels.portable.backward_launch import Config, plan_sweep
+from attnkernels.portable.slices import Rows, multiply_slices
+from attnkernels.problem import Extras, Gradients, Problem, Saved
+from attnkernels.tiles import Tiles
 
 
 @triton.jit(do_not_specialize=SIZES)
@@ -60,14 +77,14 @@ def portable_backward_from_scores(
     band = band_of(work.rows, work.columns, behind, ahead)
     batch, head, first = work.row_batch, work.head, work.first
     queries = first + tl.arange(0, C.block_m)
-    q_parts = in_parts(load_block(q, batch, head, first, work.rows, C.block_m, C.dim), C, C.fine)
-    d_out_parts = in_parts(
-        load_block(d_out, batch, head, first, work.rows, C.block_m, C.value_dim), C
-    )
+    if not C.depth:
+        q_block = load_block(q, batch, head, first, work.rows, C.block_m, C.dim)
+        d_out_block = load_block(d_out, batch, head, first, work.rows, C.block_m, C.value_dim)
+        q_parts, d_out_parts = in_parts(q_block, C, C.fine), in_parts(d_out_block, C)
+        p_k = tl.zeros(q_block.shape, tl.float32)
+        d_s_k = p_k
     l = tl.zeros([C.block_m], tl.float32)
     top, anchor, delta = l + NO_MAXIMUM, l, l
-    p_k = tl.zeros(q_parts[0].shape, tl.float32)
-    d_s_k = p_k
     factor, kv_batch, kv_head = score_factor(scale, cap, True), work.column_batch, head // group
     last = first + C.block_m - 1
     begin, clear_begin, clear_end, end = column_blocks(band, first, last, C.block_n)
@@ -82,9 +99,14 @@ def portable_backward_from_scores(
     ):
         block, slot = block_of(pairs, listed, turn, C.block_n)
         key, offsets = block * C.block_n, tl.arange(0, C.block_n)
-        k_block = load_block(k, kv_batch, kv_head, key, work.columns, C.block_n, C.dim)
-        products, left_out = multiply_rows(q_parts, in_parts(k_block, C, C.fine), C.fine)
-        v_block = load_block(v, kv_batch, kv_head, key, work.columns, C.block_n, C.value_dim)
+        if C.depth:
+            own = Rows(batch, head, queries, work.rows)
+            keys = Rows(kv_batch, kv_head, key + offsets, work.columns)
+            products, left_out = multiply_slices(q, own, k, keys, C.dim, C, C.fine)
+        else:
+            k_block = load_block(k, kv_batch, kv_head, key, work.columns, C.block_n, C.dim)
+            products, left_out = multiply_rows(q_parts, in_parts(k_block, C, C.fine), C.fine)
+            v_block = load_block(v, kv_batch, kv_head, key, work.columns, C.block_n, C.value_dim)
         capped, lacking = to_fine_scores(products, left_out, scale, cap, True, C)
         scores = add_terms(capped, pairs, terms, key, offsets)
         scores = hide_partial(scores, pairs, slot, queries, key, -float("inf"))
@@ -93,7 +115,10 @@ def portable_backward_from_scores(
             scores = tl.where(seen, scores, -float("inf"))
         new_top = tl.maximum(top, tl.max(scores, 1))
         p = refined(tl.exp2((scores - new_top[:, None]) * factor), lacking, C.fine)
-        d_p = multiply_rows(d_out_parts, in_parts(v_block, C))[0]
+        if C.depth:
+            d_p = multiply_slices(d_out, own, v, keys, C.value_dim, C)[0]
+        else:
+            d_p = multiply_rows(d_out_parts, in_parts(v_block, C))[0]
         if seed is not None:
             d_p = tl.where(kept(terms, key, offsets), d_p * keep_scale(pairs), 0.0)
         at_top = tl.max(tl.where(scores == new_top[:, None], d_p, -float("inf")), 1)
@@ -105,12 +130,12 @@ def portable_backward_from_scores(
         d_s, moved = p * (d_p - new_anchor[:, None]), anchor - new_anchor
         delta = (delta + l * moved) * carry + tl.sum(d_s, 1)
         top, anchor, l = new_top, new_anchor, new_l
-
-        k_parts = in_parts(k_block, C)
-        d_s_parts = in_parts(through_cap(d_s, capped, cap).to(k_block.dtype), C)
-        d_s_k = multiply(d_s_parts, k_parts, (d_s_k + p_k * moved[:, None]) * carry[:, None])
-        p_parts = in_parts(through_cap(p, capped, cap).to(k_block.dtype), C)
-        p_k = multiply(p_parts, k_parts, p_k * carry[:, None])
+        if not C.depth:
+            k_parts = in_parts(k_block, C)
+            d_s_parts = in_parts(through_cap(d_s, capped, cap).to(k_block.dtype), C)
+            d_s_k = multiply(d_s_parts, k_parts, (d_s_k + p_k * moved[:, None]) * carry[:, None])
+            p_parts = in_parts(through_cap(p, capped, cap).to(k_block.dtype), C)
+            p_k = multiply(p_parts, k_parts, p_k * carry[:, None])
 
     from_lse = load_d_lse(d_lse, work, queries)
     if sinks is None:
@@ -125,5 +150,22 @@ def portable_backward_from_scores(
     delta -= from_lse
     shift = tl.where((l == 0) | (queries >= work.rows), float("inf"), top)
     store_planes(statistics, work, queries, (shift, delta, weight, anchor))
-    d_q_block = (d_s_k - delta[:, None] * p_k) * (weight * (scale * LN_2))[:, None]
-    store_block(d_q, batch, head, first, work.rows, d_q_block, C.dim)
+    if not C.depth:
+        d_q_block = (d_s_k - delta[:, None] * p_k) * (weight * (scale * LN_2))[:, None]
+        store_block(d_q, batch, head, first, work.rows, d_q_block, C.dim)
+
+
+def plan_from_scores(problem: Problem, tiles: Tiles, config: Config) -> Callable[..., Tensor]:
+    """In place of `plan_statistics`."""
+    outputs = STRIDED["packed" if problem.packed else "dense"], strided, strided, strided
+    sweep = plan_sweep(portable_backward_from_scores, outputs, problem, tiles, config)
+    allocate = new_statistics(problem)
+
+    def run(saved: Saved, extras: Extras, gradients: Gradients, queries: Tiling) -> Tensor:
+        q, k, v, _, d_out, _, d_lse = saved
+        statistics, lengths = allocate(q, extras), (problem.q_len, count_keys(problem, k))
+        outputs = gradients.q, d_lse, extras.sinks, gradients.sinks_by_row
+        sweep(queries, (q, d_out, k, v, statistics), outputs, extras, lengths)
+        return statistics
+
+    return run

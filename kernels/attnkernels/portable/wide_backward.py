@@ -1,7 +1,8 @@
 """The backward pass for heads too wide to stay in a multiprocessor.
 
 One launch writes blocks of P and dS, and three plain products then sum dQ, dK and dV from them. At
-such widths that costs far less than computing a block again for each slice of the head.
+such widths that costs far less than computing a block again for each slice of the head. An fp32
+operand is held in parts, so it is too wide much sooner.
 
 The blocks take a fixed amount of memory, so the pass goes in rounds: of some jobs, each a key head
 of one request, and of some of their queries. If a job takes several rounds, its dK and dV wait in
@@ -16,7 +17,7 @@ import triton
 import triton.language as tl
 
 from attnkernels.common.band import band_of, column_blocks, reach_of
-from attnkernels.common.blocks import Matrices, row_offsets
+from attnkernels.common.blocks import Matrices
 from attnkernels.common.mask_lists import MASK_BLOCK, block_of, list_of, turn_of
 from attnkernels.common.pairs import (
     Pairs,
@@ -26,37 +27,38 @@ from attnkernels.common.pairs import (
     pair_operands,
     pair_tensors,
 )
+from attnkernels.common.products import in_parts, multiply
 from attnkernels.common.row_statistics import Backward, Tiling, plan_statistics
 from attnkernels.common.work import backward_work
 from attnkernels.hardware import Hardware
 from attnkernels.launch import SIZES, Constants, Launch
 from attnkernels.operands import pointer, strided
+from attnkernels.portable.backward_launch import config_of
 from attnkernels.portable.block_gradients import (
     block_d_scores,
     block_weights,
     load_statistics,
     new_tile,
 )
+from attnkernels.portable.from_scores import plan_from_scores
+from attnkernels.portable.slices import Rows, load_slice, multiply_slices, slice_of
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv
 from attnkernels.replay import scratch_on
-from attnkernels.tiles import WIDE
+from attnkernels.tiles import WIDE, Tiles
 
-MOST_BLOCKS = 8192  # of P, and of dS: 512 MiB together. A round takes at least a row of them
-TILE, DEPTH, SLICE = MASK_BLOCK, tl.constexpr(64), tl.constexpr(WIDE)
+MOST_BLOCKS = 8192  # of P, and of dS: 512 MiB in 16 bits. A round takes at least a row of them
+WIDEST_IN_PARTS = 64
+TILE = MASK_BLOCK
 ROUND = ("first_job", "first_tile", "kv_heads")
 
 
 @dataclass(frozen=True)
-class Config(Constants):
-    block_m: int
-    block_n: int
+class Sums(Constants):
     dim: int
-    value_dim: int
+    width: int  # of the slice of the head that a program sums
+    depth: int
     keys_resident: bool
-    scale_first: bool
-    rough_tanh: bool
-    from_scores: bool = False
-    fine: bool = False
+    whole: int = 0
 
 
 class Round(NamedTuple):
@@ -64,29 +66,6 @@ class Round(NamedTuple):
     jobs: Any
     first_tile: Any  # of the queries
     tiles: Any
-
-
-@triton.jit
-def _slice_of(
-    operand: Matrices, own: tl.tuple, rows: tl.tensor, dims: tl.tensor, DIM: tl.constexpr
-) -> tl.tuple:
-    """Pointers and their mask. `own` is the batch, the head, and its length."""
-    starts = operand[0] + row_offsets(operand, own[0], own[1], rows)
-    pointers = starts[:, None] + dims[None, :].to(tl.int64) * operand[4]
-    return pointers, (rows < own[2])[:, None] & (dims < DIM)[None, :]
-
-
-@triton.jit
-def _products(
-    left: Matrices, right: Matrices, owners: tl.tuple, rows: tl.tuple, DIM: tl.constexpr
-) -> tl.tensor:
-    sums = tl.zeros([TILE, TILE], tl.float32)
-    for first in range(0, DIM, DEPTH):
-        dims = first + tl.arange(0, DEPTH)
-        a, a_mask = _slice_of(left, owners[0], rows[0], dims, DIM)
-        b, b_mask = _slice_of(right, owners[1], rows[1], dims, DIM)
-        sums = tl.dot(tl.load(a, a_mask, 0.0), tl.load(b, b_mask, 0.0).T, sums)
-    return sums
 
 
 @triton.jit
@@ -129,27 +108,30 @@ def wide_blocks(
     C: tl.constexpr,
 ) -> None:
     now, across = Round(first_job, jobs, first_tile, tiles), tl.cdiv(columns, TILE)
-    own, first = tl.program_id(0) // across // tiles, tl.program_id(0) // across % tiles
-    job, first = first_job + own // group, (first_tile + first) * TILE
+    parts: tl.constexpr = TILE // C.block_n
+    index, part = tl.program_id(0) // parts, tl.program_id(0) % parts
+    own, first = index // across // tiles, (first_tile + index // across % tiles) * TILE
+    job = first_job + own // group
     batch, kv_head = job // kv_heads, job % kv_heads
     head = kv_head * group + own % group
     pairs = Pairs(bias, alibi, seed, mask_bits, mask_lists, dropout)
     scoring = Scoring(scale, cap, pairs, None, d_bias)
     tile = new_tile(band_of(rows, columns, behind, ahead), scoring, batch, head, first, C)
-    turn = turn_of(pairs, tile.listed, tile.begin, TILE) + tl.program_id(0) % across
-    if turn >= turn_of(pairs, tile.listed, tile.end, TILE):
+    turn = turn_of(pairs, tile.listed, tile.begin // parts, TILE) + index % across
+    if turn >= turn_of(pairs, tile.listed, tl.cdiv(tile.end, parts), TILE):
         return
-    block, offsets = block_of(pairs, tile.listed, turn, TILE), tl.arange(0, TILE)
+    key_tile, slot = block_of(pairs, tile.listed, turn, TILE)
+    block, offsets = (key_tile * parts + part, slot), part * C.block_n + tl.arange(0, C.block_n)
     work = backward_work(batch, head, first, (kv_heads * group, rows, rows, columns))
     by_query = load_statistics(statistics + tile.rows[:, None], work, head, rows, C)
-    owners = (batch, head, rows), (batch, kv_head, columns)
-    indices = tile.rows, block[0] * TILE + offsets
-    places = _block_start(own, first // TILE, block[0], now, columns)
-    places += offsets[:, None] * TILE + offsets[None, :]
-    products = _products(q, k, owners, indices, C.dim)
-    weighed = block_weights((products, 0.0), by_query, tile, scoring, block, C)
+    queries = Rows(batch, head, tile.rows, rows)
+    keys = Rows(batch, kv_head, key_tile * TILE + offsets, columns)
+    places = _block_start(own, first // TILE, key_tile, now, columns)
+    places += tl.arange(0, TILE)[:, None] * TILE + offsets[None, :]
+    products = multiply_slices(q, queries, k, keys, C.dim, C, C.fine)
+    weighed = block_weights(products, by_query, tile, scoring, block, C)
     tl.store(p_blocks + places, kept_weights(weighed[0], pairs) * keep_scale(pairs))
-    d_p = _products(d_out, v, owners, indices, C.value_dim)
+    d_p = multiply_slices(d_out, queries, v, keys, C.value_dim, C)[0]
     tl.store(d_s_blocks + places, block_d_scores(weighed, d_p, by_query, tile, scoring, block, C))
 
 
@@ -171,58 +153,72 @@ def wide_sums(
     behind: tl.tensor,
     ahead: tl.tensor,
     scale: tl.tensor,
-    DIM: tl.constexpr,
-    KEYS_RESIDENT: tl.constexpr,
+    C: tl.constexpr,
 ) -> None:
     """gradient = blocks · streamed · scale. Under a causal mask the longest rows go first."""
-    now, slices = Round(first_job, jobs, first_tile, tiles), tl.cdiv(DIM, SLICE)
-    members = group if KEYS_RESIDENT else 1
+    now, slices = Round(first_job, jobs, first_tile, tiles), tl.cdiv(C.dim, C.width)
+    members = group if C.keys_resident else 1
     heads, index = jobs * group // members, tl.program_id(0) // slices
     own = index % heads * members  # the first query head, of this round's
-    tile = index // heads if KEYS_RESIDENT else first_tile + tiles - 1 - index // heads
+    tile = index // heads if C.keys_resident else first_tile + tiles - 1 - index // heads
     job = first_job + own // group
     batch, kv_head, head = job // kv_heads, job % kv_heads, job % kv_heads * group + own % group
     band, last = band_of(rows, columns, behind, ahead), tl.minimum(tile * TILE + TILE, rows) - 1
     begin, _, _, end = column_blocks(band, tile * TILE, last, TILE)
-    offsets, depths = tl.arange(0, TILE), tl.arange(0, DEPTH)
-    dims = tl.program_id(0) % slices * SLICE + tl.arange(0, SLICE)
-    sums, is_last = tl.zeros([TILE, SLICE], tl.float32), True
+    offsets, depths = tl.arange(0, TILE), tl.arange(0, C.depth)
+    dims = tl.program_id(0) % slices * C.width + tl.arange(0, C.width)
+    sums, is_last = tl.zeros([TILE, C.width], tl.float32), True
     if waiting is not None:
         if begin >= first_tile + tiles or tl.maximum(end, 1) <= first_tile:
             return
-        waiting += tl.program_id(0).to(tl.int64) * TILE * SLICE
-        waiting += offsets[:, None] * SLICE + tl.arange(0, SLICE)[None, :]
+        waiting += tl.program_id(0).to(tl.int64) * TILE * C.width
+        waiting += offsets[:, None] * C.width + tl.arange(0, C.width)[None, :]
         if begin < first_tile:
             sums = tl.load(waiting)
         is_last = end <= first_tile + tiles
         begin, end = tl.maximum(begin, first_tile), tl.minimum(end, first_tile + tiles)
-    pairs, parts = Pairs(None, None, None, None, mask_lists, None), tl.cast(TILE // DEPTH, tl.int32)
+    pairs, parts = (
+        Pairs(None, None, None, None, mask_lists, None),
+        tl.cast(TILE // C.depth, tl.int32),
+    )
     for member in range(members):
         listed = list_of(pairs, batch, head + member, tile * TILE)
-        owner = batch, head + member if KEYS_RESIDENT else kv_head, columns
+        other_head = head + member if C.keys_resident else kv_head
         for turn in range(
             turn_of(pairs, listed, begin, TILE) * parts, turn_of(pairs, listed, end, TILE) * parts
         ):
-            block, within = block_of(pairs, listed, turn // parts, TILE)[0], turn % parts * DEPTH
-            if KEYS_RESIDENT:
+            block, within = block_of(pairs, listed, turn // parts, TILE)[0], turn % parts * C.depth
+            if C.keys_resident:
                 start = blocks + _block_start(own + member, block, tile, now, rows)
                 weights = tl.load(start + (within + depths[:, None]) * TILE + offsets[None, :]).T
             else:
                 start = blocks + _block_start(own, tile, block, now, columns)
                 weights = tl.load(start + offsets[:, None] * TILE + within + depths[None, :])
-            pointers, mask = _slice_of(streamed, owner, block * TILE + within + depths, dims, DIM)
-            sums = tl.dot(weights, tl.load(pointers, mask, 0.0), sums)
+            others = Rows(batch, other_head, block * TILE + within + depths, columns)
+            values = load_slice(streamed, others, dims, C.dim)
+            sums = multiply(in_parts(weights, C), in_parts(values, C), sums)
     if is_last:
-        owner = batch, kv_head if KEYS_RESIDENT else head, rows
-        pointers, mask = _slice_of(gradient, owner, tile * TILE + offsets, dims, DIM)
+        own_rows = Rows(batch, kv_head if C.keys_resident else head, tile * TILE + offsets, rows)
+        pointers, mask = slice_of(gradient, own_rows, dims, C.dim)
         tl.store(pointers, sums * scale, mask)
     elif waiting is not None:
         tl.store(waiting, sums)
 
 
-def covers(problem: Problem) -> bool:
+def covers(problem: Problem, hardware: Hardware) -> bool:
     """The rounds are planned on the host, which does not know a packed batch's lengths."""
-    return problem.padded_dim > WIDE and not (problem.packed or problem.needs_exact_statistics)
+    is_in_parts = problem.dtype == torch.float32 and not hardware.has_tensor_memory
+    is_wide = problem.padded_dim > (WIDEST_IN_PARTS if is_in_parts else WIDE)
+    return is_wide and not problem.packed and (is_in_parts or not problem.needs_exact_statistics)
+
+
+def _tiles(problem: Problem, hardware: Hardware) -> list[tuple[Tiles, int]]:
+    """For the blocks and for the sums, each with the depth of one product."""
+    size = TILE.value
+    if problem.dtype == torch.float32:
+        return [(Tiles(size, 64, 8, 2), 64), (Tiles(size, size, 8, 2), 64)]
+    stages = min(hardware.shared_bytes // (2 * 64 * (size + WIDE)), 4)
+    return [(Tiles(size, size, 8, stages), 64), (Tiles(size, WIDE, 8, stages), 64)]
 
 
 def _rounds(jobs: int, tiles: int, blocks_a_tile: int) -> list[Round]:
@@ -239,8 +235,8 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
     size, group, rows = TILE.value, problem.group, problem.q_len
     tiles, reach = cdiv(rows, size), reach_of(problem)
     dims = problem.head_dim, problem.value_dim
-    stages = min(hardware.shared_bytes // (2 * DEPTH.value * (size + WIDE)), 4)
-    config = Config(size, size, *dims, False, problem.scales_first, hardware.runs_ptx)
+    (blocks, depth), (sums, sums_depth) = _tiles(problem, hardware)
+    config = config_of(problem, hardware, blocks, depth=depth)
     pairs, shape = pair_operands(), (problem.kv_heads, group)
     write_blocks = Launch(
         wide_blocks,
@@ -251,8 +247,8 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
         problem.cap_log2,
         problem.dropout,
         config,
-        num_warps=8,
-        num_stages=stages,
+        num_warps=blocks.num_warps,
+        num_stages=blocks.num_stages,
     )
     sum_q, sum_k, sum_v = (
         Launch(
@@ -261,15 +257,18 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
             *shape,
             *(reach if name == "q" else reach.transposed()),
             1.0 if name == "v" else problem.scale,
-            dims[name == "v"],
-            name != "q",
-            num_warps=8,
-            num_stages=stages,
+            Sums(dims[name == "v"], sums.block_n, sums_depth, name != "q"),
+            num_warps=sums.num_warps,
+            num_stages=sums.num_stages,
         )
         for name in "qkv"
     )
-    row_statistics, new_scratch = plan_statistics(problem, hardware), scratch_on(problem.device)
-    all_jobs, slices = problem.batch * problem.kv_heads, [cdiv(dim, WIDE) for dim in dims]
+    if config.from_scores:
+        row_statistics = plan_from_scores(problem, blocks, config)
+    else:
+        row_statistics = plan_statistics(problem, hardware)
+    new_scratch, width = scratch_on(problem.device), sums.block_n
+    all_jobs, slices = problem.batch * problem.kv_heads, [cdiv(dim, width) for dim in dims]
     # By the most keys that this plan serves, as each launch is compiled with `waiting` or without.
     rounds = _rounds(all_jobs, tiles, group * cdiv(problem.kv_len, size))
 
@@ -283,7 +282,7 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
         count = largest.jobs * group * largest.tiles * across
         p, d_s = (new_scratch(count * size * size, q.dtype) for _ in range(2))
         waiting = [
-            new_scratch(across * each * size * WIDE, torch.float32)
+            new_scratch(across * each * size * width, torch.float32)
             if largest.tiles < tiles
             else None
             for each in slices
@@ -291,7 +290,7 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
         tensors = (q, k, v, d_out, statistics, p, d_s, gradients.bias, *pair_tensors(extras))
         for now in rounds:
             queries, by_key = now.jobs * group * now.tiles, extras.mask_by_key
-            write_blocks(queries * across, tensors, *now, rows, keys)
+            write_blocks(queries * across * size // blocks.block_n, tensors, *now, rows, keys)
             inputs = (d_s, k, gradients.q, None, extras.mask_by_query)
             sum_q(queries * slices[0], inputs, *now, rows, keys)
             for_keys = now.jobs * across
