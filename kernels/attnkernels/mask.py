@@ -1,6 +1,6 @@
 """Boolean masks, sorted once into blocks that are empty, full or partial."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 PAIRS_AT_ONCE = 2**27
+FIRST_ROOM = 8192  # for partial blocks: 32 MiB. A mask that has more is gone through twice
 
 
 class Mask(NamedTuple):
@@ -65,7 +66,7 @@ def make_mask(
         raise ValueError(f"batch, heads, queries and keys must be positive integers, not {shape}")
     if isinstance(source, Tensor):
         seen = _checked(source, shape).to(device)
-        return _by_rows(lambda rows: seen[:, :, rows], seen.shape, shape)
+        return Mask(shape, *_sorted(lambda: [(0, seen)], seen.shape, seen.device, FIRST_ROOM))
     if isinstance(source, BlockMask):
         check_broadcast("the BlockMask", source.shape, shape)
         device, sizes = device or source.kv_indices.device, source.shape
@@ -76,16 +77,18 @@ def make_mask(
     else:
         raise TypeError(f"source must be a function, a tensor or a BlockMask, not {source!r}")
 
-    requests, heads_at, queries_at, keys_at = (torch.arange(n, device=device) for n in sizes)
-    if sizes[0] * sizes[1] > 1:  # one pair shows whether the function tells them apart
-        pair = unexpanded(_evaluate(mask_mod, requests, heads_at, queries_at[:1], keys_at[:1]), 2)
-        requests, heads_at = requests[: pair.shape[0]], heads_at[: pair.shape[1]]
-    evaluate = _compiled() if compiled else _evaluate
+    batch, heads, queries, keys = sizes
+    rows = torch.arange(queries, device=device)
+    if batch * heads > 1:  # one pair shows whether the function tells them apart
+        batch, heads = unexpanded(_evaluate(mask_mod, batch, heads, rows[:1], 1), 2).shape[:2]
+    evaluate, size = _compiled() if compiled else _evaluate, MASK_BLOCK.value
+    at_once = max(PAIRS_AT_ONCE // (batch * heads * keys * size), 1) * size
 
-    def seen_by(rows: slice) -> Tensor:
-        return evaluate(mask_mod, requests, heads_at, queries_at[rows], keys_at)
+    def parts() -> Iterator[tuple[int, Tensor]]:
+        for first in range(0, queries, at_once):
+            yield first, evaluate(mask_mod, batch, heads, rows[first : first + at_once], keys)
 
-    return _by_rows(seen_by, (len(requests), len(heads_at), *sizes[2:]), shape)
+    return Mask(shape, *_sorted(parts, (batch, heads, queries, keys), rows.device, FIRST_ROOM))
 
 
 def as_mask(mask: Any, shape: tuple[int, ...]) -> Mask:
@@ -138,8 +141,10 @@ class _Gathering(TorchFunctionMode):
         return torch.ops.aten.index(table[chosen], indices)
 
 
-def _evaluate(mask_mod: MaskMod, *axes: Tensor) -> Tensor:
-    """On every request, head, query and key of these."""
+def _evaluate(mask_mod: MaskMod, batch: int, heads: int, rows: Tensor, keys: int) -> Tensor:
+    """On these queries, of every request and head, and on every key."""
+    axes = [torch.arange(size, device=rows.device) for size in (batch, heads, keys)]
+    axes.insert(2, rows)
     for axis in reversed(range(len(axes))):
         mask_mod = torch.vmap(mask_mod, tuple(0 if each == axis else None for each in range(4)))
     with _Gathering():
@@ -157,29 +162,28 @@ def _compiled() -> Callable[..., Tensor]:
     return torch.compile(_evaluate, dynamic=False)
 
 
-def _by_rows(
-    evaluate: Callable[[slice], Tensor], sizes: tuple[int, ...], shape: tuple[int, ...]
-) -> Mask:
-    """Some rows at a time, to need far less memory than the whole mask would."""
-    row_size = sizes[0] * sizes[1] * sizes[3]
-    at_once = max(PAIRS_AT_ONCE // row_size // MASK_BLOCK.value, 1) * MASK_BLOCK.value
-    all_kinds, all_bits = [], []
-    for first in range(0, sizes[2], at_once):
-        kinds, bits = sort_blocks(evaluate(slice(first, first + at_once)))
-        all_kinds.append(kinds.permute(2, 0, 1, 3))
-        all_bits.append(bits.unflatten(0, kinds.shape).movedim(2, 0)[all_kinds[-1] == 0])
-    kinds = torch.cat(all_kinds)
-    is_partial = kinds == 0
-    counts = is_partial.flatten().cumsum(0, dtype=torch.int32).view_as(kinds)
-    slots = torch.where(is_partial, counts - 1, kinds).movedim(0, 2).contiguous()
-    bits = torch.cat([*all_bits, bits[:1]])  # never empty: a row with no blocks reads slot 0
-    return Mask(shape, bits, *list_blocks(slots))
+def _sorted(
+    parts: Callable[[], Iterable[tuple[int, Tensor]]],
+    sizes: Sequence[int],
+    device: torch.device,
+    room: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`parts` gives some rows at a time, each with the first one's index."""
+    blocks = new_blocks(sizes, device, room)
+    for first, seen in parts():
+        sort_blocks(seen, blocks, first)
+        del seen  # before the next part is made
+    lists = list_blocks(blocks.slots)
+    count = max(int(blocks.count), 1)  # a row with no blocks reads slot 0
+    if count > room:
+        return _sorted(parts, sizes, device, count)
+    return blocks.bits if count == room else blocks.bits[:count].clone(), *lists
 
 
 def _with_all_slots(seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    kinds, bits = sort_blocks(seen)
-    own = torch.arange(kinds.numel(), dtype=kinds.dtype, device=kinds.device).view_as(kinds)
-    return bits, *list_blocks(torch.where(kinds == 0, own, kinds))
+    blocks = new_blocks(seen.shape, seen.device)
+    sort_blocks(seen, blocks)
+    return blocks.bits, *list_blocks(blocks.slots)
 
 
 _operator = torch.library.custom_op("attnkernels::sort_mask", _with_all_slots, mutates_args=())
@@ -187,5 +191,5 @@ _operator = torch.library.custom_op("attnkernels::sort_mask", _with_all_slots, m
 
 @_operator.register_fake
 def _shapes(seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    kinds, bits = new_blocks(seen)
-    return bits, new_lists(kinds), new_lists(kinds.mT)
+    slots, bits, _ = new_blocks(seen.shape, seen.device)
+    return bits, new_lists(slots), new_lists(slots.mT)

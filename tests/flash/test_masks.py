@@ -68,6 +68,7 @@ def test_an_empty_block_is_never_read(path):
 
 def test_every_source_gives_the_same_mask(monkeypatch):
     monkeypatch.setattr("attnkernels.mask.PAIRS_AT_ONCE", 1)
+    monkeypatch.setattr("attnkernels.mask.FIRST_ROOM", 3)
     q, k, v, _ = random_inputs(200, 260, 16)
     documents = torch.arange(260, device=DEVICE) // 150
 

@@ -245,18 +245,20 @@ def test_the_widest_keys_in_pieces(storage, window):
     assert_exact((*inputs[:3], None), causal=True, window=window, **options)
 
 
+@pytest.mark.parametrize(("dtype", "dim"), [(torch.float16, 272), (torch.float32, 72)])
 @pytest.mark.parametrize(
     ("most_blocks", "batch"), [(4, 1), pytest.param(40, 3, marks=needs_hopper)]
 )
-def test_wide_heads_in_rounds_with_every_feature(most_blocks, batch, monkeypatch):
+def test_wide_heads_in_rounds_with_every_feature(most_blocks, batch, dtype, dim, monkeypatch):
     monkeypatch.setattr("attnkernels.portable.wide_backward.MOST_BLOCKS", most_blocks)
     monkeypatch.setattr("attnkernels.dispatch._plans", {})
     kept = kept_pairs(260, 260, 0.25, batch=batch)
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda p, share: p * kept / (1 - share))
-    inputs = random_inputs(260, 260, 272, value_dim=64, batch=batch, kv_heads=1)
+    inputs = random_inputs(260, 260, dim, value_dim=64, batch=batch, kv_heads=1, dtype=dtype)
     seen = drawn_bias(1, 2, 260, 260) > -2
     seen[:, 1, 128:256, :128] = False
-    terms = {"bias": drawn_bias(260, 260), "alibi": slopes(2), "softcap": 5.0, "dropout": 0.25}
+    terms = {"alibi": slopes(2), "softcap": 5.0, "dropout": 0.25}
+    terms["bias"] = drawn_bias(260, 260, dtype=dtype)
     torch.manual_seed(0)
     assert_exact(inputs, mask=seen, causal=True, window=100, **terms)
 

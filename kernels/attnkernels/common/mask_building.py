@@ -1,5 +1,8 @@
 """Makes the lists and the bits that `mask_lists.py` reads, with no wait for the GPU."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import torch
 import triton
 import triton.language as tl
@@ -16,6 +19,7 @@ from attnkernels.common.mask_lists import (
     WORDS,
 )
 from attnkernels.hardware import hardware_of
+from attnkernels.operands import broadcast
 from attnkernels.problem import cdiv
 
 AT_ONCE = tl.constexpr(128)  # blocks of one row
@@ -29,11 +33,15 @@ def _as_words(seen: tl.tensor) -> tl.tensor:
     return tl.sum(tl.sum(by_thread << bits, 3), 1)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=("first", "all_down", "room"))
 def sort_block(
     seen: tl.tensor,
-    kinds: tl.tensor,
+    slots: tl.tensor,
     bits: tl.tensor,
+    count: tl.tensor,
+    first: tl.tensor,  # of the rows of blocks, in the whole mask
+    all_down: tl.tensor,
+    room: tl.tensor,
     strides: tl.tuple,
     heads: tl.tensor,
     queries: tl.tensor,
@@ -49,11 +57,15 @@ def sort_block(
     start = seen + head // heads * strides[0] + head % heads * strides[1]
     block = tl.load(start + rows * strides[2] + columns * strides[3], inside, 0) != 0
     found = tl.max(block.to(tl.int32)) - tl.max((inside & ~block).to(tl.int32))
-    tl.store(kinds + index, tl.where(found == 0, 0, tl.where(found > 0, FULL, EMPTY)))
+    slot = tl.where(found > 0, FULL, EMPTY)
     if found == 0:
-        places = offsets[:, None] * WORDS + tl.arange(0, WORDS)[None, :]
-        tl.store(bits + 2 * index * MASK_BLOCK * WORDS + places, _as_words(block))
-        tl.store(bits + (2 * index + 1) * MASK_BLOCK * WORDS + places, _as_words(block.T))
+        slot = tl.atomic_add(count, 1, sem="relaxed")
+        if slot < room:
+            own = bits + slot.to(tl.int64) * (2 * MASK_BLOCK * WORDS)
+            own += offsets[:, None] * WORDS + tl.arange(0, WORDS)[None, :]
+            tl.store(own, _as_words(block))
+            tl.store(own + MASK_BLOCK * WORDS, _as_words(block.T))
+    tl.store(slots + (head * all_down + first) * across + index % (down * across), slot)
 
 
 @triton.jit(do_not_specialize=("rows", "columns", "row_stride", "column_stride", "side"))
@@ -81,23 +93,31 @@ def list_row(
         count = tl.max(ranks)
 
 
-def new_blocks(seen: Tensor) -> tuple[Tensor, Tensor]:
-    """Room for each block's kind, and for its bits by query and by key."""
-    blocks = (*seen.shape[:2], *(cdiv(size, MASK_BLOCK.value) for size in seen.shape[2:]))
-    kinds = seen.new_empty(blocks, dtype=torch.int32)
-    return kinds, kinds.new_empty(kinds.numel(), 2, MASK_BLOCK.value, WORDS.value)
+class Blocks(NamedTuple):
+    slots: Tensor  # of each block: FULL, EMPTY, or where its bits are
+    bits: Tensor  # by query and by key
+    count: Tensor  # of the partial blocks. Those that find no room in `bits` are only counted
 
 
-def sort_blocks(seen: Tensor) -> tuple[Tensor, Tensor]:
-    """Each block is FULL, EMPTY or 0. Only those that are 0 have their bits written."""
-    hardware_of(seen.device)  # names a device that the kernels cannot use
-    kinds, bits = new_blocks(seen)
-    strides = tuple(
-        stride * (size > 1) for stride, size in zip(seen.stride(), seen.shape, strict=True)
+def new_blocks(sizes: Sequence[int], device: torch.device, room: int | None = None) -> Blocks:
+    """By default with room for the bits of all."""
+    down, across = (cdiv(size, MASK_BLOCK.value) for size in sizes[2:])
+    slots = torch.empty(*sizes[:2], down, across, dtype=torch.int32, device=device)
+    room = slots.numel() if room is None else min(room, slots.numel())
+    return Blocks(
+        slots, slots.new_empty(room, 2, MASK_BLOCK.value, WORDS.value), slots.new_zeros(1)
     )
+
+
+def sort_blocks(seen: Tensor, blocks: Blocks, first: int = 0) -> None:
+    """`seen` holds the mask's rows from `first`, where a block starts."""
+    hardware_of(seen.device)  # names a device that the kernels cannot use
+    batch, heads, down, across = blocks.slots.shape
+    programs = batch * heads * cdiv(seen.shape[2], MASK_BLOCK.value) * across
+    place = first // MASK_BLOCK.value, down, len(blocks.bits)
+    strides = broadcast(seen, None)[1:]
     with torch.cuda.device(seen.get_device()):
-        sort_block[(kinds.numel(),)](seen, kinds, bits, strides, *seen.shape[1:], num_warps=8)
-    return kinds, bits
+        sort_block[(programs,)](seen, *blocks, *place, strides, *seen.shape[1:], num_warps=8)
 
 
 def new_lists(slots: Tensor) -> Tensor:
