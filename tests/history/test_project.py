@@ -65,7 +65,7 @@ def test_an_accepted_regression_stays_open_and_shows_its_reason(repo, entries, r
     for number, seconds in enumerate([1e-3] * 3 + [1.5e-3] * 3 + [2e-3] * 3):
         if number in entries:
             written.append(f"{{match: {{impl: {entries[number]}, reason: at {number}}}")
-        sweep = f"{SWEEP.format('1k')}gate: {{accept: [{', '.join(written)}]}}"
+        sweep = f"{SWEEP.format('1k')}gate: {{<<: {{Accept: [{', '.join(written)}]}}}}"
         repo.write({"asv.conf.json": CONFIG, "configs/main.yaml": sweep})
         at = replace(read_commit(repo.path, repo.commit(str(number))), date=commit(number).date)
         record(repo.path / "out", at, outcome(seconds, impl="mine"))

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-import yaml
-
+from attnbench.core.document import read_document
 from attnbench.core.errors import UsageError
+from attnbench.core.nodes import Mistake, named_pairs
 from attnbench.project.git import git
 from attnbench.sweep.model import Accept, Sweep
+from attnbench.sweep.sections import GateSection
 
 
 def added_since(sweep: Sweep, commit: str) -> Iterator[Accept]:
@@ -29,7 +30,8 @@ def _reasons_at(path: Path, commit: str) -> Sequence[str] | None:
         if not git(path.parent, "ls-tree", "--end-of-options", commit, path.name):
             return ()
         text = git(path.parent, "show", "--end-of-options", f"{commit}:./{path.name}")
-        entries = yaml.load(text, yaml.BaseLoader).get("gate", {}).get("accept", ())
-        return [entry["reason"] for entry in entries]
-    except (UsageError, yaml.YAMLError, AttributeError, KeyError, TypeError):
+        sections = named_pairs(read_document(text.encode()), {})
+        gates = (GateSection.model_validate(node) for name, _, node in sections if name == "gate")
+        return [entry.reason for gate in gates for entry in gate.accept]
+    except (UsageError, Mistake):
         return None
