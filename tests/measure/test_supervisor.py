@@ -30,6 +30,7 @@ def supervisor():
         ("cpu", "runs_out_of_memory", {}, "oom", "allocate"),
         ("cpu", "raises", {}, "error", "KeyError at misbehaving.py"),
         ("cpu", "segfaults", {}, "error", "SIGSEGV"),
+        ("cpu", "fails_when_unloaded", {}, "error", "SIGABRT"),
         ("cpu", "exits", {}, "error", "SystemExit"),
         ("cpu", "exits_hard", {}, "error", "status 7; last output: giving up"),
         ("cpu", "misspelt", {}, "error", "misbehaving has no misspelt"),

@@ -12,6 +12,8 @@ from pathlib import Path
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+from attnbench.core.implementation import until_unloaded
+
 
 def right(q, k, v, causal):
     return scaled_dot_product_attention(q, k, v, is_causal=causal)
@@ -54,6 +56,11 @@ def _hoard(device):
 
 def leaks(q, k, v, causal):
     _hoard(q.device)
+    return right(q, k, v, causal)
+
+
+def fails_when_unloaded(q, k, v, causal):
+    until_unloaded.callback(os.abort)
     return right(q, k, v, causal)
 
 
