@@ -159,7 +159,8 @@ def _evaluate(mask_mod: MaskMod, batch: int, heads: int, rows: Tensor, keys: int
 
 @cache
 def _compiled() -> Callable[..., Tensor]:
-    return torch.compile(_evaluate, dynamic=False)
+    # In tiles, what depends on the query or on the key alone is not computed for every pair.
+    return torch.compile(_evaluate, dynamic=False, options={"triton.prefer_nd_tiling": True})
 
 
 def _sorted(

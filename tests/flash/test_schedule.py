@@ -7,6 +7,8 @@ import torch
 import triton
 import triton.language as tl
 
+from attnkernels.common.mask_building import list_blocks
+from attnkernels.common.mask_lists import EMPTY, FULL, SLOTS
 from attnkernels.hopper.division import divide, with_reciprocal
 from attnkernels.hopper.schedule import (
     Grid,
@@ -121,3 +123,11 @@ def test_a_reciprocal_divides_exactly():
     results = counts.new_empty(len(pairs), 2)
     divide_each[(1,)](counts, sent, results, len(pairs))
     assert results.tolist() == [list(divmod(*pair)) for pair in pairs]
+
+
+def test_a_masks_rows_and_columns_are_ranked_by_their_blocks():
+    is_listed = torch.rand(1, 2, 130, 3, generator=torch.Generator().manual_seed(0)) < 0.5
+    slots = torch.where(is_listed, FULL.value, EMPTY.value).to(DEVICE, torch.int32)
+    by_query, by_key = (lists[..., SLOTS.value, -1].tolist() for lists in list_blocks(slots))
+    assert by_query == is_listed.sum(3).argsort(stable=True).tolist()
+    assert by_key == is_listed.sum(2).argsort(stable=True, descending=True).tolist()

@@ -80,11 +80,17 @@ def multiply_rows(
         left_out = (wide - products).to(tl.float32)
     elif FINE:
         lead, rest = _sum_terms(a, b, 0, 0, SWAPPED), _sum_terms(a, b, 3, 1, SWAPPED)
-        products = lead + rest
-        left_out = lead - products + rest
+        products, left_out = two_sum(lead, rest)
     else:
         products, left_out = _sum_terms(a, b, 2, 0, SWAPPED), 0.0
     return products, left_out
+
+
+@triton.jit
+def two_sum(large: tl.tensor, small: tl.tensor) -> tl.tuple:
+    """Their sum, and what its rounding leaves out."""
+    total = large + small
+    return total, large - total + small
 
 
 @triton.jit
@@ -119,8 +125,20 @@ def _take_bf16(x: tl.tensor) -> tl.tuple:
 def _sum_terms(
     a: tl.tuple, b: tl.tuple, SMALLEST: tl.constexpr, LARGEST: tl.constexpr, SWAPPED: tl.constexpr
 ) -> tl.tensor:
-    """A term's rank is the sum of its parts' indices. The smallest terms go first."""
     sums = tl.zeros([a[0].shape[0], b[0].shape[1]], tl.float32)
+    return add_ranks(sums, a, b, SMALLEST, LARGEST, SWAPPED)
+
+
+@triton.jit
+def add_ranks(
+    sums: tl.tensor,
+    a: tl.tuple,
+    b: tl.tuple,
+    SMALLEST: tl.constexpr,
+    LARGEST: tl.constexpr,
+    SWAPPED: tl.constexpr = False,
+) -> tl.tensor:
+    """Terms of a·b. A term's rank is the sum of its parts' indices. The smallest terms go first."""
     for rank in tl.static_range(SMALLEST, LARGEST - 1, -1):
         for i in tl.static_range(rank + 1):
             if i < len(a) and rank - i < len(a):

@@ -38,9 +38,8 @@ def first_shift(zeros: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def raise_shift(scores: tl.tensor, shift: tl.tuple, factor: tl.tensor) -> tl.tuple:
-    """The shift after these scores, and what carries earlier sums over to it."""
-    top = tl.max(scores, 1)
+def raise_shift(top: tl.tensor, shift: tl.tuple, factor: tl.tensor) -> tl.tuple:
+    """The shift after a block with these top scores, and what carries earlier sums over to it."""
     m = tl.maximum(shift[0], top * _exact_factor(top * factor, factor))
     return (m, tl.maximum(shift[1], top)), tl.exp2(shift[0] - m)
 

@@ -22,6 +22,7 @@ from attnkernels.hopper.fragments import (
     await_sums,
     new_accumulator,
     new_sums,
+    opaque,
     pack,
     per_row,
     scale_rows,
@@ -33,11 +34,12 @@ from attnkernels.hopper.lazy_shift import (
     boost,
     guess_weights,
     is_flat,
+    levelled,
     settle_weights,
     weights_and_sums,
 )
 from attnkernels.hopper.pair_blocks import Block, hide_masked, own_bias, with_bits
-from attnkernels.hopper.ring import place, release, slot_of, take
+from attnkernels.hopper.ring import Ring, place, release, slot_of, take
 from attnkernels.hopper.turns import await_turn, pass_turn
 
 NOWHERE = gl.constexpr(2**22)  # a block past any keys, which TMA fills with zeros
@@ -165,7 +167,7 @@ def masked_scores(
     if is_cut or block.slot >= 0:  # most blocks then take one branch, and not two
         scores = hide_masked(scores, block, C)
         if is_cut:
-            seen = visible(query.blocks.band, query.rows, first, offsets, LOW=C.windowed)
+            seen = visible(query.blocks.band, query.rows, opaque(first), offsets, LOW=C.windowed)
             scores = gl.where(seen, scores, -float("inf"))
     return scores
 
@@ -179,12 +181,18 @@ def dropped(p: gl.tensor, stream: Stream, block: Block, C: gl.constexpr) -> gl.t
 
 
 @gluon.jit
+def _take_in_turn(ring: Ring, count: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr) -> gl.tuple:
+    """Only the first warp group waits for a slot: it does so before it passes its turn on."""
+    return slot_of(ring, count) if C.turns and MEMBER > 0 else take(ring, count)
+
+
+@gluon.jit
 def _start_scores(
     q: gl.tuple, stream: Stream, count: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
 ) -> gl.tensor:
     """Takes this warp group's turn. If K is in pieces, all but the last are released when read."""
     rings, first = stream.rings, count * C.pieces
-    k = take(rings.k, first)
+    k = _take_in_turn(rings.k, first, MEMBER, C)
     await_turn(MEMBER, C)
     if C.pieces == 1:
         job = start_products(q, k)
@@ -262,10 +270,10 @@ def skip(
     """Lets blocks pass that only other warp groups see."""
     for _skipped in range(blocks):
         await_turn(MEMBER, C)
-        pass_turn(MEMBER, C)
         for piece in gl.static_range(C.pieces):
             take(rings.k, count * C.pieces + piece)
             release(rings.k, count * C.pieces + piece)
+        pass_turn(MEMBER, C)
         take(rings.v, count)
         release(rings.v, count)
         count += 1
@@ -282,16 +290,15 @@ def _sweep_exactly(
     dtype: gl.constexpr = q[0].dtype
     for turn in range(begin, end):
         products_job = _start_scores(q, stream, count + 1, MEMBER, C)
-        acc_jobs = _start_values(packed, take(rings.v, count), acc, C)
+        acc_jobs = _start_values(packed, _take_in_turn(rings.v, count, MEMBER, C), acc, C)
         pass_turn(MEMBER, C)
         block, listed = load_bits(stream, listed), look_up(stream, turn + 1, C)
         scores = _await_scores(products_job, stream, count + 1, block, len(acc), MEMBER, C)
-        shift, carry = raise_shift(scores, shift, query.factor)
-        if C.groups < 3:
-            _keep_order(turn)
+        shift, carry = raise_shift(gl.max(scores, 1), shift, query.factor)
+        level = levelled(scores, shift, dtype)  # its branch does what `_keep_order` would
         acc = await_sums(acc_jobs)
         release(rings.v, count)
-        p, sums = weights_and_sums(scores, shift, query.factor, dtype)
+        p, sums = weights_and_sums(level, query.factor)
         packed = pack(dropped(p, stream, block, C), dtype)
         acc, l = scale_rows(acc, carry), l * per_row(carry, l) + sums
         count += 1
@@ -309,7 +316,7 @@ def _sweep_lazily(
     for turn in range(begin, end):
         products_job = _start_scores(q, stream, count + 1, MEMBER, C)
         held = _copy_over(held, packed, turn) if C.overlaps else packed
-        acc_jobs = _start_values(held, take(rings.v, count), acc, C)
+        acc_jobs = _start_values(held, _take_in_turn(rings.v, count, MEMBER, C), acc, C)
         pass_turn(MEMBER, C)
         block, listed = load_bits(stream, listed), look_up(stream, turn + 1, C)
         scores = _await_scores(products_job, stream, count + 1, block, len(acc), MEMBER, C)
@@ -347,8 +354,8 @@ def attend(count: gl.tensor, stream: Stream, MEMBER: gl.constexpr, C: gl.constex
     pass_turn(MEMBER, C)
     scores = _await_scores(products_job, stream, count, block, 0, MEMBER, C)
     shift = first_shift(gl.zeros_like(query.rows).to(gl.float32))
-    shift, _ = raise_shift(scores, shift, query.factor)
-    p, l = weights_and_sums(scores, shift, query.factor, dtype)
+    shift, _ = raise_shift(gl.max(scores, 1), shift, query.factor)
+    p, l = weights_and_sums(levelled(scores, shift, dtype), query.factor)
     acc = new_sums(C.rows, C.value_dim, C.value_rest, dtype.primitive_bitwidth)
 
     state = State(

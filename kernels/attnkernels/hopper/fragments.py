@@ -87,6 +87,12 @@ def agreed(value: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
+def opaque(value: gl.tensor) -> gl.tensor:
+    """A copy that LLVM neither sees through nor moves, not even out of a branch."""
+    return gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [value], gl.int32, False, 1)
+
+
+@gluon.jit
 def present(first: Descriptor, rest: Descriptor) -> gl.tuple:
     """A tensor's descriptors. Triton 3.6 takes none of them inside a tuple."""
     return (first,) if rest is None else (first, rest)

@@ -12,7 +12,7 @@ Nothing passes from one tile to the next, so a request's bits depend on no other
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from attnkernels.common.softmax import raise_shift, weigh
+from attnkernels.common.softmax import COARSE, NO_MAXIMUM, raise_shift
 from attnkernels.hopper.fragments import pack, per_row, scale_rows
 
 # The largest weight's mean share of a flat block's sum, times the root of the block's keys. N(0,1)
@@ -39,11 +39,33 @@ def _in_fours(p: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def weights_and_sums(
-    scores: gl.tensor, shift: gl.tuple, factor: gl.tensor, dtype: gl.constexpr
-) -> gl.tuple:
-    """The sums are each thread's own."""
-    p = weigh(scores, shift, factor, boost(dtype))
+def _is_coarse(m: gl.tensor) -> gl.tensor:
+    return (gl.abs(m) >= COARSE) & (m > NO_MAXIMUM)
+
+
+@gluon.jit
+def levelled(scores: gl.tensor, shift: gl.tuple, dtype: gl.constexpr) -> gl.tuple:
+    """Scores and offsets that give the weights with one factor for all rows, which is faster.
+
+    A row with a coarse shift has its top score taken off first, as that rounds nothing.
+    """
+    m, top = shift
+    offsets, is_coarse = boost(dtype) - m, _is_coarse(m)
+    if _any_in_warp(is_coarse.to(gl.float32), 0.0):
+        scores -= gl.where(is_coarse, top, 0.0)[:, None]
+        offsets = gl.where(is_coarse, boost(dtype), offsets)
+    return scores, offsets
+
+
+@gluon.jit
+def _weigh(level: gl.tuple, factor: gl.tensor) -> gl.tensor:
+    return gl.exp2(gl.fma(level[0], factor, level[1][:, None]))
+
+
+@gluon.jit
+def weights_and_sums(level: gl.tuple, factor: gl.tensor) -> gl.tuple:
+    """`level` is what `levelled` gave. The sums are each thread's own."""
+    p = _weigh(level, factor)
     return p, gl.sum(_in_fours(p), 1)
 
 
@@ -60,11 +82,12 @@ def guess_weights(
     scores: gl.tensor, shift: gl.tuple, factor: gl.tensor, dtype: gl.constexpr
 ) -> gl.tuple:
     """With the old shift: packed, each thread's sums, and whether the warp has missed."""
-    p = weigh(scores, shift, factor, boost(dtype))
+    p = _weigh((scores, boost(dtype) - shift[0]), factor)
     packed = pack(p, dtype)  # after the sums, triton 3.9 would keep all of p, and spill
     fours = _in_fours(p)
     sums = gl.sum(fours, 1)
     bound = gl.max(fours, 1) if dtype == gl.float8e4nv else sums
+    bound = gl.where(per_row(_is_coarse(shift[0]), bound), float("inf"), bound)
     return packed, sums, _any_in_warp(bound, _ceiling(dtype))
 
 
@@ -76,8 +99,8 @@ def settle_weights(
     packed, sums, missed = guess
     acc, shift, l = state
     if missed:
-        shift, carry = raise_shift(scores, shift, factor)
-        p, sums = weights_and_sums(scores, shift, factor, dtype)
+        shift, carry = raise_shift(gl.max(scores, 1), shift, factor)
+        p, sums = weights_and_sums(levelled(scores, shift, dtype), factor)
         packed = pack(p, dtype)
         acc, l = scale_rows(acc, carry), l * per_row(carry, l)
     return packed, acc, shift, l + sums

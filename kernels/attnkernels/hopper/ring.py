@@ -10,7 +10,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from attnkernels.compat import reinterpret, tma_load
-from attnkernels.hopper.fragments import Descriptor, Shared, shared_layout
+from attnkernels.hopper.fragments import Descriptor, Shared, opaque, shared_layout
 from attnkernels.hopper.turns import BARRIERS_A_RING, arrive_at, wait_at
 from attnkernels.operands import WINDOW
 
@@ -71,10 +71,8 @@ def new_ring(
 def place(ring: Ring, count: gl.tensor) -> gl.tuple:
     """The slot's index and phase."""
     size: gl.constexpr = ring.full.shape[0]
-    # An opaque copy: else LLVM keeps each address that follows from it in a register of its own.
-    unsigned = gl.inline_asm_elementwise(
-        "mov.b32 $0, $1;", "=r,r", [count], gl.uint32, is_pure=False, pack=1
-    )
+    # Else LLVM keeps each address that follows from it in a register of its own.
+    unsigned = opaque(count).to(gl.uint32)
     return (unsigned % size).to(gl.int32), (unsigned // size & 1).to(gl.int32)
 
 

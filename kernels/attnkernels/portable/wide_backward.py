@@ -41,7 +41,7 @@ from attnkernels.portable.block_gradients import (
     new_tile,
 )
 from attnkernels.portable.from_scores import plan_from_scores
-from attnkernels.portable.slices import Rows, load_slice, multiply_slices, slice_of
+from attnkernels.portable.slices import Rows, load_slice, multiply_slices, plan_split, slice_of
 from attnkernels.problem import Extras, Gradients, Problem, Saved, cdiv
 from attnkernels.replay import scratch_on
 from attnkernels.tiles import WIDE, Tiles
@@ -216,7 +216,7 @@ def _tiles(problem: Problem, hardware: Hardware) -> list[tuple[Tiles, int]]:
     """For the blocks and for the sums, each with the depth of one product."""
     size = TILE.value
     if problem.dtype == torch.float32:
-        return [(Tiles(size, 64, 8, 2), 64), (Tiles(size, size, 8, 2), 64)]
+        return [(Tiles(size, 64, 8, 2), 32), (Tiles(size, size, 8, 2), 64)]
     stages = min(hardware.shared_bytes // (2 * 64 * (size + WIDE)), 4)
     return [(Tiles(size, size, 8, stages), 64), (Tiles(size, WIDE, 8, stages), 64)]
 
@@ -264,19 +264,19 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
         for name in "qkv"
     )
     if config.from_scores:
+        split = plan_split(problem, config)
         row_statistics = plan_from_scores(problem, blocks, config)
     else:
-        row_statistics = plan_statistics(problem, hardware)
+        split, row_statistics = lambda saved: saved, plan_statistics(problem, hardware)
     new_scratch, width = scratch_on(problem.device), sums.block_n
     all_jobs, slices = problem.batch * problem.kv_heads, [cdiv(dim, width) for dim in dims]
     # By the most keys that this plan serves, as each launch is compiled with `waiting` or without.
     rounds = _rounds(all_jobs, tiles, group * cdiv(problem.kv_len, size))
 
     def run(saved: Saved, extras: Extras, gradients: Gradients) -> None:
-        q, k, v, _, d_out, *_ = saved
-        statistics = row_statistics(
-            saved, extras, gradients, Tiling(None, all_jobs * group * tiles)
-        )
+        q, k, _, _, d_out, *_ = saved
+        parts, all_tiles = split(saved), Tiling(None, all_jobs * group * tiles)
+        statistics = row_statistics(parts, extras, gradients, all_tiles)
         keys, largest = k.shape[2], rounds[0]
         across = cdiv(keys, size)
         count = largest.jobs * group * largest.tiles * across
@@ -287,7 +287,8 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
             else None
             for each in slices
         ]
-        tensors = (q, k, v, d_out, statistics, p, d_s, gradients.bias, *pair_tensors(extras))
+        outputs = p, d_s, gradients.bias
+        tensors = (*parts[:3], parts.d_out, statistics, *outputs, *pair_tensors(extras))
         for now in rounds:
             queries, by_key = now.jobs * group * now.tiles, extras.mask_by_key
             write_blocks(queries * across * size // blocks.block_n, tensors, *now, rows, keys)
