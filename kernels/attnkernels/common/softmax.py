@@ -38,19 +38,22 @@ def first_shift(zeros: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def raise_shift(top: tl.tensor, shift: tl.tuple, factor: tl.tensor) -> tl.tuple:
-    """The shift after a block with these top scores, and what carries earlier sums over to it."""
-    m = tl.maximum(shift[0], top * _exact_factor(top * factor, factor))
-    return (m, tl.maximum(shift[1], top)), tl.exp2(shift[0] - m)
+def shift_for(top: tl.tensor, factor: tl.tensor) -> tl.tuple:
+    return tl.maximum(top * _exact_factor(top * factor, factor), NO_MAXIMUM), top
 
 
 @triton.jit
-def weigh(
-    scores: tl.tensor, shift: tl.tuple, factor: tl.tensor, BOOST: tl.constexpr = 0.0
-) -> tl.tensor:
-    """The largest exponent gets the weight 2^BOOST, but for m's rounding."""
+def raise_shift(scores: tl.tensor, shift: tl.tuple, factor: tl.tensor) -> tl.tuple:
+    """The shift after these scores, and what carries earlier sums over to it."""
+    raised = shift_for(tl.maximum(shift[1], tl.max(scores, 1)), factor)
+    return raised, tl.exp2(shift[0] - raised[0])
+
+
+@triton.jit
+def weigh(scores: tl.tensor, shift: tl.tuple, factor: tl.tensor) -> tl.tensor:
+    """The largest exponent gets the weight 1, but for m's rounding."""
     m = shift[0]
-    return tl.exp2(tl.fma(scores, _exact_factor(m, factor)[:, None], (BOOST - m)[:, None]))
+    return tl.exp2(tl.fma(scores, _exact_factor(m, factor)[:, None], (0 - m)[:, None]))
 
 
 @triton.jit

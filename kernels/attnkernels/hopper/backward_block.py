@@ -22,7 +22,6 @@ from attnkernels.hopper.bulk_add import stage
 from attnkernels.hopper.fragments import (
     accumulator_layout,
     await_sums,
-    opaque,
     start_products,
     start_sums,
 )
@@ -90,7 +89,7 @@ def _probabilities(
     exponents = hide_masked(exponents, block, C)
     if C.masks_low or C.masks_high:
         if block.index < tile.clear_begin or block.index >= tile.clear_end:
-            seen = visible(tile.band, tile.rows, opaque(first), offsets, C.masks_low, C.masks_high)
+            seen = visible(tile.band, tile.rows, first, offsets, C.masks_low, C.masks_high)
             exponents = gl.where(seen, exponents, -float("inf"))
     return mark_dropped(gl.exp2(exponents), pairs, tile.terms, first, offsets, C.keys_resident)
 

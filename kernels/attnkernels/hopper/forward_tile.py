@@ -14,7 +14,7 @@ from attnkernels.common.band import Band, column_blocks, visible
 from attnkernels.common.mask_lists import block_of
 from attnkernels.common.pairs import Pairs, Scoring, add_terms, kept, terms_of
 from attnkernels.common.scores import score_factor, to_scores
-from attnkernels.common.softmax import finish_rows, first_shift, raise_shift
+from attnkernels.common.softmax import finish_rows, first_shift, shift_for
 from attnkernels.common.work import Work, tile_rows
 from attnkernels.hopper.fragments import (
     accumulator_layout,
@@ -33,8 +33,9 @@ from attnkernels.hopper.fragments import (
 from attnkernels.hopper.lazy_shift import (
     boost,
     guess_weights,
+    held_shift,
     is_flat,
-    levelled,
+    level_scores,
     settle_weights,
     weights_and_sums,
 )
@@ -294,11 +295,10 @@ def _sweep_exactly(
         pass_turn(MEMBER, C)
         block, listed = load_bits(stream, listed), look_up(stream, turn + 1, C)
         scores = _await_scores(products_job, stream, count + 1, block, len(acc), MEMBER, C)
-        shift, carry = raise_shift(gl.max(scores, 1), shift, query.factor)
-        level = levelled(scores, shift, dtype)  # its branch does what `_keep_order` would
+        level, shift, carry = level_scores(scores, shift, query.factor)
         acc = await_sums(acc_jobs)
         release(rings.v, count)
-        p, sums = weights_and_sums(level, query.factor)
+        p, sums = weights_and_sums(level, query.factor, dtype)
         packed = pack(dropped(p, stream, block, C), dtype)
         acc, l = scale_rows(acc, carry), l * per_row(carry, l) + sums
         count += 1
@@ -312,24 +312,24 @@ def _sweep_lazily(
     count, begin, listed, packed, acc, shift, l = state
     rings, query, _ = stream
     dtype: gl.constexpr = q[0].dtype
-    held = packed
+    read, held = packed, held_shift(shift, dtype)
     for turn in range(begin, end):
         products_job = _start_scores(q, stream, count + 1, MEMBER, C)
-        held = _copy_over(held, packed, turn) if C.overlaps else packed
-        acc_jobs = _start_values(held, _take_in_turn(rings.v, count, MEMBER, C), acc, C)
+        read = _copy_over(read, packed, turn) if C.overlaps else packed
+        acc_jobs = _start_values(read, _take_in_turn(rings.v, count, MEMBER, C), acc, C)
         pass_turn(MEMBER, C)
         block, listed = load_bits(stream, listed), look_up(stream, turn + 1, C)
         scores = _await_scores(products_job, stream, count + 1, block, len(acc), MEMBER, C)
         if C.overlaps:
-            guess = guess_weights(scores, shift, query.factor, dtype)
+            guess = guess_weights(scores, held, query.factor, dtype)
             _keep_order(turn)
         acc = await_sums(acc_jobs)
         release(rings.v, count)
         if not C.overlaps:
-            guess = guess_weights(scores, shift, query.factor, dtype)
-        packed, acc, shift, l = settle_weights(guess, scores, query.factor, (acc, shift, l), dtype)
+            guess = guess_weights(scores, held, query.factor, dtype)
+        packed, acc, held, l = settle_weights(guess, scores, query.factor, (acc, held, l), dtype)
         count += 1
-    return State(count, end, listed, packed, acc, shift, l)
+    return State(count, end, listed, packed, acc, shift_for(held[1], query.factor), l)
 
 
 @gluon.jit
@@ -354,8 +354,8 @@ def attend(count: gl.tensor, stream: Stream, MEMBER: gl.constexpr, C: gl.constex
     pass_turn(MEMBER, C)
     scores = _await_scores(products_job, stream, count, block, 0, MEMBER, C)
     shift = first_shift(gl.zeros_like(query.rows).to(gl.float32))
-    shift, _ = raise_shift(gl.max(scores, 1), shift, query.factor)
-    p, l = weights_and_sums(levelled(scores, shift, dtype), query.factor)
+    level, shift, _ = level_scores(scores, shift, query.factor)
+    p, l = weights_and_sums(level, query.factor, dtype)
     acc = new_sums(C.rows, C.value_dim, C.value_rest, dtype.primitive_bitwidth)
 
     state = State(

@@ -67,7 +67,7 @@ def weigh_tile(count: gl.tensor, stream: Stream, C: gl.constexpr) -> gl.tensor:
         block = load_bits(stream, look_up(stream, turn, C))
         job = start_products(q, take(rings.k, count))
         scores = masked_scores(warpgroup_mma_wait(0, deps=[job]), stream, block, C)
-        shift, carry = raise_shift(gl.max(scores, 1), shift, query.factor)
+        shift, carry = raise_shift(scores, shift, query.factor)
         p = weigh(scores, shift, query.factor)
         l = l * carry + gl.sum(p, 1)
         await_free(relay.weights, count)

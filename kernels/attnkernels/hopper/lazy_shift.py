@@ -12,7 +12,7 @@ Nothing passes from one tile to the next, so a request's bits depend on no other
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from attnkernels.common.softmax import COARSE, NO_MAXIMUM, raise_shift
+from attnkernels.common.softmax import COARSE, NO_MAXIMUM, shift_for
 from attnkernels.hopper.fragments import pack, per_row, scale_rows
 
 # The largest weight's mean share of a flat block's sum, times the root of the block's keys. N(0,1)
@@ -44,29 +44,38 @@ def _is_coarse(m: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def levelled(scores: gl.tensor, shift: gl.tuple, dtype: gl.constexpr) -> gl.tuple:
-    """Scores and offsets that give the weights with one factor for all rows, which is faster.
+def level_scores(scores: gl.tensor, shift: gl.tuple, factor: gl.tensor) -> gl.tuple:
+    """As `raise_shift`, and first the scores and what to take from their exponents.
 
-    A row with a coarse shift has its top score taken off first, as that rounds nothing.
+    All rows then have one factor, which is faster. A row with a coarse shift has its top score
+    taken off instead, as that rounds nothing.
     """
-    m, top = shift
-    offsets, is_coarse = boost(dtype) - m, _is_coarse(m)
-    if _any_in_warp(is_coarse.to(gl.float32), 0.0):
-        scores -= gl.where(is_coarse, top, 0.0)[:, None]
-        offsets = gl.where(is_coarse, boost(dtype), offsets)
-    return scores, offsets
+    top = gl.maximum(shift[1], gl.max(scores, 1))
+    m = gl.fma(top, factor, 0.0)  # a product might be fused with what follows, and not be rounded
+    taken = m
+    if _any_in_warp(gl.abs(m), COARSE - 1):
+        m = shift_for(top, factor)[0]
+        scores -= gl.where(_is_coarse(m), top, 0.0)[:, None]
+        taken = gl.where(_is_coarse(m), 0.0, m)
+    return (scores, taken), (m, top), gl.exp2(shift[0] - m)
 
 
 @gluon.jit
-def _weigh(level: gl.tuple, factor: gl.tensor) -> gl.tensor:
-    return gl.exp2(gl.fma(level[0], factor, level[1][:, None]))
+def _weigh(scores: gl.tensor, factor: gl.tensor, offsets: gl.tensor) -> gl.tensor:
+    return gl.exp2(gl.fma(scores, factor, offsets[:, None]))
 
 
 @gluon.jit
-def weights_and_sums(level: gl.tuple, factor: gl.tensor) -> gl.tuple:
-    """`level` is what `levelled` gave. The sums are each thread's own."""
-    p = _weigh(level, factor)
+def weights_and_sums(level: gl.tuple, factor: gl.tensor, dtype: gl.constexpr) -> gl.tuple:
+    """`level` is from `level_scores`. The sums are each thread's own."""
+    p = _weigh(level[0], factor, boost(dtype) - level[1])
     return p, gl.sum(_in_fours(p), 1)
+
+
+@gluon.jit
+def held_shift(shift: gl.tuple, dtype: gl.constexpr) -> gl.tuple:
+    """For guesses: the exponents' offset, and the top score. A coarse row always misses."""
+    return gl.where(_is_coarse(shift[0]), float("inf"), boost(dtype) - shift[0]), shift[1]
 
 
 @gluon.jit
@@ -79,15 +88,14 @@ def is_flat(sums: gl.tensor, KEYS: gl.constexpr, dtype: gl.constexpr) -> gl.tens
 
 @gluon.jit
 def guess_weights(
-    scores: gl.tensor, shift: gl.tuple, factor: gl.tensor, dtype: gl.constexpr
+    scores: gl.tensor, held: gl.tuple, factor: gl.tensor, dtype: gl.constexpr
 ) -> gl.tuple:
     """With the old shift: packed, each thread's sums, and whether the warp has missed."""
-    p = _weigh((scores, boost(dtype) - shift[0]), factor)
+    p = _weigh(scores, factor, held[0])
     packed = pack(p, dtype)  # after the sums, triton 3.9 would keep all of p, and spill
     fours = _in_fours(p)
     sums = gl.sum(fours, 1)
     bound = gl.max(fours, 1) if dtype == gl.float8e4nv else sums
-    bound = gl.where(per_row(_is_coarse(shift[0]), bound), float("inf"), bound)
     return packed, sums, _any_in_warp(bound, _ceiling(dtype))
 
 
@@ -95,15 +103,15 @@ def guess_weights(
 def settle_weights(
     guess: gl.tuple, scores: gl.tensor, factor: gl.tensor, state: gl.tuple, dtype: gl.constexpr
 ) -> gl.tuple:
-    """`state` is acc, shift and l. Gives the packed weights, and the state after this block."""
+    """`state` is acc, the held shift and l. Gives the packed weights, and the next state."""
     packed, sums, missed = guess
-    acc, shift, l = state
+    acc, held, l = state
     if missed:
-        shift, carry = raise_shift(gl.max(scores, 1), shift, factor)
-        p, sums = weights_and_sums(levelled(scores, shift, dtype), factor)
-        packed = pack(p, dtype)
+        level, shift, carry = level_scores(scores, shift_for(held[1], factor), factor)
+        p, sums = weights_and_sums(level, factor, dtype)
+        packed, held = pack(p, dtype), held_shift(shift, dtype)
         acc, l = scale_rows(acc, carry), l * per_row(carry, l)
-    return packed, acc, shift, l + sums
+    return packed, acc, held, l + sums
 
 
 @gluon.jit

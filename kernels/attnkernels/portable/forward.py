@@ -119,7 +119,7 @@ def _sweep(
         if MASKED:
             seen = visible(band, queries, first, offsets, LOW=C.windowed)
             scores = tl.where(seen, scores, -float("inf"))
-        shift, carry = raise_shift(tl.max(scores, 1), shift, factor)
+        shift, carry = raise_shift(scores, shift, factor)
         p = refined(weigh(scores, shift, factor), lacking, C.fine)
         l = l * carry + tl.sum(p, 1)
         if pairs.seed is not None:

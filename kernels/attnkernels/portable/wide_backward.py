@@ -48,7 +48,8 @@ from attnkernels.tiles import WIDE, Tiles
 
 MOST_BLOCKS = 8192  # of P, and of dS: 512 MiB in 16 bits. A round takes at least a row of them
 WIDEST_IN_PARTS = 64
-TILE = MASK_BLOCK
+FP32_STAGE_BYTES = 64 * 1024
+TILE, DEPTH = MASK_BLOCK, tl.constexpr(64)
 ROUND = ("first_job", "first_tile", "kv_heads")
 
 
@@ -56,7 +57,6 @@ ROUND = ("first_job", "first_tile", "kv_heads")
 class Sums(Constants):
     dim: int
     width: int  # of the slice of the head that a program sums
-    depth: int
     keys_resident: bool
     whole: int = 0
 
@@ -108,8 +108,7 @@ def wide_blocks(
     C: tl.constexpr,
 ) -> None:
     now, across = Round(first_job, jobs, first_tile, tiles), tl.cdiv(columns, TILE)
-    parts: tl.constexpr = TILE // C.block_n
-    index, part = tl.program_id(0) // parts, tl.program_id(0) % parts
+    index = tl.program_id(0)
     own, first = index // across // tiles, (first_tile + index // across % tiles) * TILE
     job = first_job + own // group
     batch, kv_head = job // kv_heads, job % kv_heads
@@ -117,17 +116,16 @@ def wide_blocks(
     pairs = Pairs(bias, alibi, seed, mask_bits, mask_lists, dropout)
     scoring = Scoring(scale, cap, pairs, None, d_bias)
     tile = new_tile(band_of(rows, columns, behind, ahead), scoring, batch, head, first, C)
-    turn = turn_of(pairs, tile.listed, tile.begin // parts, TILE) + index % across
-    if turn >= turn_of(pairs, tile.listed, tl.cdiv(tile.end, parts), TILE):
+    turn = turn_of(pairs, tile.listed, tile.begin, TILE) + index % across
+    if turn >= turn_of(pairs, tile.listed, tile.end, TILE):
         return
-    key_tile, slot = block_of(pairs, tile.listed, turn, TILE)
-    block, offsets = (key_tile * parts + part, slot), part * C.block_n + tl.arange(0, C.block_n)
+    block, offsets = block_of(pairs, tile.listed, turn, TILE), tl.arange(0, TILE)
     work = backward_work(batch, head, first, (kv_heads * group, rows, rows, columns))
     by_query = load_statistics(statistics + tile.rows[:, None], work, head, rows, C)
     queries = Rows(batch, head, tile.rows, rows)
-    keys = Rows(batch, kv_head, key_tile * TILE + offsets, columns)
-    places = _block_start(own, first // TILE, key_tile, now, columns)
-    places += tl.arange(0, TILE)[:, None] * TILE + offsets[None, :]
+    keys = Rows(batch, kv_head, block[0] * TILE + offsets, columns)
+    places = _block_start(own, first // TILE, block[0], now, columns)
+    places += offsets[:, None] * TILE + offsets[None, :]
     products = multiply_slices(q, queries, k, keys, C.dim, C, C.fine)
     weighed = block_weights(products, by_query, tile, scoring, block, C)
     tl.store(p_blocks + places, kept_weights(weighed[0], pairs) * keep_scale(pairs))
@@ -165,7 +163,7 @@ def wide_sums(
     batch, kv_head, head = job // kv_heads, job % kv_heads, job % kv_heads * group + own % group
     band, last = band_of(rows, columns, behind, ahead), tl.minimum(tile * TILE + TILE, rows) - 1
     begin, _, _, end = column_blocks(band, tile * TILE, last, TILE)
-    offsets, depths = tl.arange(0, TILE), tl.arange(0, C.depth)
+    offsets, depths = tl.arange(0, TILE), tl.arange(0, DEPTH)
     dims = tl.program_id(0) % slices * C.width + tl.arange(0, C.width)
     sums, is_last = tl.zeros([TILE, C.width], tl.float32), True
     if waiting is not None:
@@ -179,7 +177,7 @@ def wide_sums(
         begin, end = tl.maximum(begin, first_tile), tl.minimum(end, first_tile + tiles)
     pairs, parts = (
         Pairs(None, None, None, None, mask_lists, None),
-        tl.cast(TILE // C.depth, tl.int32),
+        tl.cast(TILE // DEPTH, tl.int32),
     )
     for member in range(members):
         listed = list_of(pairs, batch, head + member, tile * TILE)
@@ -187,7 +185,7 @@ def wide_sums(
         for turn in range(
             turn_of(pairs, listed, begin, TILE) * parts, turn_of(pairs, listed, end, TILE) * parts
         ):
-            block, within = block_of(pairs, listed, turn // parts, TILE)[0], turn % parts * C.depth
+            block, within = block_of(pairs, listed, turn // parts, TILE)[0], turn % parts * DEPTH
             if C.keys_resident:
                 start = blocks + _block_start(own + member, block, tile, now, rows)
                 weights = tl.load(start + (within + depths[:, None]) * TILE + offsets[None, :]).T
@@ -212,15 +210,6 @@ def covers(problem: Problem, hardware: Hardware) -> bool:
     return is_wide and not problem.packed and (is_in_parts or not problem.needs_exact_statistics)
 
 
-def _tiles(problem: Problem, hardware: Hardware) -> list[tuple[Tiles, int]]:
-    """For the blocks and for the sums, each with the depth of one product."""
-    size = TILE.value
-    if problem.dtype == torch.float32:
-        return [(Tiles(size, 64, 8, 2), 32), (Tiles(size, size, 8, 2), 64)]
-    stages = min(hardware.shared_bytes // (2 * 64 * (size + WIDE)), 4)
-    return [(Tiles(size, size, 8, stages), 64), (Tiles(size, WIDE, 8, stages), 64)]
-
-
 def _rounds(jobs: int, tiles: int, blocks_a_tile: int) -> list[Round]:
     most_tiles = min(max(MOST_BLOCKS // blocks_a_tile, 1), tiles)
     most_jobs = max(MOST_BLOCKS // (blocks_a_tile * tiles), 1)
@@ -235,8 +224,13 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
     size, group, rows = TILE.value, problem.group, problem.q_len
     tiles, reach = cdiv(rows, size), reach_of(problem)
     dims = problem.head_dim, problem.value_dim
-    (blocks, depth), (sums, sums_depth) = _tiles(problem, hardware)
-    config = config_of(problem, hardware, blocks, depth=depth)
+    if problem.dtype == torch.float32:
+        width, depth, stages = size, 32, min(hardware.shared_bytes // FP32_STAGE_BYTES, 3)
+    else:
+        stage_bytes = 2 * DEPTH.value * (size + WIDE)
+        width, depth, stages = WIDE, DEPTH.value, min(hardware.shared_bytes // stage_bytes, 4)
+    blocks = Tiles(size, size, 8, stages)
+    config = config_of(problem, hardware, blocks, depth)
     pairs, shape = pair_operands(), (problem.kv_heads, group)
     write_blocks = Launch(
         wide_blocks,
@@ -257,9 +251,9 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
             *shape,
             *(reach if name == "q" else reach.transposed()),
             1.0 if name == "v" else problem.scale,
-            Sums(dims[name == "v"], sums.block_n, sums_depth, name != "q"),
-            num_warps=sums.num_warps,
-            num_stages=sums.num_stages,
+            Sums(dims[name == "v"], width, name != "q"),
+            num_warps=blocks.num_warps,
+            num_stages=blocks.num_stages,
         )
         for name in "qkv"
     )
@@ -268,7 +262,7 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
         row_statistics = plan_from_scores(problem, blocks, config)
     else:
         split, row_statistics = lambda saved: saved, plan_statistics(problem, hardware)
-    new_scratch, width = scratch_on(problem.device), sums.block_n
+    new_scratch = scratch_on(problem.device)
     all_jobs, slices = problem.batch * problem.kv_heads, [cdiv(dim, width) for dim in dims]
     # By the most keys that this plan serves, as each launch is compiled with `waiting` or without.
     rounds = _rounds(all_jobs, tiles, group * cdiv(problem.kv_len, size))
@@ -291,7 +285,7 @@ def plan_backward(problem: Problem, hardware: Hardware) -> Backward:
         tensors = (*parts[:3], parts.d_out, statistics, *outputs, *pair_tensors(extras))
         for now in rounds:
             queries, by_key = now.jobs * group * now.tiles, extras.mask_by_key
-            write_blocks(queries * across * size // blocks.block_n, tensors, *now, rows, keys)
+            write_blocks(queries * across, tensors, *now, rows, keys)
             inputs = (d_s, k, gradients.q, None, extras.mask_by_query)
             sum_q(queries * slices[0], inputs, *now, rows, keys)
             for_keys = now.jobs * across
