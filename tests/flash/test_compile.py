@@ -66,6 +66,7 @@ PORTABLE = [
     call("sm_90", 256, path="portable", bias=("float32", 4096), backward=True),
     call("sm_100", 64, dtype="float32", backward=True),
     call("sm_89", 128, dtype="float32", backward=True),
+    call("sm_90", 128, dtype="float32", bias=("float32", 4096), backward=True),
     call("sm_100", 576, q_len=64, value_dim=512),
     call("sm_120", 256, backward=True),
     call("sm_120", 512, q_len=300, mask=(1, 1), backward=True),

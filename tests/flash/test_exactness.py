@@ -108,22 +108,23 @@ def test_scores_so_large_that_their_step_would_overflow(path, queries, options):
 
 
 @pytest.mark.parametrize(
-    ("keys", "dim", "size"),
+    ("queries", "keys", "dim", "size"),
     [
-        (100, 64, 30),
-        (3, 64, 3),
-        *(pytest.param(100, dim, 8, marks=pytest.mark.thorough) for dim in (128, 256)),
+        (4, 100, 64, 30),
+        (4, 3, 64, 3),
+        pytest.param(4, 100, 128, 8, marks=pytest.mark.thorough),
+        pytest.param(65, 100, 256, 8, marks=pytest.mark.thorough),
     ],
 )
-def test_fp32_on_a_handful_of_rows_whose_weight_is_on_a_few_keys(keys, dim, size):
+def test_fp32_on_a_handful_of_rows_whose_weight_is_on_a_few_keys(queries, keys, dim, size):
     for seed in range(300 if ON_GPU else 12):
-        q, *others = random_inputs(4, keys, dim, dtype=torch.float32, seed=seed)
+        q, *others = random_inputs(queries, keys, dim, dtype=torch.float32, seed=seed)
         assert_exact((q * size, *others))
 
 
-@pytest.mark.parametrize("dim", [64, 256])
-def test_fp32_gradients_of_huge_scores(dim):
-    q, k, v, d_out = random_inputs(9, 150, dim, dtype=torch.float32)
+@pytest.mark.parametrize(("queries", "dim"), [(9, 64), (65, 256)])
+def test_fp32_gradients_of_huge_scores(queries, dim):
+    q, k, v, d_out = random_inputs(queries, 150, dim, heads=1, dtype=torch.float32)
     for value in (3e4, 3e14):
         assert_exact((q * value, k * value, v, d_out))
 

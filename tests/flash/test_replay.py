@@ -22,6 +22,8 @@ def call_of(kind):
         return (*inputs[:3], None if page_size else inputs[3]), options
     queries, dim = 1 if kind == "decoding" else 300, 512 if kind == "wide" else 64
     inputs = random_inputs(queries, 2001, dim, heads=4, kv_heads=1)
+    if kind == "fp32":
+        return random_inputs(300, 500, 128, dtype=torch.float32), {}
     if kind == "mask":
         return inputs, {"mask": make_mask(drawn_mask(1, 1, 300, 2001), 1, 1, 300, 2001)}
     if kind == "unaligned bias":
@@ -33,6 +35,7 @@ def call_of(kind):
     ("kind", "is_replayed"),
     [
         *((kind, True) for kind in ("dense", "decoding", "wide", "mask", "packed", "paged")),
+        ("fp32", True),
         ("slopes by request", False),  # torch computes what the kernels get
         ("unaligned bias", None),  # likewise, but only on Hopper
     ],

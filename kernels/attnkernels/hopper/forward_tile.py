@@ -168,7 +168,9 @@ def masked_scores(
     if is_cut or block.slot >= 0:  # most blocks then take one branch, and not two
         scores = hide_masked(scores, block, C)
         if is_cut:
-            seen = visible(query.blocks.band, query.rows, opaque(first), offsets, LOW=C.windowed)
+            if scoring.pairs.alibi is not None:  # or LLVM does away with the branch
+                first = opaque(first)
+            seen = visible(query.blocks.band, query.rows, first, offsets, LOW=C.windowed)
             scores = gl.where(seen, scores, -float("inf"))
     return scores
 
@@ -285,7 +287,7 @@ def skip(
 def _sweep_exactly(
     state: State, q: gl.tuple, stream: Stream, end: gl.tensor, MEMBER: gl.constexpr, C: gl.constexpr
 ) -> State:
-    """The maxima are found while P·V ends. Rescaling and packing hide between the exponentials."""
+    """The maxima are found while P·V ends."""
     count, begin, listed, packed, acc, shift, l = state
     rings, query, _ = stream
     dtype: gl.constexpr = q[0].dtype

@@ -48,16 +48,18 @@ def level_scores(scores: gl.tensor, shift: gl.tuple, factor: gl.tensor) -> gl.tu
     """As `raise_shift`, and first the scores and what to take from their exponents.
 
     All rows then have one factor, which is faster. A row with a coarse shift has its top score
-    taken off instead, as that rounds nothing.
+    taken off instead, as that rounds nothing. The branch also keeps ptxas from waiting for P·V
+    before the maxima.
     """
     top = gl.maximum(shift[1], gl.max(scores, 1))
     m = gl.fma(top, factor, 0.0)  # a product might be fused with what follows, and not be rounded
-    taken = m
+    taken, carry = m, gl.exp2(shift[0] - m)  # after the branch, the carry would come too late
     if _any_in_warp(gl.abs(m), COARSE - 1):
         m = shift_for(top, factor)[0]
+        carry = gl.exp2(shift[0] - m)
         scores -= gl.where(_is_coarse(m), top, 0.0)[:, None]
         taken = gl.where(_is_coarse(m), 0.0, m)
-    return (scores, taken), (m, top), gl.exp2(shift[0] - m)
+    return (scores, taken), (m, top), carry
 
 
 @gluon.jit

@@ -205,9 +205,13 @@ def wide_sums(
 
 def covers(problem: Problem, hardware: Hardware) -> bool:
     """The rounds are planned on the host, which does not know a packed batch's lengths."""
-    is_in_parts = problem.dtype == torch.float32 and not hardware.has_tensor_memory
-    is_wide = problem.padded_dim > (WIDEST_IN_PARTS if is_in_parts else WIDE)
-    return is_wide and not problem.packed and (is_in_parts or not problem.needs_exact_statistics)
+    if problem.packed:
+        return False
+    if problem.dtype != torch.float32:
+        return problem.padded_dim > WIDE and not problem.needs_exact_statistics
+    fills_blocks = min(problem.q_len, problem.kv_len) > TILE.value // 2
+    # In tensor memory, triton 3.6 gives each product of parts its own sum.
+    return problem.padded_dim > WIDEST_IN_PARTS and fills_blocks and not hardware.has_tensor_memory
 
 
 def _rounds(jobs: int, tiles: int, blocks_a_tile: int) -> list[Round]:
