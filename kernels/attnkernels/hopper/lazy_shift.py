@@ -45,9 +45,9 @@ def _is_coarse(m: gl.tensor) -> gl.tensor:
 
 @gluon.jit
 def level_scores(scores: gl.tensor, shift: gl.tuple, factor: gl.tensor) -> gl.tuple:
-    """As `raise_shift`, and first the scores and what to take from their exponents.
+    """Gives the scores with what to take from their exponents, and then what `raise_shift` does.
 
-    All rows then have one factor, which is faster. A row with a coarse shift has its top score
+    All rows have one factor here, which is faster. A row with a coarse shift has its top score
     taken off instead, as that rounds nothing. The branch also keeps ptxas from waiting for P·V
     before the maxima.
     """

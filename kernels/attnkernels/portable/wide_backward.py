@@ -47,7 +47,7 @@ from attnkernels.replay import scratch_on
 from attnkernels.tiles import WIDE, Tiles
 
 MOST_BLOCKS = 8192  # of P, and of dS: 512 MiB in 16 bits. A round takes at least a row of them
-WIDEST_IN_PARTS = 64
+WIDEST_IN_PARTS = 64  # up to here, `backward.py` has room for whole rows of fp32
 FP32_STAGE_BYTES = 64 * 1024
 TILE, DEPTH = MASK_BLOCK, tl.constexpr(64)
 ROUND = ("first_job", "first_tile", "kv_heads")
@@ -175,10 +175,7 @@ def wide_sums(
             sums = tl.load(waiting)
         is_last = end <= first_tile + tiles
         begin, end = tl.maximum(begin, first_tile), tl.minimum(end, first_tile + tiles)
-    pairs, parts = (
-        Pairs(None, None, None, None, mask_lists, None),
-        tl.cast(TILE // DEPTH, tl.int32),
-    )
+    pairs, parts = Pairs(None, None, None, None, mask_lists, None), tl.cast(TILE // DEPTH, tl.int32)
     for member in range(members):
         listed = list_of(pairs, batch, head + member, tile * TILE)
         other_head = head + member if C.keys_resident else kv_head
