@@ -7,3 +7,9 @@ matrix:
   head_dim: [64, 128, 256]
   tokens: 8k
   hidden: 2048
+gate:
+  accept:
+    - match: {impl: flash, pass: backward, head_dim: [128, 256]}
+      metric: memory
+      up_to: 900%
+      reason: blocks of the weights and the parts of the inputs go through memory, which is much faster
