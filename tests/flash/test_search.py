@@ -84,7 +84,9 @@ def test_any_call_is_exact_repeats_and_keeps_requests_apart(seed):
         if q.element_size() == 2:  # on large scores, naive attention's own error allows too much
             exact = naive_attention(q.double(), k.double(), v.double(), **shared)
             steps = 2 if options["softcap"] is None else 2 + 2**-6 / torch.finfo(q.dtype).eps
-            assert (out - exact).abs().max() <= steps * torch.finfo(q.dtype).eps * exact.abs().max()
+            # A sink may take so much of the weight that the output is below what fp16 holds.
+            size = exact.abs().max().clamp(min=torch.finfo(q.dtype).tiny)
+            assert (out - exact).abs().max() <= steps * torch.finfo(q.dtype).eps * size
         assert torch.equal(attention(q, k, v, **options), out)
         louder = q * 40
         louder[first] = q[first]
