@@ -161,6 +161,8 @@ def test_each_of_flashinfers_ways_is_right(axes):
         ({"window": 9, "seq_len": 1, "kv_len": 99, "pass_": "both"}, False),
         ({"window": 9, "seq_len": 5, "kv_len": 99}, True),
         ({"features": (("score", "alibi"),)}, True),
+        ({"features": (("score", "bias"),), "causal": False}, False),
+        ({"features": (("score", "bias"),), "causal": True}, True),
     ],
 )
 def test_sdpa_says_when_it_had_to_be_given_a_dense_mask(with_stand_ins, fields, dense_mask):

@@ -18,7 +18,7 @@ from attnbench.core.implementation import Call, Implementation, name_backend, un
 from attnbench.core.lengths import Place, Run, places_of_runs
 from attnbench.operators.needs import need_gpu, need_half_precision
 from attnbench.operators.softmax.case import Case
-from attnbench.operators.softmax.features.score import BIASES
+from attnbench.operators.softmax.features.score import BIAS, BIASES
 from attnbench.operators.softmax.peers.sparse import rows_in_pool
 
 if TYPE_CHECKING:
@@ -95,6 +95,8 @@ def prepare(
     chosen = chosen or _chosen_backend(q, k, v, options)
     if chosen == "math" and options["enable_gqa"] and not backend:
         chosen, call = _without_groups(q, k, v, options) or (chosen, call)
+    # Any kernel must read a bias whole, if no pair is hidden.
+    dense_mask &= case.feature("score") != BIAS or bool(mask_mod or case.window or case.causal)
     return name_backend(call, chosen, dense_mask=dense_mask)
 
 
