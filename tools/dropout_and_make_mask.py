@@ -77,5 +77,5 @@ def preparing(length: int) -> None:
 if __name__ == "__main__":
     dropout(16, 1024)
     dropout(4, 4096)
-    for tokens in (1024, 16384, 65536):
+    for tokens in (1024, 65536):  # at 16k, the peer took over 100 s to compile
         preparing(tokens)

@@ -25,6 +25,7 @@ from attnbench.verdict.peers import Entry, find_contests
 ROOT = Path(__file__).parents[1]
 RECORDS, PAGE = ROOT / "reports" / "recorded", ROOT / "docs" / "results.md"
 OURS, HOST_PEER = "flash", "sdpa-cudnn"
+VARIANTS = ("flash-portable", "flash-invariant")  # each stands for ours in a sweep that lacks it
 MOST_ROWS = 8  # a sweep with more problems is summed up in groups
 MOST_GROUPS, WORST_SHOWN = 24, 3  # with more groups, by kind, beside its worst problems
 MEMORY_BOUND = 100  # FLOPs a byte, below which bandwidth says more than TFLOP/s
@@ -39,17 +40,17 @@ first table sums up each sweep, and the later sections give each sweep's details
 To see every case, open [the dashboard](dashboard.md) with
 `attnbench report --results reports/recorded`.
 
-**What was measured.** The figures come from [four commits](#hardware-and-software) made during the
-work on 0.2.0, and each section's command names its own. The newest, `7e03b59a`, has the default
-sweeps. `9613d268` precedes the change that made the kernel
-[exact on peaked scores](../CHANGELOG.md), which cost speed, so today's kernel may be slower on that
-commit's sweeps. At d=512 it is faster than in `whole-models`: see `wide-heads`.
+**What was measured.** The figures come from [five commits](#hardware-and-software) made during the
+work on 0.2.0, and each section's command names its own. The newest is `a9ec5898`. `9613d268`
+precedes the change that made the kernel [exact on peaked scores](../CHANGELOG.md), which cost
+speed, so today's kernel may be slower on that commit's sweeps. At d=512 it is faster than in
+`whole-models`: see `wide-heads`.
 
-**What is missing.** `any-mask` lacks its windows, padding and biases, and the backward pass of
-`blocks:16` at 64k. `cliffs` lacks three of its shapes, and lacks `fa3` on 34 others. `whole-models`
-has only the batches `q4k` and `32q1s8k`, and the latter lacks the delta rule. In the forward pass
-of `wide-heads`, the dashboard shows too high a bandwidth for `flash`: those records hold bytes from
-a model that does not cover d=512.
+**What is missing.** In `any-mask`, cuDNN's rows with a bias are recorded as having a dense mask, so
+they are left out here: [the page on masks](masks.md#speed) compares them. `cliffs` lacks three of
+its shapes, and lacks `fa3` on 34 others. `whole-models` has only the batches `q4k` and `32q1s8k`,
+and the latter lacks the delta rule. In the forward pass of `wide-heads`, the dashboard shows too
+high a bandwidth for `flash`: those records hold bytes from a model that does not cover d=512.
 
 **How to read the tables.**
 
@@ -62,6 +63,8 @@ a model that does not cover d=512.
 - Errors are RMS, against float64 on the same stored values. For FP8 they leave out the error of
   rounding the inputs to FP8, which is larger.
 - [Sweeps](sweeps.md) explains the axes, and names of batches such as `64q1s2k`.
+- `portable` and `invariant` time two variants of our kernel. In `invariant`, `fa3` does not split
+  the keys either.
 - The `pythia` sweep replays the twelve layers of a real model. `python tools/capture_pythia.py`
   writes it.
 """
@@ -115,10 +118,11 @@ def read_sweeps(records: Path) -> list[Sweep]:
 
 
 def _contests(outcomes: Iterable[Result]) -> Iterator[Contest]:
-    plain = [one for one in outcomes if one.case.device == "cuda" and not one.case.knobs]
-    for contest in find_contests(map(Entry.of, plain)):
+    entries = [Entry.of(one) for one in outcomes if one.case.device == "cuda"]
+    ours = (OURS,) if any(entry.impl == OURS for entry in entries) else VARIANTS
+    for contest in find_contests(each for each in entries if each.is_peer or not each.has_knobs):
         peers = [entry.source for entry in contest.peers]
-        yield from (Contest(entry.source, peers) for entry in contest.entries if entry.impl == OURS)
+        yield from (Contest(entry.source, peers) for entry in contest.entries if entry.impl in ours)
 
 
 def page(sweeps: Sequence[Sweep]) -> str:
@@ -161,7 +165,7 @@ def _against_each_peer(sweeps: Sequence[Sweep]) -> Iterator[list[str]]:
         for sweep in sorted(sweeps, key=lambda sweep: sweep.files[-1].commit.date)
         for contest in sweep.contests
         for peer in contest.peers
-        if not peer.dense_mask
+        if contest.ours.case.impl == OURS and not peer.dense_mask
     }
     groups = grouped(duels.values(), lambda one: (one.peers[0].case.impl, one.ours.case.pass_))
     return ([f"`{peer}`", pass_, *_tally(own)] for (peer, pass_), own in sorted(groups.items()))
@@ -231,12 +235,13 @@ def _groups(names: Sequence[str], contests: Sequence[Contest]) -> str:
     if len(groups) == 1:
         groups = {"all": groups.popitem()[1]}
     rows = [_group_row(name, [one for _, one in own]) for name, own in groups.items()]
-    return _table(["problems", f"`{OURS}`", "best peer", *_TALLY], rows)
+    return _table(["problems", f"`{contests[0].ours.case.impl}`", "best peer", *_TALLY], rows)
 
 
 def _problems(contests: Sequence[Contest], names: Sequence[str]) -> str:
     rows = [_row(name, one) for name, one in zip(names, contests, strict=True)]
-    return _table(["problem", f"`{OURS}`", "rate", "best peer", f"`{OURS}` is"], rows)
+    ours = f"`{contests[0].ours.case.impl}`"
+    return _table(["problem", ours, "rate", "best peer", f"{ours} is"], rows)
 
 
 def _row(name: str, contest: Contest) -> list[str]:
