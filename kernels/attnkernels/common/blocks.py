@@ -81,6 +81,14 @@ def row_offsets(
 
 
 @triton.jit
+def pointers_to(
+    operand: Matrices, batch: tl.tensor, heads: tl.tensor, rows: tl.tensor, dims: tl.tensor
+) -> tl.tensor:
+    starts = operand[0] + row_offsets(operand, batch, heads, rows)
+    return starts[:, None] + dims[None, :].to(tl.int64) * operand[4]
+
+
+@triton.jit
 def by_row(operand: tl.tuple, batch: tl.tensor, heads: tl.tensor, rows: tl.tensor) -> tl.tensor:
     """Pointers into a tensor with a number for each row, such as lse."""
     if len(operand) == 3:  # packed, as (heads, tokens)
@@ -105,6 +113,4 @@ def _locate(
     DIM: tl.constexpr,
 ) -> tl.tuple:
     dims = tl.arange(0, padded(DIM))
-    starts = operand[0] + row_offsets(operand, batch, heads, rows)
-    pointers = starts[:, None] + dims[None, :].to(tl.int64) * operand[4]
-    return pointers, valid[:, None] & (dims < DIM)[None, :]
+    return pointers_to(operand, batch, heads, rows, dims), valid[:, None] & (dims < DIM)[None, :]

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from attnkernels.common.blocks import Matrices, padded, row_offsets
+from attnkernels.common.blocks import Matrices, padded, pointers_to
 from attnkernels.common.products import add_ranks, in_parts, two_sum
 from attnkernels.compat import INTERPRETED
 from attnkernels.launch import SIZES, Launch
@@ -36,8 +36,7 @@ class Rows(NamedTuple):
 @triton.jit
 def slice_of(operand: Matrices, rows: Rows, dims: tl.tensor, DIM: tl.constexpr) -> tl.tuple:
     """Pointers and their mask."""
-    starts = operand[0] + row_offsets(operand, rows.batch, rows.head, rows.indices)
-    pointers = starts[:, None] + dims[None, :].to(tl.int64) * operand[4]
+    pointers = pointers_to(operand, rows.batch, rows.head, rows.indices, dims)
     return pointers, (rows.indices < rows.length)[:, None] & (dims < DIM)[None, :]
 
 
