@@ -6,15 +6,15 @@ addresses, the number of requests, and within limits the numbers of tokens and o
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from attnkernels.choice import choose_backward, choose_forward
-from attnkernels.compat import current_device
 from attnkernels.hardware import hardware_of
+from attnkernels.launch import kinds_of, run_on
 from attnkernels.operands import TMA_ALIGNMENT, suits_tma
 from attnkernels.options import Options, check
 from attnkernels.problem import (
@@ -62,7 +62,7 @@ def forward(
             call = _call((q, k, v), (out, lse), options, extras)
             if (recording := recordings.get(call)) and recording.replay():
                 return out, lse
-        outputs = _kinds_of(out.stride()), lse is None or _kinds_of(lse.stride())
+        outputs = kinds_of(out.stride()), lse is None or kinds_of(lse.stride())
         key = (_key(q, k, v, options, extras), outputs)
         plan = _plans.get(key)
     except (TypeError, ValueError, AttributeError, IndexError):
@@ -70,9 +70,9 @@ def forward(
         raise
     plan = plan or _remember(key, _plan_forward(q, k, v, options, extras))
     if call is None:
-        _run_on(q.get_device(), plan, q, k, v, out, lse, extras)
+        run_on(q.get_device(), plan, q, k, v, out, lse, extras)
     else:
-        run = partial(_run_on, q.get_device(), plan, q, k, v, out, lse, extras)
+        run = partial(run_on, q.get_device(), plan, q, k, v, out, lse, extras)
         record(call, q.get_device(), (q, k, v, out, lse, *extras), run)
     return out, lse
 
@@ -96,7 +96,7 @@ def backward(saved: Saved, options: Options, extras: Extras) -> tuple[Tensor | N
     if not ((recording := recordings.get(call)) and recording.replay()):
         gradients = Gradients(*d_qkv, by_row, d_bias)
         plan = _backward_plan(saved, gradients, options, extras, repeatable)
-        run = partial(_run_on, q.get_device(), plan, saved, extras, gradients)
+        run = partial(run_on, q.get_device(), plan, saved, extras, gradients)
         record(call, q.get_device(), (*saved, *extras, *gradients), run)
     if sinks is not None and by_row is not None:
         by_row = by_row.sum((0, 2) if by_row.dim() == 3 else 1).to(sinks.dtype)
@@ -149,9 +149,9 @@ def _key(q: Tensor, k: Tensor, v: Tensor, options: Options, extras: Extras) -> H
     latent = k_start == v_start and k_strides == v_strides
     key = (  # with the three layouts written out, as each call takes time
         sizes, same, value_dim, latent,
-        q.dtype, q.get_device(), q.data_ptr() % TMA_ALIGNMENT, _kinds_of(q.stride()),
-        k.dtype, k.get_device(), k_start % TMA_ALIGNMENT, _kinds_of(k_strides),
-        v.dtype, v.get_device(), v_start % TMA_ALIGNMENT, _kinds_of(v_strides),
+        q.dtype, q.get_device(), q.data_ptr() % TMA_ALIGNMENT, kinds_of(q.stride()),
+        k.dtype, k.get_device(), k_start % TMA_ALIGNMENT, kinds_of(k_strides),
+        v.dtype, v.get_device(), v_start % TMA_ALIGNMENT, kinds_of(v_strides),
     )  # fmt: skip
     if extras is NO_EXTRAS:
         return key
@@ -175,13 +175,7 @@ def _bias_shape(bias: Tensor, k: Tensor) -> tuple[Any, ...]:
 def _layout(tensor: Tensor) -> tuple[Any, ...]:
     """What Triton compiles for, and what TMA asks."""
     alignment = tensor.data_ptr() % TMA_ALIGNMENT
-    return tensor.dtype, tensor.get_device(), alignment, _kinds_of(tensor.stride())
-
-
-@lru_cache
-def _kinds_of(strides: tuple[int, ...]) -> tuple[int, ...]:
-    """A stride's size often follows a length."""
-    return tuple([s if s < 16 or s >> 31 else 16 + s % 16 for s in strides])
+    return tensor.dtype, tensor.get_device(), alignment, kinds_of(tensor.stride())
 
 
 def _longest(length: Any) -> Any:
@@ -271,12 +265,3 @@ def _remember(key: Hashable, plan: Plan) -> Plan:
         _plans.clear()
     _plans[key] = plan
     return plan
-
-
-def _run_on(device: int, plan: Plan, *arguments: Any) -> None:
-    """Triton launches on the current device."""
-    if device < 0 or device == current_device():
-        plan(*arguments)
-    else:
-        with torch.cuda.device(device):
-            plan(*arguments)

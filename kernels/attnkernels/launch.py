@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.runtime.errors import OutOfResources
 
-from attnkernels.compat import INTERPRETED, is_watched, split_launcher
+from attnkernels.compat import INTERPRETED, current_device, is_watched, split_launcher
 from attnkernels.operands import Operand
 from attnkernels.replay import now
 
@@ -102,3 +103,18 @@ class Launch:
             self._device = torch.cuda.current_device()
             self._stream_on = triton.runtime.driver.active.get_current_stream
             self._launcher = split_launcher(compiled)
+
+
+@lru_cache
+def kinds_of(strides: tuple[int, ...]) -> tuple[int, ...]:
+    """What Triton and TMA tell apart. A stride's own size often follows a length."""
+    return tuple([s if s < 16 or s >> 31 else 16 + s % 16 for s in strides])
+
+
+def run_on(device: int, run: Callable[..., None], *arguments: Any) -> None:
+    """Triton launches on the current device."""
+    if device < 0 or device == current_device():
+        run(*arguments)
+    else:
+        with torch.cuda.device(device):
+            run(*arguments)

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from attnkernels.common.mask_building import (
+    BYTE,
+    in_bytes,
     list_blocks,
     new_blocks,
     new_lists,
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
 
 MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
-PAIRS_AT_ONCE = 2**27
+BYTES_AT_ONCE = 2**27
 FIRST_ROOM = 8192  # for partial blocks: 32 MiB. A mask that has more is gone through twice
 
 
@@ -82,7 +84,9 @@ def make_mask(
     if batch * heads > 1:  # one pair shows whether the function tells them apart
         batch, heads = unexpanded(_evaluate(mask_mod, batch, heads, rows[:1], 1), 2).shape[:2]
     evaluate, size = _compiled() if compiled else _evaluate, MASK_BLOCK.value
-    at_once = max(PAIRS_AT_ONCE // (batch * heads * keys * size), 1) * size
+    at_once = (
+        max(BYTES_AT_ONCE * (BYTE if compiled else 1) // (batch * heads * keys * size), 1) * size
+    )
 
     def parts() -> Iterator[tuple[int, Tensor]]:
         for first in range(0, queries, at_once):
@@ -157,10 +161,19 @@ def _evaluate(mask_mod: MaskMod, batch: int, heads: int, rows: Tensor, keys: int
     return seen
 
 
+def _evaluate_in_bytes(
+    mask_mod: MaskMod, batch: int, heads: int, rows: Tensor, keys: int
+) -> Tensor:
+    """The last row fills up the last byte."""
+    places = torch.arange(len(rows) + -len(rows) % BYTE, device=rows.device)
+    return in_bytes(_evaluate(mask_mod, batch, heads, rows[places.clamp(max=len(rows) - 1)], keys))
+
+
 @cache
 def _compiled() -> Callable[..., Tensor]:
     # In tiles, what depends on the query or on the key alone is not computed for every pair.
-    return torch.compile(_evaluate, dynamic=False, options={"triton.prefer_nd_tiling": True})
+    options: Any = {"triton.prefer_nd_tiling": True, "unroll_reductions_threshold": BYTE + 1}
+    return torch.compile(_evaluate_in_bytes, dynamic=False, options=options)
 
 
 def _sorted(

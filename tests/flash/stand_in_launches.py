@@ -116,7 +116,7 @@ class Computing(TorchDispatchMode):
 def replays_of(queries, keys, gradients, options):
     """What a call launches as its tensors stay or move, and whether it needed its plan for that."""
     memory, launched, planned, computing = {}, [], [], Computing()
-    computing.noted, run_on = [], dispatch._run_on
+    computing.noted, run_on = [], dispatch.run_on
 
     def placed(name, new):  # like torch's allocator on a GPU, in a steady loop
         return lambda *form: memory.setdefault((name, next(order), str(form[1:])), new(*form))
@@ -148,7 +148,7 @@ def replays_of(queries, keys, gradients, options):
     order, extras = None, NO_EXTRAS
     q, k, v = (torch.empty(1, *each, 64).bfloat16() for each in [(4, queries), *[(2, keys)] * 2])
     with (
-        patch.multiple(dispatch, _plans={}, _run_on=run_plan),
+        patch.multiple(dispatch, _plans={}, run_on=run_plan),
         patch.object(dispatch, "new_lse", placed("lse", dispatch.new_lse)),
         patch.object(torch, "empty_like", placed("like", torch.empty_like)),
         patch("attnkernels.replay.allocator_of", lambda on: placed("scratch", allocator_of(on))),

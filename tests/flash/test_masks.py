@@ -5,6 +5,7 @@ import torch
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask, create_mask
 
 from attnkernels import flash_attention, make_mask, naive_attention
+from attnkernels.mask import _evaluate_in_bytes
 from flash.batches import drawn_mask
 from flash.exactness import (
     DEVICE,
@@ -67,7 +68,7 @@ def test_an_empty_block_is_never_read(path):
 
 
 def test_every_source_gives_the_same_mask(monkeypatch):
-    monkeypatch.setattr("attnkernels.mask.PAIRS_AT_ONCE", 1)
+    monkeypatch.setattr("attnkernels.mask.BYTES_AT_ONCE", 1)
     monkeypatch.setattr("attnkernels.mask.FIRST_ROOM", 3)
     q, k, v, _ = random_inputs(200, 260, 16)
     documents = torch.arange(260, device=DEVICE) // 150
@@ -79,9 +80,25 @@ def test_every_source_gives_the_same_mask(monkeypatch):
     indices = (torch.arange(size, device=DEVICE) for size in (1, 2, 200, 260))
     seen = mask_mod(*torch.meshgrid(*indices, indexing="ij"))
     expected = assert_exact((q, k, v, None), mask=seen)[0]
-    for source, compiled in ((mask_mod, False), (mask_mod, ON_GPU), (seen, False), (blocks, False)):
-        mask = make_mask(source, 1, 2, 200, 260, device=DEVICE, compiled=compiled)
+    for source in (mask_mod, seen, blocks):
+        mask = make_mask(source, 1, 2, 200, 260, device=DEVICE)
         assert torch.equal(flash_attention(q, k, v, mask=mask), expected)
+
+
+@pytest.mark.parametrize("queries", [1, 5, 129, 267])
+def test_a_compiled_function_has_the_same_blocks_with_eight_rows_in_a_byte(monkeypatch, queries):
+    monkeypatch.setattr("attnkernels.mask.BYTES_AT_ONCE", 1)
+    if not ON_GPU:
+        monkeypatch.setattr("attnkernels.mask._compiled", lambda: _evaluate_in_bytes)
+
+    def mask_mod(batch, head, query, key):  # blocks that are full, partial and empty
+        return (key < 128) | (key < 256) & ((3 * query + key) % 5 == 0)
+
+    masks = [make_mask(mask_mod, 1, 1, queries, 300, compiled=each) for each in (False, True)]
+    assert [len(mask.bits) for mask in masks] == [-(-queries // 128)] * 2
+    q, k, v, d_out = random_inputs(queries, 300, 16, heads=1)
+    results = (differentiate(flash_attention, q, k, v, d_out, mask=mask) for mask in masks)
+    assert all(map(torch.equal, *results))
 
 
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.thorough)])

@@ -1,7 +1,8 @@
 """Makes the lists and the bits that `mask_lists.py` reads, with no wait for the GPU."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -20,64 +21,79 @@ from attnkernels.common.mask_lists import (
 )
 from attnkernels.common.pairs import step
 from attnkernels.hardware import hardware_of
-from attnkernels.operands import broadcast
+from attnkernels.launch import Launch, kinds_of, run_on
+from attnkernels.operands import broadcast, pointer
 from attnkernels.problem import cdiv
 
 AT_ONCE = tl.constexpr(128)  # blocks of one row
 PACKED_AT_ONCE = tl.constexpr(32)  # rows of one block
+BYTE = 8
+
+
+class Axis(NamedTuple):
+    """Of one block. A cell is one byte of the mask."""
+
+    stride: Any
+    cells: Any
+    places_a_cell: Any
 
 
 @triton.jit
-def _load_rows(
-    seen: tl.tensor, strides: tl.tuple, sizes: tl.tuple, first: tl.tensor, ROWS: tl.constexpr
+def _load_cells(
+    seen: tl.tensor, down: Axis, across: Axis, rows: tl.tensor, columns: tl.tensor
 ) -> tl.tensor:
-    rows, columns = first + tl.arange(0, ROWS)[:, None], tl.arange(0, MASK_BLOCK)[None, :]
-    places = seen + step(rows, strides[0]) + step(columns, strides[1])
-    return (tl.load(places, (rows < sizes[0]) & (columns < sizes[1]), 0) != 0).to(tl.int32)
+    places = seen + step(rows, down.stride) + step(columns, across.stride)
+    return tl.load(places, (rows < down.cells) & (columns < across.cells), 0).to(tl.int32)
 
 
 @triton.jit
-def _store_words(words: tl.tensor, seen: tl.tensor, strides: tl.tuple, sizes: tl.tuple) -> None:
+def _store_words(words: tl.tensor, seen: tl.tensor, down: Axis, across: Axis) -> None:
     """The inverse of `bit_of`. A few rows at a time, or its registers would slow every block."""
     bits = tl.arange(0, MASK_BLOCK // 8)[None, :, None, None] * 2 + tl.arange(0, 2)
+    columns = tl.arange(0, MASK_BLOCK)[None, :]
     for first in range(0, MASK_BLOCK, PACKED_AT_ONCE):
-        block = _load_rows(seen, strides, sizes, first, PACKED_AT_ONCE)
+        rows = first + tl.arange(0, PACKED_AT_ONCE)[:, None]
+        tall, wide = down.places_a_cell, across.places_a_cell
+        cells = _load_cells(seen, down, across, rows // tall, columns // wide)
+        block = cells >> (rows % tall + columns % wide) & 1
         by_thread = block.reshape(PACKED_AT_ONCE, MASK_BLOCK // 8, WORDS, 2)
-        places = (first + tl.arange(0, PACKED_AT_ONCE))[:, None] * WORDS + tl.arange(0, WORDS)
-        tl.store(words + places, tl.sum(tl.sum(by_thread << bits, 3), 1))
+        tl.store(
+            words + rows * WORDS + tl.arange(0, WORDS), tl.sum(tl.sum(by_thread << bits, 3), 1)
+        )
 
 
-@triton.jit(do_not_specialize=("first", "all_down", "room"))
+@triton.jit(do_not_specialize=("first", "all_down", "room", "heads", "rows"))
 def sort_block(
-    seen: tl.tensor,
+    seen: tl.tuple,
     slots: tl.tensor,
     bits: tl.tensor,
     count: tl.tensor,
     first: tl.tensor,  # of the rows of blocks, in the whole mask
     all_down: tl.tensor,
     room: tl.tensor,
-    strides: tl.tuple,
     heads: tl.tensor,
-    queries: tl.tensor,
+    rows: tl.tensor,
     keys: tl.tensor,
+    QUERIES_A_ROW: tl.constexpr,
 ) -> None:
     """Along an axis of size 1, the stride is 0 and the size given is a block's."""
-    across, down = tl.cdiv(keys, MASK_BLOCK), tl.cdiv(queries, MASK_BLOCK)
+    height: tl.constexpr = MASK_BLOCK // QUERIES_A_ROW
+    across, down = tl.cdiv(keys, MASK_BLOCK), tl.cdiv(rows, height)
     head, within = tl.program_id(0) // (down * across), tl.program_id(0) % (down * across)
-    row, column = within // across * MASK_BLOCK, within % across * MASK_BLOCK
-    seen += step(head // heads, strides[0]) + step(head % heads, strides[1])
-    seen += step(row, strides[2]) + step(column, strides[3])
-    sizes = tl.minimum(queries - row, MASK_BLOCK), tl.minimum(keys - column, MASK_BLOCK)
-    found = tl.sum(_load_rows(seen, strides[2:], sizes, 0, MASK_BLOCK))
+    row, column = within // across * height, within % across * MASK_BLOCK
+    corner = seen[0] + step(head // heads, seen[1]) + step(head % heads, seen[2])
+    corner += step(row, seen[3]) + step(column, seen[4])
+    by_query = Axis(seen[3], tl.minimum(rows - row, height), QUERIES_A_ROW)
+    by_key = Axis(seen[4], tl.minimum(keys - column, MASK_BLOCK), 1)
+    offsets = tl.arange(0, height)[:, None], tl.arange(0, MASK_BLOCK)[None, :]
+    found = tl.sum(_load_cells(corner, by_query, by_key, offsets[0], offsets[1]))
     slot = tl.where(found > 0, FULL, EMPTY)
-    if found > 0 and found < sizes[0] * sizes[1]:
+    if found > 0 and found < by_query.cells * by_key.cells * (2**QUERIES_A_ROW - 1):
         slot = tl.atomic_add(count, 1, sem="relaxed")
         if slot < room:
             own = bits + step(slot, 2 * MASK_BLOCK * WORDS)
-            _store_words(own, seen, strides[2:], sizes)
-            _store_words(
-                own + MASK_BLOCK * WORDS, seen, (strides[3], strides[2]), (sizes[1], sizes[0])
-            )
+            _store_words(own, corner, by_query, by_key)
+            _store_words(own + MASK_BLOCK * WORDS, corner, by_key, by_query)
     tl.store(slots + (step(head, all_down) + first) * across + within, slot)
 
 
@@ -92,11 +108,17 @@ def _own_row(lists: tl.tuple, down: tl.tensor, across: tl.tensor) -> tl.tuple:
 
 
 @triton.jit(do_not_specialize=("down", "across"))
-def list_row(slots: tl.tensor, lists: tl.tuple, down: tl.tensor, across: tl.tensor) -> None:
-    by_key, head, row, _, columns, fields = _own_row(lists, down, across)
+def list_row(
+    slots: tl.tensor, by_queries: tl.tensor, by_keys: tl.tensor, down: tl.tensor, across: tl.tensor
+) -> None:
+    by_key, head, row, _, columns, fields = _own_row((by_queries, by_keys), down, across)
     width, count = columns + 1, 0
     own = slots + step(head, down) * across + step(row, tl.where(by_key, 1, across))
-    fields += step(row, LIST_FIELDS * width)
+    fields += step(row, width * LIST_FIELDS)
+    for start in range(0, width * LIST_FIELDS, AT_ONCE):  # even a row with no blocks is read
+        places = start + tl.arange(0, AT_ONCE)
+        tl.store(fields + places, 0, places < width * LIST_FIELDS)
+    tl.debug_barrier()
     for start in range(0, columns, AT_ONCE):
         blocks = start + tl.arange(0, AT_ONCE)
         slot = tl.load(own + step(blocks, tl.where(by_key, across, 1)), blocks < columns, EMPTY)
@@ -110,9 +132,9 @@ def list_row(slots: tl.tensor, lists: tl.tuple, down: tl.tensor, across: tl.tens
 
 
 @triton.jit(do_not_specialize=("down", "across"))
-def rank_row(lists: tl.tuple, down: tl.tensor, across: tl.tensor) -> None:
+def rank_row(by_queries: tl.tensor, by_keys: tl.tensor, down: tl.tensor, across: tl.tensor) -> None:
     """For `in_causal_order`: rows by their rising counts of blocks, and columns by falling ones."""
-    by_key, _, row, rows, columns, first = _own_row(lists, down, across)
+    by_key, _, row, rows, columns, first = _own_row((by_queries, by_keys), down, across)
     size, sign, rank = LIST_FIELDS * (columns + 1), tl.where(by_key, -1, 1), 0
     counts = first + RANKS * (columns + 1) + columns
     own = sign * tl.load(counts + step(row, size))
@@ -139,28 +161,49 @@ def new_blocks(sizes: Sequence[int], device: torch.device, room: int | None = No
     )
 
 
+@cache
+def _sorting(queries_a_row: int, kind: Hashable) -> Launch:
+    """`kind` is all that Triton compiles it for."""
+    warps = 8 if queries_a_row == 1 else 4
+    return Launch(sort_block, (broadcast, *[pointer] * 3), queries_a_row, num_warps=warps)
+
+
+@cache
+def _listing(device: int) -> tuple[Launch, Launch]:
+    return Launch(list_row, [pointer] * 3, num_warps=1), Launch(
+        rank_row, [pointer] * 2, num_warps=1
+    )
+
+
 def sort_blocks(seen: Tensor, blocks: Blocks, first: int = 0) -> None:
-    """`seen` holds the mask's rows from `first`, where a block starts."""
+    """`seen` holds the mask's rows from `first`, where a block starts: as bools, or `in_bytes`."""
     hardware_of(seen.device)  # names a device that the kernels cannot use
     batch, heads, down, across = blocks.slots.shape
-    programs = batch * heads * cdiv(seen.shape[2], MASK_BLOCK.value) * across
-    place = first // MASK_BLOCK.value, down, len(blocks.bits)
-    strides = broadcast(seen, None)[1:]
-    sizes = [MASK_BLOCK.value if size == 1 else size for size in seen.shape[2:]]
-    with torch.cuda.device(seen.get_device()):
-        sort_block[(programs,)](seen, *blocks, *place, strides, heads, *sizes, num_warps=8)
+    queries_a_row = 1 if seen.dtype == torch.bool else BYTE
+    height, (rows, keys) = MASK_BLOCK.value // queries_a_row, seen.shape[2:]
+    programs = batch * heads * cdiv(rows, height) * across
+    place = first // MASK_BLOCK.value, down, blocks.bits.shape[0]
+    sizes = heads, height if rows == 1 else rows, MASK_BLOCK.value if keys == 1 else keys
+    start, *strides = broadcast(seen, seen.data_ptr())
+    kind = seen.get_device(), start % 16, kinds_of((*strides, sizes[2]))
+    run_on(kind[0], _sorting(queries_a_row, kind), programs, (seen, *blocks), *place, *sizes)
+
+
+def in_bytes(seen: Tensor) -> Tensor:
+    """A row for each eight, with the first one in the lowest bit."""
+    bits = torch.arange(BYTE, device=seen.device)[:, None]
+    return (seen.unflatten(2, (-1, BYTE)).int() << bits.int()).sum(3, dtype=torch.int32).byte()
 
 
 def new_lists(slots: Tensor) -> Tensor:
-    """Zeros, so that even a row with no blocks has a first one that can be read."""
-    return slots.new_zeros(*slots.shape[:3], LIST_FIELDS.value, slots.shape[3] + 1)
+    return slots.new_empty(*slots.shape[:3], LIST_FIELDS.value, slots.shape[3] + 1)
 
 
 def list_blocks(slots: Tensor) -> tuple[Tensor, Tensor]:
     """By query and by key. `slots` is contiguous, and holds FULL, EMPTY or a block's slot."""
     lists, (batch, heads, down, across) = (new_lists(slots), new_lists(slots.mT)), slots.shape
-    programs = (batch * heads * (down + across),)
-    with torch.cuda.device(slots.get_device()):
-        list_row[programs](slots, lists, down, across, num_warps=1)
-        rank_row[programs](lists, down, across, num_warps=1)
+    programs, device = batch * heads * (down + across), slots.get_device()
+    list_rows, rank_rows = _listing(device)
+    run_on(device, list_rows, programs, (slots, *lists), down, across)
+    run_on(device, rank_rows, programs, lists, down, across)
     return lists
