@@ -92,6 +92,8 @@ def backward(saved: Saved, options: Options, extras: Extras) -> tuple[Tensor | N
     # Autograd often hands over a broadcast view, as from `out.sum()`.
     if not (d_out.is_contiguous() or suits_tma(d_out)):
         saved = saved._replace(d_out=d_out.contiguous())
+    if not lse.is_contiguous():
+        saved = saved._replace(lse=lse.contiguous())
     call = _call(saved, (*d_qkv, by_row, d_bias), options, extras), repeatable
     if not ((recording := recordings.get(call)) and recording.replay()):
         gradients = Gradients(*d_qkv, by_row, d_bias)

@@ -130,6 +130,37 @@ def test_fp32_gradients_of_huge_scores(queries, dim):
 
 
 @both_paths
+@pytest.mark.parametrize("dim", [64, 128, 256, 512] if ON_GPU else [24])
+@pytest.mark.parametrize("causal", [False, True])
+def test_16_bit_gradients_of_huge_scores(path, dim, causal):
+    queries, dtype = (KEYS, torch.bfloat16) if ON_GPU else (9, torch.float16)
+    q, k, v, d_out = random_inputs(queries, KEYS, dim, batch=8 if ON_GPU else 1, dtype=dtype)
+    for value in (1e3, 1e4, 1e6) if ON_GPU else (1e3, 1e4):
+        inputs = q * value, k * value, v, d_out
+        _, d_q, d_k, d_v = differentiate(flash_attention, *inputs, causal=causal, path=path)
+        exact = differentiate(naive_attention, *(each.double() for each in inputs), causal=causal)
+        # Two scores that tie within fp32's step may share their weight otherwise.
+        for found, true, size in (
+            (d_q, exact[1], value),
+            (d_k, exact[2], value),
+            (d_v, exact[3], 1),
+        ):
+            is_off = (found - true).abs() > 0.01 * (size + true.abs())
+            assert found.isfinite().all() and is_off.any(-1).float().mean() <= 1e-3
+
+
+@both_paths
+def test_huge_scores_in_one_request_change_no_gradient_of_another(path):
+    q, k, v, d_out = random_inputs(200 if ON_GPU else 30, KEYS, 64, batch=2, heads=1)
+    q[0] *= 500  # its rows are just short of those that are mended
+    options = {"path": path, "deterministic": True}
+    before = differentiate(flash_attention, q, k, v, d_out, **options)
+    q[1], k[1] = q[1] * 1e3, k[1] * 1e3
+    after = differentiate(flash_attention, q, k, v, d_out, **options)
+    assert all(torch.equal(a[0], b[0]) for a, b in zip(before, after, strict=True))
+
+
+@both_paths
 def test_a_huge_score_among_flat_ones(path):
     q, k, v, _ = random_inputs(200 if ON_GPU else 9, KEYS, 64, dtype=WIDE)
     q[..., 0], k[..., 0] = 0, 0

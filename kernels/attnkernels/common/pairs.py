@@ -184,12 +184,6 @@ def keep_scale(pairs: Pairs) -> tl.tensor:
 
 
 @triton.jit
-def at_most_zero(exponents: tl.tensor, pairs: Pairs) -> tl.tensor:
-    """A row that a bias of -1e9 hides whole has an lse too coarse to keep its weights finite."""
-    return exponents if pairs.bias is None else tl.minimum(exponents, 0.0)
-
-
-@triton.jit
 def _locate(bias: tl.tuple, terms: Terms, columns: tl.tensor) -> tl.tuple:
     """Its own sizes are the bounds: Triton loads several at once if it knows them to be even."""
     batch, heads, rows, _ = terms.bias

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from attnkernels.common.blocks import Matrices, by_row, load_block, padded
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
+from attnkernels.common.rough_rows import SEARCHES, search_rows
 from attnkernels.common.softmax import LN_2, load_sinks
 from attnkernels.common.work import BACKWARD_ROWS, Work, padded_length, program_work, scratch_row
 from attnkernels.common.work_list import plan_work_list
@@ -44,7 +45,7 @@ class Tiling(NamedTuple):
 @triton.jit
 def plane(work: Work, head: tl.tensor, queries: tl.tensor, index: tl.constexpr) -> tl.tensor:
     """The offset of one statistic of one head, in a request with this many queries."""
-    return scratch_row(work, head, queries) * PLANES + index * padded_length(queries)
+    return scratch_row(work, head, queries) * PLANES + index * padded_length(queries) + SEARCHES
 
 
 @triton.jit
@@ -104,6 +105,7 @@ def statistics_from_output(
     d_q_sums: tl.tensor,
     cleared: tl.tensor,
     tickets: tl.tensor,
+    capacity: tl.tensor,  # of lse
     heads: tl.tensor,
     rows: tl.tensor,
     group: tl.tensor,
@@ -117,6 +119,7 @@ def statistics_from_output(
     wait_for_the_last(OVERLAP and work_list is not None)
     if tickets is not None:
         tl.store(tickets + tl.arange(0, MOST_SWEEPS), 0, tl.program_id(0) == 0)
+    search_rows(lse[0], capacity, statistics)
     work = program_work(work_list, heads, (heads, rows, rows, 0), BLOCK)
     if work.rows == 0:
         return
@@ -171,7 +174,7 @@ def plan_tilings(
 def new_statistics(problem: Problem) -> Callable[[Tensor, Extras], Tensor]:
     new_scratch = scratch_on(problem.device)
     return lambda q, extras: new_scratch(
-        scratch_rows(problem, q, extras) * PLANES.value, torch.float32
+        scratch_rows(problem, q, extras) * PLANES.value + SEARCHES.value, torch.float32
     )
 
 
@@ -204,7 +207,7 @@ def plan_statistics(
         statistics = allocate(q, extras)
         by_row = (lse, d_lse, extras.sinks, gradients.sinks_by_row)
         programs = queries.tiles * BACKWARD_ROWS.value // BLOCK.value
-        launch(programs, (out, d_out, *by_row, statistics, queries.work_list, *sums))
+        launch(programs, (out, d_out, *by_row, statistics, queries.work_list, *sums), lse.numel())
         return statistics
 
     return run

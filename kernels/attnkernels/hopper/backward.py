@@ -17,6 +17,7 @@ from attnkernels.common.band import Band, band_of, column_blocks
 from attnkernels.common.mask_lists import block_of, in_causal_order, list_of, turn_of
 from attnkernels.common.overlap import let_the_next_start, wait_for_the_last
 from attnkernels.common.pairs import Pairs, Scoring, keep_scale, terms_of
+from attnkernels.common.rough_rows import EVERY_BLOCK, SEARCHES, has_rough_rows
 from attnkernels.common.row_statistics import DELTA, SHIFT, count_chunks, plane
 from attnkernels.common.scores import score_factor
 from attnkernels.common.softmax import LN_2
@@ -25,7 +26,7 @@ from attnkernels.compat import barrier, tma_load
 from attnkernels.hopper.backward_block import Operands, Tile, add_block
 from attnkernels.hopper.bulk_add import await_stage, stage
 from attnkernels.hopper.clearing import await_cleared, clear_sums
-from attnkernels.hopper.fragments import Descriptor, accumulator_layout, new_sums, present
+from attnkernels.hopper.fragments import Descriptor, accumulator_layout, agreed, new_sums, present
 from attnkernels.hopper.fused_dq import (
     GROUPS,
     ROWS,
@@ -166,7 +167,7 @@ def _fill_residents(
 def _produce(
     context: Context,
     inputs: Operands,
-    statistics: gl.base_value,
+    statistics: Descriptor,
     statistic_slots: gl.tuple,
     clearing: gl.tuple,
     C: gl.constexpr,
@@ -216,15 +217,17 @@ def _produce(
 def _consume(
     context: Context,
     outputs: gl.tuple,
-    statistics: gl.base_value,
+    statistics: gl.tensor,
+    statistic_slots: gl.tuple,
     exchange: Exchange,
     MEMBER: gl.constexpr,
     C: gl.constexpr,
 ) -> None:
-    """`statistics` are slots if keys are resident, and a pointer if queries are."""
     rings, shape, scoring = context.rings, context.shape, context.scoring
     pairs, factor = scoring.pairs, score_factor(scoring.scale, scoring.cap, C.scale_first)
     by_row: gl.constexpr = gl.SliceLayout(1, accumulator_layout(C.block_n))
+    searches = gl.arange(0, SEARCHES, gl.BlockedLayout([1], [32], [4], [0]))
+    is_rough = agreed(has_rough_rows(statistics, searches).to(gl.int32)) != 0
     open_turns(MEMBER, C)
     count = 0
     step = 0
@@ -236,7 +239,7 @@ def _consume(
         rows = first + gl.arange(0, ROWS, by_row)
         _, clear_begin, clear_end, _ = column_blocks(band, first, first + ROWS - 1, C.block_n)
         if C.keys_resident:
-            own_statistics = statistics
+            own_statistics = statistic_slots
         else:
             own_statistics = (
                 gl.load(statistics + plane(work, work.head, work.rows, SHIFT) + rows),
@@ -249,6 +252,7 @@ def _consume(
             rows = gl.where(rows < band.rows, rows, band.columns + C.block_n - band.low)
             clear_end = gl.where(first + ROWS <= band.rows, clear_end, 0)
             take(rings.resident_qk, step * GROUPS + 1 - MEMBER)
+        clear_end = gl.where(is_rough, EVERY_BLOCK, clear_end)
         tile = Tile(step, band, rows, clear_begin, clear_end, own_statistics, terms)
 
         resident = step * GROUPS + MEMBER
@@ -316,7 +320,8 @@ def hopper_backward(
     streamed_qk_rest: Descriptor,
     streamed_vo: Descriptor,
     streamed_vo_rest: Descriptor,
-    statistics: gl.base_value,
+    streamed_statistics: Descriptor,  # if keys are resident
+    statistics: gl.tensor,
     d_q_sums: gl.tensor,
     cleared: gl.tensor,
     tickets: gl.tensor,
@@ -344,9 +349,7 @@ def hopper_backward(
     dropout: gl.tensor,
     C: gl.constexpr,
 ) -> None:
-    """`heads` counts the resident heads, or their shares. If keys are resident, `statistics` is a
-    descriptor.
-    """
+    """`heads` counts the resident heads, or their shares."""
     dtype: gl.constexpr = resident_qk.dtype
     residents: gl.constexpr = GROUPS * C.resident_stages
     qk_ring = new_ring(dtype, residents, GROUPS if C.adds_dq else 1, ROWS, C.dim, C.rest)
@@ -363,13 +366,14 @@ def hopper_backward(
         present(streamed_vo, streamed_vo_rest),
     )
     if C.keys_resident:
+        flat: gl.constexpr = streamed_statistics.layout
         by_query = (
-            gl.allocate_shared_memory(gl.float32, [C.qk_stages, C.block_n], statistics.layout),
-            gl.allocate_shared_memory(gl.float32, [C.qk_stages, C.block_n], statistics.layout),
+            gl.allocate_shared_memory(gl.float32, [C.qk_stages, C.block_n], flat),
+            gl.allocate_shared_memory(gl.float32, [C.qk_stages, C.block_n], flat),
         )
         query_heads, queries = heads * group, columns
     else:
-        by_query, query_heads, queries = statistics, heads, rows
+        by_query, query_heads, queries = (), heads, rows
     exchange = new_exchange(d_q_sums, dtype, C) if C.adds_dq else ()
     if C.packed:
         tiles = work_list
@@ -395,9 +399,9 @@ def hopper_backward(
     if cleared is None:
         gl.warp_specialize(
             [
-                (_consume, (context, outputs, by_query, exchange, 0, C)),
-                (_consume, (context, outputs, by_query, exchange, 1, C)),
-                (_produce, (context, inputs, statistics, by_query, clearing, C)),
+                (_consume, (context, outputs, statistics, by_query, exchange, 0, C)),
+                (_consume, (context, outputs, statistics, by_query, exchange, 1, C)),
+                (_produce, (context, inputs, streamed_statistics, by_query, clearing, C)),
             ],
             [4, 1],
             [240, 24],  # registers a thread
@@ -405,9 +409,9 @@ def hopper_backward(
     else:
         gl.warp_specialize(
             [
-                (_consume, (context, outputs, by_query, exchange, 0, C)),
-                (_consume, (context, outputs, by_query, exchange, 1, C)),
-                (_produce, (context, inputs, statistics, by_query, clearing, C)),
+                (_consume, (context, outputs, statistics, by_query, exchange, 0, C)),
+                (_consume, (context, outputs, statistics, by_query, exchange, 1, C)),
+                (_produce, (context, inputs, streamed_statistics, by_query, clearing, C)),
                 (clear_sums, (d_q_sums, cleared, batch * heads, chunks, C)),
             ],
             [4, 1, 1],

@@ -11,11 +11,11 @@ from attnkernels.common.pairs import (
     Scoring,
     add_d_bias,
     add_terms,
-    at_most_zero,
     kept_weights,
     mark_dropped,
     through_dropout,
 )
+from attnkernels.common.rough_rows import EVERY_BLOCK, snapped
 from attnkernels.common.row_statistics import DELTA, SHIFT
 from attnkernels.common.scores import score_factor, through_cap, to_scores
 from attnkernels.hopper.bulk_add import stage
@@ -85,10 +85,12 @@ def _probabilities(
     else:
         bias = own_bias(tiles, index, scores, MEMBER, C.keys_resident)
         scores = add_terms(scores, pairs, tile.terms, first, offsets, bias)
-    exponents = at_most_zero(scores * score_factor(scale, cap, C.scale_first) - shift, pairs)
+    exponents = scores * score_factor(scale, cap, C.scale_first) - shift
     exponents = hide_masked(exponents, block, C)
-    if C.masks_low or C.masks_high:
-        if block.index < tile.clear_begin or block.index >= tile.clear_end:
+    if block.index < tile.clear_begin or block.index >= tile.clear_end:
+        if tile.clear_end == EVERY_BLOCK:
+            exponents = snapped(exponents, shift)
+        if C.masks_low or C.masks_high:
             seen = visible(tile.band, tile.rows, first, offsets, C.masks_low, C.masks_high)
             exponents = gl.where(seen, exponents, -float("inf"))
     return mark_dropped(gl.exp2(exponents), pairs, tile.terms, first, offsets, C.keys_resident)
@@ -133,7 +135,8 @@ def add_block(
     p = _probabilities(scores, shift, tile, scoring, block, index, MEMBER, C)
 
     if C.sums_dqk:
-        keep_order(rings.streamed_vo, count)
+        if not C.turns:  # where registers are that tight, ptxas waits for dP first all the same
+            keep_order(rings.streamed_vo, count)
         d_p, p = warpgroup_mma_wait(0, deps=[d_p_job, p])
         delta = _statistic(tile, rings, count, DELTA, C)
         if not C.sums_dv:

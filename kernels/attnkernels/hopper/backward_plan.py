@@ -292,7 +292,7 @@ def _plan_sweep(
         q, k, v, _, d_out, *_ = saved
         queries = (q, q if dims[1] else None, d_out, d_out if value_dims[1] else None)
         keys = (k, k if dims[1] else None, v, v if value_dims[1] else None)
-        shared = (statistics, *sums)
+        shared = (statistics if keys_resident else None, statistics, *sums)
         lengths = problem.q_len, count_keys(problem, k)
         work_list, tiles = tilings[keys_resident]
         programs = min(cdiv(tiles, 2) if paired and not tail else tiles, most)
@@ -322,7 +322,7 @@ def _operands(
     flat = gl.NVMMASharedLayout(swizzle_byte_width=0, element_bitwidth=32, rank=1)
     by_block = described(TensorDescriptor, "dense", [sweep.block_n], flat)
     keys_resident = sweep.gradients != "q"
-    statistics, pairs = by_block if keys_resident else pointer, pair_operands(keys_resident)
+    pairs = pair_operands(keys_resident)
     tile = (sweep.block_n, TILE) if keys_resident else (TILE, sweep.block_n)
     last = pointer, bias_operand(problem, *tile), pairs[0], *pairs
-    return *inputs, statistics, *[pointer] * 3, STRIDED[storage], STRIDED[storage], *last
+    return *inputs, by_block, *[pointer] * 4, STRIDED[storage], STRIDED[storage], *last

@@ -94,7 +94,7 @@ def portable_backward(
     for member in range(head_count):
         other, head = work.column_batch, first_head + member
         q_batch, q_head = (other, head) if C.keys_resident else (batch, work.head)
-        tile = new_tile(band, scoring, q_batch, q_head, first, C)
+        tile = new_tile(band, scoring, statistics, q_batch, q_head, first, C)
         begin = turn_of(pairs, tile.listed, tile.begin, C.block_n)
         for turn in tl.range(begin, turn_of(pairs, tile.listed, tile.end, C.block_n)):
             block = block_of(pairs, tile.listed, turn, C.block_n)

@@ -115,7 +115,8 @@ def wide_blocks(
     head = kv_head * group + own % group
     pairs = Pairs(bias, alibi, seed, mask_bits, mask_lists, dropout)
     scoring = Scoring(scale, cap, pairs, None, d_bias)
-    tile = new_tile(band_of(rows, columns, behind, ahead), scoring, batch, head, first, C)
+    band = band_of(rows, columns, behind, ahead)
+    tile = new_tile(band, scoring, statistics, batch, head, first, C)
     turn = turn_of(pairs, tile.listed, tile.begin, TILE) + index % across
     if turn >= turn_of(pairs, tile.listed, tile.end, TILE):
         return
