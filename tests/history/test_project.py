@@ -66,7 +66,8 @@ def test_an_accepted_regression_stays_open_and_shows_its_reason(repo, entries, r
         if number in entries:
             written.append(f"{{match: {{impl: {entries[number]}, reason: at {number}}}")
         sweep = f"{SWEEP.format('1k')}gate: {{<<: {{Accept: [{', '.join(written)}]}}}}"
-        repo.write({"asv.conf.json": CONFIG, "configs/main.yaml": sweep})
+        repo.write({"asv.conf.json": CONFIG, "configs/main.yaml": ""})
+        (repo.path / "configs/main.yaml").write_text(sweep, "utf-16" if number % 2 else "utf-8")
         at = replace(read_commit(repo.path, repo.commit(str(number))), date=commit(number).date)
         record(repo.path / "out", at, outcome(seconds, impl="mine"))
     assert regressions(repo.path / "out") == [3, 6]

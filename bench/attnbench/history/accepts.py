@@ -8,7 +8,7 @@ from pathlib import Path
 from attnbench.core.document import read_document
 from attnbench.core.errors import UsageError
 from attnbench.core.nodes import Mistake, named_pairs
-from attnbench.project.git import git
+from attnbench.project.git import git, read_file_at
 from attnbench.sweep.model import Accept, Sweep
 from attnbench.sweep.sections import GateSection
 
@@ -29,8 +29,7 @@ def _reasons_at(path: Path, commit: str) -> Sequence[str] | None:
     try:
         if not git(path.parent, "ls-tree", "--end-of-options", commit, path.name):
             return ()
-        text = git(path.parent, "show", "--end-of-options", f"{commit}:./{path.name}")
-        sections = named_pairs(read_document(text.encode()), {})
+        sections = named_pairs(read_document(read_file_at(path, commit)), {})
         gates = (GateSection.model_validate(node) for name, _, node in sections if name == "gate")
         return [entry.reason for gate in gates for entry in gate.accept]
     except (UsageError, Mistake):

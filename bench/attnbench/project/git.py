@@ -28,6 +28,10 @@ def git_list(repo: Path, *arguments: str, env: Mapping[str, str] | None = None) 
     return [os.fsdecode(item) for item in _run(repo, arguments, env, b"").split(b"\0") if item]
 
 
+def read_file_at(path: Path, commit: str) -> bytes:
+    return _run(path.parent, ("show", "--end-of-options", f"{commit}:./{path.name}"), None, b"")
+
+
 def as_list(names: Iterable[str]) -> bytes:
     """The input of a command that takes `-z --stdin`."""
     return b"".join(os.fsencode(name) + b"\0" for name in names)
