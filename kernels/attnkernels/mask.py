@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
 
 MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
-BYTES_AT_ONCE = 2**27
+PAIRS_AT_ONCE = 2**27  # twice that if compiled, or the host would not keep up
 FIRST_ROOM = 8192  # for partial blocks: 32 MiB. A mask that has more is gone through twice
 
 
@@ -84,9 +84,7 @@ def make_mask(
     if batch * heads > 1:  # one pair shows whether the function tells them apart
         batch, heads = unexpanded(_evaluate(mask_mod, batch, heads, rows[:1], 1), 2).shape[:2]
     evaluate, size = _compiled() if compiled else _evaluate, MASK_BLOCK.value
-    at_once = (
-        max(BYTES_AT_ONCE * (BYTE if compiled else 1) // (batch * heads * keys * size), 1) * size
-    )
+    at_once = max(PAIRS_AT_ONCE * (1 + compiled) // (batch * heads * keys * size), 1) * size
 
     def parts() -> Iterator[tuple[int, Tensor]]:
         for first in range(0, queries, at_once):

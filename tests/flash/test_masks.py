@@ -68,7 +68,7 @@ def test_an_empty_block_is_never_read(path):
 
 
 def test_every_source_gives_the_same_mask(monkeypatch):
-    monkeypatch.setattr("attnkernels.mask.BYTES_AT_ONCE", 1)
+    monkeypatch.setattr("attnkernels.mask.PAIRS_AT_ONCE", 1)
     monkeypatch.setattr("attnkernels.mask.FIRST_ROOM", 3)
     q, k, v, _ = random_inputs(200, 260, 16)
     documents = torch.arange(260, device=DEVICE) // 150
@@ -87,7 +87,7 @@ def test_every_source_gives_the_same_mask(monkeypatch):
 
 @pytest.mark.parametrize("queries", [1, 5, 129, 267])
 def test_a_compiled_function_has_the_same_blocks_with_eight_rows_in_a_byte(monkeypatch, queries):
-    monkeypatch.setattr("attnkernels.mask.BYTES_AT_ONCE", 1)
+    monkeypatch.setattr("attnkernels.mask.PAIRS_AT_ONCE", 1)
     if not ON_GPU:
         monkeypatch.setattr("attnkernels.mask._compiled", lambda: _evaluate_in_bytes)
 
