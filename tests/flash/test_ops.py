@@ -200,7 +200,7 @@ def test_each_simulated_device_has_its_own_launches_made_while_it_is_current(mon
         current.pop()
 
     inputs = random_inputs(43, 47, 16)
-    monkeypatch.setattr(dispatch, "current_device", lambda: current[-1])
+    monkeypatch.setattr("attnkernels.launch.current_device", lambda: current[-1])
     monkeypatch.setattr(torch.cuda, "device", switch_to)
     monkeypatch.setattr(Launch, "__call__", lambda launch, *_: launches[current[-1]].add(launch))
     for index in (0, 1):

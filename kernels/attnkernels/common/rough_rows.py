@@ -1,7 +1,7 @@
 """Rows whose scores are so large that the rounding of their lse would spoil the backward pass.
 
 They are rare, and a test in each block would slow every call. So the call's lse is searched once.
-If it has such a row, every block takes the branch of those that the band cuts, and is mended there.
+If it has such a row, every block is mended: on Hopper, in the branch of those that the band cuts.
 """
 
 import triton

@@ -16,7 +16,7 @@ from attnkernels.common.pairs import (
     through_dropout,
 )
 from attnkernels.common.products import refined
-from attnkernels.common.rough_rows import EVERY_BLOCK, SEARCHES, has_rough_rows, snapped
+from attnkernels.common.rough_rows import SEARCHES, has_rough_rows, snapped
 from attnkernels.common.row_statistics import ANCHOR, DELTA, SHIFT, WEIGHT, plane
 from attnkernels.common.scores import score_factor, through_cap, to_fine_scores
 from attnkernels.common.work import Work
@@ -33,6 +33,7 @@ class Tile(NamedTuple):
     end: Any
     listed: Any
     terms: Any
+    is_rough: Any
 
 
 @triton.jit
@@ -48,13 +49,11 @@ def new_tile(
     """`batch` and `head` are the queries'."""
     rows, last = first + tl.arange(0, C.block_m), tl.minimum(first + C.block_m, band.rows) - 1
     begin, clear_begin, clear_end, end = column_blocks(band, first, last, C.block_n)
-    if not C.from_scores:
-        is_rough = has_rough_rows(statistics, tl.arange(0, SEARCHES))
-        clear_end = tl.where(is_rough, EVERY_BLOCK, clear_end)
+    is_rough = False if C.from_scores else has_rough_rows(statistics, tl.arange(0, SEARCHES))
     factor = score_factor(scoring.scale, scoring.cap, C.scale_first)
     terms = terms_of(scoring.pairs, batch, head, rows, band, factor, C.keys_resident)
     listed = list_of(scoring.pairs, batch, head, first)
-    return Tile(band, rows, begin, clear_begin, clear_end, end, listed, terms)
+    return Tile(band, rows, begin, clear_begin, clear_end, end, listed, terms, is_rough)
 
 
 @triton.jit
@@ -84,18 +83,16 @@ def block_weights(
     capped, lacking = to_fine_scores(products[0], products[1], scale, cap, C.scale_first, C)
     scores = add_terms(capped, pairs, tile.terms, first, offsets)
     if C.from_scores:
-        exponents = (scores - by_query[SHIFT]) * factor
+        p = refined(tl.exp2((scores - by_query[SHIFT]) * factor), lacking, C.fine)
+        p *= by_query[WEIGHT]
     else:
         exponents = scores * factor - by_query[SHIFT]
-    exponents = hide_partial(exponents, pairs, block[1], tile.rows, first, -float("inf"))
-    if block[0] < tile.clear_begin or block[0] >= tile.clear_end:
-        if not C.from_scores and tile.clear_end == EVERY_BLOCK:
+        if tile.is_rough:
             exponents = snapped(exponents, by_query[SHIFT])
-        seen = visible(tile.band, tile.rows, first, offsets)
-        exponents = tl.where(seen, exponents, -float("inf"))
-    p = tl.exp2(exponents)
-    if C.from_scores:
-        p = refined(p, lacking, C.fine) * by_query[WEIGHT]
+        p = tl.exp2(exponents)
+    p = hide_partial(p, pairs, block[1], tile.rows, first, 0.0)
+    if block[0] < tile.clear_begin or block[0] >= tile.clear_end:
+        p = tl.where(visible(tile.band, tile.rows, first, offsets), p, 0.0)
     return mark_dropped(p, pairs, tile.terms, first, offsets, C.keys_resident), capped
 
 
