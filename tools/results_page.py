@@ -44,7 +44,9 @@ To see every case, open [the dashboard](dashboard.md) with
 work on 0.2.0, and each section's command names its own. The newest is `a9ec5898`. `9613d268`
 precedes the change that made the kernel [exact on peaked scores](../CHANGELOG.md), which cost
 speed, so today's kernel may be slower on that commit's sweeps. At d=512 it is faster than in
-`whole-models`: see `wide-heads`.
+`whole-models`: see `wide-heads`. All five precede [the mending of gradients at huge
+scores](kernel.md#design). On 4k tokens, that costs the backward pass 1.3% on the `hopper` path at
+d=128, and up to 4% on the `portable` path.
 
 **What is missing.** In `any-mask`, cuDNN's rows with a bias are recorded as having a dense mask, so
 they are left out here: [the page on masks](masks.md#speed) compares them. `cliffs` lacks three of
