@@ -113,6 +113,7 @@ def test_scores_so_large_that_their_step_would_overflow(path, queries, options):
         (4, 100, 64, 30),
         (4, 3, 64, 3),
         pytest.param(4, 100, 128, 8, marks=pytest.mark.thorough),
+        pytest.param(4, 100, 256, 8, marks=pytest.mark.thorough),
         pytest.param(65, 100, 256, 8, marks=pytest.mark.thorough),
     ],
 )
@@ -122,7 +123,7 @@ def test_fp32_on_a_handful_of_rows_whose_weight_is_on_a_few_keys(queries, keys, 
         assert_exact((q * size, *others))
 
 
-@pytest.mark.parametrize(("queries", "dim"), [(9, 64), (65, 256)])
+@pytest.mark.parametrize(("queries", "dim"), [(9, 64), (9, 256), (65, 256)])
 def test_fp32_gradients_of_huge_scores(queries, dim):
     q, k, v, d_out = random_inputs(queries, 150, dim, heads=1, dtype=torch.float32)
     for value in (3e4, 3e14):
@@ -152,7 +153,9 @@ def test_16_bit_gradients_of_huge_scores(path, dim, causal):
 @both_paths
 def test_huge_scores_in_one_request_change_no_gradient_of_another(path):
     q, k, v, d_out = random_inputs(200 if ON_GPU else 30, KEYS, 64, batch=2, heads=1)
-    q[0] *= 500  # its rows are just short of those that are mended
+    # Scores of 3,200 are not to be mended. One key has nearly all the weight, so it would show.
+    q[0, ..., 0] = k[0, ..., 0] = 160
+    k[0, :, 7, 0] += 0.75 if ON_GPU else 0.625
     options = {"path": path, "deterministic": True}
     before = differentiate(flash_attention, q, k, v, d_out, **options)
     q[1], k[1] = q[1] * 1e3, k[1] * 1e3

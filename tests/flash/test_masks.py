@@ -80,8 +80,8 @@ def test_every_source_gives_the_same_mask(monkeypatch):
     indices = (torch.arange(size, device=DEVICE) for size in (1, 2, 200, 260))
     seen = mask_mod(*torch.meshgrid(*indices, indexing="ij"))
     expected = assert_exact((q, k, v, None), mask=seen)[0]
-    for source in (mask_mod, seen, blocks):
-        mask = make_mask(source, 1, 2, 200, 260, device=DEVICE)
+    for source, compiled in ((mask_mod, False), (mask_mod, ON_GPU), (seen, False), (blocks, False)):
+        mask = make_mask(source, 1, 2, 200, 260, device=DEVICE, compiled=compiled)
         assert torch.equal(flash_attention(q, k, v, mask=mask), expected)
 
 

@@ -170,9 +170,8 @@ def _sorting(queries_a_row: int, kind: Hashable) -> Launch:
 
 @cache
 def _listing(device: int) -> tuple[Launch, Launch]:
-    return Launch(list_row, [pointer] * 3, num_warps=1), Launch(
-        rank_row, [pointer] * 2, num_warps=1
-    )
+    list_rows = Launch(list_row, [pointer] * 3, num_warps=1)
+    return list_rows, Launch(rank_row, [pointer] * 2, num_warps=1)
 
 
 def sort_blocks(seen: Tensor, blocks: Blocks, first: int = 0) -> None:
